@@ -53,6 +53,12 @@ impl Content {
         parsed.as_ref().map(|()| parser.document())
     }
 
+    /// What [`xml`](Self::xml) found; `None` until that is called.
+    #[inline]
+    pub fn parsed(&self) -> Option<Result<&Document, &XmlError>> {
+        self.parsed.as_ref().map(|parsed| parsed.as_ref().map(|()| self.parser.document()))
+    }
+
     /// The body as regular expressions see it: inflated, and in UTF-8 if it is UTF-16 or declares another encoding.
     ///
     /// What cannot be inflated or decoded is given as it is. The only error is a body that inflates past the limit.

@@ -59,6 +59,7 @@ impl Builder {
     pub(super) fn begin(&mut self, source: &str, depth_limit: usize) {
         self.document.text.clear();
         self.document.text.push_str(source);
+        self.document.source_length = source.len();
         self.document.nodes.clear();
         self.document.ids.clear();
         self.namespaces.begin(&mut self.document);

@@ -84,6 +84,7 @@ pub(super) struct Binding {
 pub struct Document {
     /// The source, followed by the values that had to be rewritten.
     pub(super) text: String,
+    pub(super) source_length: usize,
     pub(super) nodes: Vec<Node>,
     /// In document order.
     pub(super) bindings: Vec<Binding>,
@@ -229,6 +230,26 @@ impl Document {
         let value = |attribute: u32| self.slice(self.node(attribute).value);
         let attribute = *self.ids.get(self.ids.partition_point(|&attribute| value(attribute) < id))?;
         (value(attribute) == id).then(|| self.node(attribute).parent)
+    }
+
+    /// The text that was read: inflated and decoded, without a byte order mark, and with a line feed ending each line.
+    pub fn source(&self) -> &str {
+        &self.text[..self.source_length]
+    }
+
+    /// The line and column, from 1, of an element's `<` or an attribute's name. Any other node, and one that an entity
+    /// or a default supplied, has those of the element around it. This reads the source up to there.
+    pub fn locate(&self, node: u32) -> (usize, usize) {
+        let start = |node: u32| self.node(node).local.end as usize - self.name(node).len();
+        let outermost = self.children(Self::ROOT).find(|&child| self.kind(child) == NodeKind::Element);
+        let written = outermost.map_or(0, start)..self.source_length;
+        let offset = std::iter::successors(Some(node), |&node| self.parent(node)).find_map(|node| {
+            let is_element = self.kind(node) == NodeKind::Element;
+            let is_named = is_element || self.kind(node) == NodeKind::Attribute;
+            (is_named && written.contains(&start(node))).then(|| start(node) - usize::from(is_element))
+        });
+        let before = &self.text[..offset.unwrap_or(0)];
+        (1 + before.matches('\n').count(), 1 + before.chars().rev().take_while(|&c| c != '\n').count())
     }
 
     pub(crate) fn heap_size(&self) -> usize {

@@ -36,6 +36,11 @@ impl XmlError {
         self.column
     }
 
+    /// What is wrong, without the place.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Whether the body passes a limit, so that it may be well-formed all the same.
     pub fn is_limit(&self) -> bool {
         self.is_limit
