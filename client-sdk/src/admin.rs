@@ -72,7 +72,7 @@ impl Admin {
 
     /// Asks why messages did or did not reach a subscription.
     pub async fn why(&self, subscription: u64, about: Inquiry) -> Result<Diagnosis, Error> {
-        ask!(self, Request::Why { subscription, about }, Answer::Diagnosis(diagnosis) => diagnosis)
+        ask!(self, Request::Why { subscription: subscription.into(), about }, Answer::Diagnosis(diagnosis) => diagnosis)
     }
 
     async fn request(&self, request: Request) -> Result<Answer, Error> {

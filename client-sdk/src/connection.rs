@@ -107,7 +107,7 @@ impl Connection {
             return Ok(None);
         }
         (draft.producer, draft.sequence) = (self.producer, self.ledger.next_sequence() + 1);
-        self.unsent.publish(&draft, length);
+        self.unsent.publish(tidings_wire::packet::PublishHead { number: draft.sequence - 1, settled: 0 }, &draft, length);
         Ok(Some(self.ledger.open(length)))
     }
 
@@ -217,7 +217,6 @@ impl Connection {
             return;
         }
         (self.status, self.limits, self.welcome) = (Status::Linked, limits_of(&welcome), welcome);
-        self.first_on_link = self.first_unsent;
         for (&key, subscribed) in &self.subscriptions {
             subscribed.ask(key, self.window, &mut self.control);
         }

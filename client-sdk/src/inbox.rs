@@ -38,7 +38,7 @@ pub(crate) struct Messages {
 
 impl Messages {
     pub(crate) fn first(&self) -> Option<(LogName, u64)> {
-        take_delivered(&mut self.items.as_ref()).ok().map(|(position, _)| (self.log, position))
+        take_delivered(&mut self.items.as_ref()).ok().map(|(position, ..)| (self.log, position))
     }
 }
 
@@ -60,7 +60,7 @@ impl Inbox {
     pub(crate) fn deliver(&mut self, head: &DeliveryHead, items: &[u8]) -> Result<usize, Malformed> {
         let (mut unchecked, mut spent) = (items, 0);
         while !unchecked.is_empty() {
-            spent += take_delivered(&mut unchecked)?.1.as_bytes().len();
+            spent += take_delivered(&mut unchecked)?.2.as_bytes().len();
         }
         self.cursor.advance(head.log, head.through);
         if spent > 0 {

@@ -70,7 +70,7 @@ impl Subscription {
 
     fn next_message(&mut self) -> Option<Message> {
         let mut rest = self.current.items.as_ref();
-        let (position, record) = take_delivered(&mut rest).ok()?;
+        let (position, _, record) = take_delivered(&mut rest).ok()?;
         let record = self.current.items.slice_ref(record.as_bytes());
         self.current.items.advance(self.current.items.len() - rest.len());
         self.consume(record.len());

@@ -41,7 +41,7 @@ pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Resu
             let describe = move || page.iter().map(|subscription| subscription.describe()).collect();
             Answer::Subscriptions(directory.resources.workers.run(describe).await)
         }
-        Request::Why { subscription, about } => {
+        Request::Why { subscription: tidings_wire::admin::Subscriber::Id(subscription), about } => {
             Answer::Diagnosis(why::diagnose(directory, directory.subscription(subscription)?, about).await?)
         }
         _ => return Err(Refusal::new(Code::BadRequest, "this broker does not know that request")),

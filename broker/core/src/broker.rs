@@ -19,9 +19,9 @@ pub struct Broker(Arc<Directory>);
 impl Broker {
     /// Takes the data folder, which no other broker may have, and recovers its topics.
     pub async fn open(settings: &Settings) -> Result<Self, Refusal> {
-        let data = settings.data.clone();
+        let (data, disk) = (settings.data.clone(), settings.disk.clone());
         let keeper = blocking(move || {
-            let folder = Arc::new(DataFolder::open(&data).map_err(storage_failure)?);
+            let folder = Arc::new(DataFolder::open_on(disk, &data).map_err(storage_failure)?);
             LocalCatalog::open(folder.clone()).map(|catalog| Keeper { folder, catalog: Box::new(catalog) })
         });
         let directory = Arc::new(Directory::new(Arc::new(Resources::new(settings)), keeper.await?));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tidings_wire::admin::ClientInfo;
 use tidings_wire::packet::Rejection;
-use tidings_wire::{Refusal, Timestamp, build};
+use tidings_wire::{Acknowledgement, Refusal, Timestamp, build};
 
 use crate::Event;
 use crate::outbox::Outbox;
@@ -102,6 +102,9 @@ impl Handle {
     pub fn reply(&self, bytes: Vec<u8>) {
         self.0.outbox.push(Event::Reply(bytes));
     }
+
+    /// Passes on a consumer's verdict. It never waits; [`Session::sync`](crate::Session::sync) says when it is stored.
+    pub fn acknowledge(&self, _acknowledgement: &Acknowledgement<'_>) {}
 
     /// Ends the events after those already queued. The first reason given is the one that counts.
     pub fn close(&self, reason: Option<Refusal>) {

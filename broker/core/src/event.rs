@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tidings_wire::packet::{Receipt, Rejection};
-use tidings_wire::{LogName, Malformed, Notice, Record, Timestamp};
+use tidings_wire::{LogName, Malformed, Notes, Notice, Record, Refusal, Timestamp};
 
 /// Something for a protocol to tell its client. Publishes are known by their numbers, subscriptions by their keys.
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub enum Event {
     },
     /// News of the subscription with this key.
     Notice(u64, Notice),
+    /// The acknowledgements before the [`Session::sync`](crate::Session::sync) with this number are stored, or not.
+    Synced(u64, Result<(), Refusal>),
     /// The protocol's own bytes, from [`Handle::reply`](crate::Handle::reply).
     Reply(Vec<u8>),
 }
@@ -35,6 +37,7 @@ pub struct Delivery {
     pub(crate) stored_time: Timestamp,
     pub(crate) records: Bytes,
     pub(crate) picks: Vec<Pick>,
+    pub(crate) notes: Notes,
 }
 
 /// One record for one subscription.
@@ -61,6 +64,11 @@ impl Delivery {
     /// When they were stored.
     pub fn stored_time(&self) -> Timestamp {
         self.stored_time
+    }
+
+    /// What the broker says of them all, such as that they were delivered before.
+    pub fn notes(&self) -> Notes {
+        self.notes
     }
 
     /// The lengths of all that [`Delivery::iter`] gives, and a little for each: how much room to make.

@@ -7,6 +7,7 @@
 //! → `outbox` (one for each client). `docs/architecture.md` has the picture.
 
 mod admin;
+pub mod archive;
 mod broker;
 mod catalog;
 mod client;

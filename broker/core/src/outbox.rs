@@ -71,7 +71,7 @@ impl Load {
             }
             Event::Rejected(rejection) => self.answers += own + rejection.refusal.message.len(),
             Event::Reply(bytes) => self.answers += own + bytes.capacity(),
-            Event::Stored(_) | Event::Notice(..) => self.answers += own,
+            Event::Stored(_) | Event::Notice(..) | Event::Synced(..) => self.answers += own,
         }
     }
 }

@@ -1,13 +1,17 @@
 //! What an operator decides about the core.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
+use tidings_store::disk::{Disk, SystemDisk};
 use tidings_wire::{Limits, units};
 
+use crate::archive::Archives;
+
 /// How to run a [`Broker`](crate::Broker).
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Settings {
     /// The folder that holds the catalog and the logs.
@@ -16,12 +20,22 @@ pub struct Settings {
     pub limits: Limits,
     /// Defaults for topics, and budgets for them all.
     pub storage: StorageSettings,
+    /// The file system that holds the data folder.
+    pub disk: Arc<dyn Disk>,
+    /// Without it no topic can have an archive.
+    pub archives: Option<Arc<dyn Archives>>,
 }
 
 impl Settings {
     /// The defaults, with data in that folder.
     pub fn new(data: impl Into<PathBuf>) -> Self {
-        Self { data: data.into(), limits: Limits::default(), storage: StorageSettings::default() }
+        Self {
+            data: data.into(),
+            limits: Limits::default(),
+            storage: StorageSettings::default(),
+            disk: Arc::new(SystemDisk),
+            archives: None,
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use tidings_core::{Broker, Settings};
+use tidings_store::disk::{Disk, SystemDisk};
 use tidings_wire::Refusal;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +45,12 @@ pub struct Server {
 impl Server {
     /// Recovers the data folder and listens. When this returns, clients can connect.
     pub async fn start(config: Config) -> Result<Self, StartError> {
+        Self::start_on(Arc::new(SystemDisk), config).await
+    }
+
+    /// As [`Server::start`], on a file system that a test can make fail.
+    #[doc(hidden)]
+    pub async fn start_on(disk: Arc<dyn Disk>, config: Config) -> Result<Self, StartError> {
         config.check()?;
         let mut listeners = Vec::new();
         for url in &config.listen {
@@ -51,6 +58,7 @@ impl Server {
         }
         let mut settings = Settings::new(&config.data);
         (settings.limits, settings.storage) = (config.limits.clone(), config.storage.clone());
+        settings.disk = disk;
         let broker = Broker::open(&settings).await?;
 
         let sockets: Vec<_> = match listeners.into_iter().map(Listener::bind).collect() {

@@ -3,59 +3,61 @@
 /// Bytes that do not follow their format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Malformed(pub(crate) &'static str);
+pub struct Malformed(#[doc(hidden)] pub &'static str);
 
 const CUT_SHORT: Malformed = Malformed("a field runs past the end of its data");
 
+/// The bytes not yet read.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
+pub struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     #[inline]
-    pub(crate) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Malformed> {
+    pub fn bytes(&mut self, length: usize) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..length).ok_or(CUT_SHORT)
     }
 
     #[inline]
-    pub(crate) fn text(&mut self, length: usize) -> Result<&'a str, Malformed> {
+    pub fn text(&mut self, length: usize) -> Result<&'a str, Malformed> {
         text(self.bytes(length)?)
     }
 
     #[inline]
-    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let (head, rest) = self.0.split_first_chunk().ok_or(CUT_SHORT)?;
         self.0 = rest;
         Ok(*head)
     }
 
     #[inline]
-    pub(crate) fn u8(&mut self) -> Result<u8, Malformed> {
+    pub fn u8(&mut self) -> Result<u8, Malformed> {
         self.array().map(u8::from_le_bytes)
     }
 
     #[inline]
-    pub(crate) fn u16(&mut self) -> Result<u16, Malformed> {
+    pub fn u16(&mut self) -> Result<u16, Malformed> {
         self.array().map(u16::from_le_bytes)
     }
 
     #[inline]
-    pub(crate) fn u32(&mut self) -> Result<u32, Malformed> {
+    pub fn u32(&mut self) -> Result<u32, Malformed> {
         self.array().map(u32::from_le_bytes)
     }
 
     #[inline]
-    pub(crate) fn u64(&mut self) -> Result<u64, Malformed> {
+    pub fn u64(&mut self) -> Result<u64, Malformed> {
         self.array().map(u64::from_le_bytes)
     }
 
     #[inline]
-    pub(crate) fn i64(&mut self) -> Result<i64, Malformed> {
+    pub fn i64(&mut self) -> Result<i64, Malformed> {
         self.array().map(i64::from_le_bytes)
     }
 
     /// A `u32` length, then that many bytes.
     #[inline]
-    pub(crate) fn counted(&mut self) -> Result<&'a [u8], Malformed> {
+    pub fn counted(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.u32()?;
         self.bytes(length as usize)
     }

@@ -33,6 +33,8 @@ impl EntryKind {
     pub const TRIM: Self = Self(2);
     /// A change of replicas, in the consensus layer's encoding.
     pub const MEMBERSHIP: Self = Self(3);
+    /// What durables have done: acknowledgements, attempts and seeks.
+    pub const PROGRESS: Self = Self(4);
 }
 
 /// One entry of a log.
@@ -72,6 +74,17 @@ impl Entry {
     pub fn records(&self) -> Records<'_> {
         let end = self.payload.len().saturating_sub(self.blocks_length as usize);
         Records::new(if self.kind == EntryKind::MESSAGES { &self.payload[..end] } else { &[] })
+    }
+
+    /// The contents of its first block with this tag.
+    pub fn block(&self, wanted: u8) -> Option<&[u8]> {
+        let mut blocks = Fields(&self.payload[self.payload.len().saturating_sub(self.blocks_length as usize)..]);
+        loop {
+            let (tag, bytes) = (blocks.u8().ok()?, blocks.counted().ok()?);
+            if tag == wanted {
+                return Some(bytes);
+            }
+        }
     }
 
     /// The bytes that header and payload take together.

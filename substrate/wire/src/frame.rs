@@ -21,7 +21,7 @@ pub const MAX_PAYLOAD: usize = (64 << 10) - HEADER;
 pub enum Channel {
     /// Everything whose order matters.
     Main = 0,
-    /// Packets of one frame that may overtake the rest.
+    /// Packets that may come between the frames of one on the main channel.
     Urgent = 1,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Frame<'a> {
         let length = u16::from_le_bytes([header[0], header[1]]).into();
         let (channel, more) = match (length, header[2], header[3]) {
             (1..=MAX_PAYLOAD, 0, flags @ (0 | MORE)) => (Channel::Main, flags == MORE),
-            (1..=MAX_PAYLOAD, 1, 0) => (Channel::Urgent, false),
+            (1..=MAX_PAYLOAD, 1, flags @ (0 | MORE)) => (Channel::Urgent, flags == MORE),
             (0..=MAX_PAYLOAD, ..) | (_, 2.., _) => {
                 let cause = format_args!(
                     "the bytes `{}` do not begin a frame of the Tidings protocol; check the URL's scheme and port",
@@ -60,36 +60,52 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The length of the whole frames that begin `frames`: as many as `most` bytes hold, and at least one. Urgent frames may
+/// be sent after them.
+pub fn whole_frames(frames: &[u8], most: usize) -> usize {
+    let mut end = 0;
+    while let Some(&[low, high, ..]) = frames.get(end..) {
+        let next = end + HEADER + usize::from(u16::from_le_bytes([low, high]));
+        if end > 0 && next > most {
+            break;
+        }
+        end = next;
+    }
+    end.min(frames.len())
+}
+
 /// Joins frames into packets.
 #[derive(Debug)]
 pub struct Assembler {
-    partial: Vec<u8>,
-    complete: bool,
+    /// For each channel.
+    partial: [Vec<u8>; 2],
+    complete: Option<Channel>,
     largest: usize,
 }
 
 impl Assembler {
     /// One that refuses packets of more than `largest` bytes.
     pub fn new(largest: usize) -> Self {
-        Self { partial: Vec::new(), complete: false, largest }
+        Self { partial: Default::default(), complete: None, largest }
     }
 
     /// Takes frames off `input` until a packet is whole. `None` means that more input is needed.
     pub fn next<'s, 'i: 's>(&'s mut self, input: &mut &'i [u8]) -> Result<Option<&'s [u8]>, Refusal> {
-        if std::mem::take(&mut self.complete) {
-            self.partial = Vec::new();
+        if let Some(channel) = self.complete.take() {
+            self.partial[channel as usize] = Vec::new();
         }
         while let Some(frame) = Frame::take(input)? {
-            if frame.channel == Channel::Urgent || (!frame.more && self.partial.is_empty()) {
+            let partial = &mut self.partial[frame.channel as usize];
+            if !frame.more && partial.is_empty() {
                 return Ok(Some(frame.payload));
             }
-            if self.partial.len() + frame.payload.len() > self.largest {
+            if partial.len() + frame.payload.len() > self.largest {
                 return Err(Refusal::limit("a packet", show_size(self.largest as u64), "limits.message_size"));
             }
-            self.partial.extend_from_slice(frame.payload);
+            partial.extend_from_slice(frame.payload);
             if !frame.more {
-                self.complete = true;
-                return Ok(Some(&self.partial));
+                self.complete = Some(frame.channel);
+                return Ok(Some(&self.partial[frame.channel as usize]));
             }
         }
         Ok(None)
@@ -102,9 +118,17 @@ pub struct FrameBuffer {
     bytes: Vec<u8>,
     /// Where the open packet's header is.
     open: Option<usize>,
+    is_urgent: bool,
+    /// The number that a publish must have to join the open packet.
+    pub(crate) next_number: u64,
 }
 
 impl FrameBuffer {
+    /// One whose packets all take the urgent channel.
+    pub fn urgent() -> Self {
+        Self { is_urgent: true, ..Self::default() }
+    }
+
     /// How many bytes are waiting.
     pub fn len(&self) -> usize {
         self.bytes.len()
@@ -137,7 +161,7 @@ impl FrameBuffer {
     pub(crate) fn begin(&mut self, channel: Channel) -> &mut Vec<u8> {
         self.close();
         self.open = Some(self.bytes.len());
-        self.bytes.extend_from_slice(&[0, 0, channel as u8, 0]);
+        self.bytes.extend_from_slice(&[0, 0, if self.is_urgent { Channel::Urgent } else { channel } as u8, 0]);
         &mut self.bytes
     }
 
@@ -171,7 +195,7 @@ impl FrameBuffer {
         let mut pieces = rest.chunks(MAX_PAYLOAD).peekable();
         while let Some(piece) = pieces.next() {
             self.bytes.extend_from_slice(&(piece.len() as u16).to_le_bytes());
-            self.bytes.extend_from_slice(&[Channel::Main as u8, if pieces.peek().is_some() { MORE } else { 0 }]);
+            self.bytes.extend_from_slice(&[self.bytes[start + 2], if pieces.peek().is_some() { MORE } else { 0 }]);
             self.bytes.extend_from_slice(piece);
         }
     }

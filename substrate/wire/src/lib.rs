@@ -3,7 +3,9 @@
 //! Nothing here does I/O. `docs/protocol.md` specifies the bytes.
 
 pub mod admin;
+mod attachment;
 mod codec;
+mod consumer;
 mod entry;
 mod filters;
 pub mod frame;
@@ -15,18 +17,22 @@ mod record;
 mod refusal;
 mod subscription;
 mod time;
+mod transaction;
 pub mod units;
 
-pub use codec::Malformed;
+pub use attachment::{Attachment, AttachmentBlock, Attachments};
+pub use codec::{Fields, Malformed};
+pub use consumer::{Acknowledgement, Consumer, Grasp, Notes, Verdict};
 pub use entry::{Entry, EntryHeader, EntryKind};
 pub use filters::Filters;
 pub use header::{HeaderBlock, Headers, Value};
 pub use limits::Limits;
-pub use path::{PathError, Pattern, Segment, check_path, topic_of};
-pub use record::{Draft, MessageId, Record, Records, is_xml_type};
+pub use path::{INBOX, PathError, Pattern, Segment, check_path, topic_of};
+pub use record::{Draft, MessageId, Priority, Record, Records, is_xml_type};
 pub use refusal::{Code, Refusal};
 pub use subscription::{Clock, Cursor, End, Gap, GapCause, LogName, Notice, Selection, Start, Unevaluated};
 pub use time::Timestamp;
+pub use transaction::{Input, Transaction};
 
 /// Builds one of this crate's `#[non_exhaustive]` structs from another crate. Fields left out take their defaults.
 #[doc(hidden)]

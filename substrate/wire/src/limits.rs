@@ -11,7 +11,7 @@ use crate::units;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Bytes of a body, also after decompression.
+    /// Bytes of a body, also after decompression; of a body with its attachments; and of a transaction.
     #[serde(deserialize_with = "units::size")]
     pub message_size: usize,
     /// Bytes of a message's headers, id and content type together.
@@ -38,6 +38,13 @@ pub struct Limits {
     pub auto_topics: usize,
     /// Subscriptions of a broker.
     pub subscriptions: usize,
+    /// Durables and groups of a broker.
+    pub durables: usize,
+    /// Publishers whose sequences a topic remembers, to know what they send again.
+    pub producers: usize,
+    /// Bytes of the files of one schema together.
+    #[serde(deserialize_with = "units::size")]
+    pub schema_size: usize,
     /// Connections of a broker.
     pub connections: usize,
     /// The time a new connection has to finish its handshake.
@@ -59,6 +66,9 @@ impl Default for Limits {
             topics: 10_000,
             auto_topics: 1_000,
             subscriptions: 2_000_000,
+            durables: 100_000,
+            producers: 100_000,
+            schema_size: 4 << 20,
             connections: 100_000,
             handshake_time: Duration::from_secs(10),
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::admin::{Answer, Request, Storage};
 use crate::codec::{Fields, Malformed};
 use crate::frame::{Channel, FrameBuffer};
-use crate::{Code, Draft, LogName, Notice, Record, Refusal, Selection, Timestamp};
+use crate::{Acknowledgement, Code, Draft, LogName, Notes, Notice, Record, Refusal, Selection, Timestamp};
 
 /// The version of the protocol that this crate speaks.
 pub const VERSION: u16 = 1;
@@ -29,6 +29,8 @@ const DELIVERY: u8 = 11;
 const NOTICE: u8 = 12;
 const REQUEST: u8 = 13;
 const ANSWER: u8 = 14;
+const ACKNOWLEDGE: u8 = 15;
+const SYNC: u8 = 16;
 
 /// A client's first packet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,10 +67,19 @@ pub struct Welcome {
     pub path_size: usize,
 }
 
+/// What the records of a publish share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PublishHead {
+    /// The client's number for the first, by which it will be answered. The others follow on.
+    pub number: u64,
+    /// Their producer will never send a lower sequence than this again, so the broker may forget where those are.
+    pub settled: u64,
+}
+
 /// Consecutive publishes were stored at consecutive positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    /// The first one's number among the connection's publishes, from 0.
+    /// The client's number for the first.
     pub number: u64,
     /// How many.
     pub count: u32,
@@ -78,12 +89,14 @@ pub struct Receipt {
     pub position: u64,
     /// How durable they are.
     pub storage: Storage,
+    /// They had been stored before, and were not stored again.
+    pub duplicate: bool,
 }
 
 /// Consecutive publishes were not stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejection {
-    /// The first one's number among the connection's publishes, from 0.
+    /// The client's number for the first.
     pub number: u64,
     /// How many.
     pub count: u32,
@@ -134,13 +147,13 @@ impl DeliveryHead {
 
 /// Takes one `position: u64 | length of notes: u16 | notes | record` off the items of a delivery.
 #[inline]
-pub fn take_delivered<'a>(items: &mut &'a [u8]) -> Result<(u64, Record<'a>), Malformed> {
+pub fn take_delivered<'a>(items: &mut &'a [u8]) -> Result<(u64, Notes, Record<'a>), Malformed> {
     let mut fields = Fields(items);
     let (position, notes_length) = (fields.u64()?, fields.u16()?);
-    fields.bytes(notes_length.into())?;
+    let notes = Notes::decode(fields.bytes(notes_length.into())?);
     let record = Record::read(fields.0)?;
     *items = &fields.0[record.as_bytes().len()..];
-    Ok((position, record))
+    Ok((position, notes, record))
 }
 
 /// A decoded packet.
@@ -155,7 +168,7 @@ pub enum Packet<'a> {
     /// Says nothing but that the sender lives.
     Heartbeat,
     /// Records laid end to end.
-    Publish(&'a [u8]),
+    Publish(PublishHead, &'a [u8]),
     /// Publishes were stored.
     Receipt(Receipt),
     /// Publishes were refused.
@@ -170,8 +183,12 @@ pub enum Packet<'a> {
     Delivery(DeliveryHead, &'a [u8]),
     /// News of the subscription with this key.
     Notice(u64, Notice),
+    /// A consumer's verdict on messages.
+    Acknowledge(Acknowledgement<'a>),
+    /// Asks for an answer under this number once every earlier acknowledgement is stored.
+    Sync(u64),
     /// An operator's request, with a number of the client's choosing.
-    Request(u64, Request),
+    Request(u64, Box<Request>),
     /// The outcome of the request with this number.
     Answer(u64, Box<Result<Answer, Refusal>>),
     /// A request or a subscription that was not understood, and can be refused by itself.
@@ -210,13 +227,14 @@ impl<'a> Packet<'a> {
             WELCOME => Self::Welcome(json(fields)?),
             CLOSE => Self::Close(json(fields)?),
             HEARTBEAT => Self::Heartbeat,
-            PUBLISH => Self::Publish(fields.0),
+            PUBLISH => Self::Publish(PublishHead { number: fields.u64()?, settled: fields.u64()? }, fields.0),
             RECEIPT => Self::Receipt(Receipt {
                 number: fields.u64()?,
                 count: fields.u32()?,
                 log: LogName { topic: fields.u64()?, shard: fields.u16()? },
                 position: fields.u64()?,
                 storage: if fields.u8()? == 0 { Storage::Memory } else { Storage::Disk },
+                duplicate: fields.u8()? != 0,
             }),
             REJECTION => Self::Rejection(json(fields)?),
             SUBSCRIBE => match (fields.u64()?, fields.u32()?, json(fields)) {
@@ -235,6 +253,8 @@ impl<'a> Packet<'a> {
                 Self::Delivery(head, fields.0)
             }
             NOTICE => Self::Notice(fields.u64()?, json(fields)?),
+            ACKNOWLEDGE => Self::Acknowledge(Acknowledgement::decode(fields)?),
+            SYNC => Self::Sync(fields.u64()?),
             REQUEST => match (fields.u64()?, json(fields)) {
                 (number, Ok(request)) => Self::Request(number, request),
                 (number, Err(refusal)) => Self::Unreadable(Unreadable::Request(number, refusal)),
@@ -274,11 +294,32 @@ impl FrameBuffer {
 
     /// Appends a record of `length` bytes, to the packet before it where that fits.
     #[inline]
-    pub fn publish(&mut self, draft: &Draft<'_>, length: usize) {
-        if self.open_with_room(length).is_none_or(|packet| packet[0] != PUBLISH) {
-            self.begin(Channel::Main).push(PUBLISH);
+    pub fn publish(&mut self, head: PublishHead, draft: &Draft<'_>, length: usize) {
+        draft.encode(self.room_to_publish(head, length));
+    }
+
+    /// As `publish`, for a record that is already encoded.
+    #[inline]
+    pub fn publish_record(&mut self, head: PublishHead, record: &[u8]) {
+        self.room_to_publish(head, record.len()).extend_from_slice(record);
+    }
+
+    #[inline]
+    fn room_to_publish(&mut self, head: PublishHead, length: usize) -> &mut Vec<u8> {
+        let follows = std::mem::replace(&mut self.next_number, head.number.wrapping_add(1)) == head.number;
+        if !follows || self.open_with_room(length).is_none_or(|packet| packet[0] != PUBLISH) {
+            self.packet(Channel::Main, &[&[PUBLISH], &head.number.to_le_bytes(), &head.settled.to_le_bytes()]);
         }
-        draft.encode(self.tail());
+        self.tail()
+    }
+
+    pub fn acknowledge(&mut self, acknowledgement: &Acknowledgement<'_>) {
+        self.packet(Channel::Main, &[&[ACKNOWLEDGE]]);
+        acknowledgement.encode(self.tail());
+    }
+
+    pub fn sync(&mut self, number: u64) {
+        self.packet(Channel::Main, &[&[SYNC], &number.to_le_bytes()]);
     }
 
     pub fn receipt(&mut self, receipt: &Receipt) {
@@ -289,7 +330,7 @@ impl FrameBuffer {
             &receipt.log.topic.to_le_bytes(),
             &receipt.log.shard.to_le_bytes(),
             &receipt.position.to_le_bytes(),
-            &[(receipt.storage != Storage::Memory).into()],
+            &[(receipt.storage != Storage::Memory).into(), receipt.duplicate.into()],
         ];
         self.packet(Channel::Main, &fields);
     }
@@ -318,9 +359,9 @@ impl FrameBuffer {
 
     /// Delivers the record at position `head.through`, in the packet before it where that fits.
     #[inline]
-    pub fn deliver(&mut self, head: &DeliveryHead, record: &[u8]) {
+    pub fn deliver(&mut self, head: &DeliveryHead, notes: Notes, record: &[u8]) {
         let (position, head) = (head.through.to_le_bytes(), head.encode());
-        match self.open_with_room(position.len() + 2 + record.len()) {
+        match self.open_with_room(position.len() + 5 + record.len()) {
             Some(packet) if packet.starts_with(&head[..DeliveryHead::THROUGH]) => {
                 packet[DeliveryHead::THROUGH..DeliveryHead::LENGTH].copy_from_slice(&position);
             }
@@ -328,7 +369,7 @@ impl FrameBuffer {
         }
         let out = self.tail();
         out.extend_from_slice(&position);
-        out.extend_from_slice(&0u16.to_le_bytes());
+        notes.encode(out);
         out.extend_from_slice(record);
     }
 

@@ -7,6 +7,9 @@ use std::str::FromStr;
 
 use crate::{Code, Refusal};
 
+/// The first segment of the addresses that have no log: `$inbox/NAME/…` belongs to one connection.
+pub const INBOX: &str = "$inbox";
+
 /// What is wrong with a path or a pattern.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -61,7 +64,7 @@ fn check_characters(text: &str) -> Result<(), PathError> {
     match text.as_bytes() {
         bytes if bytes.iter().any(u8::is_ascii_control) => Err(PathError::Control(text.to_owned())),
         [] | [b'/', ..] => Err(PathError::NoTopic(text.to_owned())),
-        [b'$', ..] => Err(PathError::Reserved(text.to_owned())),
+        [b'$', ..] if topic_of(text) != INBOX || text == INBOX => Err(PathError::Reserved(text.to_owned())),
         _ => Ok(()),
     }
 }

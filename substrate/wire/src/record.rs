@@ -3,10 +3,11 @@
 //! ```text
 //!  0  u32  length of the whole record     12  i64  event time, microseconds
 //!  4  u8   version, 1                     20  u64  producer
-//!  5  u8   flags: 1 = the body is XML     28  u64  sequence
+//!  5  u8   flags: see below               28  u64  sequence
 //!  6  u16  length of the path             36  path | sections | body
 //!  8  u32  length of the sections
 //!
+//! flags   = 1 if the body is XML, + 16 * (priority + 1) if a priority is given
 //! section = tag: u8 | length: u32 | bytes       readers skip the tags they do not know
 //! ```
 
@@ -14,16 +15,22 @@ use std::fmt;
 
 use crate::codec::{Fields, Malformed, put_counted, text};
 use crate::units::show_size;
-use crate::{Code, Headers, Limits, Refusal, Timestamp, check_path};
+use crate::{Attachments, Code, Headers, Limits, Refusal, Timestamp, Transaction, check_path};
 
 const VERSION: u8 = 1;
 const FIXED_LENGTH: usize = 36;
 const SECTION_OVERHEAD: usize = 5;
 const FLAG_XML: u8 = 1;
+const PRIORITY_SHIFT: u8 = 4;
+const UNKNOWN_FLAGS: u8 = 0b1110;
 
 const HEADERS: u8 = 1;
 const ID: u8 = 2;
 const CONTENT_TYPE: u8 = 3;
+const EXPIRY: u8 = 4;
+const PARENT: u8 = 5;
+const REPLY_TO: u8 = 6;
+const ATTACHMENTS: u8 = 7;
 /// A broker refuses a lower tag that it does not know, since it would ask for something that the broker does not do.
 const FIRST_OPAQUE_TAG: u8 = 128;
 
@@ -31,6 +38,38 @@ const FIRST_OPAQUE_TAG: u8 = 128;
 pub fn is_xml_type(content_type: &str) -> bool {
     let essence = content_type.split(';').next().unwrap_or_default().trim().as_bytes();
     essence.last_chunk::<4>().is_some_and(|end| end.eq_ignore_ascii_case(b"/xml") || end.eq_ignore_ascii_case(b"+xml"))
+}
+
+/// How soon a group serves a message: from 0, the last, to 9, the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Priority(u8);
+
+impl Priority {
+    /// That of a message that names none.
+    pub const NORMAL: Self = Self(4);
+    /// The highest.
+    pub const HIGHEST: Self = Self(9);
+
+    /// `None` above 9.
+    pub fn new(level: u8) -> Option<Self> {
+        (level <= Self::HIGHEST.0).then_some(Self(level))
+    }
+
+    /// From 0 to 9.
+    pub fn level(self) -> u8 {
+        self.0
+    }
+
+    /// Whether it is above normal, so that other transfers on a connection yield to it.
+    pub fn is_urgent(self) -> bool {
+        self > Self::NORMAL
+    }
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self::NORMAL
+    }
 }
 
 /// A message's id: its publisher's own, or else its producer and sequence.
@@ -89,20 +128,23 @@ impl<'a> Record<'a> {
 
     /// Checks all that a broker requires of a new record, short of reading its body.
     pub fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        check_sizes(self.path.len(), self.sections.len(), self.body.len(), limits)?;
-        check_path(self.path)?;
+        let attached = self.attachments().as_bytes().len();
+        check_shape(self.path, self.sections.len() - attached, self.body.len() + attached, limits)?;
         self.check_sections().map_err(|cause| Refusal::new(Code::BadRequest, format_args!("bad record: {cause}")))
     }
 
     fn check_sections(&self) -> Result<(), Malformed> {
-        if self.bytes[5] & !FLAG_XML != 0 {
+        if self.bytes[5] & UNKNOWN_FLAGS != 0 || self.bytes[5] >> PRIORITY_SHIFT > Priority::HIGHEST.0 + 1 {
             return Err(Malformed("it has a flag that this broker does not know"));
         }
         let mut sections = Fields(self.sections);
         while !sections.0.is_empty() {
             match (sections.u8()?, sections.counted()?) {
                 (HEADERS, bytes) => Headers::new(bytes).check()?,
-                (ID | CONTENT_TYPE, bytes) => drop(text(bytes)?),
+                (ID, []) => return Err(Malformed("its id is empty")),
+                (ID | CONTENT_TYPE | PARENT | REPLY_TO, bytes) => drop(text(bytes)?),
+                (EXPIRY, bytes) => drop(Fields(bytes).i64()?),
+                (ATTACHMENTS, bytes) => Attachments::new(bytes).check()?,
                 (FIRST_OPAQUE_TAG.., _) => {}
                 _ => return Err(Malformed("it has a section that this broker does not know")),
             }
@@ -145,7 +187,67 @@ impl<'a> Record<'a> {
     pub fn id(&self) -> MessageId<'a> {
         match self.text_section(ID) {
             Some(id) => MessageId::Given(id),
-            None => MessageId::Generated { producer: self.number_at(20), sequence: self.number_at(28) },
+            None => MessageId::Generated { producer: self.producer(), sequence: self.sequence() },
+        }
+    }
+
+    /// Its publisher's random number.
+    #[inline]
+    pub fn producer(&self) -> u64 {
+        self.number_at(20)
+    }
+
+    /// Its number at that producer.
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.number_at(28)
+    }
+
+    /// Its priority.
+    #[inline]
+    pub fn priority(&self) -> Priority {
+        (self.bytes[5] >> PRIORITY_SHIFT).checked_sub(1).and_then(Priority::new).unwrap_or_default()
+    }
+
+    /// When it stops being worth delivering. For a request, its deadline.
+    #[inline]
+    pub fn expiry(&self) -> Option<Timestamp> {
+        Fields(self.section(EXPIRY)?).i64().ok().map(Timestamp::from_micros)
+    }
+
+    /// The id of the message that it follows on from.
+    pub fn parent(&self) -> Option<&'a str> {
+        self.text_section(PARENT)
+    }
+
+    /// Where its answer goes, if it is a request.
+    #[inline]
+    pub fn reply_to(&self) -> Option<&'a str> {
+        self.text_section(REPLY_TO)
+    }
+
+    /// The files that travel with it.
+    #[inline]
+    pub fn attachments(&self) -> Attachments<'a> {
+        Attachments::new(self.section(ATTACHMENTS).unwrap_or_default())
+    }
+
+    /// Its parts, to make another message from.
+    pub fn to_draft(&self) -> Draft<'a> {
+        Draft {
+            path: self.path,
+            body: self.body,
+            headers: self.headers(),
+            id: self.text_section(ID),
+            content_type: self.content_type(),
+            time: self.time(),
+            producer: self.producer(),
+            sequence: self.sequence(),
+            priority: self.priority(),
+            expiry: self.expiry(),
+            parent: self.parent(),
+            reply_to: self.reply_to(),
+            attachments: self.attachments(),
         }
     }
 
@@ -183,17 +285,20 @@ impl<'a> Record<'a> {
     }
 }
 
-fn check_sizes(path: usize, sections: usize, body: usize, limits: &Limits) -> Result<(), Refusal> {
+/// Attachments count as part of the body.
+fn check_shape(path: &str, sections: usize, body: usize, limits: &Limits) -> Result<(), Refusal> {
+    let is_transaction = path == Transaction::PATH;
     let parts = [
-        ("a path", path, limits.path_size.min(u16::MAX.into()), "limits.path_size"),
+        ("a path", path.len(), limits.path_size.min(u16::MAX.into()), "limits.path_size"),
         ("a header section", sections, limits.headers_size, "limits.headers_size"),
-        ("a body", body, limits.message_size, "limits.message_size"),
+        (if is_transaction { "a transaction" } else { "a body" }, body, limits.message_size, "limits.message_size"),
     ];
     match parts.into_iter().find(|&(_, size, limit, _)| size > limit) {
         Some((part, size, limit, setting)) => {
             Err(Refusal::limit(format_args!("{part} of {size} bytes"), show_size(limit as u64), setting))
         }
-        None => Ok(()),
+        None if is_transaction => Ok(()),
+        None => Ok(check_path(path)?),
     }
 }
 
@@ -244,6 +349,16 @@ pub struct Draft<'a> {
     pub producer: u64,
     /// The message's number at that producer.
     pub sequence: u64,
+    /// How soon a group serves it.
+    pub priority: Priority,
+    /// When it stops being worth delivering.
+    pub expiry: Option<Timestamp>,
+    /// The id of the message that it follows on from.
+    pub parent: Option<&'a str>,
+    /// Makes it a request, which is refused if nobody would get it, and says where its answer goes.
+    pub reply_to: Option<&'a str>,
+    /// The files that travel with it.
+    pub attachments: Attachments<'a>,
 }
 
 impl<'a> Draft<'a> {
@@ -255,9 +370,11 @@ impl<'a> Draft<'a> {
     /// The length that the record will have, or the reason that a broker would refuse it.
     #[inline]
     pub fn check(&self, limits: &Limits) -> Result<usize, Refusal> {
-        let sections = self.sections_length();
-        check_sizes(self.path.len(), sections, self.body.len(), limits)?;
-        check_path(self.path)?;
+        let (sections, attached) = (self.sections_length(), self.attachments.as_bytes().len());
+        check_shape(self.path, sections - attached, self.body.len() + attached, limits)?;
+        if self.id == Some("") {
+            return Err(Refusal::new(Code::BadRequest, "a message's id is empty; give one, or leave it out"));
+        }
         Ok(FIXED_LENGTH + self.path.len() + sections + self.body.len())
     }
 
@@ -268,29 +385,43 @@ impl<'a> Draft<'a> {
         let length = FIXED_LENGTH + self.path.len() + sections + self.body.len();
         out.reserve(length);
         out.extend_from_slice(&(length as u32).to_le_bytes());
-        out.extend_from_slice(&[VERSION, if self.content_type.is_some_and(is_xml_type) { FLAG_XML } else { 0 }]);
+        out.extend_from_slice(&[VERSION, self.flags()]);
         out.extend_from_slice(&(self.path.len() as u16).to_le_bytes());
         out.extend_from_slice(&(sections as u32).to_le_bytes());
         out.extend_from_slice(&self.time.as_micros().to_le_bytes());
         out.extend_from_slice(&self.producer.to_le_bytes());
         out.extend_from_slice(&self.sequence.to_le_bytes());
         out.extend_from_slice(self.path.as_bytes());
-        for (tag, bytes) in self.sections() {
+        self.each_section(|tag, bytes| {
             out.push(tag);
             put_counted(out, bytes);
-        }
+        });
         out.extend_from_slice(self.body);
     }
 
-    fn sections_length(&self) -> usize {
-        self.sections().map(|(_, bytes)| SECTION_OVERHEAD + bytes.len()).sum()
+    #[inline]
+    fn flags(&self) -> u8 {
+        let priority = if self.priority == Priority::NORMAL { 0 } else { (self.priority.0 + 1) << PRIORITY_SHIFT };
+        priority | if self.content_type.is_some_and(is_xml_type) { FLAG_XML } else { 0 }
     }
 
-    fn sections(&self) -> impl Iterator<Item = (u8, &'a [u8])> {
-        let headers = (!self.headers.is_empty()).then(|| (HEADERS, self.headers.as_bytes()));
-        let id = self.id.map(|id| (ID, id.as_bytes()));
+    #[inline]
+    fn sections_length(&self) -> usize {
+        let mut length = 0;
+        self.each_section(|_, bytes| length += SECTION_OVERHEAD + bytes.len());
+        length
+    }
+
+    #[inline]
+    fn each_section(&self, mut visit: impl FnMut(u8, &[u8])) {
+        let mut section = |tag, bytes: Option<&[u8]>| bytes.into_iter().for_each(|bytes| visit(tag, bytes));
+        section(HEADERS, Some(self.headers.as_bytes()).filter(|bytes| !bytes.is_empty()));
+        section(ID, self.id.map(str::as_bytes));
         // The flag alone says `application/xml`.
-        let content_type = self.content_type.filter(|&name| name != "application/xml");
-        [headers, id, content_type.map(|name| (CONTENT_TYPE, name.as_bytes()))].into_iter().flatten()
+        section(CONTENT_TYPE, self.content_type.filter(|&name| name != "application/xml").map(str::as_bytes));
+        section(EXPIRY, self.expiry.map(|time| time.as_micros().to_le_bytes()).as_ref().map(|bytes| &bytes[..]));
+        section(PARENT, self.parent.map(str::as_bytes));
+        section(REPLY_TO, self.reply_to.map(str::as_bytes));
+        section(ATTACHMENTS, Some(self.attachments.as_bytes()).filter(|bytes| !bytes.is_empty()));
     }
 }

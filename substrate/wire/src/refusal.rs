@@ -28,12 +28,22 @@ pub enum Code {
     BadFilter,
     /// A body that is declared XML is not well-formed.
     BadXml,
+    /// A body breaks its topic's schema.
+    Invalid,
     /// A configured limit was passed.
     Limit,
-    /// No such topic, client or subscription.
+    /// No such topic, durable, client, subscription, inbox or message.
     NotFound,
     /// The name is taken.
     Exists,
+    /// A durable has other filters or another consumer, or a transaction's input is already acknowledged.
+    Conflict,
+    /// A durable's backlog fills the topic. Trying again later may succeed.
+    Full,
+    /// The producer has gone past this sequence, and the message is not stored now.
+    Sequence,
+    /// Nobody would get this request.
+    NoResponder,
     /// The disk failed or is full.
     Storage,
     /// Another broker orders this topic's changes.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Filters, Timestamp};
+use crate::{Consumer, Filters, Grasp, Timestamp};
 
 /// Where a subscription begins, inclusive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +70,9 @@ pub struct Selection {
     /// Where an earlier subscription had got to. It overrides `from` for the topics that it covers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Cursor>,
+    /// The durable whose cursor it uses. `from` then counts only if the durable is new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consumer: Option<Box<Consumer>>,
     /// Where each log of an interrupted replay was to end, so that resuming it does not lengthen it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -105,6 +108,11 @@ impl Selection {
     /// Reads times on the clock `by`.
     pub fn by(self, by: Clock) -> Self {
         Self { by, ..self }
+    }
+
+    /// Consumes from a durable, whose cursor the broker keeps.
+    pub fn consumed_by(self, consumer: Consumer) -> Self {
+        Self { consumer: Some(Box::new(consumer)), ..self }
     }
 
     /// Goes on after the last message that `cursor` has seen.
@@ -282,6 +290,14 @@ pub enum Notice {
         /// The last position that a replay reads.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         until: Option<u64>,
+    },
+    /// A consumer gets this log's messages from now on. It comes again after each seek, and then voids what the
+    /// consumer holds from that log.
+    Attached(Grasp),
+    /// The broker has taken back what a consumer released. Deliveries after this were sent afterwards.
+    Released {
+        /// Their log.
+        log: LogName,
     },
     /// Every topic that exists is covered, so no later message can be missed.
     Subscribed {

@@ -26,6 +26,16 @@ impl Timestamp {
         self.0
     }
 
+    /// The moment `wait` after this one.
+    pub fn after(self, wait: Duration) -> Self {
+        Self(self.0.saturating_add(micros(wait)))
+    }
+
+    /// How long after `earlier` this is; zero if it is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).cast_unsigned())
+    }
+
     /// The moment `age` before this one.
     pub fn before(self, age: Duration) -> Self {
         Self(self.0.saturating_sub(micros(age)))

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 use slab::Slab;
-use tidings_wire::{Entry, LogName};
+use tidings_wire::{Entry, LogName, Notes};
 
 use crate::client::Client;
 use crate::event::{Delivery, Event, Pick};
@@ -79,7 +79,7 @@ impl Recipients {
         recipient.client.delivered.fetch_add(picks.len() as u64, Relaxed);
         let picked: usize = picks.iter().map(|pick| pick.length as usize).sum();
         let (stored_time, records) = (source.entry.stored_time, source.entry.payload.clone());
-        let mut delivery = Delivery { log: source.log, stored_time, records, picks };
+        let mut delivery = Delivery { log: source.log, stored_time, records, picks, notes: Notes::default() };
         if picked * SPARSE < source.buffer_size {
             delivery.detach();
         }

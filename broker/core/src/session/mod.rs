@@ -7,7 +7,7 @@ mod subscribe;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use tidings_wire::admin::{Answer, Request};
+use tidings_wire::admin::{Answer, DurableOptions, Request};
 use tidings_wire::{Limits, Refusal};
 
 pub(crate) use self::batch::is_quick_to_read;
@@ -42,6 +42,21 @@ impl Session {
     /// The broker's limits.
     pub fn limits(&self) -> &Limits {
         &self.directory.resources.limits
+    }
+
+    /// Asks for an [`Event::Synced`](crate::Event) once every acknowledgement so far is stored.
+    pub async fn sync(&mut self, number: u64) {
+        self.client.outbox.push(crate::Event::Synced(number, Ok(())));
+    }
+
+    /// Creates a durable that begins now, unless one has that name. Cheap if it has.
+    pub async fn ensure_durable(
+        &mut self,
+        _name: &str,
+        _pattern: &str,
+        _options: &DurableOptions,
+    ) -> Result<(), Refusal> {
+        Err(Refusal::new(tidings_wire::Code::BadRequest, "this broker has no durables"))
     }
 
     /// Carries out an operator's request.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use tidings_wire::packet::PublishHead;
 use tidings_wire::{Draft, Record, Refusal, Timestamp, topic_of};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
@@ -24,6 +25,7 @@ enum Parsing {
 
 pub(super) struct Publisher {
     producer: u64,
+    last_sequence: u64,
     next_number: u64,
     batches: Vec<Batch>,
     /// Each topic's newest batch, once there is more than one.
@@ -36,7 +38,15 @@ pub(super) struct Publisher {
 impl Publisher {
     pub(super) fn new(producer: u64) -> Self {
         let credit = Arc::new(Semaphore::new(Session::PUBLISH_CREDIT));
-        Self { producer, next_number: 0, batches: Vec::new(), open: HashMap::new(), now: None, credit }
+        Self {
+            producer,
+            last_sequence: 0,
+            next_number: 0,
+            batches: Vec::new(),
+            open: HashMap::new(),
+            now: None,
+            credit,
+        }
     }
 
     #[inline]
@@ -65,19 +75,27 @@ impl Session {
     /// Returns its number, by which an [`Event`](crate::Event) will answer it. Nothing is sent until the next flush.
     #[inline]
     pub fn publish(&mut self, mut draft: Draft<'_>) -> u64 {
-        (draft.producer, draft.sequence) = (self.publisher.producer, self.publisher.next_number + 1);
-        if draft.time == Timestamp::default() {
-            draft.time = *self.publisher.now.get_or_insert_with(Timestamp::now);
-        }
+        self.stamp(&mut draft);
         let declares_xml = draft.content_type.is_some_and(tidings_wire::is_xml_type);
         self.stage(draft.path, draft.check(self.limits()), declares_xml, |out| draft.encode(out))
     }
 
-    /// As [`Session::publish`], for a record that its publisher encoded.
+    /// Gives a message what [`Session::publish`] would, for one that is to be part of a transaction.
     #[inline]
-    pub fn publish_record(&mut self, record: Record<'_>) -> u64 {
+    pub fn stamp(&mut self, draft: &mut Draft<'_>) {
+        self.publisher.last_sequence += 1;
+        (draft.producer, draft.sequence) = (self.publisher.producer, self.publisher.last_sequence);
+        if draft.time == Timestamp::default() {
+            draft.time = *self.publisher.now.get_or_insert_with(Timestamp::now);
+        }
+    }
+
+    /// As [`Session::publish`], for a record that its publisher encoded and numbered.
+    #[inline]
+    pub fn publish_record(&mut self, head: PublishHead, record: Record<'_>) {
+        self.publisher.next_number = head.number;
         let length = record.check(self.limits()).map(|()| record.as_bytes().len());
-        self.stage(record.path(), length, record.declares_xml(), |out| out.extend_from_slice(record.as_bytes()))
+        self.stage(record.path(), length, record.declares_xml(), |out| out.extend_from_slice(record.as_bytes()));
     }
 
     #[inline]

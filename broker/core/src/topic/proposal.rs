@@ -46,7 +46,8 @@ impl Ticket {
     pub(super) fn confirm(&mut self, mut position: u64) {
         self.client.published.fetch_add(self.numbers.len() as u64, Relaxed);
         for (number, count) in runs(&std::mem::take(&mut self.numbers)) {
-            let receipt = Receipt { number, count, log: self.topic.log, position, storage: self.topic.storage };
+            let receipt =
+                Receipt { number, count, log: self.topic.log, position, storage: self.topic.storage, duplicate: false };
             self.client.outbox.push(Event::Stored(receipt));
             position += u64::from(count);
         }

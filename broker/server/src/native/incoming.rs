@@ -6,7 +6,7 @@ use tidings_core::Session;
 use tidings_transport::FrameSource;
 use tidings_transport::stream::{ReadBuffer, ticks};
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
-use tidings_wire::packet::{MISSED_HEARTBEATS, Packet, Unreadable};
+use tidings_wire::packet::{MISSED_HEARTBEATS, Packet, PublishHead, Unreadable};
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Notice, Record, Refusal};
 
@@ -28,7 +28,11 @@ pub(super) async fn read(
             let packet = assembler.next(&mut unread).and_then(|packet| packet.map(Packet::decode).transpose());
             let obeyed = match packet {
                 Ok(None) => break,
-                Ok(Some(Packet::Publish(records))) => publish(session, records),
+                Ok(Some(Packet::Publish(head, records))) => publish(session, head, records),
+                Ok(Some(Packet::Acknowledge(acknowledgement))) => {
+                    session.handle().acknowledge(&acknowledgement);
+                    Ok(())
+                }
                 Ok(Some(Packet::Credit(key, bytes))) => {
                     session.grant(key, bytes);
                     Ok(())
@@ -63,10 +67,11 @@ pub(super) async fn read(
     outcome
 }
 
-fn publish(session: &mut Session, mut records: &[u8]) -> Result<(), Refusal> {
+fn publish(session: &mut Session, mut head: PublishHead, mut records: &[u8]) -> Result<(), Refusal> {
     while !records.is_empty() {
         let record = Record::read(records)?;
-        session.publish_record(record);
+        session.publish_record(head, record);
+        head.number = head.number.wrapping_add(1);
         records = &records[record.as_bytes().len()..];
     }
     Ok(())
@@ -81,7 +86,8 @@ async fn obey(session: &mut Session, packet: Packet<'_>) -> Result<(), Refusal> 
             }
         }
         Packet::Unsubscribe(key) => session.unsubscribe(key).await,
-        Packet::Request(number, request) => reply.answer(number, &session.administer(request).await),
+        Packet::Sync(number) => session.sync(number).await,
+        Packet::Request(number, request) => reply.answer(number, &session.administer(*request).await),
         Packet::Unreadable(Unreadable::Subscribe(key, refusal)) => reply.notice(key, &Notice::Refused(refusal)),
         Packet::Unreadable(Unreadable::Request(number, refusal)) => reply.answer(number, &Err(refusal)),
         _ => return Err(Refusal::new(Code::Protocol, "a second hello, or a packet that only a broker may send")),

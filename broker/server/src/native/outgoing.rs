@@ -7,6 +7,7 @@ use tidings_core::{Closed, Event, Events};
 use tidings_transport::FrameSink;
 use tidings_transport::stream::ticks;
 use tidings_wire::Timestamp;
+use tidings_wire::admin::Answer;
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::DeliveryHead;
 
@@ -47,6 +48,7 @@ pub(super) async fn write(
                 for message in delivery.iter() {
                     output.deliver(
                         &DeliveryHead { key: message.key, log, stored_time, through: message.position },
+                        delivery.notes(),
                         message.bytes,
                     );
                     if output.len() >= WRITE_BYTES {
@@ -71,6 +73,7 @@ fn encode(event: Event, output: &mut FrameBuffer) {
             output.progress(&DeliveryHead { key, log, stored_time: Timestamp::default(), through });
         }
         Event::Notice(key, notice) => output.notice(key, &notice),
+        Event::Synced(number, outcome) => output.answer(number, &outcome.map(|()| Answer::Done)),
         Event::Reply(frames) => output.extend(&frames),
         Event::Delivery(_) => {}
     }

@@ -1,10 +1,20 @@
 //! What operators ask of a broker, and what it answers.
 
+mod durable;
+mod topic;
+
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Filters, Start, Timestamp};
+pub use self::durable::{DurableInfo, DurableOptions, DurableSettings, Key, Move, Standing};
+pub use self::topic::{ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, WhenFull};
+use crate::{Filters, Selection, Start, Timestamp};
+
+fn millis(time: Duration) -> u64 {
+    time.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)
+}
 
 /// An operator's request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +36,40 @@ pub enum Request {
     ShowTopic { name: String },
     /// Answered by [`Answer::Topics`].
     ListTopics { after: Option<String> },
+    /// Answered by [`Answer::Schema`]. Without a version, the one in force.
+    ShowSchema { topic: String, version: Option<u32> },
+    /// Answered by [`Answer::Durable`]. Of the selection, the pattern, the filters and `from` count.
+    CreateDurable {
+        name: String,
+        selection: Selection,
+        #[serde(default)]
+        options: DurableOptions,
+    },
+    /// Answered by [`Answer::Durable`]. What is left out stays as it is, and so does the cursor.
+    SetDurable {
+        name: String,
+        pattern: Option<String>,
+        filters: Option<Filters>,
+        #[serde(default)]
+        options: DurableOptions,
+    },
+    /// Answered by [`Answer::Moves`].
+    SeekDurable {
+        name: String,
+        to: Start,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    /// Answered by [`Answer::Done`].
+    DeleteDurable { name: String },
+    /// Answered by [`Answer::Durable`].
+    ShowDurable { name: String },
+    /// Answered by [`Answer::Durables`].
+    ListDurables { after: Option<String> },
+    /// Sends a subscriber those messages of a replay that it matches. Answered by [`Answer::Resent`].
+    Resend { to: Subscriber, selection: Selection },
+    /// Looks for a message in the logs and the archives. Answered by [`Answer::Found`].
+    Find { id: String, topic: Option<String> },
     /// Answered by [`Answer::Client`].
     ShowClient { id: u64 },
     /// Answered by [`Answer::Clients`].
@@ -38,7 +82,7 @@ pub enum Request {
     ListSubscriptions { after: Option<u64> },
     /// Answered by [`Answer::Diagnosis`].
     Why {
-        subscription: u64,
+        subscription: Subscriber,
         #[serde(default)]
         about: Inquiry,
     },
@@ -53,6 +97,12 @@ pub enum Answer {
     Done,
     Topic(TopicInfo),
     Topics(Vec<TopicInfo>),
+    Schema(Vec<SchemaFile>),
+    Durable(Box<DurableInfo>),
+    Durables(Vec<DurableInfo>),
+    Moves(Vec<Move>),
+    Resent { messages: u64, missed: u64 },
+    Found { topic: String, position: u64 },
     Client(ClientInfo),
     Clients(Vec<ClientInfo>),
     Subscription(SubscriptionInfo),
@@ -60,98 +110,35 @@ pub enum Answer {
     Diagnosis(Diagnosis),
 }
 
-/// Where a topic keeps its messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// A subscription by its id, or a durable by its name, which is never a number.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
 #[non_exhaustive]
-pub enum Storage {
-    /// On disk, synced before each receipt.
-    #[default]
-    Disk,
-    /// In the broker's memory, until it stops.
-    Memory,
-    /// A kind from a later version.
-    #[serde(other)]
-    Other,
+#[expect(missing_docs, reason = "each variant is named for what it holds")]
+pub enum Subscriber {
+    Id(u64),
+    Durable(String),
 }
 
-/// A topic's settings. Those left out take the broker's defaults, or stay as they are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct TopicOptions {
-    /// Where messages are kept. Fixed once the topic exists.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub storage: Option<Storage>,
-    /// How long messages are kept, in milliseconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub keep_ms: Option<u64>,
-    /// How many bytes are kept.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_size: Option<u64>,
-    /// What the topic is for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub about: Option<String>,
-}
-
-impl TopicOptions {
-    /// Nothing set.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets where messages are kept.
-    pub fn storage(self, storage: Storage) -> Self {
-        Self { storage: Some(storage), ..self }
-    }
-
-    /// Sets how long messages are kept.
-    pub fn keep(self, age: Duration) -> Self {
-        Self { keep_ms: Some(age.as_millis().try_into().unwrap_or(u64::MAX)), ..self }
-    }
-
-    /// Sets how many bytes are kept.
-    pub fn max_size(self, bytes: u64) -> Self {
-        Self { max_size: Some(bytes), ..self }
-    }
-
-    /// Says what the topic is for.
-    pub fn about(self, text: impl Into<String>) -> Self {
-        Self { about: Some(text.into()), ..self }
+impl From<u64> for Subscriber {
+    fn from(id: u64) -> Self {
+        Self::Id(id)
     }
 }
 
-/// A topic's settings and state. Counters run from the broker's start.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct TopicInfo {
-    /// Its name: the first segment of its paths.
-    pub name: String,
-    /// Its id.
-    pub id: u64,
-    /// Where it keeps messages.
-    pub storage: Storage,
-    /// How long it keeps them, in milliseconds.
-    pub keep_ms: u64,
-    /// How many bytes it keeps.
-    pub max_size: u64,
-    /// What it is for.
-    pub about: String,
-    /// How many messages it holds.
-    pub messages: u64,
-    /// How many bytes it holds.
-    pub bytes: u64,
-    /// The oldest position kept; above `last` if there is none.
-    pub first: u64,
-    /// The newest position.
-    pub last: u64,
-    /// How many subscriptions cover it.
-    pub subscriptions: u64,
-    /// Publishes that it refused.
-    pub refused: u64,
-    /// Bodies that proved not to be XML when an XPath subscription needed them.
-    pub not_xml: u64,
+impl From<&str> for Subscriber {
+    fn from(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Durable(text.to_owned()), Self::Id)
+    }
+}
+
+impl fmt::Display for Subscriber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "subscription {id}"),
+            Self::Durable(name) => write!(f, "durable {name}"),
+        }
+    }
 }
 
 /// A connection.
@@ -192,6 +179,8 @@ pub struct SubscriptionInfo {
     pub client: u64,
     /// Its client's name.
     pub client_name: String,
+    /// The durable that it consumes from, if any.
+    pub durable: Option<String>,
     /// Its path pattern.
     pub pattern: String,
     /// Its filters, as written.
@@ -208,6 +197,8 @@ pub struct SubscriptionInfo {
     pub lag: u64,
     /// Positions reported to it as gaps.
     pub missed: u64,
+    /// Messages that matched, but had expired.
+    pub expired: u64,
     /// Messages on which its filters reached no answer.
     pub unevaluated: u64,
     /// Bodies that proved not to be XML in its topics since it began, if it has an XPath.
