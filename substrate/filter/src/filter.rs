@@ -14,9 +14,9 @@ use crate::xpath::{Namespaces, Program};
 use crate::{FilterError, Subject, Verdict};
 
 /// Whatever `limits.filter_nesting` says, deeper brackets could overflow a thread's stack.
-const MAX_NESTING: usize = 96;
+pub(crate) const MAX_NESTING: usize = 96;
 /// Whatever `limits.filter_size` says, offsets into a filter's text have 32 bits.
-const MAX_SIZE: usize = 1 << 30;
+pub(crate) const MAX_SIZE: usize = 1 << 30;
 
 /// A path pattern and all the filters of one subscription, compiled. Filters that were written alike are equal.
 ///

@@ -8,6 +8,7 @@ mod bytes;
 mod condition;
 mod content;
 mod error;
+mod field;
 mod filter;
 mod fuel;
 mod index;
@@ -20,6 +21,7 @@ mod xpath;
 
 pub use content::Content;
 pub use error::FilterError;
+pub use field::Field;
 pub use filter::Filter;
 pub use fuel::FuelSupply;
 pub use index::Index;

@@ -6,6 +6,7 @@ mod bounds;
 mod cases;
 mod conditions;
 mod explanations;
+mod fields;
 mod generate;
 mod index_model;
 mod memory;

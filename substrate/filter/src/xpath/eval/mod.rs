@@ -29,6 +29,17 @@ impl Program {
         answer
     }
 
+    /// The expression's value at the document node, as a string. An empty node-set has none.
+    pub(crate) fn string_value(&self, document: &Document, fuel: Fuel) -> Fueled<Option<String>> {
+        let mut evaluator = Evaluator { document, text: &self.text, fuel };
+        let (expr, context) = (self.root(), Context::at(Node::ROOT));
+        let text = match expr.value_type() {
+            Type::Nodes => evaluator.first(expr, context)?.map(|node| evaluator.string_of(node)).transpose()?,
+            _ => Some(evaluator.string(expr, context)?),
+        };
+        Ok(text.as_deref().map(str::to_owned))
+    }
+
     /// Among a million programs this one is not in the cache. Reading its first lines now lets the misses overlap.
     #[inline]
     fn fetch(&self) {
