@@ -70,6 +70,9 @@ fn automaton_size(pattern: &str, room: usize) -> Result<usize, String> {
 /// A component's kind, namespace and name.
 type Name<'a> = (&'a str, &'a str, &'a str);
 
+/// The kind under which an element's name leads to the elements that may stand in for it.
+const SUBSTITUTES: &str = "substitutes";
+
 /// Counts the parts of components.
 struct Scale<'a> {
     /// A name has several definitions if it is redefined.
@@ -85,6 +88,13 @@ impl<'a> Scale<'a> {
                 let kind = match source.keyword(node) {
                     "complexType" | "simpleType" => "type",
                     kind @ ("group" | "attributeGroup") => kind,
+                    "element" => {
+                        if let Some(head) = source.attribute(node, "substitutionGroup") {
+                            let head = resolve(source, node, SUBSTITUTES, head.trim());
+                            definitions.entry(head).or_default().push((source, node));
+                        }
+                        continue;
+                    }
                     _ => continue,
                 };
                 if let Some(name) = source.attribute(node, "name") {
@@ -101,8 +111,8 @@ impl<'a> Scale<'a> {
         }
         let keyword = source.keyword(node);
         let (kind, references) = match keyword {
-            // An element's type is a model of its own.
-            "element" | "any" | "attribute" => return Ok(copies(source, node)),
+            "any" | "attribute" => return Ok(copies(source, node)),
+            "element" => (SUBSTITUTES, source.attribute(node, "ref")),
             "group" | "attributeGroup" => (keyword, source.attribute(node, "ref")),
             "extension" | "restriction" => ("type", source.attribute(node, "base")),
             "union" => ("type", source.attribute(node, "memberTypes")),
@@ -114,18 +124,24 @@ impl<'a> Scale<'a> {
         };
         let mut parts = 1;
         for reference in references.unwrap_or_default().split_whitespace() {
-            let (prefix, local) = reference.split_once(':').unwrap_or(("", reference));
             // A file without a namespace takes that of the file that includes it, so its components are tried too.
-            let namespace = namespace_of(source, node, prefix);
-            parts += self.parts_of((kind, namespace, local), depth)?.max(self.parts_of((kind, "", local), depth)?);
+            let name = resolve(source, node, kind, reference);
+            parts += self.parts_of(name, depth)?.max(self.parts_of((kind, "", name.2), depth)?);
         }
-        for child in source.document.children(node) {
-            parts += self.parts(source, child, depth + 1)?;
+        if keyword != "element" {
+            for child in source.document.children(node) {
+                parts += self.parts(source, child, depth + 1)?;
+            }
+        } else if let Some(name) =
+            source.attribute(node, "name").filter(|_| source.document.parent(node) == Some(source.root))
+        {
+            // An element's type is a model of its own, but a substitute brings its own substitutes.
+            parts += self.parts_of((SUBSTITUTES, source.namespace(), name.trim()), depth)?;
         }
         parts *= copies(source, node);
         if parts > MAX_PARTS {
             let problem = format_args!(
-                "this has more than {MAX_PARTS} parts once its groups, base types and repetitions are written out; \
+                "this has more than {MAX_PARTS} parts once its groups, base types, substitutes and counts are written out; \
                  move some into an element of their own, or use maxOccurs=\"unbounded\""
             );
             return Err(source.error(node, problem));
@@ -154,10 +170,11 @@ fn copies(source: &Source, node: u32) -> u64 {
     written(bound("minOccurs")).max(written(bound("maxOccurs"))).max(1)
 }
 
-fn namespace_of<'a>(source: &'a Source, node: u32, prefix: &str) -> &'a str {
-    let document = &source.document;
-    std::iter::successors(Some(node), |&node| document.parent(node))
+fn resolve<'a>(source: &'a Source, node: u32, kind: &'a str, reference: &'a str) -> Name<'a> {
+    let (document, (prefix, local)) = (&source.document, reference.split_once(':').unwrap_or(("", reference)));
+    let namespace = std::iter::successors(Some(node), |&node| document.parent(node))
         .flat_map(|node| document.declarations(node))
         .find(|&binding| document.binding_prefix(binding) == prefix)
-        .map_or("", |binding| document.binding_uri(binding))
+        .map_or("", |binding| document.binding_uri(binding));
+    (kind, namespace, local)
 }

@@ -6,10 +6,10 @@ use tidings_filter::{Document, NodeKind};
 use xsd_schema::namespace::context::NamespaceContextSnapshot;
 use xsd_schema::parser::location::SourceLocation;
 use xsd_schema::validation::{ValidationError, ValidationRuntime, ValidationSink, ValidationWarning};
-use xsd_schema::{NameId, SchemaSet};
+use xsd_schema::{NameId, SchemaSet, TypeKey};
 
 use crate::Invalid;
-use crate::base64::{is_base64, is_base64_attribute, unwrapped};
+use crate::base64::{attribute_type, is_base64, unwrapped};
 use crate::compiled::Compiled;
 use crate::source::outermost;
 
@@ -118,8 +118,8 @@ pub(crate) struct Walk<'a> {
     /// The digits with which the current value ends so far. Comments may split a value.
     digits: usize,
     mentions_base64: bool,
-    /// Whether the element that was opened last holds base64.
-    in_base64: bool,
+    /// The type of the element that was opened last, while that is open and base64 is possible.
+    element_type: Option<TypeKey>,
 }
 
 impl<'a> Walk<'a> {
@@ -136,7 +136,7 @@ impl<'a> Walk<'a> {
             outer_scopes: Vec::new(),
             digits: 0,
             mentions_base64: compiled.mentions_base64,
-            in_base64: false,
+            element_type: None,
         }
     }
 
@@ -165,17 +165,17 @@ impl<'a> Walk<'a> {
                 self.enter_scope(element)?;
                 let (name, namespace) = self.name(element);
                 let (xsi_type, xsi_nil) = (self.xsi(element, "type"), self.xsi(element, "nil"));
-                self.in_base64 = if self.mentions_base64 || xsi_type.is_some() {
-                    let info = self.runtime.validate_element_by_id(name, namespace, xsi_type, xsi_nil, &self.scope);
-                    is_base64(self.components, info.schema_type)
+                self.element_type = if self.mentions_base64 || xsi_type.is_some() {
+                    self.runtime.validate_element_by_id(name, namespace, xsi_type, xsi_nil, &self.scope).schema_type
                 } else {
                     self.runtime.validate_element_by_id_novalue(name, namespace, xsi_type, xsi_nil, &self.scope);
-                    false
+                    None
                 };
             }
             Step::Attribute(attribute) => {
                 let ((name, namespace), value) = (self.name(attribute), self.value(attribute)?);
-                if self.mentions_base64 && value.contains(' ') && self.expects_base64(name, namespace) {
+                let components = self.components;
+                if value.contains(' ') && is_base64(components, attribute_type(components, self.element_type, name)) {
                     self.runtime.validate_attribute_by_id(name, namespace, &unwrapped(value));
                 } else {
                     self.runtime.validate_attribute_by_id(name, namespace, value);
@@ -184,13 +184,13 @@ impl<'a> Walk<'a> {
             Step::EndAttributes(_) => self.runtime.validate_end_of_attributes_novalue(),
             Step::Text(text) => match self.value(text)? {
                 space if space.trim_ascii_start().is_empty() => self.runtime.validate_whitespace(space),
-                text if self.in_base64 => self.runtime.validate_text(&unwrapped(text)),
+                text if is_base64(self.components, self.element_type) => self.runtime.validate_text(&unwrapped(text)),
                 text => self.runtime.validate_text(text),
             },
             Step::Close(element) => {
                 self.runtime.validate_end_element_novalue();
                 self.leave_scope(element);
-                self.in_base64 = false;
+                self.element_type = None;
             }
             Step::Finish => {
                 if let Err(error) = self.runtime.end_validation() {
@@ -215,14 +215,6 @@ impl<'a> Walk<'a> {
             }
         }
         Ok(value)
-    }
-
-    fn expects_base64(&self, name: NameId, namespace: Option<NameId>) -> bool {
-        let mut expected = self.runtime.get_expected_attributes().into_iter();
-        let declared = expected.find(|attribute| (attribute.local_name, attribute.namespace) == (name, namespace));
-        declared
-            .and_then(|attribute| attribute.attribute_key)
-            .is_some_and(|key| is_base64_attribute(self.components, key))
     }
 
     fn xsi(&self, element: u32, name: &str) -> Option<&'a str> {

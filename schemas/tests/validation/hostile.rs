@@ -83,6 +83,18 @@ fn components_that_double_at_each_step_are_refused() {
 }
 
 #[test]
+fn substitutes_count_wherever_their_head_is_used() {
+    let schema = |uses| {
+        let substitutes: String =
+            (0..100).map(|n| format!("<xs:element name='s{n}' substitutionGroup='head'/>")).collect();
+        let model = format!("<xs:sequence>{}</xs:sequence>", "<xs:element ref='head'/>".repeat(uses));
+        format!("<xs:element name='head'/>{substitutes}{}", element_of(&model))
+    };
+    assert_eq!(validate(&compile(&schema(2)).unwrap(), "<a><s7/><head/></a>"), Ok(()));
+    assert_refused(&schema(100), "parts");
+}
+
+#[test]
 fn a_huge_count_is_counted() {
     let model = "<xs:sequence><xs:element name='b' minOccurs='100' maxOccurs='4000000000'/></xs:sequence>";
     let schema = compile(&element_of(model)).unwrap();
