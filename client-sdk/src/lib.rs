@@ -37,6 +37,8 @@ mod message;
 mod publication;
 mod receipt;
 mod subscription;
+#[cfg(feature = "typed")]
+pub mod typed;
 
 pub use admin::Admin;
 pub use client::{Builder, Client};
