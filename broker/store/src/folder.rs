@@ -27,6 +27,11 @@ pub struct LogId {
 }
 
 impl LogId {
+    /// The journal of changes to the catalog that are newer than its document.
+    pub const CATALOG: Self = Self { topic: 0, shard: 0 };
+    /// The transactions that are committed.
+    pub const TRANSACTIONS: Self = Self { topic: 0, shard: 1 };
+
     fn folder_name(self) -> String {
         format!("{}-{}", self.topic, self.shard)
     }

@@ -29,7 +29,7 @@ pub trait Store: Send {
     fn trim_before(&mut self, index: u64) -> Result<(), StoreError>;
 
     /// Durably empties the log, so that it continues after `last`, as a replica does that is given a snapshot.
-    /// The payload of `last` is not used.
+    /// The payload of `last` is not used. The checkpoint goes too.
     fn reset(&mut self, last: &Entry) -> Result<(), StoreError>;
 
     /// The index to trim before so that at most `max_bytes` stay and nothing stored before `oldest`, or `None` if that
@@ -48,6 +48,17 @@ pub trait Store: Send {
     /// The entries of every kind in `indexes`, which must lie within the log: as many from the start as `max_bytes`
     /// holds, and at least one.
     fn entries(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>, StoreError>;
+
+    /// Entries of every kind from `from_index`, or from the log's first if that is later, passing over damage: as many
+    /// as `max_bytes` holds, and none only at the log's end.
+    fn intact_entries(&self, from_index: u64, max_bytes: usize) -> Result<Vec<Entry>, StoreError>;
+
+    /// Syncs the log, then atomically and durably replaces its checkpoint, whose bytes mean nothing to the store. On a
+    /// full disk the old one stays. A memory log keeps none.
+    fn save_checkpoint(&mut self, bytes: &[u8]) -> Result<(), StoreError>;
+
+    /// The checkpoint last saved, if any. One that is beyond repair is reported once, and set aside.
+    fn checkpoint(&self) -> Result<Option<Vec<u8>>, StoreError>;
 
     /// The term of the entry at `index`, which may be the one just before the first. `None` outside the log.
     fn term_at(&self, index: u64) -> Result<Option<u64>, StoreError>;

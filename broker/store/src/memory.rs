@@ -201,6 +201,18 @@ impl Store for MemoryLog {
         Ok(gather(wanted, max_bytes))
     }
 
+    fn intact_entries(&self, from_index: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+        Ok(gather(self.ring.read().entries_from(Goal::Index(from_index)), max_bytes))
+    }
+
+    fn save_checkpoint(&mut self, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
     fn term_at(&self, index: u64) -> Result<Option<u64>> {
         let next = index.saturating_add(1);
         let point = self.ring.read().seek(Goal::Index(next));

@@ -1,5 +1,6 @@
 //! The log of a disk topic: a run of segment files, and a small file of state.
 
+mod checkpoint;
 mod files;
 mod frame;
 mod index;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 
+use super::checkpoint;
 use super::files::{Files, SegmentFile};
 use super::index::{self, SCAN_WINDOW};
 use super::state::State;
@@ -50,6 +51,7 @@ pub(super) fn recover(files: &Files, state_file: &Document) -> Result<Recovered>
     for (_, &base) in bases.iter().enumerate().filter(|(n, _)| !kept.contains(n)) {
         files.remove_segment(base)?;
     }
+    checkpoint::remove_draft(files)?;
     state.commit_mark = state.commit_mark.max(state.start.index - 1);
     Ok(Recovered { state, layout, unsynced })
 }

@@ -224,6 +224,28 @@ impl View {
         Ok(batch.entries)
     }
 
+    /// Entries of every kind, without those that are damaged.
+    pub(super) fn intact_entries(&self, from_index: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+        let (span, mut batch) = (self.span(), Batch::new(max_bytes));
+        let mut next = from_index.max(span.start.index);
+        while next < span.end.index {
+            let stretch = self.locate(Goal::Index(next), batch.room)?;
+            if let Some(mut scanner) = self.scanner(&stretch, LONGEST_READ) {
+                while let Some(frame) = scanner.next_frame()? {
+                    if frame.is_mark || frame.header.entry().index < next {
+                        continue;
+                    } else if !batch.admits(frame.encoded_length()) {
+                        return Ok(batch.entries);
+                    } else if let Some(entry) = scanner.entry(&frame)? {
+                        batch.push(entry);
+                    }
+                }
+            }
+            next = stretch.span.end.index.max(next + 1);
+        }
+        Ok(batch.entries)
+    }
+
     pub(super) fn lost(&self, index: u64) -> StoreError {
         StoreError::damaged(&self.files.folder, format!("entry {index} is missing or fails its checksum"))
     }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidings_wire::{Entry, Timestamp};
 
+use super::checkpoint;
 use super::files::{Files, SegmentFile};
 use super::frame::{self, HEAD_LENGTH};
 use super::index;
@@ -319,6 +320,7 @@ impl Store for DiskLog {
 
     fn reset(&mut self, last: &Entry) -> Result<()> {
         self.check_writable()?;
+        checkpoint::remove(&self.view.files)?;
         self.clear(Point::after(last, 0))
     }
 
@@ -341,6 +343,24 @@ impl Store for DiskLog {
     fn entries(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
         self.view.span().check_holds(&indexes, self.folder())?;
         self.view.entries(indexes, max_bytes)
+    }
+
+    fn intact_entries(&self, from_index: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+        self.view.intact_entries(from_index, max_bytes)
+    }
+
+    fn save_checkpoint(&mut self, bytes: &[u8]) -> Result<()> {
+        if u32::try_from(bytes.len()).is_err() {
+            return Err(StoreError::misuse(self.folder(), "a checkpoint is over 4 GiB".into()));
+        }
+        // A checkpoint must never be durable before the entries that it sums up.
+        self.sync()?;
+        self.state_file.open_or_make(&self.state.encode())?;
+        checkpoint::document(&self.view.files).replace(bytes)
+    }
+
+    fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
+        checkpoint::read(&self.view.files)
     }
 
     fn term_at(&self, index: u64) -> Result<Option<u64>> {

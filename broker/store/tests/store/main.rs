@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod checkpoint;
 mod conformance;
 mod damage;
 mod faults;
