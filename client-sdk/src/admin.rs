@@ -1,7 +1,11 @@
 //! An operator's requests.
 
-use tidings_wire::admin::{Answer, ClientInfo, Diagnosis, Inquiry, Request, SubscriptionInfo, TopicInfo, TopicOptions};
-use tidings_wire::{Code, Refusal};
+use tidings_wire::admin::{Answer, Request};
+pub use tidings_wire::admin::{
+    ArchiveOptions, ClientInfo, Column, Diagnosis, DurableInfo, DurableOptions, DurableSettings, Finding, Inquiry, Key,
+    Move, SchemaFile, Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, WhenFull,
+};
+use tidings_wire::{Code, Filters, Refusal, Selection, Start};
 
 use crate::{Client, Error};
 
@@ -15,7 +19,27 @@ macro_rules! ask {
     };
 }
 
-/// Manages topics, and inspects clients and subscriptions. Made by [`Client::admin`].
+/// What [`Admin::resend`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resent {
+    /// How many messages it sent.
+    pub messages: u64,
+    /// How many positions of the range are gone.
+    pub missed: u64,
+}
+
+/// Where [`Admin::find`] found a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Found {
+    /// Its topic.
+    pub topic: String,
+    /// Its number there.
+    pub position: u64,
+}
+
+/// Manages topics and durables, and inspects clients and subscriptions. Made by [`Client::admin`].
 #[derive(Clone, Debug)]
 pub struct Admin(pub(crate) Client);
 
@@ -45,6 +69,73 @@ impl Admin {
         ask!(self, Request::ListTopics { after: after.map(str::to_owned) }, Answer::Topics(page) => page)
     }
 
+    /// The XSDs of one version of a topic's schema, or of the version in force.
+    pub async fn schema(&self, topic: &str, version: Option<u32>) -> Result<Vec<SchemaFile>, Error> {
+        ask!(self, Request::ShowSchema { topic: topic.to_owned(), version }, Answer::Schema(files) => files)
+    }
+
+    /// Makes a durable, which keeps its messages from then on. Of `selection`, the pattern, filters and start count.
+    pub async fn create_durable(
+        &self,
+        name: &str,
+        selection: Selection,
+        options: DurableOptions,
+    ) -> Result<DurableInfo, Error> {
+        ask!(self, Request::CreateDurable { name: name.to_owned(), selection, options }, Answer::Durable(it) => *it)
+    }
+
+    /// Changes what is given. The cursor stays where it is.
+    pub async fn set_durable(
+        &self,
+        name: &str,
+        pattern: Option<&str>,
+        filters: Option<Filters>,
+        options: DurableOptions,
+    ) -> Result<DurableInfo, Error> {
+        let (name, pattern) = (name.to_owned(), pattern.map(str::to_owned));
+        ask!(self, Request::SetDurable { name, pattern, filters, options }, Answer::Durable(it) => *it)
+    }
+
+    /// Moves a durable's cursor, even under a connected consumer. With `dry_run` it only says what it would do.
+    pub async fn seek_durable(&self, name: &str, to: Start, dry_run: bool) -> Result<Vec<Move>, Error> {
+        ask!(self, Request::SeekDurable { name: name.to_owned(), to, dry_run }, Answer::Moves(moves) => moves)
+    }
+
+    /// Deletes a durable. Its consumers end with an error.
+    pub async fn delete_durable(&self, name: &str) -> Result<(), Error> {
+        ask!(self, Request::DeleteDurable { name: name.to_owned() }, Answer::Done => ())
+    }
+
+    /// One durable.
+    pub async fn durable(&self, name: &str) -> Result<DurableInfo, Error> {
+        ask!(self, Request::ShowDurable { name: name.to_owned() }, Answer::Durable(it) => *it)
+    }
+
+    /// Every durable, by name.
+    pub async fn durables(&self) -> Result<Vec<DurableInfo>, Error> {
+        let mut all = Vec::<DurableInfo>::new();
+        loop {
+            let after = all.last().map(|durable| durable.name.clone());
+            let page = ask!(self, Request::ListDurables { after }, Answer::Durables(page) => page)?;
+            if page.is_empty() {
+                return Ok(all);
+            }
+            all.extend(page);
+        }
+    }
+
+    /// Sends one subscriber those messages of a replay that it matches, whether or not it has had them.
+    pub async fn resend(&self, to: impl Into<Subscriber>, selection: Selection) -> Result<Resent, Error> {
+        let request = Request::Resend { to: to.into(), selection };
+        ask!(self, request, Answer::Resent { messages, missed } => Resent { messages, missed })
+    }
+
+    /// Looks for a message in the logs and archives of one topic, or of all.
+    pub async fn find(&self, id: &str, topic: Option<&str>) -> Result<Found, Error> {
+        let request = Request::Find { id: id.to_owned(), topic: topic.map(str::to_owned) };
+        ask!(self, request, Answer::Found { topic, position } => Found { topic, position })
+    }
+
     /// One client.
     pub async fn client(&self, id: u64) -> Result<ClientInfo, Error> {
         ask!(self, Request::ShowClient { id }, Answer::Client(client) => client)
@@ -70,9 +161,9 @@ impl Admin {
         ask!(self, Request::ListSubscriptions { after }, Answer::Subscriptions(page) => page)
     }
 
-    /// Asks why messages did or did not reach a subscription.
-    pub async fn why(&self, subscription: u64, about: Inquiry) -> Result<Diagnosis, Error> {
-        ask!(self, Request::Why { subscription: subscription.into(), about }, Answer::Diagnosis(diagnosis) => diagnosis)
+    /// Asks why messages did or did not reach a subscription or a durable.
+    pub async fn why(&self, subscriber: impl Into<Subscriber>, about: Inquiry) -> Result<Diagnosis, Error> {
+        ask!(self, Request::Why { subscription: subscriber.into(), about }, Answer::Diagnosis(diagnosis) => diagnosis)
     }
 
     async fn request(&self, request: Request) -> Result<Answer, Error> {

@@ -4,12 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidings_wire::Selection;
+use futures_util::TryStreamExt;
 use tidings_wire::packet::{Hello, VERSION};
+use tidings_wire::{Code, End, Refusal, Selection, Start};
 
+use crate::admin::Found;
 use crate::connection::Connection;
 use crate::driver::{self, Dialer, Shared};
-use crate::{Admin, Error, PendingReceipt, Publication, Subscription};
+use crate::{Admin, Error, Item, Message, PendingReceipt, Publication, Subscription};
 
 /// Options for a [`Client`].
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub struct Builder {
     heartbeat: Option<Duration>,
     window: u32,
     give_up_after: Duration,
+    outbox: Option<std::path::PathBuf>,
+    outbox_size: u64,
 }
 
 impl Builder {
@@ -42,8 +46,25 @@ impl Builder {
         Self { give_up_after: time, ..self }
     }
 
+    /// Keeps publishes in this folder until a broker has answered them.
+    pub fn outbox(self, folder: impl Into<std::path::PathBuf>) -> Self {
+        Self { outbox: Some(folder.into()), ..self }
+    }
+
+    /// How many bytes the outbox may hold. The default is 1 GiB.
+    pub fn outbox_size(self, bytes: u64) -> Self {
+        Self { outbox_size: bytes, ..self }
+    }
+
     /// Connects to the first of the comma-separated URLs that answers.
     pub async fn connect(self, urls: &str) -> Result<Client, Error> {
+        if let Some(folder) = &self.outbox {
+            return Err(Error::Outbox(format!(
+                "this build cannot keep {} bytes in {}",
+                self.outbox_size,
+                folder.display()
+            )));
+        }
         let endpoints = urls.split(',').map(|url| url.parse().map_err(|cause| Error::BadUrl(format!("{cause}"))));
         let heartbeat_ms = self.heartbeat.map_or(0, |interval| interval.as_millis().clamp(1, 3_600_000) as u64);
         let dialer = Dialer {
@@ -79,7 +100,14 @@ impl Client {
 
     /// For other options than the defaults.
     pub fn builder() -> Builder {
-        Builder { name: String::new(), heartbeat: None, window: 4 << 20, give_up_after: Duration::from_secs(600) }
+        Builder {
+            name: String::new(),
+            heartbeat: None,
+            window: 4 << 20,
+            give_up_after: Duration::from_secs(600),
+            outbox: None,
+            outbox_size: 1 << 30,
+        }
     }
 
     /// Queues a message, waiting only while megabytes of earlier ones are unanswered. Await the result for its receipt,
@@ -90,7 +118,10 @@ impl Client {
     pub async fn publish(&self, publication: Publication<'_>) -> Result<PendingReceipt, Error> {
         // A caller that publishes in a loop must still let the driver run.
         tokio::task::consume_budget().await;
-        let draft = publication.draft();
+        self.send(publication.draft()).await
+    }
+
+    pub(crate) async fn send(&self, draft: tidings_wire::Draft<'_>) -> Result<PendingReceipt, Error> {
         self.wait_for(|connection| connection.publish(draft).transpose()).await
     }
 
@@ -106,6 +137,19 @@ impl Client {
     /// Subscribes to a pattern or a [`Selection`]. When this returns, no later message can be missed.
     pub async fn subscribe(&self, selection: impl Into<Selection>) -> Result<Subscription, Error> {
         Subscription::open(self.clone(), selection.into()).await
+    }
+
+    /// The message with this id, from a topic's log or its archive.
+    pub async fn get(&self, id: &str) -> Result<Message, Error> {
+        let Found { topic, position } = self.admin().find(id, None).await?;
+        let only =
+            Selection::new(format!("{topic}/**")).starting(Start::Position(position)).ending(End::Position(position));
+        let cause = match self.subscribe(only).await?.try_next().await? {
+            Some(Item::Message(message)) => return Ok(message),
+            Some(other) => other.to_string(),
+            None => format!("position {position} of {topic} is no longer kept"),
+        };
+        Err(Refusal::new(Code::NotFound, format_args!("the message {id} is gone: {cause}")).into())
     }
 
     /// For managing topics and inspecting clients and subscriptions.
@@ -130,7 +174,7 @@ impl Client {
         flushed
     }
 
-    pub(crate) fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.0
     }
 

@@ -107,7 +107,11 @@ impl Connection {
             return Ok(None);
         }
         (draft.producer, draft.sequence) = (self.producer, self.ledger.next_sequence() + 1);
-        self.unsent.publish(tidings_wire::packet::PublishHead { number: draft.sequence - 1, settled: 0 }, &draft, length);
+        self.unsent.publish(
+            tidings_wire::packet::PublishHead { number: draft.sequence - 1, settled: 0 },
+            &draft,
+            length,
+        );
         Ok(Some(self.ledger.open(length)))
     }
 
@@ -151,6 +155,12 @@ impl Connection {
         Ok(answer)
     }
 
+    pub(crate) fn acknowledge(&mut self, acknowledgement: &tidings_wire::Acknowledgement<'_>) {
+        if let Status::Linked = self.status {
+            self.control.acknowledge(acknowledgement);
+        }
+    }
+
     pub(crate) fn heartbeat(&mut self) {
         self.control.heartbeat();
     }
@@ -184,9 +194,11 @@ impl Connection {
                     self.unsubscribe(key);
                 }
             }
-            Packet::Receipt(it) => {
-                self.settle(it.number, it.count, Ok(Receipt { position: it.position, storage: it.storage }))
-            }
+            Packet::Receipt(it) => self.settle(
+                it.number,
+                it.count,
+                Ok(Receipt { position: it.position, storage: it.storage, duplicate: it.duplicate }),
+            ),
             Packet::Rejection(it) => self.settle(it.number, it.count, Err(it.refusal.into())),
             Packet::Answer(number, answer) => {
                 if let Some(caller) = self.requests.remove(&number) {

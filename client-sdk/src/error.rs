@@ -15,10 +15,20 @@ pub enum Error {
     /// The broker said no, or would have. Nothing was done, unless the message says that a sync failed.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The connection broke before the answer came, so the broker may or may not have done what was asked.
+    /// The connection broke before the answer to an [`Admin`](crate::Admin) call came, so the broker may or may not have
+    /// done what was asked.
     #[error("the connection broke before the broker answered, so the outcome is unknown ({0})")]
     Interrupted(String),
     /// The client was closed, by its owner or by the broker, and will not reconnect.
     #[error("the connection is closed: {0}")]
     Closed(String),
+    /// A request's deadline passed. A provider may still carry it out.
+    #[error("no answer came before the deadline")]
+    NoAnswer,
+    /// The provider could not carry out a request, for this reason.
+    #[error("the request failed: {0}")]
+    Failed(String),
+    /// The outbox is full, damaged or in use, or its disk failed.
+    #[error("{0}")]
+    Outbox(String),
 }

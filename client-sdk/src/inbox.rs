@@ -20,6 +20,7 @@ pub(crate) struct Inbox {
     /// Of a replay: each log, the position before its first, and its last.
     spans: Vec<(LogName, u64, u64)>,
     pub(crate) waker: Option<Waker>,
+    pub(crate) grasps: hashbrown::HashMap<LogName, tidings_wire::Grasp>,
 }
 
 pub(crate) enum Arrival {
@@ -53,7 +54,15 @@ impl Arrival {
 
 impl Inbox {
     pub(crate) fn new(cursor: Cursor) -> Self {
-        Self { queue: VecDeque::new(), cursor, id: None, end: None, spans: Vec::new(), waker: None }
+        Self {
+            queue: VecDeque::new(),
+            cursor,
+            id: None,
+            end: None,
+            spans: Vec::new(),
+            waker: None,
+            grasps: Default::default(),
+        }
     }
 
     /// Returns the credit that the delivery spent.
@@ -115,6 +124,7 @@ impl Inbox {
                 ));
             }
             Notice::Refused(refusal) => self.finish(Err(refusal.into())),
+            Notice::Attached(grasp) => drop(self.grasps.insert(grasp.log, grasp)),
             Notice::Ended => self.finish(Ok(())),
             _ => {}
         }

@@ -27,16 +27,19 @@
 //! A client reconnects by itself, and each subscription resumes after the last message that it received. It needs a
 //! tokio runtime.
 
-mod admin;
+pub mod admin;
 mod client;
 mod connection;
 mod driver;
 mod error;
 mod inbox;
 mod message;
+mod provider;
 mod publication;
 mod receipt;
+mod request;
 mod subscription;
+mod transaction;
 #[cfg(feature = "typed")]
 pub mod typed;
 
@@ -44,12 +47,16 @@ pub use admin::Admin;
 pub use client::{Builder, Client};
 pub use error::Error;
 pub use message::{Item, Message};
+pub use provider::{Provider, Request};
 pub use publication::Publication;
 pub use receipt::{PendingReceipt, Receipt};
+pub use request::{Deadline, PendingReply};
 pub use subscription::Subscription;
 pub use tidings_wire::admin::{
     ClientInfo, Diagnosis, Finding, Inquiry, State, Storage, SubscriptionInfo, TopicInfo, TopicOptions,
 };
 pub use tidings_wire::{
-    Clock, Code, Cursor, End, Filters, Gap, GapCause, Headers, Refusal, Selection, Start, Timestamp, Unevaluated, Value,
+    Attachment, Attachments, Clock, Code, Consumer, Cursor, End, Filters, Gap, GapCause, Headers, Priority, Refusal,
+    Selection, Start, Timestamp, Unevaluated, Value,
 };
+pub use transaction::Transaction;

@@ -1,9 +1,13 @@
 //! What a subscription yields.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use tidings_wire::{Gap, Headers, Record, Timestamp, Unevaluated};
+use tidings_wire::{Attachments, Gap, Grasp, Headers, Notes, Priority, Record, Timestamp, Unevaluated, Verdict};
+
+use crate::driver::Shared;
 
 /// The next thing in a subscription. Whatever is not a message says that something was, or may have been, missed.
 #[derive(Clone, Debug)]
@@ -46,6 +50,16 @@ pub struct Message {
     pub(crate) record: Bytes,
     pub(crate) position: u64,
     pub(crate) stored_time: Timestamp,
+    pub(crate) notes: Notes,
+    /// Present if it needs acknowledging.
+    pub(crate) claim: Option<Arc<Claim>>,
+}
+
+/// Where verdicts on a durable's messages go.
+pub(crate) struct Claim {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) key: u64,
+    pub(crate) grasp: Grasp,
 }
 
 impl Message {
@@ -92,6 +106,70 @@ impl Message {
     /// When the broker stored it.
     pub fn stored_time(&self) -> Timestamp {
         self.stored_time
+    }
+
+    /// How soon a group serves it.
+    pub fn priority(&self) -> Priority {
+        self.record().priority()
+    }
+
+    /// When it stops being worth delivering. For a request, when its caller stops waiting.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.record().expiry()
+    }
+
+    /// The id of the message that it follows on from.
+    pub fn parent(&self) -> Option<&str> {
+        self.record().parent()
+    }
+
+    /// Where its answer goes, if it is a request.
+    pub fn reply_to(&self) -> Option<&str> {
+        self.record().reply_to()
+    }
+
+    /// The files that travel with it.
+    pub fn attachments(&self) -> Attachments<'_> {
+        self.record().attachments()
+    }
+
+    /// Whether this or another consumer may have had it before.
+    pub fn is_redelivered(&self) -> bool {
+        self.notes.is_redelivered()
+    }
+
+    /// How often its durable has delivered it, or may have: 1 the first time.
+    pub fn deliveries(&self) -> u32 {
+        u32::from(self.notes.earlier_deliveries) + 1
+    }
+
+    /// Tells its durable that it is dealt with. [`Client::flush`](crate::Client::flush) waits until that is stored.
+    ///
+    /// This and the other verdicts do nothing to a message that is not from a durable, or once its subscription is gone.
+    pub fn ack(&self) {
+        self.judge(Verdict::Done);
+    }
+
+    /// Says that it failed. It comes again after a back-off, or is a dead letter after its last attempt.
+    pub fn nack(&self, reason: &str) {
+        self.judge(Verdict::Retry(reason));
+    }
+
+    /// Says that it can never succeed. It is a dead letter at once.
+    pub fn reject(&self, reason: &str) {
+        self.judge(Verdict::Reject(reason));
+    }
+
+    /// Asks its group for this long from now to finish it; zero for the group's own deadline.
+    pub fn extend(&self, time: Duration) {
+        self.judge(Verdict::Extend(time));
+    }
+
+    fn judge(&self, verdict: Verdict<'_>) {
+        let Some(claim) = &self.claim else { return };
+        let positions = std::iter::once(self.position..self.position + 1).collect();
+        let acknowledgement = tidings_wire::Acknowledgement { key: claim.key, grasp: claim.grasp, verdict, positions };
+        claim.shared.change(|connection| connection.acknowledge(&acknowledgement));
     }
 
     fn record(&self) -> Record<'_> {

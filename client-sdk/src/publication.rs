@@ -1,6 +1,8 @@
 //! A message on its way out.
 
-use tidings_wire::{Draft, HeaderBlock, Timestamp, Value};
+use std::time::Duration;
+
+use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Priority, Timestamp, Value};
 
 /// A message to publish. It borrows its path and body, which are copied once, into the connection's buffer.
 ///
@@ -13,7 +15,9 @@ use tidings_wire::{Draft, HeaderBlock, Timestamp, Value};
 pub struct Publication<'a> {
     draft: Draft<'a>,
     headers: HeaderBlock,
+    attachments: AttachmentBlock,
     time: Option<Timestamp>,
+    ttl: Option<Duration>,
 }
 
 impl<'a> Publication<'a> {
@@ -25,7 +29,8 @@ impl<'a> Publication<'a> {
 
     /// Any bytes. XPath filters still apply if they prove to be XML.
     pub fn raw(path: &'a str, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { draft: Draft::new(path, body.as_ref()), headers: HeaderBlock::default(), time: None }
+        let (headers, attachments) = Default::default();
+        Self { draft: Draft::new(path, body.as_ref()), headers, attachments, time: None, ttl: None }
     }
 
     /// Adds a header: a string, an integer, a float or a boolean. Filters see the first of a repeated name.
@@ -40,7 +45,7 @@ impl<'a> Publication<'a> {
         self
     }
 
-    /// Gives the message an id of your own, in place of a generated one.
+    /// Gives the message an id of your own, in place of a generated one. A topic stores each id once.
     pub fn id(mut self, id: &'a str) -> Self {
         self.draft.id = Some(id);
         self
@@ -52,9 +57,42 @@ impl<'a> Publication<'a> {
         self
     }
 
+    /// Says how soon a group serves it. Above normal, it also overtakes this client's transfers to other topics.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.draft.priority = priority;
+        self
+    }
+
+    /// It is not worth delivering once this long has passed since it was published.
+    pub fn ttl(mut self, time: Duration) -> Self {
+        self.ttl = Some(time);
+        self
+    }
+
+    /// It is not worth delivering after this time.
+    pub fn expires(mut self, time: impl Into<Timestamp>) -> Self {
+        (self.draft.expiry, self.ttl) = (Some(time.into()), None);
+        self
+    }
+
+    /// Names the message that it follows on from.
+    pub fn parent(mut self, id: &'a str) -> Self {
+        self.draft.parent = Some(id);
+        self
+    }
+
+    /// Adds a file, which counts towards the message's size.
+    pub fn attach(mut self, name: &str, content_type: &str, bytes: impl AsRef<[u8]>) -> Self {
+        self.attachments.push(name, content_type, bytes.as_ref());
+        self
+    }
+
+    #[inline]
     pub(crate) fn draft(&self) -> Draft<'_> {
         let mut draft: Draft<'_> = self.draft;
         draft.headers = self.headers.headers();
+        draft.attachments = self.attachments.attachments();
+        draft.expiry = self.ttl.map(|ttl| Timestamp::now().after(ttl)).or(draft.expiry);
         draft.time = self.time.unwrap_or_else(Timestamp::now);
         draft
     }

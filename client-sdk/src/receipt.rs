@@ -22,6 +22,8 @@ pub struct Receipt {
     pub position: u64,
     /// How durable it is: synced to disk, or in the broker's memory.
     pub storage: Storage,
+    /// It had been stored before, under its id or by an earlier attempt, and was not stored again.
+    pub duplicate: bool,
 }
 
 /// The outcome of one publish. Dropping it cancels nothing, and [`Client::flush`](crate::Client::flush) still
@@ -130,7 +132,7 @@ mod tests {
     use super::*;
 
     fn stored(position: u64) -> Result<Receipt, Error> {
-        Ok(Receipt { position, storage: Storage::Disk })
+        Ok(Receipt { position, storage: Storage::Disk, duplicate: false })
     }
 
     #[test]

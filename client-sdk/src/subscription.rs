@@ -68,13 +68,22 @@ impl Subscription {
         self.inbox.lock().progress()
     }
 
+    /// Unsubscribes. A consumer gives back what it has not yielded, and waits until its acknowledgements are stored.
+    pub async fn close(self) -> Result<(), Error> {
+        self.client.clone().flush().await
+    }
+
     fn next_message(&mut self) -> Option<Message> {
         let mut rest = self.current.items.as_ref();
-        let (position, _, record) = take_delivered(&mut rest).ok()?;
+        let (position, notes, record) = take_delivered(&mut rest).ok()?;
         let record = self.current.items.slice_ref(record.as_bytes());
         self.current.items.advance(self.current.items.len() - rest.len());
         self.consume(record.len());
-        Some(Message { record, position, stored_time: self.current.stored_time })
+        let grasp = self.inbox.lock().grasps.get(&self.current.log).copied();
+        let claim = grasp.map(|grasp| {
+            Arc::new(crate::message::Claim { shared: self.client.shared().clone(), key: self.key, grasp })
+        });
+        Some(Message { record, position, stored_time: self.current.stored_time, notes, claim })
     }
 
     fn consume(&mut self, credit: usize) {
