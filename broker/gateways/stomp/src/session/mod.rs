@@ -60,6 +60,7 @@ impl<'o> Conversation<'o> {
     /// An error means that the conversation is over, and that [`Conversation::finish`] comes next.
     pub(crate) fn announce(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), Refusal> {
         match event {
+            Event::Synced(..) => {}
             Event::Stored(receipt) => self.receipts.note_stored(receipt.number, receipt.count),
             Event::Rejected(rejection) => self.receipts.note_rejected(rejection.number, rejection.refusal),
             Event::Reply(bytes) => out.extend_from_slice(&bytes),
