@@ -10,6 +10,10 @@ use std::sync::Arc;
 pub trait Disk: Send + Sync {
     /// Opens an existing file for reading and writing.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    /// Opens an existing file that will only be read.
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        self.open(path)
+    }
     /// Makes an empty file, replacing any of that name.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Locks a file, making it if need be, until the guard drops. Fails with `WouldBlock` if it is locked.
@@ -49,6 +53,10 @@ pub struct SystemDisk;
 impl Disk for SystemDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         Ok(Arc::new(SystemFile(File::options().read(true).write(true).open(path)?)))
+    }
+
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(SystemFile(File::open(path)?)))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {

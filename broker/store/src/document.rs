@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::disk::{Disk, DiskFile};
 use crate::envelope::{self, Magic};
@@ -15,6 +16,18 @@ pub(crate) const DOCUMENT: &str = "document";
 /// Added to a file's name while its replacement is written.
 pub(crate) const DRAFT: &str = "new";
 
+/// A file that another process is overwriting can seem damaged, so it is read again this often, and this far apart.
+const LOOKS: usize = 20;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
+
+/// A document's file as it was found.
+pub(crate) struct Copies {
+    bytes: Vec<u8>,
+    /// `None` if both copies are bad.
+    pub(crate) body: Option<Vec<u8>>,
+    pub(crate) both_intact: bool,
+}
+
 pub(crate) struct Document {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) path: PathBuf,
@@ -25,11 +38,9 @@ impl Document {
     /// The body, or `None` if there is no file. A copy that is damaged or behind is repaired from the other.
     pub(crate) fn read(&self) -> Result<Option<Vec<u8>>> {
         let Some(file) = if_found(self.disk.open(&self.path)).during("open", &self.path)? else { return Ok(None) };
-        let bytes = file.length().and_then(|length| file.read_at(0, length as usize)).during("read", &self.path)?;
-        let first = envelope::unwrap(self.magic, &bytes, &self.path)?;
-        let second = envelope::unwrap(self.magic, &bytes[bytes.len() / 2..], &self.path)?;
-        let body =
-            first.or(second).ok_or_else(|| StoreError::damaged(&self.path, "both copies fail their checksum"))?;
+        let bytes = self.bytes_of(&*file)?;
+        let [first, second] = self.bodies(&bytes)?;
+        let body = first.or(second).ok_or_else(|| self.beyond_repair())?;
         if first != second {
             match self.replace(body) {
                 Ok(()) => tracing::warn!(file = ?self.path, "repaired one of a file's two copies from the other"),
@@ -39,12 +50,52 @@ impl Document {
         Ok(Some(body.to_vec()))
     }
 
+    pub(crate) fn beyond_repair(&self) -> StoreError {
+        StoreError::damaged(&self.path, "both copies fail their checksum")
+    }
+
+    pub(crate) fn open_to_read(&self) -> Result<Option<Arc<dyn DiskFile>>> {
+        if_found(self.disk.open_to_read(&self.path)).during("open", &self.path)
+    }
+
+    /// Reads the file, if there is one, from outside the broker and without changing it.
+    pub(crate) fn examine(&self) -> Result<Option<Copies>> {
+        self.open_to_read()?.map(|file| self.examine_opened(&*file)).transpose()
+    }
+
+    pub(crate) fn examine_opened(&self, file: &dyn DiskFile) -> Result<Copies> {
+        let mut bytes = self.bytes_of(file)?;
+        for _ in 0..LOOKS {
+            if !self.bodies(&bytes)?.contains(&None) {
+                break;
+            }
+            std::thread::sleep(BETWEEN_LOOKS);
+            if std::mem::replace(&mut bytes, self.bytes_of(file)?) == bytes {
+                break;
+            }
+        }
+        let [first, second] = self.bodies(&bytes)?;
+        Ok(Copies { body: first.or(second).map(<[u8]>::to_vec), both_intact: first.and(second).is_some(), bytes })
+    }
+
+    /// Writes what was found elsewhere: mended if it can be, and otherwise as it is.
+    pub(crate) fn replace_with(&self, copies: &Copies) -> Result<()> {
+        match &copies.body {
+            Some(body) => self.replace(body),
+            None => self.replace_file(&mut [IoSlice::new(&copies.bytes)]),
+        }
+    }
+
     /// Makes or replaces the file, atomically and durably.
     pub(crate) fn replace(&self, body: &[u8]) -> Result<()> {
         let copy = self.copy(body);
+        self.replace_file(&mut [IoSlice::new(&copy), IoSlice::new(&copy)])
+    }
+
+    fn replace_file(&self, parts: &mut [IoSlice<'_>]) -> Result<()> {
         let draft = self.path.with_added_extension(DRAFT);
         let file = self.disk.create(&draft).during("create", &draft)?;
-        let written = file.write_at(0, &mut [IoSlice::new(&copy), IoSlice::new(&copy)]).during("write", &draft);
+        let written = file.write_at(0, parts).during("write", &draft);
         if let Err(error) = written.and_then(|()| file.sync().during("sync", &draft)) {
             // It would hold space that is short. If it stays, the next draft replaces it.
             let _ = self.disk.remove(&draft);
@@ -82,6 +133,15 @@ impl Document {
             file.sync().during("sync", &self.path)?;
         }
         Ok(())
+    }
+
+    fn bytes_of(&self, file: &dyn DiskFile) -> Result<Vec<u8>> {
+        file.length().and_then(|length| file.read_at(0, length as usize)).during("read", &self.path)
+    }
+
+    fn bodies<'a>(&self, bytes: &'a [u8]) -> Result<[Option<&'a [u8]>; 2]> {
+        let body = |copy| envelope::unwrap(self.magic, copy, &self.path);
+        Ok([body(bytes)?, body(&bytes[bytes.len() / 2..])?])
     }
 
     fn copy(&self, body: &[u8]) -> Vec<u8> {

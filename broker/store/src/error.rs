@@ -13,6 +13,20 @@ pub enum StoreError {
         /// The data folder.
         folder: PathBuf,
     },
+    /// A backup or a restore into the folder has not finished.
+    #[error("{folder} is incomplete, as a backup or restore into it has not finished; remove it and do that again")]
+    Incomplete {
+        /// The folder.
+        folder: PathBuf,
+    },
+    /// A folder cannot be checked, copied or copied into.
+    #[error("{folder} {cause}")]
+    Unsuitable {
+        /// The folder.
+        folder: PathBuf,
+        /// Why not, and what to do.
+        cause: &'static str,
+    },
     /// A newer program wrote the file.
     #[error("{file} has format {version}, which is newer than this program; upgrade Tidings")]
     NewerFormat {
@@ -68,6 +82,10 @@ impl StoreError {
         Self::Damaged { file: file.into(), cause: cause.into() }
     }
 
+    pub(crate) fn unsuitable(folder: &Path, cause: &'static str) -> Self {
+        Self::Unsuitable { folder: folder.into(), cause }
+    }
+
     pub(crate) fn misuse(file: &Path, cause: String) -> Self {
         Self::Misuse { file: file.into(), cause }
     }
@@ -82,11 +100,15 @@ pub(crate) trait Context<T> {
 
 impl<T> Context<T> for io::Result<T> {
     fn during(self, action: &'static str, file: &Path) -> Result<T> {
-        self.map_err(|cause| match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => StoreError::Full { file: file.into(), cause },
-            _ => StoreError::Io { action, file: file.into(), cause },
+        self.map_err(|cause| match cause {
+            cause if is_full(&cause) => StoreError::Full { file: file.into(), cause },
+            cause => StoreError::Io { action, file: file.into(), cause },
         })
     }
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// For making what can also be made later, once there is room.

@@ -25,11 +25,15 @@ mod envelope;
 mod error;
 mod folder;
 mod log;
+mod maintenance;
 mod memory;
+mod names;
 mod point;
 mod reserve;
 mod segmented;
 
 pub use error::StoreError;
-pub use folder::{DataFolder, LogId};
+pub use folder::DataFolder;
 pub use log::{Extent, Read, Reader, Store, Vote};
+pub use maintenance::{CatalogFiles, Effect, Fault, Maintenance, Report};
+pub use names::LogId;

@@ -13,6 +13,8 @@ pub trait Store: Send {
     ///
     /// Indexes and positions must continue the log, and neither terms nor times may fall. On any error none is added.
     /// Readers see the entries at once: it is the caller who keeps subscribers to what is committed.
+    ///
+    /// On a full disk, a group without any entry of the kind `MESSAGES` may draw on space that is held back.
     fn append(&mut self, entries: &[Entry]) -> Result<(), StoreError>;
 
     /// Makes all that was appended durable, with one `fdatasync`. After a failure the log refuses every write until

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -80,9 +80,14 @@ fn gather<'a>(entries: impl Iterator<Item = &'a Entry>, max_bytes: usize) -> Vec
     batch.entries
 }
 
+/// The file that holds the highest position that may have been given.
+pub(crate) fn reservation(disk: Arc<dyn Disk>, folder: &Path) -> Document {
+    Document { disk, path: folder.join("reserved"), magic: b"TIDRESRV" }
+}
+
 impl MemoryLog {
     pub(crate) fn open(disk: Arc<dyn Disk>, folder: PathBuf) -> Result<Self> {
-        let reservation = Document { disk, path: folder.join("reserved"), magic: b"TIDRESRV" };
+        let reservation = reservation(disk, &folder);
         let [reserved] = match reservation.read()? {
             Some(body) => decode_numbers(&body).ok_or_else(|| StoreError::damaged(&reservation.path, "it is short"))?,
             None => {

@@ -1,17 +1,27 @@
-//! Space held back so that documents can be written on a full disk, since that is how space gets freed.
+//! Space held back so that documents and acknowledgements can be written on a full disk, since that is how space gets
+//! freed.
 
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 
 use crate::disk::{Disk, DiskFile};
 use crate::document::{BLOCK, DOCUMENT, sync_parent};
-use crate::error::{Context, Result, StoreError, if_found};
+use crate::error::{Context, Result, StoreError, if_found, is_full};
+use crate::names::RESERVE;
 
-/// The reserve is this much longer than the largest document's file.
-const MARGIN: u64 = 256 << 10;
+/// What only documents may use, beyond the length of the largest one's file.
+const FOR_DOCUMENTS: u64 = 256 << 10;
+/// What entries without messages may use too.
+const FOR_LOGS: u64 = 2 << 20;
+const MARGIN: u64 = FOR_DOCUMENTS + FOR_LOGS;
+/// A write may take this much more than its length, in whole blocks and the file system's own records.
+const OVERHEAD: u64 = 4 * BLOCK as u64;
+/// How much of the reserve is written at a time.
+const PIECE: usize = 16 * BLOCK;
 
 pub(crate) struct Reserve {
     disk: Arc<dyn Disk>,
@@ -24,7 +34,7 @@ pub(crate) struct Reserve {
 
 impl Reserve {
     pub(crate) fn new(disk: Arc<dyn Disk>, folder: &Path) -> Self {
-        Self { disk, folder: folder.into(), path: folder.join("reserve"), owed: RwLock::new(None) }
+        Self { disk, folder: folder.into(), path: folder.join(RESERVE), owed: RwLock::new(None) }
     }
 
     /// Best effort: sizes the reserve for the documents as they now are, as far as there is room.
@@ -65,6 +75,20 @@ impl Reserve {
         step()
     }
 
+    /// Runs again a step that met a full disk and writes `length` bytes, in space that the documents can spare.
+    fn draw<T>(&self, length: u64, step: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let mut owed = self.owed.write();
+        let (held, largest) = (self.length_of(&self.path)?, self.largest_document()?);
+        let kept = held.saturating_sub(length + OVERHEAD);
+        if kept < largest + FOR_DOCUMENTS {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let file = self.disk.open(&self.path)?;
+        let outcome = file.cut(kept).and_then(|()| file.sync()).and_then(|()| step());
+        *owed = self.claim(largest + MARGIN);
+        outcome
+    }
+
     fn release(&self) -> Result<()> {
         if_found(self.disk.remove(&self.path)).during("remove", &self.path)?;
         // Some file systems reuse blocks only once their release is durable.
@@ -89,11 +113,11 @@ impl Reserve {
         if held > length {
             return file.cut(length);
         }
-        let mut block = [0; BLOCK];
-        for offset in (held..length).step_by(BLOCK) {
+        let mut piece = vec![0; PIECE];
+        for offset in (held..length).step_by(PIECE) {
             // A file system that compresses would give zeros no space.
-            getrandom::fill(&mut block).map_err(|cause| io::Error::other(cause.to_string()))?;
-            file.write_at(offset, &mut [IoSlice::new(&block[..(length - offset).min(BLOCK as u64) as usize])])?;
+            getrandom::fill(&mut piece).map_err(|cause| io::Error::other(cause.to_string()))?;
+            file.write_at(offset, &mut [IoSlice::new(&piece[..(length - offset).min(PIECE as u64) as usize])])?;
         }
         file.sync()
     }
@@ -109,55 +133,79 @@ impl Reserve {
     }
 }
 
-/// The disk as logs see it: they get only the space that the reserve does not want.
-pub(crate) struct LogDisk(pub(crate) Arc<Reserve>);
+/// The disk as one log sees it: it gets only the space that the reserve does not want, unless it is allowed to draw.
+#[derive(Clone)]
+pub(crate) struct LogDisk {
+    reserve: Arc<Reserve>,
+    may_draw: Arc<AtomicBool>,
+}
 
 impl LogDisk {
+    pub(crate) fn new(reserve: Arc<Reserve>) -> Self {
+        Self { reserve, may_draw: Arc::default() }
+    }
+
+    /// Says whether what is written from now on may draw on the reserve, and returns what held before.
+    pub(crate) fn allow_drawing(&self, allowed: bool) -> bool {
+        self.may_draw.swap(allowed, Ordering::Relaxed)
+    }
+
+    fn may_draw(&self) -> bool {
+        self.may_draw.load(Ordering::Relaxed)
+    }
+
+    fn take_space<T>(&self, length: u64, mut step: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        match self.reserve.after_reserve(&mut step) {
+            Err(error) if is_full(&error) && self.may_draw() => self.reserve.draw(length, step),
+            outcome => outcome,
+        }
+    }
+
     fn wrap(&self, file: Arc<dyn DiskFile>) -> Arc<dyn DiskFile> {
-        Arc::new(LogFile { reserve: self.0.clone(), file })
+        Arc::new(LogFile { disk: self.clone(), file })
     }
 }
 
 impl Disk for LogDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(self.wrap(self.0.disk.open(path)?))
+        Ok(self.wrap(self.reserve.disk.open(path)?))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(self.wrap(self.0.after_reserve(|| self.0.disk.create(path))?))
+        Ok(self.wrap(self.take_space(0, || self.reserve.disk.create(path))?))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        self.0.disk.lock(path)
+        self.reserve.disk.lock(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.0.disk.rename(from, to)
+        self.reserve.disk.rename(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.0.disk.remove(path)
+        self.reserve.disk.remove(path)
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
-        self.0.after_reserve(|| self.0.disk.create_folder(path))
+        self.take_space(0, || self.reserve.disk.create_folder(path))
     }
 
     fn remove_folder(&self, path: &Path) -> io::Result<()> {
-        self.0.disk.remove_folder(path)
+        self.reserve.disk.remove_folder(path)
     }
 
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        self.0.disk.sync_folder(path)
+        self.reserve.disk.sync_folder(path)
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        self.0.disk.list(path)
+        self.reserve.disk.list(path)
     }
 }
 
 struct LogFile {
-    reserve: Arc<Reserve>,
+    disk: LogDisk,
     file: Arc<dyn DiskFile>,
 }
 
@@ -167,7 +215,12 @@ impl DiskFile for LogFile {
     }
 
     fn write_at(&self, offset: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        self.reserve.after_reserve(|| self.file.write_at(offset, parts))
+        if !self.disk.may_draw() {
+            return self.disk.reserve.after_reserve(|| self.file.write_at(offset, parts));
+        }
+        // A write uses up its slices, and this one may be made twice.
+        let length = parts.iter().map(|part| part.len() as u64).sum();
+        self.disk.take_space(length, || self.file.write_at(offset, &mut parts.to_vec()))
     }
 
     fn length(&self) -> io::Result<u64> {

@@ -5,7 +5,7 @@ use crate::document::{DRAFT, Document};
 use crate::error::{Context, Result, StoreError, if_found};
 
 /// The ending of a checkpoint that could not be read.
-pub(super) const SET_ASIDE: &str = "damaged";
+const SET_ASIDE: &str = "damaged";
 
 pub(super) fn document(files: &Files) -> Document {
     Document { disk: files.disk.clone(), path: files.folder.join("checkpoint"), magic: b"TIDCHECK" }

@@ -76,6 +76,10 @@ impl Files {
         self.path(base, SEGMENT)
     }
 
+    pub(super) fn index_path(&self, base: u64) -> PathBuf {
+        self.path(base, INDEX)
+    }
+
     fn path(&self, base: u64, ending: &str) -> PathBuf {
         self.folder.join(format!("{base:020}.{ending}"))
     }
@@ -96,9 +100,20 @@ impl Files {
         Ok(if_found(self.disk.open(&path)).during("open", &path)?.map(|handle| SegmentFile { handle, path, base }))
     }
 
+    pub(super) fn open_segment_to_read(&self, base: u64) -> Result<Option<SegmentFile>> {
+        let path = self.segment_path(base);
+        let handle = if_found(self.disk.open_to_read(&path)).during("open", &path)?;
+        Ok(handle.map(|handle| SegmentFile { handle, path, base }))
+    }
+
+    /// An empty file, without even a header.
+    pub(super) fn create_segment_file(&self, base: u64) -> Result<SegmentFile> {
+        let path = self.segment_path(base);
+        Ok(SegmentFile { handle: self.disk.create(&path).during("create", &path)?, path, base })
+    }
+
     pub(super) fn create_segment(&self, start: &Point) -> Result<SegmentFile> {
-        let path = self.segment_path(start.address);
-        let file = SegmentFile { handle: self.disk.create(&path).during("create", &path)?, path, base: start.address };
+        let file = self.create_segment_file(start.address)?;
         file.write_header(start)?;
         self.sync_folder()?;
         Ok(file)
@@ -112,7 +127,7 @@ impl Files {
     }
 
     pub(super) fn remove_index(&self, base: u64) -> Result<()> {
-        let path = self.path(base, INDEX);
+        let path = self.index_path(base);
         if_found(self.disk.remove(&path)).during("remove", &path).map(drop)
     }
 
@@ -122,8 +137,8 @@ impl Files {
 
     /// A sealed segment's points, or `None` if for any reason they must be rebuilt.
     pub(super) fn read_index(&self, base: u64) -> Option<Vec<Point>> {
-        let path = self.path(base, INDEX);
-        let file = self.disk.open(&path).ok()?;
+        let path = self.index_path(base);
+        let file = self.disk.open_to_read(&path).ok()?;
         let bytes = file.read_at(0, file.length().ok()? as usize).ok()?;
         let body = envelope::unwrap(INDEX_MAGIC, &bytes, &path).ok()??;
         let points: Vec<_> = body.chunks(Point::LENGTH).map(Point::decode).collect::<Option<_>>()?;
@@ -132,7 +147,7 @@ impl Files {
 
     /// Failing is harmless, as the index can be rebuilt.
     pub(super) fn write_index(&self, base: u64, points: &[Point]) {
-        let path = self.path(base, INDEX);
+        let path = self.index_path(base);
         let bytes = envelope::wrap(INDEX_MAGIC, &points.iter().flat_map(Point::encode).collect::<Vec<_>>());
         let outcome = self.disk.create(&path).and_then(|file| {
             file.write_at(0, &mut [IoSlice::new(&bytes)])?;

@@ -25,7 +25,7 @@ pub(super) fn recover(files: &Files, state_file: &Document) -> Result<Recovered>
     let bases = files.list()?;
     let mut state = match state_file.read()? {
         Some(body) => State::decode(&body).ok_or_else(|| StoreError::damaged(&state_file.path, "it is short"))?,
-        None if bases.is_empty() => create(state_file)?,
+        None if bases.is_empty() && checkpoint::document(files).open_to_read()?.is_none() => create(state_file)?,
         None => return Err(StoreError::damaged(&state_file.path, "it is missing")),
     };
     let mut layout = Layout { span: Span::empty_at(state.start), sealed: VecDeque::new(), active: None, removals: 0 };
@@ -108,7 +108,7 @@ fn recover_tail(file: &SegmentFile, salt: u64, start: Point) -> Result<index::Sc
     Ok(scan)
 }
 
-fn is_blank(file: &SegmentFile, from: u64, to: u64) -> Result<bool> {
+pub(super) fn is_blank(file: &SegmentFile, from: u64, to: u64) -> Result<bool> {
     for address in (from..to).step_by(SCAN_WINDOW) {
         let bytes = file.read(address, (to - address).min(SCAN_WINDOW as u64) as usize)?;
         if bytes != vec![0; bytes.len()] {

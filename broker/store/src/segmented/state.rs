@@ -5,7 +5,9 @@
 //!  8  u64  term          24  u64  commit mark     72  point  the newest segment's start, or zeros
 //! ```
 
+use super::files::Files;
 use crate::Vote;
+use crate::document::Document;
 use crate::envelope::{decode_numbers, encode_numbers};
 use crate::point::Point;
 
@@ -20,6 +22,10 @@ pub(super) struct State {
 }
 
 impl State {
+    pub(super) fn document(files: &Files) -> Document {
+        Document { disk: files.disk.clone(), path: files.folder.join("state"), magic: b"TIDSTATE" }
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         let numbers = encode_numbers([self.salt, self.vote.term, self.vote.voted_for, self.commit_mark]);
         [numbers, self.start.encode(), self.newest.map_or(vec![0; Point::LENGTH], |newest| newest.encode())].concat()

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidings_wire::{Entry, Timestamp};
+use tidings_wire::{Entry, EntryKind, Timestamp};
 
 use super::checkpoint;
 use super::files::{Files, SegmentFile};
@@ -19,10 +19,10 @@ use super::index;
 use super::recovery::{Recovered, recover};
 use super::state::State;
 use super::view::{Indexed, OpenSegments, Sealed, View};
-use crate::disk::Disk;
 use crate::document::Document;
 use crate::error::{Result, StoreError};
 use crate::point::{Goal, Point, Span, check_truncate};
+use crate::reserve::LogDisk;
 use crate::{Extent, Reader, Store, Vote};
 
 /// Bounds the scan at opening, and the memory of an index.
@@ -40,6 +40,7 @@ const ZEROS_LENGTH: usize = 256 << 10;
 
 pub(crate) struct DiskLog {
     view: Arc<View>,
+    disk: LogDisk,
     state_file: Document,
     /// As last saved, but for the commit mark.
     state: State,
@@ -53,20 +54,20 @@ pub(crate) struct DiskLog {
 
 impl DiskLog {
     pub(crate) fn open(
-        disk: Arc<dyn Disk>,
+        disk: LogDisk,
         folder: PathBuf,
         segment_size: u64,
         open_segments: Arc<OpenSegments>,
     ) -> Result<Self> {
-        let state_file = Document { disk: disk.clone(), path: folder.join("state"), magic: b"TIDSTATE" };
-        let files = Files { disk, folder };
+        let files = Files { disk: Arc::new(disk.clone()), folder };
+        let state_file = State::document(&files);
         let Recovered { state, layout, unsynced } = recover(&files, &state_file)?;
         let filled = layout.active.as_ref().map_or(Ok(0), |active| active.file.end())?;
         let span = layout.span;
         let view = View { files, salt: state.salt, layout: Mutex::new(layout), open_segments, reported: 0.into() };
         let (view, written_commit_mark) = (Arc::new(view), state.commit_mark);
         let mut log =
-            Self { view, state_file, state, segment_size, filled, unsynced, written_commit_mark, halted: false };
+            Self { view, disk, state_file, state, segment_size, filled, unsynced, written_commit_mark, halted: false };
         if state.newest.is_some() && span.end.index <= span.start.index {
             log.clear(span.start)?;
         }
@@ -100,6 +101,13 @@ impl DiskLog {
             let doubt = "whether the latest entries or changes are stored is unknown until the broker restarts";
             StoreError::Io { action, file, cause: io::Error::new(cause.kind(), format!("{cause}; {doubt}")) }
         })
+    }
+
+    fn without_reserve<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let allowed = self.disk.allow_drawing(false);
+        let outcome = work(self);
+        self.disk.allow_drawing(allowed);
+        outcome
     }
 
     fn save(&mut self, state: State) -> Result<()> {
@@ -140,7 +148,7 @@ impl DiskLog {
         };
         let points = self.view.layout.lock().active.as_ref().map(|full| full.points.clone());
         if let Some(points) = points {
-            self.view.files.write_index(points[0].address, &points);
+            self.without_reserve(|log| log.view.files.write_index(points[0].address, &points));
         }
         let mut layout = self.view.layout.lock();
         let full = layout.active.replace(Indexed { file: file.clone(), points: vec![start] });
@@ -210,6 +218,8 @@ impl Store for DiskLog {
         if entries.is_empty() {
             return Ok(());
         }
+        // Such entries are how a full disk gets drained. The leave holds for their sync mark too.
+        self.disk.allow_drawing(entries.iter().all(|entry| entry.kind != EntryKind::MESSAGES));
         let frame_length = |entry: &Entry| (HEAD_LENGTH + entry.payload.len()) as u64;
         let length = entries.iter().map(frame_length).sum();
         let file = self.segment_for(length)?;
@@ -239,7 +249,7 @@ impl Store for DiskLog {
         let span = layout.span;
         drop(layout);
         if address > self.filled && length <= LONGEST_ZEROED_GROUP {
-            self.zero_ahead(&file, span);
+            self.without_reserve(|log| log.zero_ahead(&file, span));
         }
         Ok(())
     }
@@ -355,8 +365,10 @@ impl Store for DiskLog {
         }
         // A checkpoint must never be durable before the entries that it sums up.
         self.sync()?;
-        self.state_file.open_or_make(&self.state.encode())?;
-        checkpoint::document(&self.view.files).replace(bytes)
+        self.without_reserve(|log| {
+            log.state_file.open_or_make(&log.state.encode())?;
+            checkpoint::document(&log.view.files).replace(bytes)
+        })
     }
 
     fn checkpoint(&self) -> Result<Option<Vec<u8>>> {

@@ -8,7 +8,8 @@ use tidings_store::{DataFolder, LogId, Store, StoreError};
 
 use crate::support::*;
 
-const MARGIN: u64 = 256 << 10;
+const FOR_DOCUMENTS: u64 = 256 << 10;
+const MARGIN: u64 = FOR_DOCUMENTS + (2 << 20);
 const SEGMENT: u64 = 100_000;
 
 fn length(site: &Site, name: &str) -> u64 {
@@ -27,7 +28,7 @@ fn fill(log: &mut dyn Store) {
 fn full_site(length: usize) -> Site {
     let site = Site::new();
     site.folder.write_document("catalog", &vec![0; length]).unwrap();
-    site.disk.controls().room = Some(1 << 20);
+    site.disk.controls().room = Some(4 << 20);
     fill(&mut *site.disk_log(SEGMENT));
     site.disk.controls().room = Some(0);
     site
@@ -63,8 +64,8 @@ fn documents_are_written_again_and_again_while_a_log_tries_to_append() {
 fn a_growing_document_cannot_use_up_the_reserve() {
     let site = full_site(10);
     let write = |size| site.folder.write_document("catalog", &vec![1; size]);
-    let largest = (1..100).map(|n| n * 4096).take_while(|&size| write(size).is_ok()).last().unwrap();
-    assert!(matches!(write(largest + 4096), Err(StoreError::Full { .. })));
+    let largest = (1..100).map(|n| n * 16384).take_while(|&size| write(size).is_ok()).last().unwrap();
+    assert!(matches!(write(largest + 16384), Err(StoreError::Full { .. })));
     assert!(!site.root.path().join("catalog.document.new").exists());
     write(largest).unwrap();
     site.folder.remove_log(ID).unwrap();
@@ -117,7 +118,7 @@ fn a_lost_reserve_gets_freed_space_before_the_logs_do() {
     let site = restart(site);
     assert!(matches!(site.folder.write_document("catalog", b"no room"), Err(StoreError::Full { .. })));
     let mut log = site.disk_log(SEGMENT);
-    log.trim_before(50).unwrap();
+    log.trim_before(300).unwrap();
     fill(&mut *log);
     assert_eq!(length(&site, "reserve"), length(&site, "catalog.document") + MARGIN);
     site.folder.write_document("catalog", b"room").unwrap();
@@ -134,4 +135,39 @@ fn a_crash_while_the_reserve_is_lent_loses_none_of_it() {
         assert_eq!(length(&site, "reserve"), length(&site, "catalog.document") + MARGIN);
         site.folder.write_document("catalog", b"newer").unwrap();
     }
+}
+
+#[test]
+fn entries_without_messages_draw_on_the_reserve_until_only_the_documents_share_is_left() {
+    let site = full_site(300_000);
+    let mut log = site.disk_log(SEGMENT);
+    let (before, mut drawn) = (all_entries(&*log), Vec::new());
+    loop {
+        for shapes in [&[(1, 1)][..], &[(0, 1), (1, 1)]] {
+            assert!(matches!(log.append(&next_entries(&*log, shapes)), Err(StoreError::Full { .. })));
+        }
+        let entries = next_entries(&*log, &[(0, 20_000)]);
+        match log.append(&entries).and_then(|()| log.sync()) {
+            Err(StoreError::Full { .. }) => break,
+            outcome => outcome.unwrap(),
+        }
+        drawn.extend(entries);
+    }
+    assert!(drawn.len() >= 100, "only {} were stored", drawn.len());
+    assert!(length(&site, "reserve") >= length(&site, "catalog.document") + FOR_DOCUMENTS);
+    site.folder.write_document("catalog", &vec![1; 300_000]).unwrap();
+
+    let site = restart(site);
+    let mut log = site.disk_log(SEGMENT);
+    assert!(all_entries(&*log) == [before, drawn].concat());
+    log.trim_before(log.extent().next_index).unwrap();
+    store_singly(&mut *log, 1, 10);
+    assert_eq!(length(&site, "reserve"), length(&site, "catalog.document") + MARGIN);
+}
+
+#[test]
+fn a_log_that_has_no_files_yet_draws_on_the_reserve_for_them() {
+    let (site, id) = (full_site(10), LogId { topic: 8, shard: 0 });
+    let stored = store(&mut *site.folder.open_disk_log(id, SEGMENT).unwrap(), &[(0, 10)]);
+    assert_eq!(all_entries(&*restart(site).folder.open_disk_log(id, SEGMENT).unwrap()), stored);
 }

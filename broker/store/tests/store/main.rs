@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod backup;
+mod check;
 mod checkpoint;
 mod conformance;
 mod damage;

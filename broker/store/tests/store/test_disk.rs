@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, IoSlice};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -19,6 +19,13 @@ pub(crate) struct Controls {
     pub(crate) bytes_read: u64,
     pub(crate) syncs: u64,
     pub(crate) open_files: u64,
+    interlude: Option<Interlude>,
+}
+
+struct Interlude {
+    looks_left: u64,
+    within: PathBuf,
+    action: Box<dyn FnOnce() + Send>,
 }
 
 #[derive(Clone, Default)]
@@ -27,6 +34,23 @@ pub(crate) struct TestDisk(Arc<Mutex<Controls>>);
 impl TestDisk {
     pub(crate) fn controls(&self) -> MutexGuard<'_, Controls> {
         self.0.lock()
+    }
+
+    /// Runs `action` once, after this many openings, listings and reads `within` a folder.
+    pub(crate) fn before_look(&self, looks: u64, within: &Path, action: impl FnOnce() + Send + 'static) {
+        self.controls().interlude =
+            Some(Interlude { looks_left: looks, within: within.into(), action: Box::new(action) });
+    }
+
+    fn look(&self, path: &Path) {
+        let due = self.controls().interlude.take_if(|interlude| {
+            let counts = path.starts_with(&interlude.within);
+            interlude.looks_left = interlude.looks_left.wrapping_sub(counts.into());
+            interlude.looks_left == u64::MAX
+        });
+        if let Some(interlude) = due {
+            (interlude.action)();
+        }
     }
 
     fn change(&self) -> io::Result<()> {
@@ -49,9 +73,9 @@ impl TestDisk {
         }
     }
 
-    fn wrap(&self, file: Arc<dyn DiskFile>) -> Arc<dyn DiskFile> {
+    fn wrap(&self, path: &Path, file: Arc<dyn DiskFile>) -> Arc<dyn DiskFile> {
         self.controls().open_files += 1;
-        Arc::new(TestFile { disk: self.clone(), file })
+        Arc::new(TestFile { disk: self.clone(), path: path.into(), file })
     }
 }
 
@@ -64,11 +88,12 @@ fn size_at(path: &Path) -> u64 {
 
 impl Disk for TestDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(self.wrap(SystemDisk.open(path)?))
+        self.look(path);
+        Ok(self.wrap(path, SystemDisk.open(path)?))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(self.wrap(self.free(path, || SystemDisk.create(path))?))
+        Ok(self.wrap(path, self.free(path, || SystemDisk.create(path))?))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
@@ -99,17 +124,20 @@ impl Disk for TestDisk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        self.look(path);
         SystemDisk.list(path)
     }
 }
 
 struct TestFile {
     disk: TestDisk,
+    path: PathBuf,
     file: Arc<dyn DiskFile>,
 }
 
 impl DiskFile for TestFile {
     fn read_at(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        self.disk.look(&self.path);
         let bytes = self.file.read_at(offset, length)?;
         let mut controls = self.disk.controls();
         controls.reads += 1;
