@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use tidings_archive::SqlArchives;
 use tidings_core::{Broker, Settings};
 use tidings_store::disk::{Disk, SystemDisk};
 use tidings_wire::Refusal;
@@ -59,6 +60,7 @@ impl Server {
         let mut settings = Settings::new(&config.data);
         (settings.limits, settings.storage) = (config.limits.clone(), config.storage.clone());
         settings.disk = disk;
+        settings.archives = Some(Arc::new(SqlArchives::new(&config.data, &config.limits)));
         let broker = Broker::open(&settings).await?;
 
         let sockets: Vec<_> = match listeners.into_iter().map(Listener::bind).collect() {
