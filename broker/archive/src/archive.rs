@@ -36,10 +36,10 @@ impl SqlArchive {
     }
 
     /// Does `work` once the tables are there.
-    fn call<'a, T>(&'a self, work: impl Future<Output = Attempt<T>> + Send + 'a) -> Archiving<'a, T> {
+    fn call<'a, T>(&'a self, purpose: Purpose, work: impl Future<Output = Attempt<T>> + Send + 'a) -> Archiving<'a, T> {
         Box::pin(async move {
             let outcome = async {
-                self.ensure_prepared().await?;
+                self.ensure_prepared(purpose).await?;
                 work.await
             };
             outcome.await.map_err(|failure| {
@@ -49,9 +49,9 @@ impl SqlArchive {
         })
     }
 
-    async fn ensure_prepared(&self) -> Attempt<()> {
+    async fn ensure_prepared(&self, purpose: Purpose) -> Attempt<()> {
         if !self.prepared.load(Ordering::Relaxed) {
-            let mut lease = self.pool.lease(Purpose::Write).await?;
+            let mut lease = self.pool.lease(purpose).await?;
             schema::prepare(&mut lease, &self.columns).await?;
             lease.give_back();
             self.prepared.store(true, Ordering::Relaxed);
@@ -73,11 +73,11 @@ impl SqlArchive {
 impl Archive for SqlArchive {
     fn prepare(&self) -> Archiving<'_, ()> {
         self.prepared.store(false, Ordering::Relaxed);
-        self.call(async { Ok(()) })
+        self.call(Purpose::Write, async { Ok(()) })
     }
 
     fn write(&self, messages: Vec<Stored>) -> Archiving<'_, ()> {
-        self.call(async move {
+        self.call(Purpose::Write, async move {
             let batch = self.rows_of(messages).await?;
             let mut lease = self.pool.lease(Purpose::Write).await?;
             write::write(&mut lease, &self.source, &self.columns, batch).await.inspect(|()| lease.give_back())
@@ -85,21 +85,21 @@ impl Archive for SqlArchive {
     }
 
     fn read(&self, positions: Range<u64>, max_bytes: usize) -> Archiving<'_, Vec<Stored>> {
-        self.call(async move {
+        self.call(Purpose::Read, async move {
             let mut lease = self.pool.lease(Purpose::Read).await?;
             read::messages(&mut lease, &self.source, positions, max_bytes).await.inspect(|_| lease.give_back())
         })
     }
 
     fn position_at(&self, time: Timestamp) -> Archiving<'_, Option<u64>> {
-        self.call(async move {
+        self.call(Purpose::Read, async move {
             let mut lease = self.pool.lease(Purpose::Read).await?;
             read::position_at(&mut lease, &self.source, time).await.inspect(|_| lease.give_back())
         })
     }
 
     fn find<'a>(&'a self, id: &'a str) -> Archiving<'a, Option<u64>> {
-        self.call(async move {
+        self.call(Purpose::Read, async move {
             let mut lease = self.pool.lease(Purpose::Read).await?;
             read::position_of(&mut lease, &self.source, id).await.inspect(|_| lease.give_back())
         })

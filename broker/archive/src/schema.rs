@@ -12,20 +12,31 @@ const SQLITE_CASCADE: &str = "
         DELETE FROM tidings_attachments WHERE log = old.log AND position = old.position;
     END;";
 
-/// Makes what is missing. Where nothing is, it needs no right to change tables and takes no lock on them.
+/// Makes what is missing. Where nothing is, it needs no right to change tables and waits for no writer.
 pub(crate) async fn prepare(connection: &mut Connection, columns: &Columns) -> Attempt<()> {
     check_encoding(connection).await?;
-    connection.begin("tidings schema").await?;
-    if columns_of(connection, "tidings_format").await?.is_empty() {
-        let tables = tables(connection.dialect());
-        connection.script(&format!("{tables} INSERT INTO tidings_format VALUES ({FORMAT})")).await?;
+    if changes(connection, columns).await?.is_empty() {
+        return Ok(());
     }
-    check_format(connection).await?;
-    let present = columns_of(connection, "tidings_messages").await?;
-    for name in columns.names().filter(|&name| !present.iter().any(|other| other == name)) {
-        connection.script(&format!(r#"ALTER TABLE tidings_messages ADD COLUMN "{name}" TEXT"#)).await?;
+    connection.begin("tidings schema").await?;
+    // Another broker may have made them meanwhile.
+    for change in changes(connection, columns).await? {
+        connection.script(&change).await?;
     }
     connection.commit().await
+}
+
+async fn changes(connection: &mut Connection, columns: &Columns) -> Attempt<Vec<String>> {
+    let mut changes = Vec::new();
+    if columns_of(connection, "tidings_format").await?.is_empty() {
+        changes.extend([tables(connection.dialect()), format!("INSERT INTO tidings_format VALUES ({FORMAT})")]);
+    } else {
+        check_format(connection).await?;
+    }
+    let present = columns_of(connection, "tidings_messages").await?;
+    let missing = columns.names().filter(|&name| !present.iter().any(|other| other == name));
+    changes.extend(missing.map(|name| format!(r#"ALTER TABLE tidings_messages ADD COLUMN "{name}" TEXT"#)));
+    Ok(changes)
 }
 
 /// Checked on every call, since a newer broker may take over the database at any time.
@@ -52,7 +63,7 @@ async fn check_encoding(connection: &mut Connection) -> Attempt<()> {
     }
 }
 
-/// None if there is no such table.
+/// Empty if there is no such table.
 async fn columns_of(connection: &mut Connection, table: &str) -> Attempt<Vec<String>> {
     let sql = match connection.dialect() {
         Dialect::Sqlite => "SELECT lower(name) FROM pragma_table_info(?)",
