@@ -1,5 +1,6 @@
 //! From errors to exit statuses.
 
+use std::borrow::Cow;
 use std::io;
 use std::process::ExitCode;
 
@@ -9,6 +10,7 @@ use tidings_filter::FilterError;
 use tidings_wire::PathError;
 
 use crate::console::say;
+use crate::secrets::hide_passwords;
 
 pub(crate) const FAILED: u8 = 1;
 pub(crate) const WRONG_CALL: u8 = 2;
@@ -27,12 +29,33 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
     if let Some(Status(status)) = error.downcast_ref() {
         return ExitCode::from(*status);
     }
-    // Whoever read the output, such as `head`, has all that it wants.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if is_closed_pipe(error) {
         return ExitCode::SUCCESS;
     }
-    say(format_args!("error: {error:#}"));
+    say(hide_passwords(&format!("error: {error:#}")));
     ExitCode::from(if is_wrong_call(error) { WRONG_CALL } else { FAILED })
+}
+
+/// Prints help, or a mistake in the command line, which may quote a URL that was meant for `--archive`.
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
+    match hide_passwords(&error.to_string()) {
+        Cow::Owned(hidden) if error.use_stderr() => say(hidden.trim_end()),
+        _ => error.exit(),
+    }
+    ExitCode::from(WRONG_CALL)
+}
+
+/// Whoever read the output, such as `head`, has all that it wants.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// For a question to which "there is none" is an answer.
+pub(crate) fn if_found<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 fn is_wrong_call(error: &anyhow::Error) -> bool {

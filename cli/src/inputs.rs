@@ -139,7 +139,7 @@ impl Lines {
     }
 }
 
-fn too_large(largest: usize) -> io::Error {
+pub(crate) fn too_large(largest: usize) -> io::Error {
     io::Error::new(
         io::ErrorKind::FileTooLarge,
         Refusal::limit("the body", show_size(largest as u64), "limits.message_size"),

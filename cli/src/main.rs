@@ -3,17 +3,22 @@
 mod args;
 mod commands;
 mod console;
+mod exec;
 mod failure;
-mod idle;
 mod inputs;
 mod listing;
 mod receiving;
+mod secrets;
+mod stop;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{bench, client, demo, matching, publish, replay, serve, subscribe, subscription, topic, why};
+use crate::commands::{
+    apply, bench, client, demo, durable, get, matching, publish, replay, reply, request, serve, subscribe,
+    subscription, topic, why,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -42,26 +47,42 @@ enum Command {
     Pub(publish::Args),
     Sub(subscribe::Args),
     Replay(replay::Args),
+    Get(get::Args),
+    Request(request::Args),
+    Reply(reply::Args),
     Match(matching::Args),
     Topic(topic::Args),
+    Durable(durable::Args),
+    Apply(apply::Args),
     Client(client::Args),
     Subscription(subscription::Args),
     Why(why::Args),
+    Store(commands::store::Args),
     Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return failure::report_usage(&error),
+    };
+    let outcome = match command {
         Command::Demo(demo::Args {}) => console::run(demo::run()),
         Command::Serve(args) => serve::run(args),
         Command::Pub(args) => console::run(publish::run(args)),
         Command::Sub(args) => console::run(subscribe::run(args)),
         Command::Replay(args) => console::run(replay::run(args)),
+        Command::Get(args) => console::run(get::run(args)),
+        Command::Request(args) => console::run(request::run(args)),
+        Command::Reply(args) => console::run(reply::run(args)),
         Command::Match(args) => matching::run(args),
         Command::Topic(args) => console::run(topic::run(args)),
+        Command::Durable(args) => console::run(durable::run(args)),
+        Command::Apply(args) => console::run(apply::run(args)),
         Command::Client(args) => console::run(client::run(args)),
         Command::Subscription(args) => console::run(subscription::run(args)),
         Command::Why(args) => console::run(why::run(args)),
+        Command::Store(args) => commands::store::run(args),
         Command::Bench(args) => bench::run(args),
     };
     outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)

@@ -2,12 +2,14 @@
 
 mod filters;
 mod header;
+mod message;
 mod position;
 
 use tidings_client::{Builder, Client, Error};
 
 pub(crate) use self::filters::{FilterArgs, compile};
 pub(crate) use self::header::Header;
+pub(crate) use self::message::{Envelope, MessageArgs};
 pub(crate) use self::position::{Pos, RangeArgs};
 
 #[derive(clap::Args)]
@@ -41,4 +43,9 @@ impl Connection {
 pub(crate) fn name_and_value(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("an equals sign is missing")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+/// An empty command, as from a variable that is not set, would succeed on every message.
+pub(crate) fn shell_command(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("the command is empty") } else { Ok(text.to_owned()) }
 }

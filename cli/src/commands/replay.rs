@@ -5,9 +5,10 @@ use std::time::Duration;
 use tidings_client::{Client, Code, Error, Filters, Selection};
 use tidings_wire::Pattern;
 
+use super::subscription::Target;
 use crate::args::{Connection, FilterArgs, RangeArgs, compile};
-use crate::console::say;
-use crate::receiving::{OutputArgs, check_start};
+use crate::console::{counted, printable, say};
+use crate::receiving::{OutputArgs, Source, check_start};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
 
@@ -15,6 +16,7 @@ const EXAMPLES: &str = r#"Examples:
   tidings replay 'alarms/**' --from -1h --xpath '//severity = "CRITICAL"'
   tidings replay 'alarms/**' --from 100 --to 200 --json
   tidings replay '**' --by event --from 2026-03-01T00:00:00Z --to 2026-03-02T00:00:00Z --out march-1/
+  tidings replay 'orders/**' --from 100 --to 200 --deliver-to billing
 
 Both ends are inclusive. It ends with the newest message that there was when it began."#;
 
@@ -26,6 +28,13 @@ pub(crate) struct Args {
     pattern: String,
     #[command(flatten)]
     range: RangeArgs,
+    /// End after this many messages
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Send the messages to this subscriber instead, if they match its own filters too: a subscription's id, or a
+    /// durable's name. Its cursor stays where it is
+    #[arg(long, value_name = "SUBSCRIPTION", conflicts_with_all = ["count", "json", "out"])]
+    deliver_to: Option<String>,
     #[command(flatten)]
     filters: FilterArgs,
     #[command(flatten)]
@@ -38,7 +47,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (pattern, filters): (Pattern, Filters) = (args.pattern.parse()?, args.filters.into());
     compile(pattern.clone(), &filters)?;
     let (from, to, by) = args.range.resolve()?;
-    let output = args.output.open()?;
+    let mut output = args.output.open()?;
     let client = args.connection.open_with("replay", Client::builder().give_up_after(RECONNECT_FOR)).await?;
     if let Some(topic) = pattern.topic()
         && let Err(Error::Refused(refusal)) = client.admin().topic(topic).await
@@ -49,5 +58,20 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         check_start(&client, &pattern, from).await;
     }
     let selection = Selection::new(args.pattern).filtered(filters).starting(from).ending(to).by(by);
-    output.receive(&client, client.subscribe(selection).await?, None).await
+    if let Some(name) = args.deliver_to {
+        return resend(&client, &name, selection).await;
+    }
+    let subscription = client.subscribe(selection).await?;
+    Source { client, subscription, count: args.count, idle: None, durable: None }.copy_to(&mut output, None).await
+}
+
+async fn resend(client: &Client, name: &str, selection: Selection) -> anyhow::Result<()> {
+    let admin = client.admin();
+    let subscriber = Target::find(&admin, name).await?.subscriber();
+    let resent = admin.resend(subscriber.clone(), selection).await?;
+    say(format_args!("sent {} to {}", counted(resent.messages, "message"), printable(&subscriber.to_string())));
+    if resent.missed > 0 {
+        say(format_args!("warning: {} of the range could not be read", counted(resent.missed, "position")));
+    }
+    Ok(())
 }

@@ -1,9 +1,11 @@
 //! `tidings subscription`
 
 use anyhow::ensure;
+use tidings_client::admin::{DurableInfo, Subscriber};
 use tidings_client::{Admin, Error, SubscriptionInfo};
 
 use crate::args::Connection;
+use crate::failure::if_found;
 use crate::listing::{Format, Listed, collect, word};
 
 const EXAMPLES: &str = "\
@@ -37,7 +39,7 @@ enum Action {
     /// Show a subscription's filters and counts
     #[command(after_help = "Examples:\n  tidings subscription show 3\n  tidings subscription show billing --json")]
     Show {
-        /// Its id, or the name of a client that has no other
+        /// Its id, or the name of a client or a durable that has no other
         subscription: String,
     },
 }
@@ -63,27 +65,58 @@ async fn subscriptions(
     collect(async |last: Option<&SubscriptionInfo>| admin.subscriptions(last.map(|it| it.id)).await, keep).await
 }
 
-pub(super) async fn find(admin: &Admin, id_or_client: &str) -> anyhow::Result<SubscriptionInfo> {
-    if let Ok(id) = id_or_client.parse() {
+async fn find(admin: &Admin, id_or_name: &str) -> anyhow::Result<SubscriptionInfo> {
+    if let Ok(id) = id_or_name.parse() {
         return Ok(admin.subscription(id).await?);
     }
-    let mut held = subscriptions(admin, |it| it.client_name == id_or_client).await?;
-    ensure!(!held.is_empty(), "no client named `{id_or_client}` has a subscription; see `tidings subscription list`");
+    let is_named = |it: &SubscriptionInfo| it.client_name == id_or_name || it.durable.as_deref() == Some(id_or_name);
+    let mut held = subscriptions(admin, is_named).await?;
+    ensure!(
+        !held.is_empty(),
+        "no client or durable named `{id_or_name}` has a subscription; see `tidings subscription list` and \
+         `tidings durable list`"
+    );
     ensure!(
         held.len() == 1,
-        "`{id_or_client}` has {} subscriptions; give an id from `tidings subscription list`",
+        "`{id_or_name}` has {} subscriptions; give an id from `tidings subscription list`",
         held.len()
     );
     Ok(held.remove(0))
 }
 
+/// Whom `why` and `replay --deliver-to` are about.
+pub(super) enum Target {
+    Subscription(Box<SubscriptionInfo>),
+    Durable(Box<DurableInfo>),
+}
+
+impl Target {
+    /// A number is a subscription's id. A name is a durable's if there is one, and else a client's.
+    pub(super) async fn find(admin: &Admin, id_or_name: &str) -> anyhow::Result<Self> {
+        if let Subscriber::Durable(name) = id_or_name.into()
+            && let Some(durable) = if_found(admin.durable(&name).await)?
+        {
+            return Ok(Self::Durable(durable.into()));
+        }
+        Ok(Self::Subscription(find(admin, id_or_name).await?.into()))
+    }
+
+    pub(super) fn subscriber(&self) -> Subscriber {
+        match self {
+            Self::Subscription(it) => Subscriber::Id(it.id),
+            Self::Durable(it) => Subscriber::Durable(it.name.clone()),
+        }
+    }
+}
+
 impl Listed for SubscriptionInfo {
-    const COLUMNS: &[&str] = &["id", "client", "pattern", "state", "scanned", "delivered", "lag", "filters"];
+    const COLUMNS: &[&str] = &["id", "client", "durable", "pattern", "state", "scanned", "delivered", "lag", "filters"];
 
     fn fields(&self) -> Vec<(&'static str, String)> {
         vec![
             ("id", self.id.to_string()),
             ("client", format!("{} {}", self.client, self.client_name)),
+            ("durable", self.durable.clone().unwrap_or_else(|| "-".to_owned())),
             ("pattern", self.pattern.clone()),
             ("filters", self.filters.to_string()),
             ("indexed", if self.indexed { "yes" } else { "no: evaluated on every message" }.to_owned()),
@@ -92,6 +125,7 @@ impl Listed for SubscriptionInfo {
             ("delivered", self.delivered.to_string()),
             ("lag", self.lag.to_string()),
             ("missed", self.missed.to_string()),
+            ("expired", self.expired.to_string()),
             ("unevaluated", self.unevaluated.to_string()),
             ("not-xml", self.not_xml.to_string()),
         ]

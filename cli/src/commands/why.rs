@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use tidings_client::{Finding, Inquiry};
 
-use super::subscription;
+use super::subscription::Target;
 use crate::args::{Connection, Pos};
-use crate::console::{printable, say};
+use crate::console::{counted, printable, say};
 use crate::listing::{Format, Listed, word};
 
 const EXAMPLES: &str = "\
@@ -17,11 +17,11 @@ Examples:
 
 It reads the messages again, by default each topic's latest 100, and says what became of them and why.";
 
-/// Say why messages did not reach a subscription
+/// Say why messages did not reach a subscription or a durable
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// Its id from `tidings subscription list`, or the name of a client that has no other
+    /// Its id from `tidings subscription list`, a durable's name, or the name of a client that has no other
     subscription: String,
     /// Examine the messages from here on: start, a position, an RFC 3339 time, or an age such as -10m
     #[arg(long, value_name = "POS", allow_hyphen_values = true)]
@@ -37,13 +37,24 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.connection.open("why").await?.admin();
-    let it = subscription::find(&admin, &args.subscription).await?;
+    let target = Target::find(&admin, &args.subscription).await?;
     let about = args.id.map(Inquiry::Id).or(args.from.map(|from| Inquiry::From(from.0))).unwrap_or_default();
-    let diagnosis = admin.why(it.id, about).await?;
+    let diagnosis = admin.why(target.subscriber(), about).await?;
     if !args.format.json {
-        let selection = format!("{} {}", it.pattern, it.filters);
-        let counts = format!("{}, {} delivered, {} examined", word(it.state), it.delivered, diagnosis.examined);
-        writeln!(io::stdout(), "subscription {} to {}\n{counts}\n", it.id, printable(selection.trim_end()))?;
+        let (pattern, filters, state, delivered) = match &target {
+            Target::Subscription(it) => (&it.pattern, &it.filters, word(it.state), it.delivered),
+            Target::Durable(it) => {
+                let consumers = counted(it.consumers.len() as u64, "consumer");
+                (
+                    &it.pattern,
+                    &it.filters,
+                    format!("{consumers}, lag {}, {} unscanned", it.lag, it.unscanned),
+                    it.delivered,
+                )
+            }
+        };
+        let heading = printable(format!("{} to {pattern} {filters}", target.subscriber()).trim_end());
+        writeln!(io::stdout(), "{heading}\n{state}, {delivered} delivered, {} examined\n", diagnosis.examined)?;
     }
     args.format.list(&diagnosis.findings)?;
     if !diagnosis.complete {

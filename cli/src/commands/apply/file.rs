@@ -1,0 +1,107 @@
+//! The file of `apply`, as it is written. Each kind of thing has a table of its own, with an entry for each name.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use tidings_wire::units;
+use toml::Spanned;
+
+use crate::commands::durable::duration_or_never;
+use crate::commands::topic::{Full, Kept};
+
+pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) version: Option<Spanned<u32>>,
+    #[serde(default)]
+    pub(super) topics: Named<Topic>,
+    #[serde(default)]
+    pub(super) durables: Named<Durable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of a topic's settings")]
+pub(super) struct Topic {
+    pub(super) storage: Option<Kept>,
+    pub(super) keep: Option<Time>,
+    pub(super) max_size: Option<Size>,
+    pub(super) when_full: Option<Full>,
+    pub(super) about: Option<String>,
+    pub(super) id_count: Option<u32>,
+    pub(super) id_keep: Option<Time>,
+    pub(super) schema: Option<Spanned<PathBuf>>,
+    pub(super) archive: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(super) columns: Named<String>,
+    #[serde(default)]
+    pub(super) ns: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of a durable's settings")]
+pub(super) struct Durable {
+    pub(super) pattern: Spanned<String>,
+    pub(super) from: Option<Spanned<toml::Value>>,
+
+    pub(super) xpath: Option<Spanned<Texts>>,
+    #[serde(default)]
+    pub(super) ns: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) any_ns: bool,
+    pub(super) regex: Option<Spanned<Texts>>,
+    pub(super) path_regex: Option<Spanned<Texts>>,
+    #[serde(rename = "where")]
+    pub(super) selector: Option<Spanned<Texts>>,
+    #[serde(default)]
+    pub(super) tag: BTreeMap<String, String>,
+
+    pub(super) group: Option<bool>,
+    pub(super) max_lag: Option<TimeOrNever>,
+    pub(super) expires: Option<TimeOrNever>,
+    pub(super) max_attempts: Option<u16>,
+    pub(super) backoff: Option<Time>,
+    pub(super) max_backoff: Option<Time>,
+    pub(super) dead_letter: Option<Spanned<String>>,
+    pub(super) ack_deadline: Option<TimeOrNever>,
+    pub(super) key_header: Option<String>,
+    pub(super) key_xpath: Option<Spanned<String>>,
+    pub(super) aging: Option<TimeOrNever>,
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct Size(#[serde(deserialize_with = "units::size")] pub(super) u64);
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct Time(#[serde(deserialize_with = "units::duration")] pub(super) Duration);
+
+pub(super) struct TimeOrNever(pub(super) Duration);
+
+impl<'de> Deserialize<'de> for TimeOrNever {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        duration_or_never(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// What a flag that may be repeated gives.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, or an array of strings")]
+pub(super) enum Texts {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<Texts> for Vec<String> {
+    fn from(texts: Texts) -> Self {
+        match texts {
+            Texts::One(text) => vec![text],
+            Texts::Many(texts) => texts,
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! What the file of `apply` asks for, checked as far as can be without a broker.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tidings_client::admin::{ArchiveOptions, DurableOptions, Key};
+use tidings_client::{Filters, Selection, Start, TopicOptions};
+use tidings_filter::Field;
+use tidings_wire::{Limits, Pattern, build, check_path};
+use toml::Spanned;
+
+use super::file::{self, File, Texts};
+use crate::args::{Pos, compile};
+use crate::commands::durable::{needs_group, prepare};
+use crate::commands::topic::read_schema;
+use crate::console::printable;
+use crate::failure::WrongCall;
+use crate::inputs::Input;
+use crate::secrets::database_url;
+
+const VERSION: u32 = 1;
+const LARGEST_FILE: usize = 64 << 20;
+
+pub(super) struct Manifest {
+    pub(super) topics: BTreeMap<String, TopicOptions>,
+    pub(super) durables: BTreeMap<String, Durable>,
+}
+
+pub(super) struct Durable {
+    pub(super) selection: Selection,
+    pub(super) options: DurableOptions,
+}
+
+/// What is wrong, and at which bytes of the file.
+struct Fault(Range<usize>, String);
+
+fn fault<T>(place: &Spanned<T>, problem: impl Display) -> Fault {
+    Fault(place.span(), problem.to_string())
+}
+
+impl Manifest {
+    pub(super) fn read(path: PathBuf) -> Result<Self, WrongCall> {
+        let input = Input::new(path);
+        let text = decode(&input).map_err(|cause| WrongCall(format!("{input}: {cause}")))?;
+        // The line itself is not quoted, since it may hold a password.
+        Self::parse(&text, input.path.parent().unwrap_or(Path::new(""))).map_err(|Fault(place, problem)| {
+            let line = 1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
+            WrongCall(format!("{input}: line {line}: {}", printable(problem.trim_end())))
+        })
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
+        let file: File = toml::from_str(text)
+            .map_err(|error| Fault(error.span().unwrap_or_default(), error.message().to_owned()))?;
+        if let Some(version) = file.version.filter(|version| *version.get_ref() != VERSION) {
+            return Err(fault(
+                &version,
+                format_args!("this program reads version {VERSION} of the file, and no other"),
+            ));
+        }
+        let topics = file.topics.into_iter().map(|(name, it)| Ok((name.get_ref().clone(), topic(&name, it, folder)?)));
+        let durables = file.durables.into_iter().map(|(name, it)| Ok((name.get_ref().clone(), durable(&name, it)?)));
+        Ok(Self { topics: topics.collect::<Result<_, _>>()?, durables: durables.collect::<Result<_, _>>()? })
+    }
+}
+
+fn decode(input: &Input) -> Result<String, String> {
+    let bytes = input.read(LARGEST_FILE).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::FileTooLarge => format!("the file is larger than {} MiB", LARGEST_FILE >> 20),
+        _ => cause.to_string(),
+    })?;
+    let mut text = String::new();
+    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes.as_slice());
+    if decoder.read_to_string(&mut text).is_err() || text.contains('\0') {
+        return Err("this is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8".to_owned());
+    }
+    // Or a string of several lines would change with the editor that saved it.
+    Ok(text.replace("\r\n", "\n"))
+}
+
+fn topic(name: &Spanned<String>, written: file::Topic, folder: &Path) -> Result<TopicOptions, Fault> {
+    check_path(name.get_ref()).map_err(|cause| fault(name, cause))?;
+    if name.get_ref().contains('/') {
+        return Err(fault(name, format_args!("`{name}` is a path; a topic is a path's first segment")));
+    }
+    let mut options = build!(TopicOptions {
+        storage: written.storage.map(Into::into),
+        max_size: written.max_size.map(|size| size.0),
+        when_full: written.when_full.map(Into::into),
+        about: written.about,
+        id_count: written.id_count,
+    });
+    options = written.keep.into_iter().fold(options, |options, time| options.keep(time.0));
+    options = written.id_keep.into_iter().fold(options, |options, time| options.id_keep(time.0));
+    if let Some(path) = written.schema {
+        options = options.schema(read_schema(&folder.join(path.get_ref())).map_err(|cause| fault(&path, cause))?);
+    }
+    let Some(url) = written.archive else {
+        if written.columns.is_empty() && written.ns.is_empty() {
+            return Ok(options);
+        }
+        return Err(fault(name, format_args!("`columns` and `ns` belong to an archive; give `{name}` an `archive`")));
+    };
+    let mut archive = ArchiveOptions::new(database_url(url.get_ref()).map_err(|cause| fault(&url, cause))?);
+    archive.namespaces = written.ns;
+    for (column, xpath) in written.columns {
+        Field::compile(&xpath, &archive.namespaces, &Limits::highest()).map_err(|cause| fault(&column, cause))?;
+        archive = archive.column(column.into_inner(), xpath);
+    }
+    Ok(options.archive(archive))
+}
+
+fn durable(name: &Spanned<String>, written: file::Durable) -> Result<Durable, Fault> {
+    let wrong = |problem: &dyn Display| fault(name, format_args!("durable `{name}`: {problem}"));
+    if !is_durable_name(name.get_ref()) {
+        return Err(wrong(
+            &"a name has 1 to 255 bytes and no control character, is no number, and does not begin with `$`",
+        ));
+    }
+    let pattern: Pattern = written.pattern.get_ref().parse().map_err(|cause| fault(&written.pattern, cause))?;
+    let from = written.from.as_ref().map_or(Ok(Start::Now), |from| start(from, &pattern))?;
+    if let Some(path) = &written.dead_letter {
+        check_path(path.get_ref()).map_err(|cause| fault(path, cause))?;
+    }
+    let key = match (written.key_header, written.key_xpath) {
+        (Some(_), Some(_)) => return Err(wrong(&"give `key_header` or `key_xpath`, not both")),
+        (Some(header), None) => Some(Key::Header(header)),
+        (None, Some(xpath)) => {
+            Field::compile(xpath.get_ref(), &written.ns, &Limits::highest()).map_err(|cause| fault(&xpath, cause))?;
+            Some(Key::Xpath { expression: xpath.into_inner(), ns: written.ns.clone() })
+        }
+        (None, None) => None,
+    };
+    let mut options = build!(DurableOptions {
+        group: written.group,
+        max_attempts: written.max_attempts,
+        dead_letter: written.dead_letter.map(Spanned::into_inner),
+        key: key,
+    });
+    options = written.max_lag.into_iter().fold(options, |options, time| options.max_lag(time.0));
+    options = written.expires.into_iter().fold(options, |options, time| options.expires(time.0));
+    options = written.backoff.into_iter().fold(options, |options, time| options.backoff(time.0));
+    options = written.max_backoff.into_iter().fold(options, |options, time| options.max_backoff(time.0));
+    options = written.ack_deadline.into_iter().fold(options, |options, time| options.ack_deadline(time.0));
+    options = written.aging.into_iter().fold(options, |options, time| options.aging(time.0));
+    if needs_group(&options) && options.group != Some(true) {
+        return Err(wrong(&"only a group has a deadline, a key or aging; add `group = true`"));
+    }
+    let mut filters = build!(Filters {
+        namespaces: written.ns,
+        any_namespace: written.any_ns,
+        tags: written.tag.into_iter().collect(),
+    });
+    filters = add(filters, written.xpath, Filters::xpath)?;
+    filters = add(filters, written.regex, Filters::regex)?;
+    filters = add(filters, written.path_regex, Filters::path_regex)?;
+    filters = add(filters, written.selector, Filters::selector)?;
+    prepare(&mut filters, &options).map_err(|cause| wrong(&cause))?;
+    Ok(Durable { selection: Selection::new(pattern.as_str()).filtered(filters).starting(from), options })
+}
+
+/// Compiles after each key, so that a fault is given its own line.
+fn add(
+    filters: Filters,
+    texts: Option<Spanned<Texts>>,
+    kind: fn(Filters, String) -> Filters,
+) -> Result<Filters, Fault> {
+    let Some(texts) = texts else { return Ok(filters) };
+    let place = texts.span();
+    let filters = Vec::from(texts.into_inner()).into_iter().fold(filters, kind);
+    compile(Pattern::everything(), &filters).map_err(|cause| Fault(place, cause.to_string()))?;
+    Ok(filters)
+}
+
+fn is_durable_name(name: &str) -> bool {
+    let is_number = name.bytes().all(|byte| byte.is_ascii_digit());
+    name.len() <= 255 && !is_number && !name.starts_with('$') && !name.contains(char::is_control)
+}
+
+/// A position and a time may be TOML's own, or strings.
+fn start(written: &Spanned<toml::Value>, pattern: &Pattern) -> Result<Start, Fault> {
+    let text = match written.get_ref() {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Datetime(time) => time.to_string(),
+        other => other.to_string(),
+    };
+    match text.parse().map_err(|cause| fault(written, format_args!("from: {cause}")))? {
+        Pos(Start::Position(_)) if pattern.topic().is_none() => {
+            Err(fault(written, "from: a position needs a pattern that names one topic"))
+        }
+        Pos(start) => Ok(start),
+    }
+}

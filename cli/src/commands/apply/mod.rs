@@ -1,0 +1,83 @@
+//! `tidings apply`
+
+mod file;
+mod manifest;
+mod plan;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use self::manifest::Manifest;
+use crate::args::Connection;
+use crate::console::{counted, printable, say};
+use crate::listing::{Format, write_json};
+
+const EXAMPLES: &str = r#"Examples:
+  tidings apply broker.toml --dry-run
+  tidings apply broker.toml
+
+The file is TOML, with the names that the flags of `topic create` and `durable create` have:
+
+  [topics.orders]
+  keep = "90d"
+  schema = "xsd/order.xsd"
+
+  [durables.billing]
+  pattern = "orders/**"
+  xpath = "/order[total > 100]"
+
+The whole file is checked before anything is changed. It prints a line for each change. A setting that the file leaves
+out stays as it is."#;
+
+/// Make the broker's topics and durables match a file
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// The file, or `-`. The schemas that it names are found relative to it
+    file: PathBuf,
+    /// Only say what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Also delete the durables and the topics, with their messages, that the file does not mention, and remove the
+    /// schemas and archives that it leaves out
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let manifest = Manifest::read(args.file)?;
+    let admin = args.connection.open("apply").await?.admin();
+    let steps = plan::make(&admin, manifest, args.prune).await?;
+    let mut changes = 0;
+    for step in steps {
+        if !args.dry_run {
+            let failed = || {
+                let subject = printable(&step.subject());
+                format!("{subject}; the changes printed are made, and applying the file again makes the rest")
+            };
+            step.take(&admin).await.with_context(failed)?;
+        }
+        for change in &step.changes {
+            let mut out = io::stdout().lock();
+            let printed = if args.format.json {
+                write_json(&mut out, change)
+            } else {
+                writeln!(out, "{}", printable(&change.to_string()))
+            };
+            // A reader who has had enough must not leave the file half applied.
+            printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+            changes += 1;
+        }
+    }
+    match changes {
+        0 => say("nothing to change"),
+        _ => say(format_args!("{} {}", if args.dry_run { "would make" } else { "made" }, counted(changes, "change"))),
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Reads the messages of `pub`, each with where it came from.
+
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::inputs::Input;
+
+/// Bytes, and messages, that may be read ahead of the connection.
+const READ_AHEAD_BYTES: usize = 4 << 20;
+const READ_AHEAD: usize = 4096;
+
+/// Where a message came from.
+pub(super) struct Origin {
+    input: Arc<Input>,
+    line: Option<usize>,
+}
+
+impl Origin {
+    /// An id that no other message of the command has, and that this one has again when the command is run again.
+    pub(super) fn id_under(&self, id: &str) -> String {
+        let file = self.input.path.display();
+        self.line.map_or_else(|| format!("{id}/{file}"), |line| format!("{id}/{file}:{line}"))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.input.fmt(f)?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+pub(super) struct Body {
+    pub(super) origin: Origin,
+    pub(super) bytes: io::Result<Vec<u8>>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+/// Reads on a thread of its own, so that receipts are printed while input is awaited.
+pub(super) fn read_ahead(inputs: Vec<Input>, by_line: bool, largest: usize) -> mpsc::Receiver<Body> {
+    let (sender, bodies) = mpsc::channel(READ_AHEAD);
+    let (room, runtime) = (Arc::new(Semaphore::new(READ_AHEAD_BYTES)), tokio::runtime::Handle::current());
+    std::thread::spawn(move || {
+        let send = |input: &Arc<Input>, line, bytes: io::Result<Vec<u8>>| {
+            let size = bytes.as_ref().map_or(0, Vec::len).min(READ_AHEAD_BYTES) as u32;
+            let _room = runtime.block_on(room.clone().acquire_many_owned(size)).ok();
+            sender.blocking_send(Body { origin: Origin { input: input.clone(), line }, bytes, _room }).ok()
+        };
+        for input in inputs.into_iter().map(Arc::new) {
+            match by_line.then(|| input.lines(largest)) {
+                None => send(&input, None, input.read(largest))?,
+                Some(Err(error)) => send(&input, None, Err(error))?,
+                Some(Ok(lines)) => {
+                    for (number, line) in lines {
+                        let is_unreadable =
+                            line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::FileTooLarge);
+                        send(&input, Some(number), line)?;
+                        if is_unreadable {
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+        Some(())
+    });
+    bodies
+}

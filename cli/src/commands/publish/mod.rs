@@ -1,0 +1,168 @@
+//! `tidings pub`
+
+mod bodies;
+mod receipts;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tidings_client::{Client, Publication};
+use tidings_wire::Refusal;
+use tidings_wire::units::{parse_duration, show_size};
+use tokio::sync::mpsc;
+
+use self::bodies::{Body, Origin, read_ahead};
+use self::receipts::{Printer, Sent};
+use crate::args::{Connection, Envelope, MessageArgs};
+use crate::console::{counted, say};
+use crate::failure::WrongCall;
+use crate::inputs::{self, Input};
+
+/// Messages whose receipts may wait to be printed.
+const UNPRINTED: usize = 16_384;
+
+const EXAMPLES: &str = "\
+Examples:
+  tidings pub alarms/london/ne-7 alarm.xml
+  tidings pub alerts/cap incoming/ -H region=north -H level:=3
+  tidings pub orders/web order.xml --id order-1042 --priority 7 --ttl 1h --attach invoice.pdf
+  tidings pub ledger debit.xml credit.xml --atomic
+  tail -f events.log | tidings pub logs/web --lines --raw --outbox spool/
+
+It prints `PATH POSITION` for each message once it is stored. A message that is refused is named on standard error,
+the others still go, and the exit status is 1. If the connection breaks, it reconnects and sends again what was not
+confirmed, and each message is stored once. If the broker stays away, or its disk or the topic is full, it names the
+first message that is not confirmed and sends no more.";
+
+/// Publish files, or lines, as messages
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Where to publish. Its first segment is the topic, which is made if need be
+    path: String,
+    /// A message each. A folder stands for the files below it that are not hidden
+    #[arg(value_name = "FILE|DIR|-", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// Send a message for each line that is not blank
+    #[arg(long)]
+    lines: bool,
+    /// An id in place of a generated one. A topic stores an id once, and answers a repeat with the first position. With
+    /// several files, a folder or --lines, each message has ID/FILE or ID/FILE:LINE
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: Option<String>,
+    /// Let each message expire this long after it is published
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    ttl: Option<Duration>,
+    /// Publish all the messages or none, as one transaction. No positions are printed
+    #[arg(long)]
+    atomic: bool,
+    /// Keep the messages in this folder until the broker has them, so that it may be down. The next run with the same
+    /// folder sends what is left
+    #[arg(long, value_name = "DIR", conflicts_with = "atomic")]
+    outbox: Option<PathBuf>,
+    /// How long to go on reconnecting
+    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "10s")]
+    reconnect_for: Duration,
+    #[command(flatten)]
+    message: MessageArgs,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// All that the messages have in common.
+struct Template {
+    path: String,
+    id: Option<String>,
+    /// Whether the arguments name one message, whatever the files hold.
+    is_single: bool,
+    ttl: Option<Duration>,
+    envelope: Envelope,
+}
+
+impl Template {
+    fn id(&self, origin: &Origin) -> Option<String> {
+        self.id.as_ref().map(|id| if self.is_single { id.clone() } else { origin.id_under(id) })
+    }
+
+    fn fill<'a>(&'a self, body: &'a [u8], id: Option<&'a str>) -> Publication<'a> {
+        let message = id.into_iter().fold(self.envelope.around(&self.path, body), Publication::id);
+        self.ttl.into_iter().fold(message, Publication::ttl)
+    }
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    tidings_wire::check_path(&args.path)?;
+    let inputs = inputs::expand(&args.files)?;
+    if args.id.is_some() {
+        check_distinct(&inputs)?;
+    }
+    let total = (!args.lines).then_some(inputs.len() as u64);
+    let is_single = !args.lines && matches!(&args.files[..], [only] if !only.is_dir());
+    let options =
+        args.outbox.iter().fold(Client::builder().give_up_after(args.reconnect_for), |it, dir| it.outbox(dir));
+    let client = args.connection.open_with("pub", options).await?;
+    let envelope = args.message.read(client.max_message_size())?;
+    let template = Template { path: args.path, id: args.id, is_single, ttl: args.ttl, envelope };
+
+    let bodies = read_ahead(inputs, args.lines, client.max_message_size());
+    if args.atomic {
+        return commit(&client, &template, bodies).await;
+    }
+    let (sent, receipts) = mpsc::channel(UNPRINTED);
+    let mut printing = pin!(Printer::new(&template.path, total, template.id.is_some()).print(receipts));
+    tokio::select! {
+        () = publish(&client, &template, bodies, sent) => printing.await,
+        stopped = &mut printing => stopped,
+    }
+}
+
+/// Ids are made of the files' names, and of two messages with one id the second would vanish.
+fn check_distinct(inputs: &[Input]) -> Result<(), WrongCall> {
+    let mut seen = HashSet::new();
+    match inputs.iter().find(|input| !seen.insert(input.path.to_string_lossy())) {
+        Some(input) => Err(WrongCall(format!("{input} is named twice, and --id would give both the same id"))),
+        None => Ok(()),
+    }
+}
+
+async fn publish(client: &Client, template: &Template, mut bodies: mpsc::Receiver<Body>, sent: mpsc::Sender<Sent>) {
+    while let Some(body) = bodies.recv().await {
+        let id = template.id(&body.origin);
+        let pending = match body.bytes {
+            Ok(bytes) => client.publish(template.fill(&bytes, id.as_deref())).await.map_err(Into::into),
+            Err(error) => Err(error.into()),
+        };
+        if sent.send((body.origin, pending)).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn commit(client: &Client, template: &Template, mut bodies: mpsc::Receiver<Body>) -> anyhow::Result<()> {
+    let (mut transaction, mut messages, mut size) = (client.transaction(), 0, 0);
+    while let Some(Body { origin, bytes, .. }) = bodies.recv().await {
+        let failed = || format!("nothing was published: {origin}");
+        let bytes = bytes.with_context(failed)?;
+        transaction.publish(template.fill(&bytes, template.id(&origin).as_deref())).with_context(failed)?;
+        // The broker counts exactly. This only keeps endless input from filling the memory.
+        (messages, size) = (messages + 1, size + template.path.len() + template.envelope.size() + bytes.len());
+        if size > client.max_message_size() {
+            let limit = show_size(client.max_message_size() as u64);
+            bail!("{}: {}", failed(), Refusal::limit("the transaction", limit, "limits.message_size"));
+        }
+    }
+    if messages > 0 {
+        transaction.commit().await.map_err(|error| {
+            let outcome = match &error {
+                tidings_client::Error::Refused(refusal) if !receipts::is_in_doubt(refusal) => "nothing was published",
+                _ => "all of the messages may have been published, or none",
+            };
+            anyhow::Error::from(error).context(outcome)
+        })?;
+    }
+    say(format_args!("committed {}", counted(messages, "message")));
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! The flags of `topic create` and `topic set`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tidings_client::admin::{ArchiveOptions, SchemaFile, WhenFull};
+use tidings_client::{Storage, TopicOptions};
+use tidings_schemas::{Schema, SchemaError};
+use tidings_wire::units::{parse_duration, parse_size};
+
+use crate::args::name_and_value;
+use crate::failure::WrongCall;
+use crate::secrets::database_url;
+
+#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kept {
+    /// Synced to disk before each receipt
+    Disk,
+    /// Lost when the broker stops
+    Memory,
+}
+
+impl From<Kept> for Storage {
+    fn from(kept: Kept) -> Self {
+        if matches!(kept, Kept::Memory) { Self::Memory } else { Self::Disk }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Full {
+    /// Refuse publishes, and name the durable
+    Refuse,
+    /// Drop the oldest messages, and tell the durables that miss them
+    Drop,
+}
+
+impl From<Full> for WhenFull {
+    fn from(full: Full) -> Self {
+        if matches!(full, Full::Drop) { Self::Drop } else { Self::Refuse }
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Settings {
+    /// How long messages are kept [a broker's default: 7d]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    keep: Option<Duration>,
+    /// How much is kept before the oldest messages go [a broker's default: 10GiB on disk, 64MiB in memory]
+    #[arg(long, value_name = "S", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// What to do when durables' backlogs fill the topic [default: refuse]
+    #[arg(long, value_enum, value_name = "POLICY")]
+    when_full: Option<Full>,
+    /// What the topic is for
+    #[arg(long, value_name = "TEXT")]
+    about: Option<String>,
+    /// How many of the latest message ids are remembered, to store each message once [default: 100000]
+    #[arg(long, value_name = "N")]
+    id_count: Option<u32>,
+    /// How long a message id is remembered [default: 24h]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    id_keep: Option<Duration>,
+    /// Refuse messages that are not valid by this XSD and those that it imports, or by all the XSDs in this folder
+    #[arg(long, value_name = "XSD|DIR")]
+    schema: Option<PathBuf>,
+    /// Record every message for good in this database: sqlite:FILE, postgres://…, or env:NAME for a URL in a variable
+    #[arg(long, value_name = "SQL_URL")]
+    archive: Option<String>,
+    /// A column of the archive, filled from each body; may be repeated
+    #[arg(long, value_name = "NAME=XPATH", value_parser = name_and_value, requires = "archive")]
+    column: Vec<(String, String)>,
+    /// A prefix for --column; `=URI` sets the default element namespace; may be repeated
+    #[arg(long, value_name = "PREFIX=URI", value_parser = name_and_value, requires = "column")]
+    ns: Vec<(String, String)>,
+}
+
+impl Settings {
+    /// With the files and the variable that they name.
+    pub(super) fn read(self) -> Result<TopicOptions, WrongCall> {
+        let mut options = self.keep.into_iter().fold(TopicOptions::new(), TopicOptions::keep);
+        options = self.id_keep.into_iter().fold(options, TopicOptions::id_keep);
+        (options.max_size, options.about, options.id_count) = (self.max_size, self.about, self.id_count);
+        options.when_full = self.when_full.map(Into::into);
+        if let Some(path) = self.schema {
+            options = options.schema(read_schema(&path).map_err(|error| WrongCall(format!("--schema: {error}")))?);
+        }
+        if let Some(url) = self.archive {
+            let url = database_url(&url).map_err(|cause| WrongCall(format!("--archive: {cause}")))?;
+            let mut archive = ArchiveOptions::new(url);
+            archive.namespaces.extend(self.ns);
+            options = options.archive(self.column.into_iter().fold(archive, |it, (name, path)| it.column(name, path)));
+        }
+        Ok(options)
+    }
+}
+
+/// The files of a schema that compiles.
+pub(crate) fn read_schema(path: &Path) -> Result<Vec<SchemaFile>, SchemaError> {
+    let files = tidings_schemas::read_files(path)?;
+    Schema::compile(&files).map(|_| files)
+}

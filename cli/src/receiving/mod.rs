@@ -1,0 +1,124 @@
+//! What `sub`, `replay` and `get` do with the messages that they receive.
+
+pub(crate) mod files;
+mod idle;
+pub(crate) mod json;
+mod output;
+mod worker;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures_util::{FutureExt, StreamExt};
+use tidings_client::{Client, Code, Error, Item, Start, Subscription};
+use tidings_wire::Pattern;
+use tokio::time::sleep;
+
+pub(crate) use self::output::{Output, OutputArgs};
+pub(crate) use self::worker::work;
+use crate::console::say;
+use crate::stop::Stop;
+
+/// How often a replay's bar moves while nothing matches.
+const REDRAW: Duration = Duration::from_millis(250);
+
+/// How long the broker may take, a reconnect included, to store a consumer's last acknowledgements.
+const SETTLE_WITHIN: Duration = Duration::from_secs(30);
+
+/// Warns of a starting position that the topic has not reached, which is usually a mistake or another topic's.
+pub(crate) async fn check_start(client: &Client, pattern: &Pattern, from: Start) {
+    let (Some(topic), Start::Position(position)) = (pattern.topic(), from) else { return };
+    let next = match client.admin().topic(topic).await {
+        Ok(info) => info.last + 1,
+        Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => 1,
+        Err(_) => return,
+    };
+    if position > next {
+        say(format_args!("warning: --from {position} lies beyond the end of `{topic}`, whose next position is {next}"));
+    }
+}
+
+/// A subscription, and what ends it before its stream does.
+pub(crate) struct Source {
+    pub(crate) client: Client,
+    pub(crate) subscription: Subscription,
+    pub(crate) count: Option<u64>,
+    pub(crate) idle: Option<Duration>,
+    /// The durable that it consumes from.
+    pub(crate) durable: Option<String>,
+}
+
+impl Source {
+    /// Writes every message to `output`, until the end or a signal.
+    pub(crate) async fn copy_to(&mut self, output: &mut Output, stop: Option<&Stop>) -> anyhow::Result<()> {
+        let outcome = self.copy_all(output, stop).await;
+        outcome.and(output.flush())
+    }
+
+    async fn copy_all(&mut self, output: &mut Output, stop: Option<&Stop>) -> anyhow::Result<()> {
+        let mut received = 0;
+        while self.count != Some(received) && !stop.is_some_and(Stop::is_asked) {
+            let item = match self.subscription.next().now_or_never() {
+                Some(item) => item.transpose()?,
+                None => {
+                    output.flush()?;
+                    tokio::select! {
+                        item = self.wait(output) => item?,
+                        Some(()) = async { stop?.asked().await; Some(()) } => None,
+                    }
+                }
+            };
+            match item {
+                Some(Item::Message(message)) => {
+                    output.write(message)?;
+                    received += 1;
+                    if received % 1024 == 0 {
+                        self.show_progress(output);
+                    }
+                }
+                Some(notice) => output.tell(&notice)?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a replay has a bar, and only `sub` an idle time.
+    async fn wait(&mut self, output: &mut Output) -> anyhow::Result<Option<Item>> {
+        while self.show_progress(output) {
+            tokio::select! {
+                item = self.subscription.next() => return Ok(item.transpose()?),
+                () = sleep(REDRAW) => {}
+            }
+        }
+        self.next_unless_idle().await
+    }
+
+    /// Returns whether there is a bar to move.
+    fn show_progress(&self, output: &mut Output) -> bool {
+        let (scanned, total) = if output.progress.is_wanted() { self.subscription.progress() } else { (0, 0) };
+        if total > 0 {
+            output.progress.set(scanned, Some(total));
+        }
+        total > 0
+    }
+}
+
+/// Waits for a consumer to close, which stores its acknowledgements and gives back what it never looked at. Of two
+/// failures the earlier counts, unless that is only a reader of the output who has had enough.
+pub(crate) async fn settle(
+    outcome: anyhow::Result<()>,
+    closing: impl Future<Output = Result<(), Error>>,
+) -> anyhow::Result<()> {
+    let closed = async {
+        let Ok(closed) = tokio::time::timeout(SETTLE_WITHIN, closing).await else {
+            bail!("the broker has been out of reach for {} s", SETTLE_WITHIN.as_secs());
+        };
+        Ok(closed?)
+    };
+    let closed = closed.await.context("the last acknowledgements may not be stored, so their messages may come again");
+    match outcome {
+        Err(error) if !crate::failure::is_closed_pipe(&error) => Err(error),
+        _ => closed,
+    }
+}
