@@ -35,5 +35,5 @@ mod segmented;
 pub use error::StoreError;
 pub use folder::DataFolder;
 pub use log::{Extent, Read, Reader, Store, Vote};
-pub use maintenance::{CatalogFiles, Effect, Fault, Maintenance, Report};
+pub use maintenance::{Effect, Fault, Maintenance, Report};
 pub use names::LogId;

@@ -13,10 +13,10 @@ pub(super) const LOST_AND_FOUND: &str = "lost+found";
 /// Refuses a folder that no broker or backup has finished making.
 pub(super) fn recognise(root: &Root) -> Result<()> {
     root.check_complete()?;
-    if !root.holds(FORMAT)? && !(root.holds(LOGS)? && root.holds(LOCK)?) {
-        return Err(StoreError::unsuitable(&root.path, "is neither a data folder nor a backup; check the path"));
+    if root.holds(FORMAT)? || root.holds(LOGS)? && root.holds(LOCK)? {
+        return Ok(());
     }
-    Ok(())
+    Err(StoreError::unsuitable(&root.path, "is neither a data folder nor a backup; check the path"))
 }
 
 pub(super) fn check(root: &Root) -> Result<Report> {

@@ -8,9 +8,6 @@ mod snapshot;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use tidings_wire::EntryKind;
-
 use self::check::{LOST_AND_FOUND, check, foreign_names, recognise};
 pub(crate) use self::report::ONE_BAD_COPY;
 pub use self::report::{Effect, Fault, Report};
@@ -18,8 +15,7 @@ use self::snapshot::Snapshot;
 use crate::disk::{Disk, SystemDisk};
 use crate::document::{ensure_folder, sync_parent};
 use crate::error::{Context, StoreError};
-use crate::names::{INCOMPLETE, LOCK, LogId, Root};
-use crate::segmented::Pinned;
+use crate::names::{INCOMPLETE, LOCK, Root};
 
 /// The broker's document of topics.
 const CATALOG: &str = "catalog";
@@ -46,16 +42,6 @@ const CARRIED: &str = "carried";
 #[derive(Clone)]
 pub struct Maintenance {
     disk: Arc<dyn Disk>,
-}
-
-/// What can be read of a folder's catalog. The bytes are the broker's.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CatalogFiles {
-    /// Its document.
-    pub document: Option<Vec<u8>>,
-    /// The payloads of its journal, oldest first.
-    pub journal: Vec<Bytes>,
 }
 
 impl Default for Maintenance {
@@ -105,16 +91,9 @@ impl Maintenance {
         Ok(report)
     }
 
-    /// Whatever is intact of the catalog, for naming the topics in a [`Report`].
-    pub fn catalog(&self, folder: &Path) -> CatalogFiles {
-        let root = self.root(folder);
-        // The journal first, as a change leaves it only for the document.
-        let journal = Pinned::open(root.disk.clone(), root.log_folder(LogId::CATALOG)).ok().flatten();
-        let entries = journal.and_then(|journal| journal.intact_entries().ok()).unwrap_or_default();
-        CatalogFiles {
-            journal: entries.into_iter().filter(|it| it.kind == EntryKind::MESSAGES).map(|it| it.payload).collect(),
-            document: root.document(CATALOG).examine().ok().flatten().and_then(|copies| copies.body),
-        }
+    /// The broker's catalog, if it can be read, for naming the topics in a [`Report`].
+    pub fn catalog(&self, folder: &Path) -> Option<Vec<u8>> {
+        self.root(folder).document(CATALOG).examine().ok()??.body
     }
 
     fn root(&self, path: &Path) -> Root {

@@ -7,8 +7,6 @@ use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tidings_wire::Entry;
-
 use super::checkpoint;
 use super::files::{Files, SegmentFile};
 use super::frame::Scanner;
@@ -67,19 +65,6 @@ impl Pinned {
 
     pub(crate) fn first_index(&self) -> u64 {
         self.state.start.index
-    }
-
-    pub(crate) fn intact_entries(&self) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for Segment { file, limit, .. } in &self.segments {
-            let mut scanner = Scanner::new(file, self.state.salt, file.base..*limit, SCAN_WINDOW);
-            while let Some(frame) = scanner.next_frame()? {
-                if !frame.is_mark && frame.header.entry().index >= self.first_index() {
-                    entries.extend(scanner.entry(&frame)?);
-                }
-            }
-        }
-        Ok(entries)
     }
 
     /// Durably makes a log in `folder` that has no unfinished tail. Each file is let go as soon as it is copied.

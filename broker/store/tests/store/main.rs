@@ -11,6 +11,9 @@ mod faults;
 mod folder;
 mod full_disk;
 mod model;
+mod power_loss;
 mod raft_log;
+#[allow(dead_code, reason = "the broker's fault suite shares it, and uses the rest")]
+mod simulated_disk;
 mod support;
 mod test_disk;
