@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -18,6 +19,8 @@ PATIENCE_SECONDS = 30
 class Broker:
     binary: str
     urls: list[str]
+    data: Path
+    process: subprocess.Popen
 
     def url(self, scheme):
         return next(url for url in self.urls if urlsplit(url).scheme == scheme)
@@ -50,11 +53,19 @@ def binary():
 
 @pytest.fixture
 def start_broker(binary, tmp_path):
-    """A function that starts a broker on the given URLs and a native port. Each must stop cleanly."""
-    processes = []
+    """A function that starts a broker on the given URLs and a native port. Each must stop cleanly.
 
-    def start(*urls):
-        command = [binary, "serve", "--data", tmp_path / f"data-{len(processes)}"]
+    With `killing`, that broker gets SIGKILL first, and the new one takes over its data.
+    """
+    processes, killed = [], []
+
+    def start(*urls, killing=None):
+        if killing:
+            killing.process.kill()
+            killing.process.wait(PATIENCE_SECONDS)
+            killed.append(killing.process)
+        data = killing.data if killing else tmp_path / f"data-{len(processes)}"
+        command = [binary, "serve", "--data", data]
         for url in ("tcp://127.0.0.1:0", *urls):
             command += ["--listen", url]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
@@ -66,13 +77,13 @@ def start_broker(binary, tmp_path):
             listening.append(line.split()[1])
         watchdog.cancel()
         assert line == "ready\n"
-        return Broker(binary, listening)
+        return Broker(binary, listening, data, process)
 
     yield start
     for process in processes:
         process.terminate()
     try:
-        assert all(process.wait(PATIENCE_SECONDS) == 0 for process in processes)
+        assert all(it.wait(PATIENCE_SECONDS) == 0 for it in processes if it not in killed)
     finally:
         for process in processes:
             process.kill()

@@ -2,65 +2,9 @@
 
 import gzip
 import json
-import queue
 
 import pytest
-import stomp
-from conftest import PATIENCE_SECONDS
-
-CONNECTIONS = {
-    "1.0": stomp.Connection10,
-    "1.1": stomp.Connection11,
-    "1.2": stomp.Connection12,
-}
-since_1_1 = pytest.mark.parametrize("version", ["1.1", "1.2"])
-
-
-class Client(stomp.ConnectionListener):
-    """A stomp.py connection, and what its callbacks were given."""
-
-    def __init__(self, broker, version, **options):
-        self.connected, self.messages = queue.Queue(), queue.Queue()
-        self.answers, self.beats = queue.Queue(), queue.Queue()
-        self.stomp = CONNECTIONS[version]([broker.address("stomp")], auto_decode=False, **options)
-        self.stomp.set_listener("test", self)
-        self.stomp.connect("guest", "back\\slash")
-        assert take(self.connected).headers["version"] == version
-
-    def on_connected(self, frame):
-        self.connected.put(frame)
-
-    def on_message(self, frame):
-        self.messages.put(frame)
-
-    def on_receipt(self, frame):
-        self.answers.put(frame)
-
-    def on_error(self, frame):
-        self.answers.put(frame)
-
-    def on_heartbeat(self):
-        self.beats.put(None)
-
-    def answer(self, command, receipt):
-        frame = take(self.answers)
-        assert (frame.cmd, frame.headers["receipt-id"]) == (command, receipt), frame
-        return frame
-
-    def subscribe(self, destination, name="1", **headers):
-        self.stomp.subscribe(destination, id=name, receipt="subscribed", **headers)
-        self.answer("RECEIPT", "subscribed")
-
-    def send(self, destination, body, **headers):
-        self.stomp.send(destination, body, receipt="sent", **headers)
-        self.answer("RECEIPT", "sent")
-
-    def message(self):
-        return take(self.messages)
-
-
-def take(items):
-    return items.get(timeout=PATIENCE_SECONDS)
+from stomp_client import CONNECTIONS, LISTENER, Client, since_1_1, take
 
 
 @pytest.fixture(params=CONNECTIONS)
@@ -70,7 +14,7 @@ def version(request):
 
 @pytest.fixture
 def broker(start_broker):
-    return start_broker("stomp://127.0.0.1:0")
+    return start_broker(LISTENER)
 
 
 @pytest.fixture
@@ -131,20 +75,12 @@ def test_malformed_xml_gets_an_error(client):
     assert "not well-formed" in client.answer("ERROR", "r").headers["message"]
 
 
-def test_acknowledging_and_unsubscribing(client, version):
+def test_acknowledging_and_unsubscribing(client):
     client.subscribe("/topic/t/a", name="a", ack="client")
     client.subscribe("/topic/t/b", name="b")
     client.send("/topic/t/a", "first")
-    headers = client.message().headers
-    names = {
-        "1.0": ["message-id"],
-        "1.1": ["message-id", "subscription"],
-        "1.2": ["ack"],
-    }
-    client.stomp.ack(*(headers[name] for name in names[version]), receipt="acked")
-    client.answer("RECEIPT", "acked")
-    client.stomp.unsubscribe(id="a", receipt="gone")
-    client.answer("RECEIPT", "gone")
+    client.judge("ack", client.message())
+    client.confirm("unsubscribe", id="a")
     client.send("/topic/t/a", "unwanted")
     client.send("/topic/t/b", "last")
     assert client.message().body == b"last"

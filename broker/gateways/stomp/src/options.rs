@@ -1,10 +1,8 @@
-//! A listener's options, and how they turn destinations into paths and back.
+//! A listener's options, and how they turn names into paths and back.
 
-use tidings_wire::{Code, Refusal, check_path};
+use tidings_wire::check_path;
 
-use crate::codec::{Version, excerpt};
-
-const TOPIC_PREFIX: &str = "/topic/";
+use crate::codec::Version;
 
 /// What a listener's URL says after its `?`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,15 +54,11 @@ impl Options {
         Ok(options)
     }
 
-    /// The path or pattern that a destination names. It is put together in `scratch` if it must be.
+    /// The path or pattern for a topic's or a queue's name. It is put together in `scratch` if it must be.
     #[inline]
-    pub(crate) fn path<'a>(&self, destination: &'a str, scratch: &'a mut String) -> Result<&'a str, Refusal> {
-        let name = match destination.strip_prefix(TOPIC_PREFIX) {
-            Some(name) if !name.is_empty() && !is_composite(name) => name,
-            _ => return Err(unusable(destination)),
-        };
+    pub(crate) fn path<'a>(&self, name: &'a str, scratch: &'a mut String) -> &'a str {
         if self.mount.is_none() && self.separator.is_none() {
-            return Ok(name);
+            return name;
         }
         scratch.clear();
         if let Some(mount) = &self.mount {
@@ -72,19 +66,27 @@ impl Options {
         }
         let Some(separator) = self.separator else {
             scratch.push_str(name);
-            return Ok(scratch);
+            return scratch;
         };
         for segment in name.split([separator, '/']) {
             scratch.extend([if segment == ">" { "**" } else { segment }, "/"]);
         }
         scratch.pop();
-        Ok(scratch)
+        scratch
     }
 
-    /// Appends the destination by which this listener's clients know `path`.
+    /// Whether some name stands for `path`.
+    pub(crate) fn reaches(&self, path: &str) -> bool {
+        let name = match &self.mount {
+            Some(mount) => path.strip_prefix(mount.as_str()).and_then(|rest| rest.strip_prefix('/')),
+            None => Some(path),
+        };
+        name.is_some_and(|name| self.path(name, &mut String::new()) == path)
+    }
+
+    /// Appends the name by which this listener's clients know `path`.
     #[inline]
-    pub(crate) fn put_destination(&self, path: &str, version: Version, out: &mut Vec<u8>) {
-        out.extend_from_slice(TOPIC_PREFIX.as_bytes());
+    pub(crate) fn put_name(&self, path: &str, version: Version, out: &mut Vec<u8>) {
         let name = if self.mount.is_some() { path.split_once('/').map_or("", |(_, name)| name) } else { path };
         let Some(separator) = self.separator else { return version.put_text(name, out) };
         for (number, segment) in name.split('/').enumerate() {
@@ -94,22 +96,4 @@ impl Options {
             version.put_text(segment, out);
         }
     }
-}
-
-/// Whether it is a list, which ActiveMQ would take as several destinations.
-#[inline]
-fn is_composite(name: &str) -> bool {
-    memchr::memchr(b',', name.as_bytes()).is_some() && (name.contains(",/topic/") || name.contains(",/queue/"))
-}
-
-#[cold]
-fn unusable(destination: &str) -> Refusal {
-    let cause = if destination.starts_with("/queue/") || destination.starts_with("/temp-") {
-        "queues and temporary destinations are not supported; use /topic/NAME"
-    } else if is_composite(destination) {
-        "lists of destinations are not supported; send a frame for each"
-    } else {
-        "write /topic/ and then a name, as in /topic/alarms"
-    };
-    Refusal::new(Code::BadRequest, format_args!("cannot use the destination {}: {cause}", excerpt(destination)))
 }

@@ -52,6 +52,12 @@ impl Version {
         }
     }
 
+    /// What becomes of a value that was sent out, when a client sends it back.
+    #[inline]
+    pub(crate) fn as_echoed(self, sent: &[u8]) -> &[u8] {
+        if self == Self::V1_0 { sent.trim_ascii() } else { sent }
+    }
+
     fn put_escaped(self, text: &str, out: &mut Vec<u8>) {
         for byte in text.bytes() {
             match (byte, self) {

@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 use crate::codec::{Fault, Frame, Parser, Version};
 use crate::session::{Terms, VERSIONS_HEADER};
 
-type Admitted = (Session, Events, Handle, Terms);
+/// The last is its `client-id`.
+type Admitted = (Session, Events, Handle, Terms, Option<Box<str>>);
 
 /// Also returns what the client sent after CONNECT.
 pub(super) async fn run(
@@ -59,9 +60,10 @@ async fn await_connect(
 
 fn admit(connect: &Frame<'_>, address: &str, broker: &Broker) -> Result<Admitted, Refusal> {
     let terms = Terms::negotiate(connect)?;
-    let name = connect.header("client-id").or_else(|| connect.header("login")).unwrap_or_default();
+    let client_id = connect.header("client-id").filter(|id| !id.is_empty());
+    let name = client_id.or_else(|| connect.header("login")).unwrap_or_default();
     let (session, events) = broker.connect(Caller::new("stomp", address.to_owned(), name))?;
     let handle = session.handle();
     handle.reply(terms.connected(handle.id()));
-    Ok((session, events, handle, terms))
+    Ok((session, events, handle, terms, client_id.map(Box::from)))
 }

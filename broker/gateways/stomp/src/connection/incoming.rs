@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tidings_core::Session;
 use tidings_transport::stream::{ReadBuffer, ticks};
+use tidings_wire::admin;
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Limits, Refusal};
 use tokio::io::AsyncRead;
@@ -12,7 +13,7 @@ use tokio::time::{Interval, timeout};
 
 use super::{Shared, tick};
 use crate::codec::{Fault, Parser};
-use crate::session::{Conversation, Request, Scratch, Terms};
+use crate::session::{Conversation, Errand, Request, Scratch, Terms};
 
 /// Whole heart-beat intervals that a client may be silent for.
 const MISSED_BEATS: u32 = 2;
@@ -20,7 +21,7 @@ const MISSED_BEATS: u32 = 2;
 /// After a read this large, the writing half and the thread's other tasks get a turn.
 const LARGE_READ: usize = 32 << 10;
 
-/// How long the receipts of earlier frames can hold up the end of a connection.
+/// How long the receipts of earlier frames can hold up the end of a connection, and a write that of a consumer.
 const LAST_RECEIPTS: Duration = Duration::from_secs(5);
 
 pub(super) struct Incoming<'c, 'o> {
@@ -59,6 +60,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
 
     /// Only time spent here counts as silence, not time in which the broker held the client back.
     async fn listen(&mut self, source: &mut (impl AsyncRead + Unpin)) -> ControlFlow<Option<Box<Fault>>> {
+        let has_sequels = self.shared.conversation.lock().has_sequels();
         // The first tick may come at once.
         for _ in 0..=MISSED_BEATS {
             tokio::select! {
@@ -68,6 +70,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
                     Ok(false) | Err(_) => ControlFlow::Break(None),
                 },
                 () = tick(&mut self.clock) => {}
+                () = async { Box::pin(sequel_due(self.shared)).await }, if has_sequels => return ControlFlow::Continue(()),
             }
         }
         let silence = show_duration(self.clock.as_ref().map_or(Duration::ZERO, Interval::period) * MISSED_BEATS);
@@ -77,30 +80,27 @@ impl<'c, 'o> Incoming<'c, 'o> {
 
     /// Obeys the frames that have arrived whole, and waits until there is room for more.
     async fn obey_input(&mut self) -> ControlFlow<Option<Box<Fault>>> {
-        if self.shared.conversation.lock().has_rejection() {
-            return ControlFlow::Break(None);
-        }
-        let is_large = self.input.unread().len() >= LARGE_READ;
+        let (is_large, mut scratch) = (self.input.unread().len() >= LARGE_READ, Scratch::default());
         loop {
-            match self.translate() {
+            if self.shared.conversation.lock().has_rejection() {
+                return ControlFlow::Break(None);
+            }
+            let translated = self.translate(&mut scratch);
+            self.shared.conversation.lock().pass_verdicts(&self.shared.handle);
+            match translated {
                 Ok(None) => break,
-                Ok(Some(Request::Subscribe { key, selection, receipt })) => {
-                    match Box::pin(self.session.subscribe(key, *selection, None)).await {
-                        Ok(()) => self.shared.conversation.lock().subscribing(key, receipt.as_deref()),
+                Ok(Some(Request { errand, receipt })) => {
+                    match Box::pin(self.carry_out(errand, receipt.as_deref())).await {
+                        Ok(ControlFlow::Continue(())) => {}
+                        Ok(ControlFlow::Break(())) => return ControlFlow::Break(None),
                         Err(refusal) => return ControlFlow::Break(Some(Box::new(Fault { refusal, receipt }))),
                     }
                 }
-                Ok(Some(Request::Unsubscribe(keys))) => {
-                    for key in keys {
-                        self.session.unsubscribe(key).await;
-                    }
-                }
-                Ok(Some(Request::Disconnect)) => return ControlFlow::Break(None),
                 Err(fault) => return ControlFlow::Break(Some(Box::new(fault))),
             }
         }
         self.parser.take_if(|_| self.input.unread().is_empty());
-        self.session.flush().await;
+        self.flush().await;
         self.await_receipts(Conversation::is_full).await;
         if is_large {
             tokio::task::yield_now().await;
@@ -108,19 +108,90 @@ impl<'c, 'o> Incoming<'c, 'o> {
         ControlFlow::Continue(())
     }
 
-    /// Publishes until the input runs out, or a frame needs something that takes a wait.
-    fn translate(&mut self) -> Result<Option<Request>, Fault> {
-        let (mut conversation, mut scratch) = (self.shared.conversation.lock(), Scratch::default());
+    /// Obeys frames until the input runs out, or one needs something that takes a wait.
+    fn translate(&mut self, scratch: &mut Scratch) -> Result<Option<Request>, Fault> {
+        let mut conversation = self.shared.conversation.lock();
+        conversation.follow_commits(&mut self.session);
         let (mut unread, mut request) = (self.input.unread(), None);
         let parser =
             self.parser.get_or_insert_with(|| Box::new(Parser::new(self.limits, Some(conversation.version()))));
-        while request.is_none()
-            && let Some(frame) = parser.next(&mut unread)?
-        {
-            request = conversation.receive(&frame, &mut scratch, |draft| self.session.publish(draft))?;
+        while request.is_none() {
+            let with_frame = unread;
+            let Some(frame) = parser.next(&mut unread)? else { break };
+            request = conversation.receive(&frame, scratch, &mut self.session)?;
+            if request.as_ref().is_some_and(Request::is_preparation) {
+                unread = with_frame;
+            }
         }
         self.input.keep_last(unread.len());
         Ok(request)
+    }
+
+    async fn carry_out(&mut self, errand: Errand, receipt: Option<&str>) -> Result<ControlFlow<()>, Refusal> {
+        match errand {
+            Errand::OpenQueue { name, path, options } => self.session.ensure_durable(&name, &path, &options).await?,
+            Errand::OpenInbox { key, selection } => Box::pin(self.session.subscribe(key, *selection, None)).await?,
+            Errand::Subscribe { key, selection } => {
+                Box::pin(self.session.subscribe(key, *selection, None)).await?;
+                self.shared.conversation.lock().subscribing(key, receipt);
+            }
+            Errand::Unsubscribe { keys, delete } => {
+                self.detach(keys).await;
+                if let Some(name) = delete {
+                    Box::pin(self.session.administer(admin::Request::DeleteDurable { name })).await?;
+                }
+                self.shared.conversation.lock().owe_receipt_once_synced(receipt);
+            }
+            Errand::Commit(commit) => {
+                // A transaction takes its own way to its topics, and must neither overtake a SEND nor be overtaken.
+                self.flush().await;
+                self.shared.conversation.lock().commit(*commit, receipt, &mut self.session);
+                self.session.settle().await;
+                // Lets the writing half see the outcome before the next frame is obeyed.
+                tokio::task::yield_now().await;
+            }
+            Errand::Disconnect => return Ok(ControlFlow::Break(())),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Ends subscriptions that are sent nothing more. A consumer's last verdicts go first, while they still count.
+    async fn detach(&mut self, keys: Vec<u64>) {
+        if self.shared.conversation.lock().has_consumer_among(&keys) {
+            self.settle().await;
+            let _ = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::awaits_outcomes)).await;
+        }
+        self.leave(keys).await;
+    }
+
+    async fn leave(&mut self, keys: Vec<u64>) {
+        {
+            let mut conversation = self.shared.conversation.lock();
+            conversation.leave(&keys, &mut self.session);
+            conversation.pass_verdicts(&self.shared.handle);
+        }
+        for key in keys {
+            self.session.unsubscribe(key).await;
+        }
+    }
+
+    /// Sends on all that waits for the core: publishes, verdicts, and one sync for all the receipts that need it.
+    async fn flush(&mut self) {
+        let sync = {
+            let mut conversation = self.shared.conversation.lock();
+            conversation.follow_commits(&mut self.session);
+            conversation.pass_verdicts(&self.shared.handle);
+            conversation.take_sync()
+        };
+        if let Some(number) = sync {
+            Box::pin(self.session.sync(number)).await;
+        }
+        self.session.flush().await;
+    }
+
+    async fn settle(&mut self) {
+        self.flush().await;
+        self.session.settle().await;
     }
 
     /// Sees that the receipts which are due go out, and waits for more of them while `must_wait`.
@@ -135,11 +206,25 @@ impl<'c, 'o> Incoming<'c, 'o> {
     }
 
     async fn end(&mut self, fault: Option<Box<Fault>>) -> Result<(), Refusal> {
-        self.session.settle().await;
-        let _ = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::owes_receipts)).await;
+        let consumers = self.shared.conversation.lock().stop_consuming();
+        self.settle().await;
+        let is_answered = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::is_busy)).await.is_ok();
+        self.leave(consumers).await;
+        self.shared.conversation.lock().sync_farewell();
+        self.settle().await;
+        if is_answered {
+            let _ = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::is_busy)).await;
+        }
         let Some(fault) = fault else { return Ok(()) };
         let refusal = fault.refusal.clone();
         self.shared.conversation.lock().refuse(*fault);
         Err(refusal)
+    }
+}
+
+/// Waits until a transaction has been committed that leaves the reading half something to do.
+async fn sequel_due(shared: &Shared<'_>) {
+    while !shared.conversation.lock().has_sequel_due() {
+        shared.answered.notified().await;
     }
 }

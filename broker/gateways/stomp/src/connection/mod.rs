@@ -25,7 +25,7 @@ use crate::session::Conversation;
 /// What a connection's two halves share. They run in one task, so the lock is never contended.
 struct Shared<'o> {
     conversation: Mutex<Conversation<'o>>,
-    /// Signals that receipts may have gone out.
+    /// Signals that the writing half has taken an answer or finished a write.
     answered: Notify,
     handle: Handle,
 }
@@ -53,12 +53,12 @@ async fn converse(
     // An idle connection costs what this future does. So what is rare or brief is boxed, here and in both halves, and
     // what the handshake returns is moved without being borrowed first, which would keep room for two copies.
     'connected: {
-        let Some(((session, events, handle, terms), input)) =
+        let Some(((session, events, handle, terms, client_id), input)) =
             Box::pin(handshake::run(&mut source, &mut sink, address, broker, stopping)).await
         else {
             break 'connected;
         };
-        let conversation = Mutex::new(Conversation::new(options, terms.version));
+        let conversation = Mutex::new(Conversation::new(options, terms.version, client_id));
         let shared = Shared { conversation, answered: Notify::new(), handle };
         let mut incoming = Incoming::new(session, input, broker.limits(), terms, &shared);
         let mut outgoing = Outgoing::new(events, &mut sink, terms, &shared);

@@ -90,7 +90,7 @@ impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
                 let mut conversation = self.shared.conversation.lock();
                 while output.len() < WRITE_BYTES {
                     let Some(message) = messages.next() else { return };
-                    conversation.deliver(message, delivery.log(), stamp, output);
+                    conversation.deliver(message, delivery, stamp, output);
                 }
             }
             self.write(output).await;
@@ -104,6 +104,10 @@ impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
                 Err(error) => Some(error),
             };
             self.clock.iter_mut().for_each(Interval::reset);
+        }
+        if !output.is_empty() {
+            self.shared.conversation.lock().note_write(self.broken.is_none(), &self.shared.handle);
+            self.shared.answered.notify_waiters();
         }
         output.clear();
     }

@@ -1,12 +1,13 @@
 //! Writes MESSAGE frames. This is the gateway's hottest code.
 
-use hashbrown::HashMap;
-use tidings_core::Delivered;
-use tidings_wire::{LogName, MessageId, Record, Value};
+use tidings_core::{Delivered, Delivery};
+use tidings_wire::{LogName, MessageId, Priority, Record, Value};
 
-use super::Conversation;
+use super::destination::put_reply_to;
+use super::ledger::Tag;
 use super::notes::{Loss, Notes};
-use super::subscriptions::Subscription;
+use super::subscriptions::{Role, Subscription};
+use super::{Conversation, Extras};
 use crate::Options;
 use crate::codec::Version;
 
@@ -24,13 +25,15 @@ impl Stamp {
         Self { source: None, text: Vec::new(), producer_at: 0 }
     }
 
+    /// Ends with the id, and returns where that begins in `out`.
     #[inline]
-    fn put(&mut self, record: &Record<'_>, version: Version, out: &mut Vec<u8>) {
+    fn put(&mut self, record: &Record<'_>, version: Version, out: &mut Vec<u8>) -> usize {
         let (time, id) = (record.time().as_micros(), record.id());
         let producer = if let MessageId::Generated { producer, .. } = id { producer } else { 0 };
         if self.source != Some((time, producer)) {
             self.renew(time, producer);
         }
+        let id_at = out.len() + self.producer_at;
         match id {
             MessageId::Generated { sequence, .. } => {
                 out.extend_from_slice(&self.text);
@@ -41,6 +44,7 @@ impl Stamp {
                 version.put_text(id, out);
             }
         }
+        id_at
     }
 
     fn renew(&mut self, time: i64, producer: u64) {
@@ -58,24 +62,37 @@ impl Stamp {
 
 impl Conversation<'_> {
     /// Appends the MESSAGE, unless its subscription has ended.
-    pub(crate) fn deliver(&mut self, message: Delivered<'_>, log: LogName, stamp: &mut Stamp, out: &mut Vec<u8>) {
-        let (Some(subscription), Ok(record)) = (self.subscriptions.get_mut(message.key), message.record()) else {
-            return;
-        };
-        let version = self.version;
+    pub(crate) fn deliver(
+        &mut self,
+        message: Delivered<'_>,
+        delivery: &Delivery,
+        stamp: &mut Stamp,
+        out: &mut Vec<u8>,
+    ) {
+        let subscription = self.subscriptions.get_mut(message.key).filter(|found| found.role != Role::Leaving);
+        let (Some(subscription), Ok(record)) = (subscription, message.record()) else { return };
+        self.serial += 1;
+        let (version, notes, tag) = (self.version, delivery.notes(), Tag { serial: self.serial, key: message.key });
         put_start(self.options, version, record.path(), subscription, out);
         out.extend_from_slice(b"\ncontent-length:");
         put_number(record.body().len(), out);
-        stamp.put(&record, version, out);
+        let id_at = stamp.put(&record, version, out);
+        if subscription.role == Role::Consumer
+            && let Some(ledger) = &mut self.ledger
+        {
+            let source = (!notes.resent).then_some((delivery.log(), message.position));
+            ledger.note_frame(tag, source, version.as_echoed(&out[id_at..]));
+            out.extend_from_slice(b"\ndelivery-count:");
+            put_number(u32::from(notes.earlier_deliveries) + 1, out);
+        }
+        if notes.is_redelivered() {
+            out.extend_from_slice(b"\nredelivered:true");
+        }
         out.extend_from_slice(b"\nposition:");
         put_number(message.position, out);
         if subscription.is_acknowledged {
             out.extend_from_slice(b"\nack:");
-            for number in [message.key, log.topic] {
-                put_number(number, out);
-                out.push(b'-');
-            }
-            put_number(message.position, out);
+            tag.put(out);
         }
         if let Some(content_type) = record.content_type() {
             out.extend_from_slice(b"\ncontent-type:");
@@ -84,36 +101,36 @@ impl Conversation<'_> {
         out.push(b'\n');
         if subscription.has_notes {
             subscription.has_notes = false;
-            put_notes(&mut self.notes, message.key, version, out);
+            take_notes(&mut self.extras, message.key).put_headers(version, out);
         }
-        for (name, value) in record.headers().filter(|(name, _)| !is_the_brokers(name)) {
-            match value {
-                Value::Untyped(text) | Value::String(text) => version.put_header(name, text, out),
-                Value::Integer(number) => version.put_header(name, itoa::Buffer::new().format(number), out),
-                Value::Boolean(truth) => version.put_header(name, if truth { "true" } else { "false" }, out),
-                other => put_displayed(name, other, version, out),
-            }
-        }
+        put_publishers_headers(&record, self.options, version, out);
         out.push(b'\n');
         out.extend_from_slice(record.body());
         out.push(0);
     }
 
-    /// Tells a subscription of a loss: now if it asked for that, and else with its next message.
-    pub(super) fn report(&mut self, key: u64, loss: Loss, reason: &str, out: &mut Vec<u8>) {
-        let Some(subscription) = self.subscriptions.get_mut(key) else { return };
-        if !subscription.wants_notices {
-            subscription.has_notes = true;
-            return self.notes.entry(key).or_default().add(loss);
+    /// Tells a subscription of a loss: with its next message, unless it asked to be told at once or too many wait.
+    pub(super) fn report(&mut self, key: u64, log: LogName, loss: Loss, reason: &str, out: &mut Vec<u8>) {
+        let Some(subscription) = self.subscriptions.get_mut(key).filter(|found| found.role != Role::Leaving) else {
+            return;
+        };
+        let can_wait = self.ledger.as_mut().is_none_or(|ledger| ledger.note_loss(key, log, loss.to));
+        subscription.has_notes = can_wait && !subscription.wants_notices;
+        if subscription.has_notes {
+            return self.extras.get_or_insert_default().notes.entry(key).or_default().add(loss);
         }
         put_start(self.options, self.version, &loss.topic, subscription, out);
-        self.notices_sent += 1;
-        let id = format!("notice-{}", self.notices_sent);
-        out.extend_from_slice(format!("\ncontent-length:0\nmessage-id:{id}\n").as_bytes());
-        if subscription.is_acknowledged {
-            self.version.put_header("ack", &id, out);
+        self.serial += 1;
+        let (tag, id) = (Tag { serial: self.serial, key }, format!("notice-{}", self.serial));
+        if let Some(ledger) = &mut self.ledger {
+            ledger.note_frame(tag, None, id.as_bytes());
         }
-        let mut notes = Notes::default();
+        if subscription.is_acknowledged {
+            out.extend_from_slice(b"\nack:");
+            tag.put(out);
+        }
+        out.extend_from_slice(format!("\ncontent-length:0\nmessage-id:{id}\n").as_bytes());
+        let mut notes = take_notes(&mut self.extras, key);
         notes.add(loss);
         notes.put_headers(self.version, out);
         self.version.put_header("tidings-notice", reason, out);
@@ -121,11 +138,55 @@ impl Conversation<'_> {
     }
 }
 
+/// The record's optional fields, and then its headers. A field hides a header of its name.
+#[inline]
+fn put_publishers_headers(record: &Record<'_>, options: &Options, version: Version, out: &mut Vec<u8>) {
+    let priority = Some(record.priority()).filter(|&priority| priority != Priority::NORMAL);
+    let (expiry, parent, reply_to) = (record.expiry(), record.parent(), record.reply_to());
+    if let Some(priority) = priority {
+        put_numbered("priority:", priority.level(), out);
+    }
+    if let Some(expiry) = expiry {
+        // 0 would mean never.
+        put_numbered("expires:", (expiry.as_micros() / 1000).max(1), out);
+    }
+    if let Some(parent) = parent {
+        version.put_header("parent-id", parent, out);
+    }
+    if let Some(path) = reply_to {
+        put_reply_to(path, options, version, out);
+    }
+    if !record.attachments().is_empty() {
+        put_numbered("tidings-attachments:", record.attachments().count(), out);
+    }
+    for (name, value) in record.headers() {
+        // Some clients keep the last of two headers, and some trim names.
+        let is_hidden = match name.trim_matches(|c: char| c <= ' ' || c.is_whitespace()) {
+            "priority" => priority.is_some(),
+            "expires" => expiry.is_some(),
+            "parent-id" => parent.is_some(),
+            "reply-to" => reply_to.is_some(),
+            name => is_the_brokers(name),
+        };
+        match value {
+            _ if is_hidden => {}
+            Value::Untyped(text) | Value::String(text) => version.put_header(name, text, out),
+            Value::Integer(number) => version.put_header(name, itoa::Buffer::new().format(number), out),
+            Value::Boolean(truth) => version.put_header(name, if truth { "true" } else { "false" }, out),
+            other => put_displayed(name, other, version, out),
+        }
+    }
+}
+
 /// Leaves its last line open.
 #[inline]
 fn put_start(options: &Options, version: Version, path: &str, subscription: &Subscription, out: &mut Vec<u8>) {
     out.extend_from_slice(b"MESSAGE\ndestination:");
-    options.put_destination(path, version, out);
+    out.extend_from_slice(subscription.prefix());
+    // A temporary queue's prefix is all of its destination.
+    if !path.starts_with('$') {
+        options.put_name(path, version, out);
+    }
     if let Some(id) = subscription.id() {
         out.extend_from_slice(b"\nsubscription:");
         out.extend_from_slice(id);
@@ -135,6 +196,12 @@ fn put_start(options: &Options, version: Version, path: &str, subscription: &Sub
 #[inline]
 fn put_number(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn put_numbered(start: &str, number: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(start.as_bytes());
+    put_number(number, out);
+    out.push(b'\n');
 }
 
 fn put_displayed(name: &str, value: Value<'_>, version: Version, out: &mut Vec<u8>) {
@@ -148,16 +215,12 @@ fn put_displayed(name: &str, value: Value<'_>, version: Version, out: &mut Vec<u
 }
 
 #[cold]
-fn put_notes(waiting: &mut HashMap<u64, Notes>, key: u64, version: Version, out: &mut Vec<u8>) {
-    if let Some(notes) = waiting.remove(&key) {
-        notes.put_headers(version, out);
-    }
+fn take_notes(extras: &mut Option<Box<Extras>>, key: u64) -> Notes {
+    extras.as_mut().and_then(|extras| extras.notes.remove(&key)).unwrap_or_default()
 }
 
-/// A publisher's header of such a name is left out, since some clients keep the last of two, and some trim names.
 #[inline]
 fn is_the_brokers(name: &str) -> bool {
-    let name = name.trim_matches(|c: char| c <= ' ' || c.is_whitespace());
     name.starts_with("tidings-")
         || matches!(
             name,
@@ -168,6 +231,8 @@ fn is_the_brokers(name: &str) -> bool {
                 | "message-id"
                 | "position"
                 | "ack"
+                | "redelivered"
+                | "delivery-count"
                 | "content-type"
         )
 }

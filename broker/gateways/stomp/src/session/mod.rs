@@ -1,23 +1,36 @@
 //! One client's conversation as a state machine: frames and the core's events go in, requests and bytes come out.
 
+mod acknowledge;
+mod destination;
+mod ledger;
 mod message;
 mod notes;
 mod receipts;
 mod requests;
 mod selector;
+mod send;
+mod subscribe;
 mod subscriptions;
+mod temporary;
 mod terms;
+mod transactions;
+mod verdicts;
+
+use std::hash::{BuildHasher, RandomState};
 
 use hashbrown::HashMap;
 use tidings_core::Event;
-use tidings_wire::{Notice, Refusal};
+use tidings_wire::{Grasp, LogName, Notice, Refusal};
 
+use self::ledger::Ledger;
 pub(crate) use self::message::Stamp;
 use self::notes::{Loss, LossKind, Notes};
-use self::receipts::{Receipts, put_receipt};
-pub(crate) use self::requests::{Request, Scratch};
+use self::receipts::{Asker, Receipts, put_receipt};
+pub(crate) use self::requests::{Errand, Request, Scratch};
 use self::subscriptions::Subscriptions;
+use self::temporary::Temporary;
 pub(crate) use self::terms::{Terms, VERSIONS_HEADER};
+use self::transactions::Transactions;
 use crate::Options;
 use crate::codec::{Fault, Version};
 
@@ -27,26 +40,41 @@ enum Farewell {
     Error(Fault),
 }
 
+/// What few connections have.
+#[derive(Default)]
+struct Extras {
+    client_id: Option<Box<str>>,
+    /// By subscription key: what waits for the next message.
+    notes: HashMap<u64, Notes>,
+    /// By destination.
+    temporaries: HashMap<Box<str>, Temporary>,
+}
+
+/// The boxed parts are made when they are first needed, so that an idle connection is small.
 pub(crate) struct Conversation<'o> {
     options: &'o Options,
     version: Version,
     receipts: Receipts,
     subscriptions: Subscriptions,
-    /// By subscription key: what waits for the next message.
-    notes: HashMap<u64, Notes>,
-    notices_sent: u64,
+    ledger: Option<Box<Ledger>>,
+    transactions: Option<Box<Transactions>>,
+    extras: Option<Box<Extras>>,
+    /// That of the last MESSAGE. It starts at random, so that an ACK left over from another connection names nothing.
+    serial: u64,
     farewell: Option<Box<Farewell>>,
 }
 
 impl<'o> Conversation<'o> {
-    pub(crate) fn new(options: &'o Options, version: Version) -> Self {
+    pub(crate) fn new(options: &'o Options, version: Version, client_id: Option<Box<str>>) -> Self {
         Self {
             options,
             version,
             receipts: Receipts::default(),
             subscriptions: Subscriptions::default(),
-            notes: HashMap::new(),
-            notices_sent: 0,
+            ledger: None,
+            transactions: None,
+            extras: client_id.map(|id| Box::new(Extras { client_id: Some(id), ..Extras::default() })),
+            serial: RandomState::new().hash_one(()) >> 16,
             farewell: None,
         }
     }
@@ -60,26 +88,63 @@ impl<'o> Conversation<'o> {
     /// An error means that the conversation is over, and that [`Conversation::finish`] comes next.
     pub(crate) fn announce(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), Refusal> {
         match event {
-            Event::Synced(..) => {}
             Event::Stored(receipt) => self.receipts.note_stored(receipt.number, receipt.count),
-            Event::Rejected(rejection) => self.receipts.note_rejected(rejection.number, rejection.refusal),
+            Event::Rejected(it) => self.receipts.note_rejected(it.number, it.count, it.refusal),
+            Event::Synced(number, Ok(())) => self.receipts.note_synced(number),
+            Event::Synced(number, Err(refusal)) => return Err(self.blame(Asker::Verdict(number), refusal)),
             Event::Reply(bytes) => out.extend_from_slice(&bytes),
-            Event::Notice(key, Notice::Subscribed { .. }) => self.subscriptions.confirm(key),
-            Event::Notice(_, Notice::Refused(refusal)) => return Err(refusal),
-            Event::Notice(key, Notice::Gap { gap, .. }) => {
-                let reason = gap.to_string();
-                let loss = Loss { kind: LossKind::Missed, topic: gap.topic, from: gap.from, to: gap.to };
-                self.report(key, loss, &reason, out);
-            }
-            Event::Notice(key, Notice::Unevaluated { message, .. }) => {
-                let (reason, at) = (message.to_string(), message.position);
-                let loss = Loss { kind: LossKind::Unevaluated, topic: message.topic, from: at, to: at };
-                self.report(key, loss, &reason, out);
-            }
-            Event::Notice(..) | Event::Progress { .. } | Event::Delivery(_) => return Ok(()),
+            Event::Notice(key, notice) => self.notice(key, notice, out)?,
+            Event::Progress { .. } | Event::Delivery(_) => return Ok(()),
         }
         self.receipts.release(self.version, |key| self.subscriptions.is_settled(key), out);
         self.receipts.due_rejection().map_or(Ok(()), |fault| Err(fault.refusal))
+    }
+
+    fn notice(&mut self, key: u64, notice: Notice, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        match notice {
+            Notice::Subscribed { .. } => self.subscriptions.confirm(key),
+            Notice::Refused(refusal) if self.subscriptions.get_mut(key).is_some() => {
+                return Err(self.blame(Asker::Subscribe(key), refusal));
+            }
+            Notice::Attached(grasp) => self.set_grasp(key, grasp.log, Some(grasp)),
+            Notice::Deleted { log, .. } => self.set_grasp(key, log, None),
+            Notice::Gap { log, gap } => {
+                let reason = gap.to_string();
+                let loss = Loss { kind: LossKind::Missed, topic: gap.topic, from: gap.from, to: gap.to };
+                self.report(key, log, loss, &reason, out);
+            }
+            Notice::Unevaluated { log, message } => {
+                let (reason, at) = (message.to_string(), message.position);
+                let loss = Loss { kind: LossKind::Unevaluated, topic: message.topic, from: at, to: at };
+                self.report(key, log, loss, &reason, out);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn set_grasp(&mut self, key: u64, log: LogName, grasp: Option<Grasp>) {
+        if let Some(ledger) = &mut self.ledger {
+            ledger.set_grasp(key, log, grasp);
+        }
+    }
+
+    /// Has the ERROR quote the receipt that `asker` waits for.
+    fn blame(&mut self, asker: Asker, refusal: Refusal) -> Refusal {
+        self.refuse(Fault { refusal: refusal.clone(), receipt: self.receipts.owed_to(asker) });
+        refusal
+    }
+
+    /// The number of the sync to ask the core for, once the verdicts that are due have been passed.
+    pub(crate) fn take_sync(&mut self) -> Option<u64> {
+        self.receipts.take_sync()
+    }
+
+    /// Lets DISCONNECT's receipt, if it asked for one, say that every verdict is stored.
+    pub(crate) fn sync_farewell(&mut self) {
+        if self.ledger.is_some() && matches!(self.farewell.as_deref(), Some(Farewell::Receipt(_))) {
+            self.receipts.want_sync();
+        }
     }
 
     /// Whether a receipt can go out that no event will come to release.
@@ -87,8 +152,9 @@ impl<'o> Conversation<'o> {
         self.receipts.is_due(|key| self.subscriptions.is_settled(key))
     }
 
-    pub(crate) fn owes_receipts(&self) -> bool {
-        !self.receipts.is_empty()
+    /// Whether any frame has yet to have its full effect, or its receipt.
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.receipts.is_empty() || !self.receipts.is_all_synced() || self.awaits_outcomes()
     }
 
     /// Whether the client's next frames must wait until receipts have gone out.
@@ -110,7 +176,7 @@ impl<'o> Conversation<'o> {
     pub(crate) fn finish(&mut self, reason: Option<Refusal>, out: &mut Vec<u8>) {
         let fault = match (self.receipts.due_rejection(), self.farewell.take().map(|farewell| *farewell)) {
             (Some(fault), _) | (None, Some(Farewell::Error(fault))) => Some(fault),
-            (None, Some(Farewell::Receipt(id))) if self.receipts.is_all_stored() => {
+            (None, Some(Farewell::Receipt(id))) if self.receipts.is_all_stored() && self.receipts.is_all_synced() => {
                 return put_receipt(&id, self.version, out);
             }
             (None, _) => reason.map(Fault::from),

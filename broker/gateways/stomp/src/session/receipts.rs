@@ -2,9 +2,9 @@
 //!
 //! A receipt is due once every SEND up to its frame is stored, so that it vouches for those before it too.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use tidings_wire::Refusal;
+use tidings_wire::{Code, Refusal};
 
 use crate::codec::{Fault, Version};
 
@@ -14,9 +14,12 @@ const OWED_BYTES: usize = 1 << 20;
 /// The kind of frame that asked for a receipt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Asker {
+    /// Or a COMMIT, which is published as a SEND is.
     Send,
     /// With its key.
     Subscribe(u64),
+    /// With the number of the sync that stores its verdicts.
+    Verdict(u64),
     Other,
 }
 
@@ -39,14 +42,71 @@ pub(super) struct Receipts {
     stored: u64,
     /// The starts and ends of runs that were stored while an earlier SEND, to another topic, was not yet.
     stored_ahead: BTreeMap<u64, u64>,
+    rare: Option<Box<Rare>>,
+}
+
+/// What a connection that only publishes to topics, and succeeds, need not carry.
+#[derive(Debug, Default)]
+struct Rare {
     /// The earliest SEND that was refused.
-    rejected: Option<Box<(u64, Refusal)>>,
+    rejected: Option<(u64, Refusal)>,
+    /// The SENDs to inboxes that have no outcome yet.
+    replies: BTreeSet<u64>,
+    /// The numbers of the last sync that was wanted, asked of the core, and answered.
+    sync_wanted: u64,
+    sync_asked: u64,
+    synced: u64,
 }
 
 impl Receipts {
     #[inline]
     pub(super) fn note_sent(&mut self, number: u64) {
         self.sent = number + 1;
+    }
+
+    /// As `note_sent`. That its requester has gone, or reads nothing, is no fault of a reply's sender.
+    pub(super) fn note_reply(&mut self, number: u64) {
+        self.note_sent(number);
+        self.rare.get_or_insert_default().replies.insert(number);
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// Whether the first `count` SENDs are all stored.
+    pub(super) fn has_stored(&self, count: u64) -> bool {
+        count <= self.stored
+    }
+
+    /// Returns the number of the next sync.
+    pub(super) fn want_sync(&mut self) -> u64 {
+        let rare = self.rare.get_or_insert_default();
+        rare.sync_wanted = rare.sync_asked + 1;
+        rare.sync_wanted
+    }
+
+    /// The number of the sync to ask for now, if one is wanted.
+    pub(super) fn take_sync(&mut self) -> Option<u64> {
+        let rare = self.rare.as_mut().filter(|rare| rare.sync_asked < rare.sync_wanted)?;
+        rare.sync_asked = rare.sync_wanted;
+        Some(rare.sync_asked)
+    }
+
+    pub(super) fn note_synced(&mut self, number: u64) {
+        let rare = self.rare.get_or_insert_default();
+        rare.synced = rare.synced.max(number);
+    }
+
+    pub(super) fn is_all_synced(&self) -> bool {
+        self.rare.as_ref().is_none_or(|rare| rare.synced == rare.sync_wanted)
+    }
+
+    /// The id of the first receipt that this asker is owed.
+    pub(super) fn owed_to(&self, asker: Asker) -> Option<String> {
+        let at = self.owed.iter().position(|owed| owed.asker == asker)?;
+        let before: usize = self.owed.range(..at).map(|owed| owed.id_length).sum();
+        Some(self.ids[self.ids_start + before..][..self.owed[at].id_length].to_owned())
     }
 
     #[inline]
@@ -57,6 +117,9 @@ impl Receipts {
 
     pub(super) fn note_stored(&mut self, number: u64, count: u32) {
         let end = number + u64::from(count);
+        if let Some(rare) = &mut self.rare {
+            rare.replies.extract_if(number..end, |_| true).for_each(drop);
+        }
         let end = self.stored_ahead.remove(&end).unwrap_or(end);
         if number == self.stored {
             self.stored = end;
@@ -69,14 +132,24 @@ impl Receipts {
         }
     }
 
-    pub(super) fn note_rejected(&mut self, number: u64, refusal: Refusal) {
-        if self.rejected.as_ref().is_none_or(|earliest| number < earliest.0) {
-            self.rejected = Some(Box::new((number, refusal)));
+    pub(super) fn note_rejected(&mut self, mut number: u64, count: u32, refusal: Refusal) {
+        let end = number + u64::from(count);
+        let is_forgivable = matches!(refusal.code, Code::NotFound | Code::Limit);
+        while is_forgivable && number < end && self.rare.as_ref().is_some_and(|rare| rare.replies.contains(&number)) {
+            self.note_stored(number, 1);
+            number += 1;
+        }
+        if number < end && self.rejected().is_none_or(|earliest| number < earliest.0) {
+            self.rare.get_or_insert_default().rejected = Some((number, refusal));
         }
     }
 
+    fn rejected(&self) -> Option<&(u64, Refusal)> {
+        self.rare.as_ref()?.rejected.as_ref()
+    }
+
     pub(super) fn has_rejection(&self) -> bool {
-        self.rejected.is_some()
+        self.rejected().is_some()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -93,7 +166,12 @@ impl Receipts {
 
     pub(super) fn is_due(&self, is_subscribed: impl Fn(u64) -> bool) -> bool {
         self.owed.front().is_some_and(|first| {
-            first.sent <= self.stored && !matches!(first.asker, Asker::Subscribe(key) if !is_subscribed(key))
+            first.sent <= self.stored
+                && match first.asker {
+                    Asker::Subscribe(key) => is_subscribed(key),
+                    Asker::Verdict(sync) => self.rare.as_ref().is_some_and(|rare| sync <= rare.synced),
+                    Asker::Send | Asker::Other => true,
+                }
         })
     }
 
@@ -114,7 +192,7 @@ impl Receipts {
 
     /// The earliest rejection, once every frame before it has been answered.
     pub(super) fn due_rejection(&self) -> Option<Fault> {
-        let (number, refusal) = self.rejected.as_deref()?;
+        let (number, refusal) = self.rejected()?;
         let first = self.owed.front();
         if self.stored < *number || first.is_some_and(|first| first.sent <= *number) {
             return None;
@@ -136,7 +214,6 @@ pub(super) fn put_receipt(id: &str, version: Version, out: &mut Vec<u8>) {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use tidings_wire::Code;
 
     use super::*;
 
@@ -155,12 +232,26 @@ mod tests {
         receipts.owe("s", Asker::Subscribe(7));
         receipts.note_sent(0);
         receipts.owe("later", Asker::Other);
-        receipts.note_rejected(0, Refusal::new(Code::BadXml, "bad"));
+        receipts.note_rejected(0, 1, Refusal::new(Code::BadXml, "bad"));
         receipts.release(Version::V1_2, |_| false, &mut out);
         assert_eq!((out.len(), receipts.due_rejection()), (0, None));
         receipts.release(Version::V1_2, |key| key == 7, &mut out);
         assert_eq!(out, b"RECEIPT\nreceipt-id:s\n\n\0");
         assert_eq!(receipts.due_rejection().unwrap().receipt, None);
+    }
+
+    #[test]
+    fn a_verdicts_receipt_waits_for_a_sync_that_was_asked_after_it() {
+        let (mut receipts, mut out) = (Receipts::default(), Vec::new());
+        for (id, sync) in [("a", 1), ("b", 2)] {
+            let asker = Asker::Verdict(receipts.want_sync());
+            receipts.owe(id, asker);
+            assert_eq!((receipts.take_sync(), receipts.take_sync()), (Some(sync), None));
+        }
+        assert!(!receipts.is_due(|_| true));
+        receipts.note_synced(1);
+        receipts.release(Version::V1_2, |_| true, &mut out);
+        assert_eq!((out.as_slice(), receipts.is_all_synced()), (&b"RECEIPT\nreceipt-id:a\n\n\0"[..], false));
     }
 
     #[test]
@@ -183,7 +274,7 @@ mod tests {
             let (mut receipts, mut out) = (owing(20), Vec::new());
             for (step, &number) in order.iter().enumerate() {
                 match refused.contains(&number) {
-                    true => receipts.note_rejected(number, Refusal::new(Code::BadXml, number)),
+                    true => receipts.note_rejected(number, 1, Refusal::new(Code::BadXml, number)),
                     false => receipts.note_stored(number, 1),
                 }
                 receipts.release(Version::V1_2, |_| true, &mut out);

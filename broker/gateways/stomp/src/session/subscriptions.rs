@@ -6,13 +6,28 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
 use tidings_wire::{Code, Refusal};
 
+use super::destination::TOPIC;
 use crate::codec::{Version, excerpt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Nobody keeps account of its messages.
+    Reader,
+    /// It consumes from a durable, and has an account in the ledger.
+    Consumer,
+    /// A consumer that is sent nothing more.
+    Leaving,
+}
 
 #[derive(Debug)]
 pub(super) struct Subscription {
-    /// The id as it is sent; then, in 1.0, the destination, by which UNSUBSCRIBE may name it.
+    /// The id, and then the destination if it is needed: for its prefix, or since UNSUBSCRIBE may name it in 1.0.
+    /// Both are as they are sent.
     names: Box<[u8]>,
     id_length: u32,
+    /// How much of the destination its messages' destinations begin with. A topic's needs none.
+    prefix_length: u16,
+    pub(super) role: Role,
     /// The upper half of its key, which tells it from others that had its place in the slab.
     serial: u32,
     has_id: bool,
@@ -32,6 +47,19 @@ impl Subscription {
         self.has_id.then(|| &self.names[..self.id_length as usize])
     }
 
+    /// What its messages' destinations begin with, already escaped.
+    #[inline]
+    pub(super) fn prefix(&self) -> &[u8] {
+        match self.prefix_length {
+            0 => TOPIC.as_bytes(),
+            length => &self.destination()[..length.into()],
+        }
+    }
+
+    fn destination(&self) -> &[u8] {
+        &self.names[self.id_length as usize..]
+    }
+
     fn key(&self, place: usize) -> u64 {
         u64::from(self.serial) << 32 | place as u64
     }
@@ -47,29 +75,31 @@ pub(super) struct Subscriptions {
 }
 
 impl Subscriptions {
-    /// Adds one, under a key that this connection has never used.
+    /// Adds one, under a key that this connection has never used. `prefix` is a short start of `destination`.
     pub(super) fn add(
         &mut self,
         id: Option<&str>,
         destination: &str,
+        prefix: Option<&str>,
         version: Version,
-    ) -> Result<(u64, &mut Subscription), Refusal> {
-        if let Some(id) = id.filter(|id| self.find(id, version).is_some()) {
-            let cause = format!("the subscription id {} is in use; choose another, or unsubscribe first", excerpt(id));
-            return Err(Refusal::new(Code::BadRequest, cause));
-        }
+    ) -> Result<u64, Refusal> {
+        self.check_unused(id, version)?;
         let spent = || Refusal::new(Code::Limit, "this connection has used up its subscription keys; connect again");
         self.made = self.made.checked_add(1).ok_or_else(spent)?;
 
         let mut names = Vec::new();
         version.put_text(id.unwrap_or_default(), &mut names);
         let id_length = names.len() as u32;
+        version.put_text(prefix.unwrap_or_default(), &mut names);
+        let prefix_length = (names.len() - id_length as usize) as u16;
         if version == Version::V1_0 {
-            names.extend_from_slice(destination.as_bytes());
+            version.put_text(&destination[prefix.map_or(0, str::len)..], &mut names);
         }
         let place = self.slab.insert(Subscription {
             names: names.into(),
             id_length,
+            prefix_length,
+            role: Role::Reader,
             serial: self.made,
             has_id: id.is_some(),
             is_acknowledged: false,
@@ -77,11 +107,46 @@ impl Subscriptions {
             has_notes: false,
             is_confirmed: false,
         });
-        if id.is_some() {
+        self.list(place);
+        Ok(self.slab[place].key(place))
+    }
+
+    /// Gives one another id. `key` must be in use.
+    pub(super) fn rename(&mut self, key: u64, id: Option<&str>, version: Version) -> Result<(), Refusal> {
+        let place = place_of(key);
+        self.unlist(place);
+        self.check_unused(id, version)?;
+        let (subscription, mut names) = (&mut self.slab[place], Vec::new());
+        version.put_text(id.unwrap_or_default(), &mut names);
+        let id_length = names.len() as u32;
+        names.extend_from_slice(subscription.destination());
+        (subscription.names, subscription.id_length, subscription.has_id) = (names.into(), id_length, id.is_some());
+        self.list(place);
+        Ok(())
+    }
+
+    fn check_unused(&self, id: Option<&str>, version: Version) -> Result<(), Refusal> {
+        let Some(id) = id.filter(|id| self.find(id, version).is_some()) else { return Ok(()) };
+        let cause = format!("the subscription id {} is in use; choose another, or unsubscribe first", excerpt(id));
+        Err(Refusal::new(Code::BadRequest, cause))
+    }
+
+    fn list(&mut self, place: usize) {
+        if self.slab[place].has_id {
             let hash = |&place: &u32| self.hasher.hash_one(self.slab[place as usize].id());
             self.by_id.insert_unique(hash(&(place as u32)), place as u32, hash);
         }
-        Ok((self.slab[place].key(place), &mut self.slab[place]))
+    }
+
+    fn unlist(&mut self, place: usize) {
+        let hash = self.hasher.hash_one(self.slab[place].id());
+        if let Ok(entry) = self.by_id.find_entry(hash, |&found| found as usize == place) {
+            entry.remove();
+        }
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = u64> {
+        self.slab.iter().map(|(place, found)| found.key(place))
     }
 
     #[inline]
@@ -113,16 +178,16 @@ impl Subscriptions {
 
     /// The keys of those that a 1.0 client has on this destination.
     pub(super) fn find_by_destination(&self, destination: &str) -> Vec<u64> {
-        let is_there = |found: &Subscription| &found.names[found.id_length as usize..] == destination.as_bytes();
+        let mut escaped = Vec::new();
+        Version::V1_0.put_text(destination, &mut escaped);
+        let is_there = |found: &Subscription| found.destination() == escaped;
         self.slab.iter().filter(|(_, found)| is_there(found)).map(|(place, found)| found.key(place)).collect()
     }
 
-    /// `key` comes from one of the searches.
     pub(super) fn remove(&mut self, key: u64) {
-        let place = place_of(key);
-        let removed = self.slab.remove(place);
-        if let Ok(entry) = self.by_id.find_entry(self.hasher.hash_one(removed.id()), |&found| found as usize == place) {
-            entry.remove();
+        if self.get_mut(key).is_some() {
+            self.unlist(place_of(key));
+            self.slab.remove(place_of(key));
         }
     }
 }
@@ -139,10 +204,10 @@ mod tests {
     #[test]
     fn a_reused_id_and_place_get_a_new_key() {
         let mut table = Subscriptions::default();
-        let old = table.add(Some("a:b"), "/topic/t", Version::V1_2).unwrap().0;
+        let old = table.add(Some("a:b"), "/topic/t", None, Version::V1_2).unwrap();
         assert_eq!(table.find("a:b", Version::V1_2), Some(old));
         table.remove(old);
-        let new = table.add(Some("a:b"), "/topic/t", Version::V1_2).unwrap().0;
+        let new = table.add(Some("a:b"), "/topic/t", None, Version::V1_2).unwrap();
         assert!(table.get_mut(old).is_none() && table.get_mut(new).is_some());
     }
 

@@ -1,9 +1,15 @@
 //! The codec by itself, and sessions over loopback sockets against a real core.
 #![allow(clippy::unwrap_used)]
 
+mod acknowledging;
 mod codec;
+mod durables;
 mod handshake;
+mod headers;
 mod publishing;
+mod queues;
 mod refusals;
+mod replies;
 mod subscribing;
 mod support;
+mod transactions;

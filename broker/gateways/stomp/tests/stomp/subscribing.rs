@@ -5,17 +5,11 @@ use std::io::Write;
 use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Draft, HeaderBlock, Timestamp};
 
-use crate::support::{Client, Gateway};
-
-async fn subscriber(gateway: &Gateway, destination: &str, headers: &str) -> Client {
-    let mut client = gateway.connect("1.2").await;
-    client.subscribe(destination, headers).await;
-    client
-}
+use crate::support::Gateway;
 
 /// Sends each of `messages`, of which the selector must pass the last. Returns the positions that it passed.
 async fn selected(gateway: &Gateway, selector: &str, messages: &[(&str, &[u8])]) -> Vec<usize> {
-    let mut client = subscriber(gateway, "/topic/t", &format!("selector:{selector}\n")).await;
+    let mut client = gateway.consumer("/topic/t", &format!("selector:{selector}\n")).await;
     let mut publisher = gateway.connect("1.2").await;
     for (number, (headers, body)) in messages.iter().enumerate() {
         publisher.send("/topic/t", &format!("number:{number}\n{headers}"), body).await;
@@ -30,7 +24,7 @@ async fn selected(gateway: &Gateway, selector: &str, messages: &[(&str, &[u8])])
 #[tokio::test]
 async fn a_message_has_the_brokers_headers_and_then_the_users() {
     let gateway = Gateway::start().await;
-    let mut client = subscriber(&gateway, "/topic/darwin.pushport-v16/**", "").await;
+    let mut client = gateway.consumer("/topic/darwin.pushport-v16/**", "").await;
     let (mut publisher, before) = (gateway.connect("1.1").await, Timestamp::now().as_micros() / 1000);
     publisher.send("/topic/darwin.pushport-v16/a", "k:1\nk:2\ncontent-type:text/plain\nposition:9\n", "hi").await;
     let message = client.message().await;
@@ -73,7 +67,7 @@ async fn other_protocols_headers_can_neither_inject_nor_override() {
 #[tokio::test]
 async fn untyped_headers_convert_and_typed_ones_do_not() {
     let gateway = Gateway::start().await;
-    let mut client = subscriber(&gateway, "/topic/t", "selector:age > 18 AND properties.icao = 'EGLL'\n").await;
+    let mut client = gateway.consumer("/topic/t", "selector:age > 18 AND properties.icao = 'EGLL'\n").await;
     let (mut headers, mut draft) = (HeaderBlock::default(), Draft::new("t", b"typed"));
     headers.push("age", "21");
     headers.push("properties.icao", "EGLL");
@@ -126,7 +120,7 @@ async fn jms_names_select_on_the_headers_of_a_send() {
 #[tokio::test]
 async fn bodies_that_are_not_xml_are_counted() {
     let gateway = Gateway::start().await;
-    let mut client = subscriber(&gateway, "/topic/t", "selector:XPATH 'true()'\n").await;
+    let mut client = gateway.consumer("/topic/t", "selector:XPATH 'true()'\n").await;
     gateway.publish(Draft::new("t", b"not XML")).await;
     gateway.publish(Draft::new("t", b"<a/>")).await;
     assert_eq!(client.message().await.text(), "<a/>");
@@ -137,7 +131,7 @@ async fn bodies_that_are_not_xml_are_counted() {
 #[tokio::test]
 async fn a_mount_and_a_separator_map_both_ways() {
     let gateway = Gateway::with(&[("mount", "fleet"), ("separator", ".")], |_| {}).await;
-    let mut client = subscriber(&gateway, "/topic/uk.*.>", "").await;
+    let mut client = gateway.consumer("/topic/uk.*.>", "").await;
     let mut publisher = gateway.connect("1.2").await;
     publisher.send("/topic/fr.paris.1", "", "").await;
     publisher.send("/topic/uk.london.7", "", "").await;
@@ -163,9 +157,9 @@ async fn a_1_0_subscription_needs_no_id_and_ends_by_destination() {
 }
 
 #[tokio::test]
-async fn ack_and_nack_change_nothing() {
+async fn ack_and_nack_change_nothing_on_a_plain_topic() {
     let gateway = Gateway::start().await;
-    let mut client = subscriber(&gateway, "/topic/t", "ack:client-individual\n").await;
+    let mut client = gateway.consumer("/topic/t", "ack:client-individual\n").await;
     for command in ["NACK", "ACK"] {
         gateway.publish(Draft::new("t", command.as_bytes())).await;
         let message = client.message().await;
@@ -180,7 +174,7 @@ async fn from_chooses_where_to_begin() {
     let gateway = Gateway::start().await;
     gateway.publish(Draft::new("t", b"")).await;
     gateway.publish(Draft::new("t", b"")).await;
-    let mut live = subscriber(&gateway, "/topic/t", "from:now\n").await;
+    let mut live = gateway.consumer("/topic/t", "from:now\n").await;
     gateway.publish(Draft::new("t", b"")).await;
     assert_eq!(live.message().await.get("position"), "3");
     for (from, first) in [("start", "1"), ("2", "2"), ("2001-01-01T00:00:00Z", "1")] {
@@ -196,8 +190,8 @@ async fn a_stalled_subscriber_slows_nobody_and_is_told_exactly_what_it_lost() {
     let gateway = Gateway::with(&[], |settings| settings.storage.memory_topic_size = 1 << 20).await;
     gateway.create_memory_topic("t").await;
     let stalled =
-        [subscriber(&gateway, "/topic/t", "").await, subscriber(&gateway, "/topic/t", "tidings-notices:true\n").await];
-    let (mut quick, mut publisher) = (subscriber(&gateway, "/topic/t", "").await, gateway.connect("1.2").await);
+        [gateway.consumer("/topic/t", "").await, gateway.consumer("/topic/t", "tidings-notices:true\n").await];
+    let (mut quick, mut publisher) = (gateway.consumer("/topic/t", "").await, gateway.connect("1.2").await);
     for position in 1..=COUNT {
         publisher.send("/topic/t", "", [b'x'; 64 << 10]).await;
         assert_eq!(quick.message().await.get("position"), position.to_string());
@@ -224,12 +218,9 @@ async fn a_stalled_subscriber_slows_nobody_and_is_told_exactly_what_it_lost() {
 #[tokio::test]
 async fn a_message_that_a_filter_could_not_decide_is_named_on_the_next() {
     let gateway = Gateway::with(&[], |settings| settings.limits.filter_fuel = 20_000).await;
-    let mut client = subscriber(
-        &gateway,
-        "/topic/t",
-        "selector:XPATH 'count(//*[count(following::*) < count(preceding::*)]) < 9'\n",
-    )
-    .await;
+    let mut client = gateway
+        .consumer("/topic/t", "selector:XPATH 'count(//*[count(following::*) < count(preceding::*)]) < 9'\n")
+        .await;
     gateway.publish(Draft::new("t", format!("<a>{}</a>", "<b/>".repeat(2000)).as_bytes())).await;
     gateway.publish(Draft::new("t", b"<a/>")).await;
     gateway.publish(Draft::new("t", b"<a/>")).await;

@@ -1,13 +1,14 @@
 //! A gateway on a loopback port, and a client that shares no code with it.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use tempfile::TempDir;
 use tidings_core::{Broker, Caller, Event, Settings};
 use tidings_stomp::Options;
-use tidings_wire::Draft;
-use tidings_wire::admin::{Answer, Request, Storage, TopicOptions};
+use tidings_wire::admin::{Answer, DurableInfo, DurableOptions, Request, Storage, TopicOptions};
+use tidings_wire::{Draft, Selection};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
@@ -53,12 +54,16 @@ impl Gateway {
     pub(crate) async fn dial(&self) -> Client {
         let stream = TcpStream::connect(self.address).await.unwrap();
         stream.set_nodelay(true).unwrap();
-        Client(BufReader::new(stream))
+        Client(BufReader::new(stream), VecDeque::new())
     }
 
     pub(crate) async fn connect(&self, version: &str) -> Client {
+        self.connect_with(version, "").await
+    }
+
+    pub(crate) async fn connect_with(&self, version: &str, headers: &str) -> Client {
         let mut client = self.dial().await;
-        client.write(format!("CONNECT\naccept-version:{version}\n\n\0")).await;
+        client.write(format!("CONNECT\naccept-version:{version}\n{headers}\n\0")).await;
         assert_eq!(client.expect("CONNECTED").await.get("version"), version);
         client
     }
@@ -66,6 +71,34 @@ impl Gateway {
     pub(crate) async fn administer(&self, request: Request) -> Answer {
         let (mut session, _events) = self.broker.connect(Caller::new("test", String::new(), "")).unwrap();
         session.administer(request).await.unwrap()
+    }
+
+    /// A new client with one subscription.
+    pub(crate) async fn consumer(&self, destination: &str, headers: &str) -> Client {
+        let mut client = self.connect("1.2").await;
+        client.subscribe(destination, headers).await;
+        client
+    }
+
+    /// Sends each of `bodies` from a new client.
+    pub(crate) async fn fill(&self, destination: &str, bodies: &[&str]) {
+        let mut client = self.connect("1.2").await;
+        for body in bodies {
+            client.send(destination, "", body).await;
+        }
+    }
+
+    pub(crate) async fn durable(&self, name: &str) -> DurableInfo {
+        match self.administer(Request::ShowDurable { name: name.to_owned() }).await {
+            Answer::Durable(info) => *info,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Makes a queue as an operator would.
+    pub(crate) async fn create_queue(&self, path: &str, options: DurableOptions) {
+        let (name, selection) = (format!("queue:{path}"), Selection::new(path));
+        self.administer(Request::CreateDurable { name, selection, options: options.group() }).await;
     }
 
     pub(crate) async fn create_memory_topic(&self, name: &str) {
@@ -102,12 +135,22 @@ impl Reply {
         self.find(name).unwrap_or_else(|| panic!("no {name} in {self:?}"))
     }
 
+    /// The lines by which an ACK or a NACK of that version names it.
+    pub(crate) fn naming(&self, version: &str) -> String {
+        match version {
+            "1.0" => format!("message-id:{}", self.get("message-id")),
+            "1.1" => format!("message-id:{}\nsubscription:{}", self.get("message-id"), self.get("subscription")),
+            _ => format!("id:{}", self.get("ack")),
+        }
+    }
+
     pub(crate) fn text(&self) -> &str {
         str::from_utf8(&self.body).unwrap()
     }
 }
 
-pub(crate) struct Client(pub(crate) BufReader<TcpStream>);
+/// With the messages that came while it waited for a receipt.
+pub(crate) struct Client(pub(crate) BufReader<TcpStream>, pub(crate) VecDeque<Reply>);
 
 impl Client {
     pub(crate) async fn write(&mut self, bytes: impl AsRef<[u8]>) {
@@ -143,7 +186,44 @@ impl Client {
     }
 
     pub(crate) async fn message(&mut self) -> Reply {
-        self.expect("MESSAGE").await
+        match self.1.pop_front() {
+            Some(message) => message,
+            None => self.expect("MESSAGE").await,
+        }
+    }
+
+    pub(crate) async fn messages<const N: usize>(&mut self, bodies: [&str; N]) -> [Reply; N] {
+        let mut messages = Vec::new();
+        for body in bodies {
+            let message = self.message().await;
+            assert_eq!(message.text(), body, "{message:?}");
+            messages.push(message);
+        }
+        messages.try_into().unwrap()
+    }
+
+    /// Sends a frame without a body, and waits for its receipt.
+    pub(crate) async fn ask(&mut self, head: impl std::fmt::Display) {
+        self.write(format!("{head}\nreceipt:asked\n\n\0")).await;
+        self.receipt_among_messages("asked").await;
+    }
+
+    pub(crate) async fn ack(&mut self, message: &Reply) {
+        self.ask(format!("ACK\n{}", message.naming("1.2"))).await;
+    }
+
+    async fn receipt_among_messages(&mut self, id: &str) {
+        loop {
+            let reply = self.next().await.expect("the connection closed");
+            if reply.command != "MESSAGE" {
+                return assert_eq!(
+                    (reply.command.as_str(), reply.find("receipt-id")),
+                    ("RECEIPT", Some(id)),
+                    "{reply:?}"
+                );
+            }
+            self.1.push_back(reply);
+        }
     }
 
     pub(crate) async fn receipt(&mut self, id: &str) {
@@ -162,7 +242,7 @@ impl Client {
     /// `headers` are whole lines.
     pub(crate) async fn subscribe(&mut self, destination: &str, headers: &str) {
         self.write(format!("SUBSCRIBE\n{headers}id:1\ndestination:{destination}\nreceipt:ready\n\n\0")).await;
-        self.receipt("ready").await;
+        self.receipt_among_messages("ready").await;
     }
 
     /// Waits until it is stored.
@@ -170,6 +250,6 @@ impl Client {
         let length = body.as_ref().len();
         let head = format!("SEND\ndestination:{destination}\n{headers}receipt:sent\ncontent-length:{length}\n\n");
         self.write([head.as_bytes(), body.as_ref(), b"\0"].concat()).await;
-        self.receipt("sent").await;
+        self.receipt_among_messages("sent").await;
     }
 }
