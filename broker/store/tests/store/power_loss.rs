@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use tidings_store::{DataFolder, Effect, Maintenance, StoreError};
+use tidings_store::{DataFolder, Maintenance, StoreError};
 use tidings_wire::Entry;
 
 use crate::simulated_disk::{Loss, Moment, SimulatedDisk};
@@ -12,6 +12,7 @@ use crate::support::*;
 
 const DATA: &str = "/simulated/data";
 const SEGMENT: u64 = 4000;
+const LOSSES: [Loss; 3] = [Loss::Drop, Loss::Tear, Loss::Zero];
 
 /// What calls that returned have promised.
 #[derive(Default)]
@@ -53,7 +54,7 @@ fn verify(folder: &DataFolder, promised: &Promised) {
 
 #[test]
 fn nothing_that_was_promised_is_lost() {
-    for loss in Loss::ALL {
+    for loss in LOSSES {
         for changes in 0.. {
             let (disk, mut promised) = (SimulatedDisk::default(), Promised::default());
             let folder = open(&disk, DATA).unwrap();
@@ -73,7 +74,7 @@ fn nothing_that_was_promised_is_lost() {
 fn a_backup_is_whole_or_marked_incomplete() {
     let (mut disk, mut promised) = (SimulatedDisk::default(), Promised::default());
     work(&open(&disk, DATA).unwrap(), &mut promised).unwrap();
-    for loss in Loss::ALL {
+    for loss in LOSSES {
         for changes in 0.. {
             let backup = format!("/simulated/{loss:?}-{changes}");
             disk.controls().stops = Some(Moment::AfterChanges(changes));
@@ -81,7 +82,7 @@ fn a_backup_is_whole_or_marked_incomplete() {
             disk = disk.boot(Some(loss), &mut Rng::with_seed(changes));
             match Maintenance::on(Arc::new(disk.clone())).check(Path::new(&backup)) {
                 Ok(report) => {
-                    assert_eq!(report.worst(), None::<Effect>, "{backup}");
+                    assert_eq!(report.faults, [], "{backup}");
                     verify(&open(&disk, &backup).unwrap(), &promised);
                 }
                 Err(error) => assert!(outcome.is_err(), "{backup}: {error}"),

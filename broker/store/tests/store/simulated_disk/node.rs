@@ -19,10 +19,6 @@ pub(crate) enum Loss {
     Zero,
 }
 
-impl Loss {
-    pub(crate) const ALL: [Self; 3] = [Self::Drop, Self::Tear, Self::Zero];
-}
-
 #[derive(Clone)]
 pub(super) enum Node {
     File(Arc<Mutex<File>>),
