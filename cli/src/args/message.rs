@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use tidings_client::{Priority, Publication, Timestamp};
+use tidings_client::{Priority, Publication, Timestamp, Value};
 
 use super::Header;
 use crate::failure::WrongCall;
@@ -73,9 +73,12 @@ impl MessageArgs {
 }
 
 impl Envelope {
-    /// Bytes of the attachments.
+    /// Bytes of the attachments, the parent's id and the headers' text.
     pub(crate) fn size(&self) -> usize {
-        self.attachments.iter().map(|file| file.bytes.len()).sum()
+        let text = |header: &Header| if let Value::String(text) = header.value() { text.len() } else { 0 };
+        let headers = self.args.headers.iter().map(|header| header.name.len() + text(header));
+        let files = self.attachments.iter().map(|file| file.bytes.len());
+        headers.chain(files).chain(self.args.parent.as_ref().map(String::len)).sum()
     }
 
     pub(crate) fn around<'a>(&'a self, path: &'a str, body: &'a [u8]) -> Publication<'a> {

@@ -1,11 +1,11 @@
 //! `tidings pub`
 
 mod bodies;
+mod outbox;
 mod receipts;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -15,6 +15,7 @@ use tidings_wire::units::{parse_duration, show_size};
 use tokio::sync::mpsc;
 
 use self::bodies::{Body, Origin, read_ahead};
+use self::outbox::Outbox;
 use self::receipts::{Printer, Sent};
 use crate::args::{Connection, Envelope, MessageArgs};
 use crate::console::{counted, say};
@@ -63,7 +64,7 @@ pub(crate) struct Args {
     /// folder sends what is left
     #[arg(long, value_name = "DIR", conflicts_with = "atomic")]
     outbox: Option<PathBuf>,
-    /// How long to go on reconnecting
+    /// How long to go on reconnecting; with --outbox, how long to wait for a receipt
     #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "10s")]
     reconnect_for: Duration,
     #[command(flatten)]
@@ -91,6 +92,20 @@ impl Template {
         let message = id.into_iter().fold(self.envelope.around(&self.path, body), Publication::id);
         self.ttl.into_iter().fold(message, Publication::ttl)
     }
+
+    /// Bytes that it adds to each body, at least.
+    fn size(&self) -> usize {
+        self.path.len() + self.id.as_ref().map_or(0, String::len) + self.envelope.size()
+    }
+
+    async fn publish(&self, client: &Client, body: Body) -> Sent {
+        let id = self.id(&body.origin);
+        let pending = match body.bytes {
+            Ok(bytes) => client.publish(self.fill(&bytes, id.as_deref())).await.map_err(Into::into),
+            Err(error) => Err(error.into()),
+        };
+        (body.origin, pending)
+    }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -101,8 +116,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let total = (!args.lines).then_some(inputs.len() as u64);
     let is_single = !args.lines && matches!(&args.files[..], [only] if !only.is_dir());
-    let options =
-        args.outbox.iter().fold(Client::builder().give_up_after(args.reconnect_for), |it, dir| it.outbox(dir));
+    let options = match &args.outbox {
+        Some(folder) => Client::builder().outbox(folder),
+        None => Client::builder().give_up_after(args.reconnect_for),
+    };
     let client = args.connection.open_with("pub", options).await?;
     let envelope = args.message.read(client.max_message_size())?;
     let template = Template { path: args.path, id: args.id, is_single, ttl: args.ttl, envelope };
@@ -112,10 +129,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         return commit(&client, &template, bodies).await;
     }
     let (sent, receipts) = mpsc::channel(UNPRINTED);
-    let mut printing = pin!(Printer::new(&template.path, total, template.id.is_some()).print(receipts));
-    tokio::select! {
-        () = publish(&client, &template, bodies, sent) => printing.await,
-        stopped = &mut printing => stopped,
+    let mut outbox = args.outbox.as_deref().map(|folder| Outbox::new(&client, folder, args.reconnect_for));
+    let publishing = async {
+        match args.outbox {
+            Some(_) => outbox::fill(&client, &template, bodies, sent).await,
+            None => publish(&client, &template, bodies, sent).await,
+        }
+        std::future::pending().await
+    };
+    let printed = tokio::select! {
+        never = publishing => never,
+        printed = Printer::new(&template.path, total, template.id.is_some()).print(receipts, outbox.as_mut()) => printed,
+    };
+    match outbox {
+        Some(outbox) => printed.and(outbox.close().await.map_err(Into::into)),
+        None => printed,
     }
 }
 
@@ -130,12 +158,7 @@ fn check_distinct(inputs: &[Input]) -> Result<(), WrongCall> {
 
 async fn publish(client: &Client, template: &Template, mut bodies: mpsc::Receiver<Body>, sent: mpsc::Sender<Sent>) {
     while let Some(body) = bodies.recv().await {
-        let id = template.id(&body.origin);
-        let pending = match body.bytes {
-            Ok(bytes) => client.publish(template.fill(&bytes, id.as_deref())).await.map_err(Into::into),
-            Err(error) => Err(error.into()),
-        };
-        if sent.send((body.origin, pending)).await.is_err() {
+        if sent.send(template.publish(client, body).await).await.is_err() {
             return;
         }
     }
@@ -148,7 +171,7 @@ async fn commit(client: &Client, template: &Template, mut bodies: mpsc::Receiver
         let bytes = bytes.with_context(failed)?;
         transaction.publish(template.fill(&bytes, template.id(&origin).as_deref())).with_context(failed)?;
         // The broker counts exactly. This only keeps endless input from filling the memory.
-        (messages, size) = (messages + 1, size + template.path.len() + template.envelope.size() + bytes.len());
+        (messages, size) = (messages + 1, size + template.size() + bytes.len());
         if size > client.max_message_size() {
             let limit = show_size(client.max_message_size() as u64);
             bail!("{}: {}", failed(), Refusal::limit("the transaction", limit, "limits.message_size"));

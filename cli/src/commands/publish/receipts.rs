@@ -9,6 +9,7 @@ use tidings_client::{Code, Error, PendingReceipt, Receipt, Refusal};
 use tokio::sync::mpsc;
 
 use super::bodies::Origin;
+use super::outbox::Outbox;
 use crate::console::{Progress, counted, printable};
 use crate::failure::{FAILED, Status};
 
@@ -34,15 +35,23 @@ impl<'a> Printer<'a> {
         Self { path, total, has_ids, out, progress, run: Run::default(), duplicates: 0 }
     }
 
-    pub(super) async fn print(mut self, mut receipts: mpsc::Receiver<Sent>) -> anyhow::Result<()> {
+    pub(super) async fn print(
+        mut self,
+        mut receipts: mpsc::Receiver<Sent>,
+        mut outbox: Option<&mut Outbox<'_>>,
+    ) -> anyhow::Result<()> {
         let (mut done, mut failures) = (0, 0);
         while let Some((origin, pending)) = self.out.flushed_before(receipts.recv()).await? {
-            let outcome = match pending {
-                Ok(pending) => self.out.flushed_before(pending).await?.map_err(Into::into),
-                Err(error) => Err(error),
+            let outcome = match (pending, &mut outbox) {
+                (Ok(pending), None) => self.out.flushed_before(pending).await?.map(Some).map_err(Into::into),
+                (Ok(pending), Some(outbox)) => {
+                    self.out.flushed_before(outbox.receipt(pending)).await?.transpose().map_err(Into::into)
+                }
+                (Err(error), _) => Err(error),
             };
             match outcome {
-                Ok(receipt) => self.stored(receipt)?,
+                Ok(Some(receipt)) => self.stored(receipt)?,
+                Ok(None) => {}
                 Err(error) if ends_the_stream(&error) => {
                     self.run.end(&self.progress);
                     let later = match self.print_settled(&mut receipts)? {
