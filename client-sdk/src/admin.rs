@@ -168,6 +168,6 @@ impl Admin {
 
     async fn request(&self, request: Request) -> Result<Answer, Error> {
         let answer = self.0.shared().change(|connection| connection.request(&request))?;
-        answer.await.unwrap_or_else(|_| Err(Error::Closed("the client has stopped".to_owned())))
+        answer.await.unwrap_or_else(|_| Err(Error::stopped()))
     }
 }

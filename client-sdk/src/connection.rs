@@ -1,42 +1,35 @@
 //! The client's side of the protocol, across any number of links. Calls and packets go in, frames come out; no I/O.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tidings_wire::admin::{Answer, Request};
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::{Packet, Welcome};
-use tidings_wire::{Code, Cursor, Draft, Limits, Refusal, Selection, build};
+use tidings_wire::{Code, Draft, Refusal, Selection};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-use crate::inbox::Inbox;
-use crate::receipt::Ledger;
-use crate::{Error, PendingReceipt, Receipt};
+use crate::publishing::{Publisher, Report};
+use crate::receiving::{Confirmation, Inbox, Order, SYNC, Subscriptions};
+use crate::replies::{Expected, Replies};
+use crate::shared::Shared;
+use crate::{Error, PendingReceipt};
 
 pub(crate) struct Connection {
-    producer: u64,
-    /// Each subscription's credit when it has nothing unread.
-    window: u32,
     status: Status,
     welcome: Welcome,
-    limits: Limits,
-
-    ledger: Ledger,
-    /// Publishes that no link has been given, and so can go on the next.
-    unsent: FrameBuffer,
-    /// The sequence of the first of them.
-    first_unsent: u64,
-    /// The sequence that the present link knows as number 0.
-    first_on_link: u64,
-    /// The first publish to fail since the last flush.
-    failure: Option<Error>,
-
-    /// Packets that mean something only on the present link.
+    pub(crate) publisher: Publisher,
+    pub(crate) subscriptions: Subscriptions,
+    pub(crate) replies: Replies,
+    /// Packets that mean something only on the present link. They all take the urgent channel, so that they keep their
+    /// order and none waits for a large publish.
     control: FrameBuffer,
-    subscriptions: HashMap<u64, Subscribed>,
     requests: HashMap<u64, oneshot::Sender<Result<Answer, Error>>>,
     last_key: u64,
+    owners: Owners,
 }
 
 enum Status {
@@ -46,40 +39,26 @@ enum Status {
     Ended(Error),
 }
 
-struct Subscribed {
-    selection: Selection,
-    inbox: Arc<Mutex<Inbox>>,
-    /// Credit spent on what has arrived, and not yet granted again.
-    spent: usize,
-}
-
-impl Subscribed {
-    fn ask(&self, key: u64, window: u32, control: &mut FrameBuffer) {
-        let inbox = self.inbox.lock();
-        let mut selection = self.selection.clone().resuming(inbox.cursor.clone());
-        selection.ends = selection.to.and_then(|_| inbox.ends());
-        let credit = (window as usize).saturating_sub(self.spent) as u32;
-        control.subscribe(key, credit, &selection);
-    }
+#[derive(PartialEq)]
+enum Owners {
+    Present,
+    /// No `Client` is left, but its publishes are still to be seen through.
+    Leaving,
+    Gone,
 }
 
 impl Connection {
-    pub(crate) fn new(producer: u64, window: u32, welcome: Welcome) -> Self {
+    pub(crate) fn new(producer: u64, window: u32) -> Self {
         Self {
-            producer,
-            window,
-            status: Status::Linked,
-            limits: limits_of(&welcome),
-            welcome,
-            ledger: Ledger::default(),
-            unsent: FrameBuffer::default(),
-            first_unsent: 0,
-            first_on_link: 0,
-            failure: None,
-            control: FrameBuffer::default(),
-            subscriptions: HashMap::new(),
+            status: Status::Broken(String::new()),
+            welcome: Welcome::default(),
+            publisher: Publisher::new(producer),
+            subscriptions: Subscriptions::new(window),
+            replies: Replies::default(),
+            control: FrameBuffer::urgent(),
             requests: HashMap::new(),
             last_key: 0,
+            owners: Owners::Present,
         }
     }
 
@@ -87,60 +66,75 @@ impl Connection {
         &self.welcome
     }
 
-    pub(crate) fn ledger(&self) -> &Ledger {
-        &self.ledger
+    #[inline]
+    pub(crate) fn is_linked(&self) -> bool {
+        matches!(self.status, Status::Linked)
     }
 
-    pub(crate) fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take()
+    /// Whether nothing more is needed of a link, once its output is written.
+    pub(crate) fn is_done(&self) -> bool {
+        self.check_open().is_err()
+            || self.owners == Owners::Gone
+            || (self.owners == Owners::Leaving && self.publisher.has_settled(self.publisher.next_number()))
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
-        matches!(self.status, Status::Ended(_))
+    #[inline]
+    pub(crate) fn check_open(&self) -> Result<(), Error> {
+        if let Status::Ended(error) = &self.status { Err(error.clone()) } else { Ok(()) }
     }
 
     /// `None` while there is no credit for it.
-    pub(crate) fn publish(&mut self, mut draft: Draft<'_>) -> Result<Option<PendingReceipt>, Error> {
+    #[inline]
+    pub(crate) fn publish(&mut self, draft: Draft<'_>, report: Report) -> Result<Option<PendingReceipt>, Error> {
         self.check_open()?;
-        let (length, open) = (draft.check(&self.limits)?, self.ledger.open_bytes());
-        if open > 0 && open + length > self.welcome.publish_credit {
-            return Ok(None);
-        }
-        (draft.producer, draft.sequence) = (self.producer, self.ledger.next_sequence() + 1);
-        self.unsent.publish(
-            tidings_wire::packet::PublishHead { number: draft.sequence - 1, settled: 0 },
-            &draft,
-            length,
-        );
-        Ok(Some(self.ledger.open(length)))
+        self.publisher.publish(draft, report)
     }
 
-    pub(crate) fn subscribe(&mut self, mut selection: Selection) -> Result<(u64, Arc<Mutex<Inbox>>), Error> {
+    pub(crate) fn subscribe(
+        &mut self,
+        selection: Selection,
+        order: Order,
+        shared: Weak<Shared>,
+    ) -> Result<(u64, Arc<Mutex<Inbox>>), Error> {
         self.check_open()?;
-        let mut cursor = selection.resume.take().unwrap_or_else(|| Cursor::new(&self.welcome.cloud));
-        cursor.sort();
-        let inbox = Arc::new(Mutex::new(Inbox::new(cursor)));
-        let subscribed = Subscribed { selection, inbox: inbox.clone(), spent: 0 };
         self.last_key += 1;
-        if let Status::Linked = self.status {
-            subscribed.ask(self.last_key, self.window, &mut self.control);
-        }
-        self.subscriptions.insert(self.last_key, subscribed);
-        Ok((self.last_key, inbox))
+        Ok((self.last_key, self.subscriptions.add(self.last_key, selection, order, shared, &mut self.control)))
     }
 
     pub(crate) fn unsubscribe(&mut self, key: u64) {
-        if let (Some(_), Status::Linked) = (self.subscriptions.remove(&key), &self.status) {
-            self.control.unsubscribe(key);
-        }
+        self.subscriptions.remove(key, &mut self.control);
     }
 
     pub(crate) fn grant(&mut self, key: u64, credit: usize) {
-        let Some(subscribed) = self.subscriptions.get_mut(&key) else { return };
-        subscribed.spent -= credit;
-        if let Status::Linked = self.status {
-            self.control.credit(key, credit as u32);
+        self.subscriptions.grant(key, credit, &mut self.control);
+    }
+
+    /// Covers every verdict so far.
+    pub(crate) fn confirm(&mut self) -> Confirmation {
+        self.subscriptions.confirm(&mut self.control)
+    }
+
+    /// Ends a consumer, which stays known until its verdicts are stored.
+    pub(crate) fn part(&mut self, key: u64) -> Confirmation {
+        self.subscriptions.part(key, &mut self.control);
+        self.confirm()
+    }
+
+    pub(crate) fn part_all(&mut self, reason: &Error) -> Confirmation {
+        self.subscriptions.part_all(reason, &mut self.control);
+        self.confirm()
+    }
+
+    pub(crate) fn expect_reply(&mut self, deadline: Instant) -> Result<Expected, Error> {
+        self.check_open()?;
+        if self.replies.key().is_none() {
+            self.last_key += 1;
+            self.replies.open(self.last_key)?;
+            if self.is_linked() {
+                self.replies.ask(&mut self.control);
+            }
         }
+        Ok(self.replies.expect(deadline))
     }
 
     pub(crate) fn request(&mut self, request: &Request) -> Result<oneshot::Receiver<Result<Answer, Error>>, Error> {
@@ -151,55 +145,51 @@ impl Connection {
         let (sender, answer) = oneshot::channel();
         self.last_key += 1;
         self.requests.insert(self.last_key, sender);
+        self.subscriptions.write(&mut self.control);
         self.control.request(self.last_key, request);
         Ok(answer)
     }
 
-    pub(crate) fn acknowledge(&mut self, acknowledgement: &tidings_wire::Acknowledgement<'_>) {
-        if let Status::Linked = self.status {
-            self.control.acknowledge(acknowledgement);
+    /// Called twice a heartbeat interval.
+    pub(crate) fn tick(&mut self, was_silent: bool) {
+        if was_silent {
+            self.control.heartbeat();
         }
+        self.confirm();
     }
 
-    pub(crate) fn heartbeat(&mut self) {
-        self.control.heartbeat();
-    }
-
+    #[inline]
     pub(crate) fn has_output(&self) -> bool {
-        !self.unsent.is_empty() || !self.control.is_empty()
+        self.is_linked() && (self.publisher.has_output() || !self.control.is_empty() || self.subscriptions.has_output())
     }
 
     /// The frames to write next.
-    pub(crate) fn take_output(&mut self) -> Vec<u8> {
-        self.first_unsent = self.ledger.next_sequence();
-        self.unsent.extend(&self.control.take());
-        self.unsent.take()
+    pub(crate) fn take_output(&mut self) -> Bytes {
+        if !self.is_linked() {
+            return Bytes::new();
+        } else if self.publisher.is_amid_urgent() {
+            return self.publisher.next_piece();
+        }
+        self.subscriptions.write(&mut self.control);
+        let piece = self.publisher.next_piece();
+        if self.control.is_empty() {
+            return piece;
+        }
+        self.control.extend(&piece);
+        self.control.take().into()
     }
 
-    /// An error is the broker's reason for closing, or its breach of the protocol.
+    /// An error is the reason to give the link up.
     pub(crate) fn handle(&mut self, packet: Packet<'_>) -> Result<(), Refusal> {
+        let (out, replies) = (&mut self.control, self.replies.key());
         match packet {
-            Packet::Delivery(head, items) => {
-                if let Some(subscribed) = self.subscriptions.get_mut(&head.key) {
-                    subscribed.spent += subscribed.inbox.lock().deliver(&head, items)?;
-                }
-            }
-            Packet::Notice(key, notice) => {
-                let Some(subscribed) = self.subscriptions.get_mut(&key) else { return Ok(()) };
-                let mut inbox = subscribed.inbox.lock();
-                subscribed.spent += inbox.notice(notice);
-                let has_ended = inbox.end.is_some();
-                drop(inbox);
-                if has_ended {
-                    self.unsubscribe(key);
-                }
-            }
-            Packet::Receipt(it) => self.settle(
-                it.number,
-                it.count,
-                Ok(Receipt { position: it.position, storage: it.storage, duplicate: it.duplicate }),
-            ),
-            Packet::Rejection(it) => self.settle(it.number, it.count, Err(it.refusal.into())),
+            Packet::Delivery(head, items) if Some(head.key) == replies => self.replies.deliver(&head, items, out)?,
+            Packet::Delivery(head, items) => self.subscriptions.deliver(&head, items, out)?,
+            Packet::Notice(key, notice) if Some(key) == replies => self.replies.notice(notice, out)?,
+            Packet::Notice(key, notice) => self.subscriptions.notice(key, notice, out)?,
+            Packet::Receipt(receipt) => self.publisher.stored(&receipt),
+            Packet::Rejection(rejection) => self.publisher.rejected(rejection),
+            Packet::Answer(SYNC, answer) => self.subscriptions.synced(answer.map(drop), out)?,
             Packet::Answer(number, answer) => {
                 if let Some(caller) = self.requests.remove(&number) {
                     let _ = caller.send(answer.map_err(Error::from));
@@ -213,65 +203,53 @@ impl Connection {
     }
 
     pub(crate) fn link_broke(&mut self, cause: &str) {
-        let error = Error::Interrupted(cause.to_owned());
-        self.fail(0..self.first_unsent, &error);
-        for (_, caller) in self.requests.drain() {
-            let _ = caller.send(Err(error.clone()));
-        }
-        self.control.take();
-        if !self.has_ended() {
+        if self.check_open().is_ok() {
+            self.interrupt_requests(cause);
+            self.subscriptions.link_broke(cause, &mut self.control);
             self.status = Status::Broken(cause.to_owned());
         }
     }
 
     pub(crate) fn link_made(&mut self, welcome: Welcome) {
-        if self.has_ended() {
+        if self.check_open().is_err() {
             return;
         }
-        (self.status, self.limits, self.welcome) = (Status::Linked, limits_of(&welcome), welcome);
-        for (&key, subscribed) in &self.subscriptions {
-            subscribed.ask(key, self.window, &mut self.control);
+        let is_elsewhere = !self.welcome.cloud.is_empty() && self.welcome.cloud != welcome.cloud;
+        if is_elsewhere {
+            tracing::warn!("the broker has other data than before; what the earlier one stored is not there");
         }
+        self.control.take();
+        self.replies.ask(&mut self.control);
+        self.subscriptions.link_made(&welcome.cloud, &mut self.control);
+        self.publisher.link_made(&welcome, is_elsewhere);
+        (self.status, self.welcome) = (Status::Linked, welcome);
+    }
+
+    pub(crate) fn abandon(&mut self, awaits_publishes: bool) {
+        self.owners = if awaits_publishes { Owners::Leaving } else { Owners::Gone };
     }
 
     /// Fails all that is open, and all that is asked from now on.
     pub(crate) fn end(&mut self, error: Error) {
-        if self.has_ended() {
-            return;
-        }
-        self.link_broke(&error.to_string());
-        self.fail(0..u64::MAX, &error);
-        self.unsent.take();
-        for (_, subscribed) in self.subscriptions.drain() {
-            subscribed.inbox.lock().finish(Err(error.clone()));
-        }
-        self.status = Status::Ended(error);
-    }
-
-    fn check_open(&self) -> Result<(), Error> {
-        if let Status::Ended(error) = &self.status { Err(error.clone()) } else { Ok(()) }
-    }
-
-    fn settle(&mut self, number: u64, count: u32, outcome: Result<Receipt, Error>) {
-        let first = self.first_on_link.saturating_add(number);
-        let run = first..first.saturating_add(count.into());
-        match outcome {
-            Ok(_) => drop(self.ledger.settle(run, &outcome)),
-            Err(error) => self.fail(run, &error),
+        if self.check_open().is_ok() {
+            self.interrupt_requests(&error.to_string());
+            self.publisher.end(&error);
+            self.subscriptions.end(&error);
+            self.replies.end(&error);
+            self.status = Status::Ended(error);
         }
     }
 
-    fn fail(&mut self, run: std::ops::Range<u64>, error: &Error) {
-        if self.ledger.settle(run, &Err(error.clone())) {
-            self.failure.get_or_insert_with(|| error.clone());
+    fn interrupt_requests(&mut self, cause: &str) {
+        for (_, caller) in self.requests.drain() {
+            let _ = caller.send(Err(Error::Interrupted(cause.to_owned())));
         }
     }
 }
 
-fn limits_of(welcome: &Welcome) -> Limits {
-    build!(Limits {
-        message_size: welcome.message_size,
-        headers_size: welcome.headers_size,
-        path_size: welcome.path_size
-    })
+/// For what was said about a durable of a broker whose data has been replaced.
+pub(crate) fn other_data() -> Error {
+    let cause = "the broker has other data than when these messages were delivered, so that their positions mean \
+                 nothing there; subscribe again";
+    Refusal::new(Code::Conflict, cause).into()
 }

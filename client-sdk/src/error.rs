@@ -16,7 +16,7 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The connection broke before the answer to an [`Admin`](crate::Admin) call came, so the broker may or may not have
-    /// done what was asked.
+    /// done what was asked. Likewise for the last acknowledgements of a consumer that was dropped and not closed.
     #[error("the connection broke before the broker answered, so the outcome is unknown ({0})")]
     Interrupted(String),
     /// The client was closed, by its owner or by the broker, and will not reconnect.
@@ -31,4 +31,10 @@ pub enum Error {
     /// The outbox is full, damaged or in use, or its disk failed.
     #[error("{0}")]
     Outbox(String),
+}
+
+impl Error {
+    pub(crate) fn stopped() -> Self {
+        Self::Closed("the client has stopped".to_owned())
+    }
 }

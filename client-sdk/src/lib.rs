@@ -24,27 +24,34 @@
 //! # }
 //! ```
 //!
-//! A client reconnects by itself, and each subscription resumes after the last message that it received. It needs a
-//! tokio runtime.
+//! A client reconnects by itself. Unanswered publishes are sent again and stored once, and each subscription goes on
+//! where it was. It needs a tokio runtime.
 
 pub mod admin;
+mod builder;
 mod client;
 mod connection;
+mod dialer;
 mod driver;
 mod error;
-mod inbox;
 mod message;
+pub mod outbox;
 mod provider;
 mod publication;
+mod publishing;
 mod receipt;
+mod receiving;
+mod replies;
 mod request;
+mod shared;
 mod subscription;
 mod transaction;
 #[cfg(feature = "typed")]
 pub mod typed;
 
 pub use admin::Admin;
-pub use client::{Builder, Client};
+pub use builder::Builder;
+pub use client::Client;
 pub use error::Error;
 pub use message::{Item, Message};
 pub use provider::{Provider, Request};

@@ -1,13 +1,13 @@
 //! What a subscription yields.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tidings_wire::{Attachments, Gap, Grasp, Headers, Notes, Priority, Record, Timestamp, Unevaluated, Verdict};
 
-use crate::driver::Shared;
+use crate::shared::Shared;
 
 /// The next thing in a subscription. Whatever is not a message says that something was, or may have been, missed.
 #[derive(Clone, Debug)]
@@ -57,9 +57,19 @@ pub struct Message {
 
 /// Where verdicts on a durable's messages go.
 pub(crate) struct Claim {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Weak<Shared>,
     pub(crate) key: u64,
+    /// In which the grasp has meaning.
+    pub(crate) cloud: String,
     pub(crate) grasp: Grasp,
+}
+
+impl Claim {
+    pub(crate) fn judge(&self, position: u64, verdict: Verdict<'_>) {
+        if let Some(shared) = self.shared.upgrade() {
+            shared.change(|connection| connection.subscriptions.judge(self.key, self.grasp, position, verdict));
+        }
+    }
 }
 
 impl Message {
@@ -151,6 +161,8 @@ impl Message {
     }
 
     /// Says that it failed. It comes again after a back-off, or is a dead letter after its last attempt.
+    ///
+    /// The only consumer of a durable gets nothing later from its topic until then.
     pub fn nack(&self, reason: &str) {
         self.judge(Verdict::Retry(reason));
     }
@@ -166,13 +178,12 @@ impl Message {
     }
 
     fn judge(&self, verdict: Verdict<'_>) {
-        let Some(claim) = &self.claim else { return };
-        let positions = std::iter::once(self.position..self.position + 1).collect();
-        let acknowledgement = tidings_wire::Acknowledgement { key: claim.key, grasp: claim.grasp, verdict, positions };
-        claim.shared.change(|connection| connection.acknowledge(&acknowledgement));
+        if let Some(claim) = &self.claim {
+            claim.judge(self.position, verdict);
+        }
     }
 
-    fn record(&self) -> Record<'_> {
+    pub(crate) fn record(&self) -> Record<'_> {
         Record::read(&self.record).expect("the record was read when it arrived")
     }
 }

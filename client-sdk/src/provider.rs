@@ -1,18 +1,28 @@
 //! Answering requests.
 
-use futures_util::StreamExt;
-use tidings_wire::Selection;
+use std::time::Duration;
 
-use crate::{Client, Error, Item, Message, Publication, Subscription};
+use futures_util::StreamExt;
+use tidings_wire::{Code, Draft, Record, Selection, Timestamp};
+
+use crate::publishing::Report;
+use crate::receiving::Order;
+use crate::shared::Shared;
+use crate::{Client, Error, Item, Message, Publication, Receipt, Subscription};
 
 /// The header of a reply that says why the request failed.
 pub(crate) const FAILURE: &str = "reply-error";
+/// Bytes of replies that are kept for callers who may be reconnecting.
+pub(crate) const UNCLAIMED_BYTES: usize = 16 << 20;
+/// The waits before such a reply is offered again, in milliseconds.
+const OFFERS: [u64; 7] = [50, 100, 200, 400, 800, 1600, 3200];
 
 /// Takes requests, the most pressing first. Made by [`Client::serve`].
 #[derive(Debug)]
 pub struct Provider {
     client: Client,
     subscription: Subscription,
+    is_group: bool,
 }
 
 /// A request that awaits its answer.
@@ -23,18 +33,29 @@ pub struct Request {
 }
 
 impl Client {
-    /// Takes the requests that a pattern or a [`Selection`] picks.
+    /// Takes the requests that a pattern or a [`Selection`] picks. Consume from a group to share them among providers,
+    /// and to have them wait while none is running.
     pub async fn serve(&self, selection: impl Into<Selection>) -> Result<Provider, Error> {
-        Ok(Provider { client: self.clone(), subscription: self.subscribe(selection).await? })
+        let selection = selection.into();
+        let is_group = selection.consumer.as_ref().is_some_and(|consumer| consumer.group);
+        let subscription = Subscription::open(self.clone(), selection, Order::Urgency).await?;
+        Ok(Provider { client: self.clone(), subscription, is_group })
     }
 }
 
 impl Provider {
-    /// The next request.
+    /// Of the requests that have arrived, the one with the highest priority and then the nearest deadline. Nothing is
+    /// lost if the wait is cancelled.
+    ///
+    /// Those whose deadline has passed are skipped, and in a group become dead letters. Gaps are logged.
     pub async fn next(&mut self) -> Option<Result<Request, Error>> {
         loop {
             match self.subscription.next().await? {
-                Ok(Item::Message(message)) => return Some(Ok(Request { client: self.client.clone(), message })),
+                Ok(Item::Message(message)) if !has_expired(message.expiry()) => {
+                    return Some(Ok(Request { client: self.client.clone(), message }));
+                }
+                Ok(Item::Message(late)) if self.is_group => late.reject("it expired while it waited at its provider"),
+                Ok(Item::Message(late)) => late.ack(),
                 Ok(missed) => tracing::warn!("{missed}"),
                 Err(error) => return Some(Err(error)),
             }
@@ -53,19 +74,58 @@ impl Request {
         &self.message
     }
 
-    /// Answers and acknowledges it. The publication's path is ignored.
+    /// Answers it, waits until the broker has passed the answer on, and acknowledges it. The publication's path is
+    /// ignored.
+    ///
+    /// It is no error that the caller has gone. Since it may be reconnecting, the answer is offered for a few seconds
+    /// more in the background.
     pub async fn reply(&self, publication: Publication<'_>) -> Result<(), Error> {
         if let Some(path) = self.message.reply_to() {
-            let mut draft = publication.draft();
-            draft.path = path;
-            self.client.send(draft).await?;
+            let (mut draft, id) = (publication.draft(), self.message.id());
+            (draft.path, draft.parent) = (path, draft.parent.or(Some(id.as_str())));
+            match offer(self.client.shared(), draft).await {
+                Err(error) if is_unclaimed(&error) => self.offer_later(&draft),
+                outcome => drop(outcome?),
+            }
         }
         self.message.ack();
         Ok(())
     }
 
-    /// Acknowledges it, and gives its caller [`Error::Failed`].
+    /// Gives its caller [`Error::Failed`], and acknowledges it.
     pub async fn fail(&self, reason: &str) -> Result<(), Error> {
+        let reason = &reason[..reason.floor_char_boundary(4096)];
         self.reply(Publication::raw("", "").header(FAILURE, reason)).await
     }
+
+    fn offer_later(&self, draft: &Draft<'_>) {
+        let mut reply = Vec::new();
+        draft.encode(&mut reply);
+        // The task takes memory too.
+        let Ok(room) = self.client.0.unclaimed.clone().try_acquire_many_owned(reply.len() as u32 + 1024) else {
+            return;
+        };
+        let (shared, expiry) = (self.client.shared().clone(), self.message.expiry());
+        tokio::spawn(async move {
+            let (_room, Ok(reply)) = (room, Record::read(&reply)) else { return };
+            for millis in OFFERS {
+                tokio::time::sleep(Duration::from_millis(millis)).await;
+                if has_expired(expiry) || !offer(&shared, reply.to_draft()).await.is_err_and(|it| is_unclaimed(&it)) {
+                    return;
+                }
+            }
+        });
+    }
+}
+
+async fn offer(shared: &Shared, reply: Draft<'_>) -> Result<Receipt, Error> {
+    shared.send(reply, Report::Caller).await?.await
+}
+
+fn is_unclaimed(error: &Error) -> bool {
+    matches!(error, Error::Refused(refusal) if refusal.code == Code::NotFound)
+}
+
+fn has_expired(expiry: Option<Timestamp>) -> bool {
+    expiry.is_some_and(|expiry| expiry < Timestamp::now())
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Priority, Timestamp, Value};
 
+use crate::Message;
+
 /// A message to publish. It borrows its path and body, which are copied once, into the connection's buffer.
 ///
 /// ```
@@ -95,5 +97,15 @@ impl<'a> Publication<'a> {
         draft.expiry = self.ttl.map(|ttl| Timestamp::now().after(ttl)).or(draft.expiry);
         draft.time = self.time.unwrap_or_else(Timestamp::now);
         draft
+    }
+}
+
+/// The same message, to publish again.
+impl<'a> From<&'a Message> for Publication<'a> {
+    fn from(message: &'a Message) -> Self {
+        let mut copy = Self { draft: message.record().to_draft(), ..Self::raw("", "") }.time(message.time());
+        message.headers().for_each(|(name, value)| copy.headers.push(name, value));
+        message.attachments().for_each(|file| copy.attachments.push(file.name, file.content_type, file.bytes));
+        copy
     }
 }

@@ -31,14 +31,32 @@ pub struct Receipt {
 #[derive(Debug)]
 pub struct PendingReceipt {
     block: Arc<Mutex<Block>>,
-    sequence: u64,
+    number: u64,
 }
 
 #[derive(Debug, Default)]
 struct Block {
-    /// Runs of sequences, each with the outcome of its first.
+    /// Runs of numbers, each with the outcome of its first.
     outcomes: Vec<(Range<u64>, Result<Receipt, Error>)>,
     waiting: Vec<Waker>,
+}
+
+impl Block {
+    fn outcome(&self, number: u64) -> Option<Result<Receipt, Error>> {
+        let (run, outcome) = self.outcomes.iter().rfind(|(run, _)| run.contains(&number))?;
+        Some(later(outcome, number - run.start))
+    }
+}
+
+/// The outcome of the publish that many after the first of a run.
+pub(crate) fn later(outcome: &Result<Receipt, Error>, by: u64) -> Result<Receipt, Error> {
+    outcome.clone().map(|first| Receipt { position: first.position.wrapping_add(by), ..first })
+}
+
+impl PendingReceipt {
+    pub(crate) fn peek(&self) -> Option<Result<Receipt, Error>> {
+        self.block.lock().outcome(self.number)
+    }
 }
 
 impl Future for PendingReceipt {
@@ -46,11 +64,8 @@ impl Future for PendingReceipt {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut block = self.block.lock();
-        if let Some((run, outcome)) = block.outcomes.iter().rfind(|(run, _)| run.contains(&self.sequence)) {
-            let later = self.sequence - run.start;
-            return Poll::Ready(
-                outcome.clone().map(|first| Receipt { position: first.position.wrapping_add(later), ..first }),
-            );
+        if let Some(outcome) = block.outcome(self.number) {
+            return Poll::Ready(outcome);
         }
         if !block.waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
             block.waiting.push(cx.waker().clone());
@@ -59,102 +74,59 @@ impl Future for PendingReceipt {
     }
 }
 
-/// Every publish from the oldest that has no outcome yet.
+/// The blocks for which callers may still hold a [`PendingReceipt`], in order.
 #[derive(Default)]
-pub(crate) struct Ledger {
-    /// The sequence of the first of `lengths`.
-    oldest: u64,
-    /// Each record's length, or 0 once it has its outcome.
-    lengths: VecDeque<u32>,
-    /// From the block that holds `oldest`.
-    blocks: VecDeque<Arc<Mutex<Block>>>,
-    open_bytes: usize,
+pub(crate) struct Receipts {
+    blocks: VecDeque<(u64, Arc<Mutex<Block>>)>,
+    /// The length at which to look for blocks that nobody holds.
+    prune_at: usize,
 }
 
-impl Ledger {
-    pub(crate) fn next_sequence(&self) -> u64 {
-        self.oldest + self.lengths.len() as u64
+impl Receipts {
+    #[inline]
+    pub(crate) fn open(&mut self, number: u64) -> PendingReceipt {
+        let block = match self.blocks.back() {
+            Some((index, block)) if *index == number / BLOCK => block.clone(),
+            _ => self.block(number / BLOCK),
+        };
+        PendingReceipt { block, number }
     }
 
-    /// Every publish before this one has its outcome.
-    pub(crate) fn oldest_open(&self) -> u64 {
-        self.oldest
-    }
-
-    pub(crate) fn open_bytes(&self) -> usize {
-        self.open_bytes
-    }
-
-    pub(crate) fn open(&mut self, length: usize) -> PendingReceipt {
-        let sequence = self.next_sequence();
-        let at = (sequence / BLOCK - self.oldest / BLOCK) as usize;
-        if at == self.blocks.len() {
-            self.blocks.push_back(Arc::default());
+    fn block(&mut self, index: u64) -> Arc<Mutex<Block>> {
+        if self.blocks.len() >= self.prune_at {
+            self.blocks.retain(|(_, block)| Arc::strong_count(block) > 1);
+            self.prune_at = 2 * self.blocks.len() + 8;
         }
-        self.lengths.push_back(length as u32);
-        self.open_bytes += length;
-        PendingReceipt { block: self.blocks[at].clone(), sequence }
+        let at = self.blocks.partition_point(|&(known, _)| known < index);
+        if self.blocks.get(at).is_none_or(|&(known, _)| known != index) {
+            self.blocks.insert(at, (index, Arc::default()));
+        }
+        self.blocks[at].1.clone()
     }
 
-    /// Gives those of `run` that are still open their outcome, and says whether there were any.
-    pub(crate) fn settle(&mut self, run: Range<u64>, outcome: &Result<Receipt, Error>) -> bool {
-        let (mut sequence, end) = (run.start.max(self.oldest), run.end.min(self.next_sequence()));
-        let mut any = false;
-        while sequence < end {
-            let (first, block_end) = (sequence, end.min((sequence / BLOCK + 1) * BLOCK));
-            while sequence < block_end && self.lengths[(sequence - self.oldest) as usize] != 0 {
-                self.open_bytes -= std::mem::take(&mut self.lengths[(sequence - self.oldest) as usize]) as usize;
-                sequence += 1;
-            }
-            if sequence == first {
-                sequence += 1;
-                continue;
-            }
-            any = true;
-            let later = first - run.start;
-            let outcome = outcome.clone().map(|it| Receipt { position: it.position.wrapping_add(later), ..it });
-            let mut block = self.blocks[(first / BLOCK - self.oldest / BLOCK) as usize].lock();
-            block.outcomes.push((first..sequence, outcome));
+    /// `outcome` is that of the first of `run`, none of which may have had one before.
+    pub(crate) fn settle(&mut self, run: Range<u64>, outcome: &Result<Receipt, Error>) {
+        let first = self.blocks.partition_point(|&(index, _)| index < run.start / BLOCK);
+        for (_, block) in self.blocks.range(first..).take_while(|(index, _)| index * BLOCK < run.end) {
+            let mut block = block.lock();
+            block.outcomes.push((run.clone(), outcome.clone()));
             block.waiting.drain(..).for_each(Waker::wake);
         }
-        let settled = self.lengths.iter().take_while(|&&length| length == 0).count();
-        self.lengths.drain(..settled);
-        self.blocks.drain(..((self.oldest + settled as u64) / BLOCK - self.oldest / BLOCK) as usize);
-        self.oldest += settled as u64;
-        any
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-
     use super::*;
 
-    fn stored(position: u64) -> Result<Receipt, Error> {
-        Ok(Receipt { position, storage: Storage::Disk, duplicate: false })
-    }
-
     #[test]
-    fn outcomes_find_their_publishes_across_blocks_and_out_of_order() {
-        let mut ledger = Ledger::default();
-        let mut pending: Vec<_> = (0..700).map(|_| ledger.open(10)).collect();
-        let broken = Err(Error::Interrupted("reset".to_owned()));
+    fn only_the_blocks_that_callers_hold_are_kept() {
+        let mut receipts = Receipts::default();
+        let held = receipts.open(7);
+        (8..1_000_000).for_each(|number| drop(receipts.open(number)));
+        assert!(receipts.blocks.len() < 16);
 
-        ledger.settle(200..600, &stored(1));
-        assert_eq!((&mut pending[0]).now_or_never(), None);
-        assert_eq!((ledger.oldest_open(), ledger.open_bytes()), (0, 3000));
-
-        assert!(ledger.settle(0..650, &broken));
-        assert!(!ledger.settle(0..650, &stored(9)));
-        assert_eq!((ledger.oldest_open(), ledger.open_bytes()), (650, 500));
-        for (sequence, receipt) in (0..).zip(pending) {
-            let expected = match sequence {
-                200..600 => Some(stored(sequence - 199)),
-                650.. => None,
-                _ => Some(broken.clone()),
-            };
-            assert_eq!(receipt.now_or_never(), expected, "publish {sequence}");
-        }
+        receipts.settle(5..1_000_000, &Ok(Receipt { position: 1, storage: Storage::Disk, duplicate: false }));
+        assert_eq!(held.peek().unwrap().unwrap().position, 3);
     }
 }

@@ -1,23 +1,38 @@
 //! Asking, and collecting the answer.
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
-use tidings_wire::{INBOX, Timestamp};
+use futures_util::FutureExt;
+use hashbrown::{DefaultHashBuilder, HashMap};
+use tidings_wire::Timestamp;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::provider::FAILURE;
-use crate::{Client, Error, Item, Message, Publication};
+use crate::publishing::Report;
+use crate::replies::Expected;
+use crate::{Client, Error, Message, PendingReceipt, Publication};
 
-/// When a caller needs its answer.
+/// Added to every estimate. The broker drops a request at its expiry, which a mere guess must not bring about; and
+/// since it is the same for all, estimates keep their order.
+const GRACE: Duration = Duration::from_secs(60);
+/// A longer wait is cut to this, which every clock can add.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+/// Paths whose habits are remembered.
+const MOST_HABITS: usize = 1024;
+
+/// When a caller needs its answer. Among requests of one priority, the nearest deadline is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Deadline {
     /// This long from now, after which the request fails with [`Error::NoAnswer`].
     In(Duration),
-    /// When this client has usually come to collect answers from the same path.
+    /// A minute after the time at which this client has usually come to collect answers from the same path. Callers
+    /// that will soon be waiting are thus served before those that have other work to do.
     Estimated,
 }
 
@@ -27,33 +42,68 @@ impl From<Duration> for Deadline {
     }
 }
 
-/// The answer to a request, to be collected at once or after other work.
+/// How long a client has usually worked between sending a request and coming for its answer, by the hash of the path.
+#[derive(Default)]
+pub(crate) struct Habits {
+    hasher: DefaultHashBuilder,
+    work: HashMap<u64, Duration>,
+}
+
+impl Habits {
+    fn learn(&mut self, path: u64, worked: Duration) {
+        if self.work.len() >= MOST_HABITS && !self.work.contains_key(&path) {
+            self.work.retain(|_, _| fastrand::bool());
+        }
+        self.work.entry(path).and_modify(|usual| *usual = (*usual * 3 + worked) / 4).or_insert(worked);
+    }
+}
+
+/// The answer to a request, to be collected at once or after other work. One that came in time waits for its caller.
 #[must_use = "the answer is lost unless it is awaited"]
-pub struct PendingReply(Pin<Box<dyn Future<Output = Result<Message, Error>> + Send>>);
+pub struct PendingReply {
+    client: Client,
+    number: u64,
+    receipt: Option<PendingReceipt>,
+    reply: oneshot::Receiver<Result<Message, Error>>,
+    deadline: Pin<Box<Sleep>>,
+    /// The hash of its path and when it was sent, until the caller first comes for it.
+    uncollected: Option<(u64, Instant)>,
+}
 
 impl Client {
-    /// Sends a request, and returns without waiting for its answer.
+    /// Sends a request, and returns without waiting for its answer. It does not pass through an outbox.
+    ///
+    /// The deadline becomes the message's expiry. If no subscription or durable would get it, the answer is a prompt
+    /// refusal with [`Code::NoResponder`](crate::Code::NoResponder).
     pub async fn request(
         &self,
         publication: Publication<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<PendingReply, Error> {
-        let wait = if let Deadline::In(wait) = deadline.into() { wait } else { Duration::from_secs(30) };
-        let path = format!("{INBOX}/{:032x}", fastrand::u128(..));
-        let mut inbox = self.subscribe(format!("{path}/**").as_str()).await?;
         let mut draft = publication.draft();
+        let (habit, usual) = {
+            let habits = self.0.habits.lock();
+            let habit = habits.hasher.hash_one(draft.path);
+            (habit, habits.work.get(&habit).copied().unwrap_or_default())
+        };
+        let wait = match deadline.into() {
+            Deadline::In(wait) => wait.min(LONGEST_WAIT),
+            Deadline::Estimated => usual + GRACE,
+        };
+        let deadline = Instant::now() + wait;
+        let Expected { number, path, reply } = self.shared().change(|connection| connection.expect_reply(deadline))?;
+        let timer = Box::pin(sleep_until(deadline));
+        let mut pending =
+            PendingReply { client: self.clone(), number, receipt: None, reply, deadline: timer, uncollected: None };
+
         (draft.reply_to, draft.expiry) = (Some(path.as_str()), Some(Timestamp::now().after(wait)));
-        let receipt = self.send(draft).await?;
-        let answer = tokio::time::timeout(wait, async move {
-            receipt.await?;
-            let Some(Item::Message(answer)) = inbox.try_next().await? else { return Err(Error::NoAnswer) };
-            let failure = answer.headers().get(FAILURE).map(|reason| Error::Failed(reason.to_string()));
-            failure.map_or(Ok(answer), Err)
-        });
-        Ok(PendingReply(Box::pin(async { answer.await.unwrap_or(Err(Error::NoAnswer)) })))
+        let sent = timeout_at(deadline, self.shared().send(draft, Report::Caller)).await;
+        pending.receipt = Some(sent.unwrap_or(Err(Error::NoAnswer))?);
+        pending.uncollected = Some((habit, Instant::now()));
+        Ok(pending)
     }
 
-    /// Sends a request and waits for its answer.
+    /// Sends a [request](Self::request) and waits for its answer.
     pub async fn call(&self, publication: Publication<'_>, deadline: impl Into<Deadline>) -> Result<Message, Error> {
         self.request(publication, deadline).await?.await
     }
@@ -63,12 +113,45 @@ impl Future for PendingReply {
     type Output = Result<Message, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx)
+        if let Some((habit, sent)) = self.uncollected.take() {
+            self.client.0.habits.lock().learn(habit, sent.elapsed());
+        }
+        if let Poll::Ready(reply) = self.reply.poll_unpin(cx) {
+            let reply = reply.unwrap_or_else(|_| Err(Error::stopped()))?;
+            let failure = reply.headers().get(FAILURE).map(|reason| Error::Failed(reason.to_string()));
+            return Poll::Ready(failure.map_or(Ok(reply), Err));
+        }
+        if let Some(Poll::Ready(outcome)) = self.receipt.as_mut().map(|receipt| receipt.poll_unpin(cx)) {
+            self.receipt = None;
+            outcome?;
+        }
+        self.deadline.poll_unpin(cx).map(|()| Err(Error::NoAnswer))
+    }
+}
+
+impl Drop for PendingReply {
+    fn drop(&mut self) {
+        self.client.shared().connection.lock().replies.forget(self.number);
     }
 }
 
 impl fmt::Debug for PendingReply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PendingReply").finish_non_exhaustive()
+        f.debug_struct("PendingReply").field("number", &self.number).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn habits_follow_the_latest_and_stay_few() {
+        let mut habits = Habits::default();
+        [800, 400].into_iter().for_each(|millis| habits.learn(1, Duration::from_millis(millis)));
+        assert_eq!(habits.work[&1], Duration::from_millis(700));
+
+        (2..100_000).for_each(|path| habits.learn(path, Duration::ZERO));
+        assert!(habits.work.len() <= MOST_HABITS);
     }
 }

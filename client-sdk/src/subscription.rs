@@ -6,19 +6,21 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Buf;
 use futures_util::Stream;
 use parking_lot::Mutex;
-use tidings_wire::packet::take_delivered;
-use tidings_wire::{Cursor, Notice, Selection};
+use tidings_wire::{Cursor, Selection, Verdict};
 
-use crate::inbox::{Arrival, Inbox, Messages};
-use crate::{Client, Error, Item, Message};
+use crate::builder::random;
+use crate::receiving::{Arrival, Inbox, Messages, Order};
+use crate::{Client, Error, Item};
 
 /// A [`Stream`] of messages in each topic's order, with any gaps among them. Dropping it unsubscribes.
 ///
 /// It ends after a replay's last message, or after yielding an error. If it is not read, the broker stops sending
 /// and keeps its place.
+///
+/// A durable's [consumer](Selection::consumed_by) must acknowledge each message; gaps are acknowledged as they are
+/// yielded. End it with [`close`](Self::close).
 pub struct Subscription {
     client: Client,
     key: u64,
@@ -30,8 +32,12 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(crate) async fn open(client: Client, selection: Selection) -> Result<Self, Error> {
-        let (key, inbox) = client.shared().change(|connection| connection.subscribe(selection))?;
+    pub(crate) async fn open(client: Client, mut selection: Selection, order: Order) -> Result<Self, Error> {
+        if let Some(consumer) = selection.consumer.as_mut().filter(|consumer| consumer.instance == 0) {
+            consumer.instance = random()?;
+        }
+        let shared = Arc::downgrade(client.shared());
+        let (key, inbox) = client.shared().change(|connection| connection.subscribe(selection, order, shared))?;
         let subscription = Self { client, key, inbox, current: Messages::default(), consumed: 0, has_ended: false };
         poll_fn(|cx| {
             let mut inbox = subscription.inbox.lock();
@@ -54,13 +60,10 @@ impl Subscription {
     }
 
     /// Where to resume so as to get exactly what this stream has not yet yielded; see [`Selection::resuming`].
+    ///
+    /// A consumer has no use for it: the broker keeps its cursor.
     pub fn cursor(&self) -> Cursor {
-        let inbox = self.inbox.lock();
-        let mut cursor = inbox.cursor.clone();
-        for (log, position) in self.current.first().into_iter().chain(inbox.queue.iter().filter_map(Arrival::first)) {
-            cursor.rewind(log, position.saturating_sub(1));
-        }
-        cursor
+        self.inbox.lock().cursor_before(&self.current)
     }
 
     /// Of a replay: how many positions the broker has scanned, and how many there are to scan in all.
@@ -69,26 +72,21 @@ impl Subscription {
     }
 
     /// Unsubscribes. A consumer gives back what it has not yielded, and waits until its acknowledgements are stored.
+    ///
+    /// Messages that it has yielded and that have no verdict yet come again, marked as redelivered.
     pub async fn close(self) -> Result<(), Error> {
-        self.client.clone().flush().await
+        if !self.inbox.lock().is_consumer() {
+            return Ok(());
+        }
+        self.client.shared().change(|connection| connection.part(self.key)).wait().await?;
+        let mut inbox = self.inbox.lock();
+        if inbox.has_unconfirmed() { inbox.end.clone().unwrap_or(Ok(())) } else { Ok(()) }
     }
 
-    fn next_message(&mut self) -> Option<Message> {
-        let mut rest = self.current.items.as_ref();
-        let (position, notes, record) = take_delivered(&mut rest).ok()?;
-        let record = self.current.items.slice_ref(record.as_bytes());
-        self.current.items.advance(self.current.items.len() - rest.len());
-        self.consume(record.len());
-        let grasp = self.inbox.lock().grasps.get(&self.current.log).copied();
-        let claim = grasp.map(|grasp| {
-            Arc::new(crate::message::Claim { shared: self.client.shared().clone(), key: self.key, grasp })
-        });
-        Some(Message { record, position, stored_time: self.current.stored_time, notes, claim })
-    }
-
+    #[inline]
     fn consume(&mut self, credit: usize) {
         self.consumed += credit;
-        if self.consumed >= self.client.shared().window.div_ceil(2) as usize {
+        if self.consumed >= self.client.0.window.div_ceil(2) as usize {
             let (key, consumed) = (self.key, std::mem::take(&mut self.consumed));
             self.client.shared().change(|connection| connection.grant(key, consumed));
         }
@@ -101,18 +99,23 @@ impl Stream for Subscription {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         loop {
-            if let Some(message) = this.next_message() {
+            if let Some(message) = this.current.next() {
+                this.consume(message.record.len());
                 return Poll::Ready(Some(Ok(Item::Message(message))));
             }
             let mut inbox = this.inbox.lock();
-            match (inbox.queue.pop_front(), &inbox.end) {
+            match (inbox.pop(), &inbox.end) {
                 (Some(Arrival::Messages(messages)), _) => this.current = messages,
-                (Some(Arrival::Other(item, _)), _) => {
+                (Some(Arrival::Message(_, message)), _) => {
                     drop(inbox);
-                    if matches!(*item, Item::Gap(_) | Item::Unevaluated(_)) {
-                        this.consume(Notice::CREDIT as usize);
-                    }
-                    return Poll::Ready(Some(Ok(*item)));
+                    this.consume(message.record.len());
+                    return Poll::Ready(Some(Ok(Item::Message(message))));
+                }
+                (Some(Arrival::Other(other)), _) => {
+                    drop(inbox);
+                    this.consume(other.credit);
+                    other.claim.inspect(|claim| claim.judge(other.last, Verdict::Done));
+                    return Poll::Ready(Some(Ok(other.item)));
                 }
                 (None, Some(Err(error))) if !this.has_ended => {
                     this.has_ended = true;
@@ -121,7 +124,7 @@ impl Stream for Subscription {
                 (None, Some(_)) => return Poll::Ready(None),
                 (None, None) => {
                     inbox.waker = Some(cx.waker().clone());
-                    this.current.items = bytes::Bytes::new();
+                    this.current = Messages::default();
                     return Poll::Pending;
                 }
             }

@@ -1,0 +1,105 @@
+//! A client's options, and its start.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidings_wire::packet::{Hello, VERSION};
+
+use crate::connection::Connection;
+use crate::dialer::Dialer;
+use crate::outbox::Outbox;
+use crate::shared::Shared;
+use crate::{Client, Error, driver};
+
+const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
+
+/// Options for a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use = "it does nothing until `connect` is called"]
+pub struct Builder {
+    name: String,
+    heartbeat: Option<Duration>,
+    window: u32,
+    give_up_after: Option<Duration>,
+    outbox: Option<PathBuf>,
+    outbox_size: u64,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        let (name, heartbeat, give_up_after, outbox) = Default::default();
+        Self { name, heartbeat, window: 4 << 20, give_up_after, outbox, outbox_size: 1 << 30 }
+    }
+
+    /// A name for operators to know this client by.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Asks for heartbeats more often than the broker's own interval. A link is given up after three silent intervals.
+    pub fn heartbeat(self, interval: Duration) -> Self {
+        Self { heartbeat: Some(interval), ..self }
+    }
+
+    /// How many bytes each subscription may have received and not yet yielded. The default is 4 MiB.
+    pub fn window(self, bytes: u32) -> Self {
+        Self { window: bytes.clamp(1, 1 << 30), ..self }
+    }
+
+    /// How long to go on reconnecting before everything fails with [`Error::Unreachable`]. The default is 10 minutes,
+    /// or for ever with an outbox.
+    pub fn give_up_after(self, time: Duration) -> Self {
+        Self { give_up_after: Some(time), ..self }
+    }
+
+    /// Keeps publishes in this folder until a broker has answered them; see [`outbox`](crate::outbox).
+    pub fn outbox(self, folder: impl Into<PathBuf>) -> Self {
+        Self { outbox: Some(folder.into()), ..self }
+    }
+
+    /// How many bytes the outbox may hold. The default is 1 GiB.
+    pub fn outbox_size(self, bytes: u64) -> Self {
+        Self { outbox_size: bytes, ..self }
+    }
+
+    /// Connects to the first of the comma-separated URLs that answers. With an outbox it succeeds even if none does,
+    /// and goes on trying.
+    pub async fn connect(self, urls: &str) -> Result<Client, Error> {
+        let endpoints = urls.split(',').map(|url| url.parse().map_err(|cause| Error::BadUrl(format!("{cause}"))));
+        let heartbeat_ms = self.heartbeat.map_or(0, |interval| interval.as_millis().clamp(1, 3_600_000) as u64);
+        let dialer = Dialer {
+            endpoints: endpoints.collect::<Result<_, _>>()?,
+            hello: Hello { versions: vec![VERSION], name: self.name, heartbeat_ms },
+            give_up_after: self.give_up_after.unwrap_or(self.outbox.as_ref().map_or(GIVE_UP_AFTER, |_| Duration::MAX)),
+        };
+        let shared = Arc::new(Shared::new(Connection::new(random()?, self.window)));
+        // From here on, dropping the client is what stops the outbox's thread.
+        let outbox = match self.outbox {
+            Some(folder) => Some(Outbox::open(folder, self.outbox_size, random()?, shared.clone()).await?),
+            None => None,
+        };
+        let client = Client::new(shared.clone(), outbox, self.window)?;
+
+        let first = match dialer.dial().await {
+            Ok((line, welcome)) => {
+                shared.connection.lock().link_made(welcome);
+                shared.announce();
+                Ok(line)
+            }
+            Err(error) if client.0.outbox.is_none() => return Err(error),
+            Err(error) => {
+                tracing::warn!("{error}; publishes wait in the outbox");
+                shared.connection.lock().link_broke(&error.to_string());
+                Err(error)
+            }
+        };
+        driver::spawn(shared, dialer, first);
+        Ok(client)
+    }
+}
+
+/// An unguessable number other than 0.
+pub(crate) fn random() -> Result<u64, Error> {
+    getrandom::u64().map(|number| number.max(1)).map_err(|cause| Error::Closed(format!("no random numbers: {cause}")))
+}

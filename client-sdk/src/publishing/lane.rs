@@ -1,0 +1,124 @@
+//! One channel's publishes, as frames: waiting to be written, and then kept until they are answered.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use tidings_wire::frame::{FrameBuffer, whole_frames};
+
+/// The most that is written before anything more urgent gets its turn.
+const PIECE: usize = 128 << 10;
+/// More than the heads of a frame and a packet take.
+const HEADS: usize = 32;
+
+/// Whole packets: at most a piece of them, or one large message.
+#[derive(Clone)]
+struct Parcel {
+    id: u32,
+    frames: Bytes,
+    records: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    /// The parcel that is being filled.
+    open: FrameBuffer,
+    open_id: u32,
+    open_records: u32,
+    /// The producer of the last record, and its topic if that is in `topics` for the open parcel.
+    last: (u64, Option<u64>),
+    /// Of the first, only what is still to be written.
+    unwritten: VecDeque<Parcel>,
+    is_amid_parcel: bool,
+    /// The last unwritten parcel of each topic, by the hash of its name.
+    topics: HashMap<u64, u32>,
+    /// Each counts its records that have no outcome.
+    kept: HashMap<u32, Parcel>,
+}
+
+impl Lane {
+    pub(super) fn urgent() -> Self {
+        Self { open: FrameBuffer::urgent(), ..Self::default() }
+    }
+
+    /// The buffer in which a record is to be put, and the id of its parcel.
+    #[inline]
+    pub(super) fn room_for(&mut self, producer: u64, topic: u64, length: usize) -> (&mut FrameBuffer, u32) {
+        if self.open.len() + HEADS + length > PIECE {
+            self.seal();
+            self.open.reserve(PIECE.max(HEADS + length));
+        }
+        if self.last != (producer, Some(topic)) {
+            if self.last.0 != producer {
+                // Ends the packet, whose `settled` is about another producer.
+                self.open.extend(&[]);
+            }
+            self.topics.insert(topic, self.open_id);
+            self.last = (producer, Some(topic));
+        }
+        self.open_records += 1;
+        (&mut self.open, self.open_id)
+    }
+
+    pub(super) fn has_unwritten(&self, topic: u64) -> bool {
+        self.topics.contains_key(&topic)
+    }
+
+    #[inline]
+    pub(super) fn has_output(&self) -> bool {
+        !self.open.is_empty() || !self.unwritten.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_amid_parcel(&self) -> bool {
+        self.is_amid_parcel
+    }
+
+    /// Whole frames, and how many records are in the parcel that they begin, if they begin one.
+    pub(super) fn next_piece(&mut self) -> (Bytes, u32) {
+        if self.unwritten.is_empty() {
+            self.seal();
+        }
+        let Some(parcel) = self.unwritten.front_mut() else { return Default::default() };
+        let piece = (parcel.frames.split_to(whole_frames(&parcel.frames, PIECE)), std::mem::take(&mut parcel.records));
+        self.is_amid_parcel = !parcel.frames.is_empty();
+        if let Some(written) = self.unwritten.pop_front_if(|parcel| parcel.frames.is_empty()) {
+            self.topics.retain(|_, last| *last != written.id);
+        }
+        piece
+    }
+
+    /// One record of this parcel has its outcome.
+    #[inline]
+    pub(super) fn release(&mut self, id: u32) {
+        if let Some(parcel) = self.kept.get_mut(&id) {
+            parcel.records -= 1;
+            if parcel.records == 0 {
+                self.kept.remove(&id);
+            }
+        }
+    }
+
+    /// Empties it, and returns the frames of every parcel that has a record without an outcome.
+    pub(super) fn take_all(&mut self) -> Vec<Bytes> {
+        self.seal();
+        (self.unwritten, self.is_amid_parcel, self.topics) = Default::default();
+        self.kept.drain().map(|(_, parcel)| parcel.frames).collect()
+    }
+
+    fn seal(&mut self) {
+        if self.open.is_empty() {
+            return;
+        }
+        let mut frames = self.open.take();
+        // Credit counts lengths, so what is kept must not hold much more.
+        if frames.capacity() / 4 > frames.len() {
+            frames.shrink_to_fit();
+        }
+        let parcel =
+            Parcel { id: self.open_id, frames: frames.into(), records: std::mem::take(&mut self.open_records) };
+        self.kept.insert(parcel.id, parcel.clone());
+        self.unwritten.push_back(parcel);
+        (self.open_id, self.last.1) = (self.open_id.wrapping_add(1), None);
+    }
+}

@@ -1,0 +1,341 @@
+//! A client's subscriptions across links: asking for them, their credit, and their verdicts.
+
+mod holding;
+mod inbox;
+mod rounds;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Weak};
+
+use hashbrown::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tidings_wire::frame::FrameBuffer;
+use tidings_wire::packet::DeliveryHead;
+use tidings_wire::{Code, Cursor, Grasp, INBOX, LogName, Notice, Refusal, Selection, Verdict, topic_of};
+
+use self::inbox::Consuming;
+pub(crate) use self::inbox::{Arrival, Inbox, Messages, Order};
+use self::rounds::Rounds;
+pub(crate) use self::rounds::{Confirmation, SYNC};
+use crate::Error;
+use crate::connection::other_data;
+use crate::shared::Shared;
+
+pub(crate) struct Subscriptions {
+    /// Each one's credit when it has nothing unread.
+    window: u32,
+    /// The broker's, while there is a link.
+    cloud: Option<String>,
+    all: HashMap<u64, Subscribed>,
+    /// Those with verdicts to write, so that a write never looks at the others.
+    listed: Vec<(u64, LogName)>,
+    /// Consumers whose acknowledgements wait until the broker has confirmed them on the present link.
+    returning: HashSet<u64>,
+    rounds: Rounds,
+}
+
+struct Subscribed {
+    selection: Selection,
+    inbox: Arc<Mutex<Inbox>>,
+    /// Credit spent on what has arrived, and not yet granted again.
+    spent: usize,
+    standing: Standing,
+    /// It is being closed, and remains only until its acknowledgements are stored.
+    is_parting: bool,
+}
+
+/// What the present link knows of a subscription.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Unknown,
+    Asked,
+    Confirmed,
+    Left,
+}
+
+impl Subscribed {
+    fn ask(&mut self, key: u64, window: u32, cloud: &str, out: &mut FrameBuffer) {
+        let mut inbox = self.inbox.lock();
+        if inbox.cursor == Cursor::default() {
+            inbox.cursor = Cursor::new(cloud);
+        }
+        let mut selection = self.selection.clone();
+        if let Some(consumer) = &mut selection.consumer {
+            // Coming back must not undo an operator's change.
+            consumer.change_filter &= inbox.id.is_none();
+        } else if topic_of(&selection.pattern) != INBOX {
+            selection.resume = Some(inbox.cursor.clone());
+            selection.ends = selection.to.and_then(|_| inbox.ends());
+        }
+        let credit = if self.is_parting { 0 } else { (window as usize).saturating_sub(self.spent) as u32 };
+        out.subscribe(key, credit, &selection);
+        self.standing = Standing::Asked;
+    }
+
+    fn is_on_link(&self) -> bool {
+        matches!(self.standing, Standing::Asked | Standing::Confirmed)
+    }
+
+    fn grant(&mut self, key: u64, credit: usize, out: &mut FrameBuffer) {
+        self.spent = self.spent.saturating_sub(credit);
+        if credit > 0 && self.is_on_link() {
+            out.credit(key, credit as u32);
+        }
+    }
+
+    fn regain_wasted(&mut self, key: u64, out: &mut FrameBuffer) {
+        let wasted = std::mem::take(&mut self.inbox.lock().wasted);
+        self.grant(key, wasted, out);
+    }
+
+    /// Writes its last verdicts, gives back what was never handed over, and unsubscribes.
+    fn leave(&mut self, key: u64, rounds: &mut Rounds, out: &mut FrameBuffer) {
+        if !self.is_on_link() {
+            return;
+        }
+        let mut inbox = self.inbox.lock();
+        inbox.discard(|_, _| true);
+        for holding in inbox.holdings() {
+            holding.leave();
+            rounds.wrote(key, holding.claim.grasp.log, holding.write(out));
+        }
+        out.unsubscribe(key);
+        self.standing = Standing::Left;
+    }
+}
+
+impl Subscriptions {
+    pub(crate) fn new(window: u32) -> Self {
+        let (cloud, all, listed, returning, rounds) = Default::default();
+        Self { window, cloud, all, listed, returning, rounds }
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        key: u64,
+        mut selection: Selection,
+        order: Order,
+        shared: Weak<Shared>,
+        out: &mut FrameBuffer,
+    ) -> Arc<Mutex<Inbox>> {
+        let consuming = (selection.consumer.as_ref()).map(|consumer| {
+            Box::new(Consuming { shared, key, keeps_order: !consumer.group, holdings: HashMap::new() })
+        });
+        // A consumer's is left for the broker to refuse.
+        let mut cursor = selection.resume.take_if(|_| consuming.is_none()).unwrap_or_default();
+        cursor.sort();
+        let inbox = Arc::new(Mutex::new(Inbox::new(cursor, order, consuming)));
+        let mut subscribed =
+            Subscribed { selection, inbox: inbox.clone(), spent: 0, standing: Standing::Unknown, is_parting: false };
+        if let Some(cloud) = &self.cloud {
+            subscribed.ask(key, self.window, cloud, out);
+        }
+        self.all.insert(key, subscribed);
+        inbox
+    }
+
+    pub(crate) fn remove(&mut self, key: u64, out: &mut FrameBuffer) {
+        let Some(mut subscribed) = self.all.remove(&key) else { return };
+        subscribed.leave(key, &mut self.rounds, out);
+        let mut inbox = subscribed.inbox.lock();
+        if self.returning.remove(&key) && inbox.has_unconfirmed() {
+            let cause = "a consumer was dropped while the client was reconnecting; close it instead";
+            let ended = inbox.end.clone().and_then(Result::err);
+            self.rounds.failure.get_or_insert(ended.unwrap_or_else(|| Error::Interrupted(cause.to_owned())));
+        } else if inbox.has_unconfirmed() {
+            self.rounds.adopt_orphans();
+        }
+        drop(inbox);
+        self.write(out);
+    }
+
+    /// As `remove`, but if the link breaks before its acknowledgements are stored, it comes back to say them again.
+    pub(crate) fn part(&mut self, key: u64, out: &mut FrameBuffer) {
+        let Some(subscribed) = self.all.get_mut(&key) else { return };
+        if !subscribed.inbox.lock().has_unconfirmed() {
+            return self.remove(key, out);
+        }
+        subscribed.is_parting = true;
+        if subscribed.standing == Standing::Confirmed {
+            subscribed.leave(key, &mut self.rounds, out);
+        }
+    }
+
+    pub(crate) fn part_all(&mut self, reason: &Error, out: &mut FrameBuffer) {
+        for key in self.consumers() {
+            self.all[&key].inbox.lock().finish(Err(reason.clone()));
+            self.part(key, out);
+        }
+    }
+
+    pub(crate) fn grant(&mut self, key: u64, credit: usize, out: &mut FrameBuffer) {
+        self.all.get_mut(&key).into_iter().for_each(|subscribed| subscribed.grant(key, credit, out));
+    }
+
+    pub(crate) fn judge(&mut self, key: u64, grasp: Grasp, position: u64, verdict: Verdict<'_>) {
+        let Some(subscribed) = self.all.get(&key).filter(|it| !it.is_parting) else { return };
+        let mut inbox = subscribed.inbox.lock();
+        inbox.judge(grasp, position, verdict);
+        enlist(&mut self.listed, key, &mut inbox, grasp.log);
+        if subscribed.standing != Standing::Confirmed && verdict == Verdict::Done {
+            self.returning.insert(key);
+        }
+    }
+
+    pub(crate) fn deliver(&mut self, head: &DeliveryHead, items: &[u8], out: &mut FrameBuffer) -> Result<(), Refusal> {
+        let Some(subscribed) = self.all.get_mut(&head.key).filter(|it| !it.is_parting) else { return Ok(()) };
+        let mut inbox = subscribed.inbox.lock();
+        subscribed.spent += inbox.deliver(head, items)?;
+        enlist(&mut self.listed, head.key, &mut inbox, head.log);
+        let wasted = std::mem::take(&mut inbox.wasted);
+        drop(inbox);
+        subscribed.grant(head.key, wasted, out);
+        Ok(())
+    }
+
+    /// An error is the reason to try another link.
+    pub(crate) fn notice(&mut self, key: u64, notice: Notice, out: &mut FrameBuffer) -> Result<(), Refusal> {
+        let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.is_on_link()) else { return Ok(()) };
+        let mut inbox = subscribed.inbox.lock();
+        let (is_confirmed, has_ended) = match &notice {
+            Notice::Refused(refusal) if refusal.code == Code::Unavailable && inbox.id.is_some() => {
+                return Err(refusal.clone());
+            }
+            Notice::Refused(_) | Notice::Ended => (false, true),
+            other => (matches!(other, Notice::Subscribed { .. }), false),
+        };
+        let (spent, log) = inbox.notice(notice);
+        log.into_iter().for_each(|log| enlist(&mut self.listed, key, &mut inbox, log));
+        drop(inbox);
+        subscribed.spent += spent;
+        subscribed.regain_wasted(key, out);
+        if has_ended {
+            self.remove(key, out);
+        } else if is_confirmed {
+            subscribed.standing = Standing::Confirmed;
+            if subscribed.is_parting {
+                subscribed.leave(key, &mut self.rounds, out);
+            }
+            if self.returning.remove(&key) {
+                self.write(out);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn has_output(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// Writes the verdicts that have gathered, and a sync if one is due.
+    pub(crate) fn write(&mut self, out: &mut FrameBuffer) {
+        for (key, log) in self.listed.drain(..) {
+            let Some(subscribed) = self.all.get_mut(&key) else { continue };
+            let written = subscribed.inbox.lock().holding(log).map_or(0, |holding| holding.write(out));
+            self.rounds.wrote(key, log, written);
+            subscribed.regain_wasted(key, out);
+        }
+        self.advance(out);
+    }
+
+    /// Covers every verdict so far.
+    pub(crate) fn confirm(&mut self, out: &mut FrameBuffer) -> Confirmation {
+        self.write(out);
+        let confirmation = self.rounds.confirmation(!self.returning.is_empty());
+        self.advance(out);
+        confirmation
+    }
+
+    /// Begins a round if one is due and can cover all that it must. Nothing may be listed.
+    fn advance(&mut self, out: &mut FrameBuffer) {
+        if !self.returning.is_empty() {
+            return;
+        } else if self.cloud.is_none() {
+            return self.rounds.conclude(&Ok(()));
+        }
+        let Some(covered) = self.rounds.begin() else { return };
+        for (key, log) in covered {
+            if let Some(holding) = self.all.get(key).map(|it| it.inbox.lock()).as_mut().and_then(|it| it.holding(*log))
+            {
+                holding.write(out);
+                holding.begin_sync();
+            }
+        }
+        out.sync(SYNC);
+    }
+
+    /// An error is the reason to try another link.
+    pub(crate) fn synced(&mut self, outcome: Result<(), Refusal>, out: &mut FrameBuffer) -> Result<(), Refusal> {
+        if outcome.as_ref().is_err_and(|refusal| refusal.code == Code::Unavailable) {
+            return outcome;
+        }
+        let outcome = outcome.map_err(Error::from);
+        for (key, log) in self.rounds.covered() {
+            if let Some(holding) = self.all.get(key).map(|it| it.inbox.lock()).as_mut().and_then(|it| it.holding(*log))
+            {
+                holding.end_sync(outcome.is_ok());
+            }
+        }
+        self.rounds.finish(&outcome);
+        self.write(out);
+        Ok(())
+    }
+
+    pub(crate) fn take_failure(&mut self) -> Option<Error> {
+        self.rounds.failure.take()
+    }
+
+    pub(crate) fn link_broke(&mut self, cause: &str, out: &mut FrameBuffer) {
+        (self.cloud, self.listed) = Default::default();
+        self.rounds.link_broke(cause);
+        self.all.retain(|&key, subscribed| {
+            subscribed.standing = Standing::Unknown;
+            let mut inbox = subscribed.inbox.lock();
+            inbox.discard(|_, _| true);
+            inbox.holdings().for_each(holding::Holding::link_broke);
+            subscribed.spent = subscribed.spent.saturating_sub(std::mem::take(&mut inbox.wasted));
+            self.returning.extend(inbox.has_unconfirmed().then_some(key));
+            self.returning.contains(&key) || !subscribed.is_parting
+        });
+        self.advance(out);
+    }
+
+    pub(crate) fn link_made(&mut self, cloud: &str, out: &mut FrameBuffer) {
+        // Another cloud's durables may have the same ids, and must not be told of these messages.
+        for key in self.consumers() {
+            let mut inbox = self.all[&key].inbox.lock();
+            if !["", cloud].contains(&inbox.cursor.cloud()) {
+                inbox.finish(Err(other_data()));
+                drop(inbox);
+                self.remove(key, out);
+            }
+        }
+        self.all.iter_mut().for_each(|(&key, subscribed)| subscribed.ask(key, self.window, cloud, out));
+        self.cloud = Some(cloud.to_owned());
+    }
+
+    pub(crate) fn end(&mut self, error: &Error) {
+        for (_, subscribed) in self.all.drain() {
+            let mut inbox = subscribed.inbox.lock();
+            inbox.finish(Err(error.clone()));
+            if inbox.has_unconfirmed() {
+                self.rounds.adopt_orphans();
+            }
+        }
+        (self.cloud, self.listed, self.returning) = Default::default();
+        self.rounds.conclude(&Err(error.clone()));
+    }
+
+    fn consumers(&self) -> Vec<u64> {
+        self.all.iter().filter(|(_, it)| it.selection.consumer.is_some()).map(|(&key, _)| key).collect()
+    }
+}
+
+#[inline]
+fn enlist(listed: &mut Vec<(u64, LogName)>, key: u64, inbox: &mut Inbox, log: LogName) {
+    if inbox.holding(log).is_some_and(|holding| holding.enlist()) {
+        listed.push((key, log));
+    }
+}

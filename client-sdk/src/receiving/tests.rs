@@ -1,0 +1,213 @@
+use tidings_wire::frame::Assembler;
+use tidings_wire::packet::Packet;
+use tidings_wire::{Consumer, Draft, Gap, Notes, Timestamp, build};
+
+use super::*;
+
+const KEY: u64 = 1;
+const GRASP: Grasp = Grasp { durable: 3, log: LogName { topic: 2, shard: 0 }, epoch: 1 };
+
+/// One consumer, with the test as its broker.
+struct Rig {
+    subscriptions: Subscriptions,
+    inbox: Arc<Mutex<Inbox>>,
+    out: FrameBuffer,
+}
+
+impl Rig {
+    fn new(consumer: Consumer) -> Self {
+        let (mut subscriptions, mut out) = (Subscriptions::new(1 << 20), FrameBuffer::default());
+        let selection = Selection::new("a").consumed_by(consumer);
+        let inbox = subscriptions.add(KEY, selection, Order::Arrival, Weak::new(), &mut out);
+        let mut rig = Self { subscriptions, inbox, out };
+        rig.link();
+        rig
+    }
+
+    fn link(&mut self) {
+        self.subscriptions.link_made("cloud", &mut FrameBuffer::default());
+        self.notice(Notice::Attached(GRASP));
+        self.notice(Notice::Subscribed { id: 1, revision: 1 });
+    }
+
+    fn cut(&mut self) {
+        self.subscriptions.link_broke("cut", &mut self.out);
+        self.out.take();
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.subscriptions.notice(KEY, notice, &mut self.out).unwrap();
+    }
+
+    fn deliver(&mut self, positions: impl IntoIterator<Item = u64>) {
+        let mut record = Vec::new();
+        Draft::new("a", b"").encode(&mut record);
+        for through in positions {
+            let head = DeliveryHead { key: KEY, log: GRASP.log, stored_time: Timestamp::default(), through };
+            let mut frames = FrameBuffer::default();
+            frames.deliver(&head, Notes::default(), &record);
+            let frames = frames.take();
+            let Ok(Packet::Delivery(head, items)) = Packet::decode(&frames[4..]) else { panic!("not a delivery") };
+            self.subscriptions.deliver(&head, items, &mut self.out).unwrap();
+        }
+    }
+
+    /// Up to that many items, by their last positions.
+    fn take(&mut self, most: usize) -> Vec<u64> {
+        let position = |arrival| match arrival {
+            Arrival::Message(_, message) => message.position,
+            Arrival::Other(other) => other.last,
+            Arrival::Messages(_) => panic!("a consumer's come one by one"),
+        };
+        std::iter::from_fn(|| self.inbox.lock().pop()).take(most).map(position).collect()
+    }
+
+    fn judge(&mut self, position: u64, verdict: Verdict<'_>) {
+        self.subscriptions.judge(KEY, GRASP, position, verdict);
+    }
+
+    /// What the next write says, apart from credit.
+    fn written(&mut self) -> Vec<String> {
+        self.subscriptions.write(&mut self.out);
+        let (frames, mut assembler, mut said) = (self.out.take(), Assembler::new(usize::MAX), Vec::new());
+        let mut unread = frames.as_slice();
+        while let Some(packet) = assembler.next(&mut unread).unwrap() {
+            match Packet::decode(packet).unwrap() {
+                Packet::Acknowledge(it) => {
+                    said.push(format!("{:?} {:?}", it.verdict, it.positions).replace(&u64::MAX.to_string(), ""));
+                }
+                Packet::Credit(..) => {}
+                other => said.push(format!("{other:?}")),
+            }
+        }
+        said
+    }
+
+    fn synced(&mut self) {
+        self.subscriptions.synced(Ok(()), &mut self.out).unwrap();
+    }
+}
+
+fn outcome(confirmation: &mut (impl Future<Output = Result<(), Error>> + Unpin)) -> Option<Result<(), Error>> {
+    futures_util::FutureExt::now_or_never(confirmation)
+}
+
+#[test]
+fn acknowledgements_go_as_ranges_and_again_on_each_link_until_they_are_stored() {
+    let mut rig = Rig::new(Consumer::durable("d"));
+    rig.deliver(1..=6);
+    assert_eq!(rig.take(5), [1, 2, 3, 4, 5]);
+    [2, 1, 4].into_iter().for_each(|position| rig.judge(position, Verdict::Done));
+    let mut confirmation = Box::pin(rig.subscriptions.confirm(&mut rig.out).wait());
+    assert_eq!(rig.written(), ["Done [1..3, 4..5]", "Sync(0)"]);
+
+    rig.cut();
+    rig.judge(5, Verdict::Reject("bad"));
+    rig.link();
+    assert_eq!(rig.written(), ["Done [1..3, 4..5]", "Sync(0)"]);
+    rig.deliver(1..=7);
+
+    assert_eq!(rig.take(9), [6, 7]);
+    assert_eq!(rig.written(), ["Done [1..3, 4..5]", "Reject(\"bad\") [5..6]"]);
+    assert_eq!(outcome(&mut confirmation), None);
+    rig.synced();
+    assert_eq!(outcome(&mut confirmation), Some(Ok(())));
+}
+
+#[test]
+fn memory_of_acknowledgements_is_bounded_without_any_flush() {
+    let (mut rig, mut syncs) = (Rig::new(Consumer::durable("d")), 0);
+    for position in (1..=4096).map(|it| it * 2) {
+        rig.deliver([position]);
+        rig.take(1);
+        rig.judge(position, Verdict::Done);
+        if rig.written().contains(&"Sync(0)".to_owned()) {
+            rig.synced();
+            syncs += 1;
+        }
+    }
+    assert_eq!((syncs, rig.inbox.lock().has_unconfirmed()), (4, false));
+}
+
+#[test]
+fn a_failure_on_a_plain_durable_gives_back_what_follows_it() {
+    let mut rig = Rig::new(Consumer::durable("d"));
+    rig.deliver(1..=4);
+    rig.take(2);
+    rig.judge(2, Verdict::Retry("later"));
+    assert_eq!(rig.written(), ["Retry(\"later\") [2..3]", "Release [0..1, 2..]"]);
+
+    rig.deliver([5]);
+    assert_eq!(rig.take(9), [0; 0]);
+    rig.notice(Notice::Released { log: GRASP.log });
+    rig.deliver(2..=5);
+
+    assert_eq!(rig.take(9), [2, 3, 4, 5]);
+    assert_eq!(rig.subscriptions.all[&KEY].spent, 6 * 37, "what was thrown away spends no credit");
+}
+
+#[test]
+fn a_passed_deadline_repeats_only_what_was_handed_over_and_is_still_unanswered() {
+    let mut rig = Rig::new(Consumer::group("g"));
+    rig.deliver(1..=4);
+    rig.take(3);
+    rig.judge(1, Verdict::Done);
+
+    rig.deliver(1..=4);
+    rig.judge(2, Verdict::Done);
+
+    assert_eq!(rig.take(9), [4, 3]);
+}
+
+#[test]
+fn a_seek_voids_the_buffer_and_the_memory() {
+    let mut rig = Rig::new(Consumer::durable("d"));
+    rig.deliver(1..=3);
+    rig.take(2);
+    rig.judge(1, Verdict::Done);
+
+    rig.notice(Notice::Attached(Grasp { epoch: 2, ..GRASP }));
+    rig.judge(2, Verdict::Done);
+    rig.deliver(1..=2);
+
+    assert_eq!((rig.take(9), rig.written()), (vec![1, 2], vec![]));
+}
+
+#[test]
+fn a_gap_is_told_once_unless_it_has_grown() {
+    let gap = |to| Notice::Gap { log: GRASP.log, gap: build!(Gap { from: 1, to: to }) };
+    let mut rig = Rig::new(Consumer::durable("d"));
+    rig.notice(gap(5));
+    assert_eq!(rig.take(9), [5]);
+
+    rig.cut();
+    rig.link();
+    rig.notice(gap(5));
+    rig.notice(gap(8));
+
+    assert_eq!((rig.take(9), rig.written()), (vec![8], vec!["Done [5..6]".to_owned()]));
+}
+
+#[test]
+fn closing_survives_a_break_and_dropping_says_that_it_did_not() {
+    for is_closed in [true, false] {
+        let mut rig = Rig::new(Consumer::durable("d"));
+        rig.deliver(1..=3);
+        rig.take(2);
+        rig.judge(1, Verdict::Done);
+        let goodbye = ["Done [1..2]", "Leave [0..2, 3..]", "Unsubscribe(1)", "Sync(0)"];
+
+        if is_closed {
+            rig.subscriptions.part(KEY, &mut rig.out);
+        } else {
+            rig.subscriptions.remove(KEY, &mut rig.out);
+        }
+        let _awaited = rig.subscriptions.confirm(&mut rig.out);
+        assert_eq!(rig.written(), goodbye);
+        rig.cut();
+        rig.link();
+
+        assert_eq!(rig.written(), goodbye[..if is_closed { 4 } else { 0 }]);
+        assert_eq!(rig.subscriptions.take_failure().is_none(), is_closed);
+    }
+}

@@ -1,0 +1,73 @@
+//! What a client's callers, its driver and its outbox share.
+
+use std::sync::OnceLock;
+use std::thread::Thread;
+
+use parking_lot::Mutex;
+use tidings_wire::Draft;
+use tokio::sync::Notify;
+
+use crate::connection::Connection;
+use crate::publishing::Report;
+use crate::{Error, PendingReceipt};
+
+pub(crate) struct Shared {
+    pub(crate) connection: Mutex<Connection>,
+    pub(crate) wake_writer: Notify,
+    /// The outbox's thread, if there is one.
+    pub(crate) courier: OnceLock<Thread>,
+    news: Notify,
+}
+
+impl Shared {
+    pub(crate) fn new(connection: Connection) -> Self {
+        let (wake_writer, courier, news) = Default::default();
+        Self { connection: Mutex::new(connection), wake_writer, courier, news }
+    }
+
+    /// Acts on the connection, and wakes the writer if that gave it work.
+    #[inline]
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Connection) -> T) -> T {
+        let mut connection = self.connection.lock();
+        let had_output = connection.has_output();
+        let outcome = change(&mut connection);
+        let wakes = !had_output && connection.has_output();
+        drop(connection);
+        if wakes {
+            self.wake_writer.notify_one();
+        }
+        outcome
+    }
+
+    /// Says that publishes may have their outcome, or that the link has come or gone.
+    pub(crate) fn announce(&self) {
+        self.news.notify_waiters();
+        self.wake_courier();
+    }
+
+    pub(crate) fn wake_courier(&self) {
+        self.courier.get().inspect(|thread| thread.unpark());
+    }
+
+    /// Tries `attempt` now, and again after each announcement.
+    pub(crate) async fn wait_for<T>(&self, mut attempt: impl FnMut(&mut Connection) -> Option<T>) -> T {
+        loop {
+            let news = self.news.notified();
+            if let Some(outcome) = self.change(&mut attempt) {
+                return outcome;
+            }
+            news.await;
+        }
+    }
+
+    /// Queues a message as soon as there is credit for it.
+    pub(crate) async fn send(&self, draft: Draft<'_>, report: Report) -> Result<PendingReceipt, Error> {
+        self.wait_for(|connection| connection.publish(draft, report).transpose()).await
+    }
+
+    pub(crate) fn end(&self, error: Error) {
+        self.connection.lock().end(error);
+        self.wake_writer.notify_one();
+        self.announce();
+    }
+}
