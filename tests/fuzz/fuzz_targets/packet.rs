@@ -1,20 +1,24 @@
 //! Frames, packets, records and patterns never panic, a stream reads alike however it is split, and a record that
 //! passes its check is written and read back with the same parts.
 //!
-//! The input is tried as a stream of frames, as one packet, as records, and as a pattern and a path on two lines.
+//! The input is tried as a stream of frames, as one packet, as records, as a transaction, and as a pattern and a path on two lines.
 
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use tidings_wire::frame::Assembler;
+use tidings_wire::frame::{Assembler, FrameBuffer};
 use tidings_wire::packet::{Packet, take_delivered};
-use tidings_wire::{Draft, Limits, Pattern, Record, Records, Refusal, check_path, topic_of};
+use tidings_wire::{Limits, Pattern, Record, Records, Refusal, Transaction, check_path, topic_of};
 
 fuzz_target!(|input: &[u8]| {
     let whole = assemble(input, input.len().max(1));
     assert_eq!(assemble(input, 1), whole);
     whole.0.iter().map(Vec::as_slice).chain([input]).for_each(read_packet);
     Records::new(input).for_each(rewrite);
+    if let Ok(transaction) = Transaction::decode(input) {
+        assert_eq!(transaction.encode(), input);
+        transaction.records().for_each(rewrite);
+    }
     if let Some((pattern, path)) = str::from_utf8(input).ok().and_then(|text| text.split_once('\n')) {
         match_path(pattern, path);
     }
@@ -38,11 +42,18 @@ fn assemble(stream: &[u8], step: usize) -> (Vec<Vec<u8>>, Option<Refusal>) {
 
 fn read_packet(bytes: &[u8]) {
     match Packet::decode(bytes) {
-        Ok(Packet::Publish(records)) => Records::new(records).for_each(rewrite),
+        Ok(Packet::Publish(_, records)) => Records::new(records).for_each(rewrite),
         Ok(Packet::Delivery(_, mut items)) => {
-            while let Ok((_, record)) = take_delivered(&mut items) {
+            while let Ok((_, _, record)) = take_delivered(&mut items) {
                 rewrite(record);
             }
+        }
+        Ok(Packet::Acknowledge(acknowledgement)) => {
+            let mut out = FrameBuffer::urgent();
+            out.acknowledge(&acknowledgement);
+            let (frames, mut assembler) = (out.take(), Assembler::new(usize::MAX));
+            let packet = assembler.next(&mut frames.as_slice()).ok().flatten().expect("what was written is whole");
+            assert_eq!(Packet::decode(packet), Ok(Packet::Acknowledge(acknowledgement)));
         }
         _ => {}
     }
@@ -52,16 +63,15 @@ fn rewrite(record: Record<'_>) {
     // A subscriber reads these without a check.
     let parts = |record: Record<'_>| {
         let headers: Vec<_> = record.headers().map(|(name, value)| format!("{name}={value}")).collect();
-        (record.id().to_string(), record.time().to_string(), record.content_type().map(str::to_owned), headers)
+        let files: Vec<_> = record.attachments().map(|file| format!("{file:?}")).collect();
+        let texts = [record.content_type(), record.parent(), record.reply_to()].map(|text| text.map(str::to_owned));
+        (record.id().to_string(), record.time().to_string(), record.priority(), record.expiry(), texts, headers, files)
     };
     let (before, limits) = (parts(record), Limits::highest());
     if record.check(&limits).is_err() {
         return;
     }
-    let mut draft = Draft::new(record.path(), record.body());
-    (draft.id, draft.time) = (Some(before.0.as_str()), record.time());
-    (draft.content_type, draft.headers) = (record.content_type(), record.headers());
-    let mut bytes = Vec::new();
+    let (draft, mut bytes) = (record.to_draft(), Vec::new());
     draft.encode(&mut bytes);
     assert_eq!(draft.check(&limits), Ok(bytes.len()));
     let again = Record::read(&bytes).expect("what was written can be read");

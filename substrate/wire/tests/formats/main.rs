@@ -8,6 +8,8 @@ mod frames;
 mod packets;
 mod paths;
 mod records;
+mod secrets;
+mod transactions;
 mod units;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
-use tidings_wire::admin::{Answer, Inquiry, Request, Storage, TopicInfo};
+use tidings_wire::admin::{Answer, DurableInfo, DurableOptions, Inquiry, Key, Request, Storage, TopicInfo};
 use tidings_wire::frame::{FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{
-    DeliveryHead, Hello, Packet, Receipt, Rejection, Subscribe, Unreadable, Welcome, take_delivered,
+    DeliveryHead, Hello, Packet, PublishHead, Receipt, Rejection, Subscribe, Unreadable, Welcome, take_delivered,
 };
+use tidings_wire::{Acknowledgement, Consumer, Grasp, Notes, Verdict};
 use tidings_wire::{Clock, Code, Cursor, Draft, End, Filters, Gap, GapCause, LogName, Notice, Records, Refusal};
 use tidings_wire::{Selection, Start, Timestamp, Unevaluated, build};
 
@@ -29,6 +32,8 @@ fn write(packet: &Packet<'_>, out: &mut FrameBuffer) {
         Packet::Credit(key, bytes) => out.credit(*key, *bytes),
         Packet::Delivery(head, []) => out.progress(head),
         Packet::Notice(key, notice) => out.notice(*key, notice),
+        Packet::Acknowledge(acknowledgement) => out.acknowledge(acknowledgement),
+        Packet::Sync(number) => out.sync(*number),
         Packet::Request(number, request) => out.request(*number, request),
         Packet::Answer(number, outcome) => out.answer(*number, outcome),
         other => panic!("{other:?} is not written in one call"),
@@ -47,6 +52,15 @@ prop_compose! {
         let filters = Filters::new().xpath(&text).namespace(&text, "urn:a").any_namespace().regex("r").path_regex("p");
         let selection = Selection::new(&text).filtered(filters.selector("s").tag("t", &text)).by(Clock::Event);
         let selection = selection.starting(Start::Time(time)).ending(End::Position(number)).resuming(cursor);
+        let options = DurableOptions::new().max_attempts(shard).key(Key::Header(text.clone()));
+        let consumer = Consumer::group(&text).in_flight(count).only(Filters::new().selector("o")).options(options);
+        let (selection, grasp) = (selection.consumed_by(consumer), Grasp { durable: key, log, epoch: number });
+        let requests = [
+            Request::Why { subscription: number.into(), about: Inquiry::From(Start::Time(time)) },
+            Request::Resend { to: "billing".into(), selection: selection.clone() },
+            Request::SeekDurable { name: text.clone(), to: Start::Position(key), dry_run: true },
+        ];
+        let durable = build!(DurableInfo { name: text.clone(), lag: key, consumers: vec![number] });
         let gap = build!(Gap { topic: text.clone(), from: key, to: number, cause: GapCause::Damage });
         let message = build!(Unevaluated { topic: text.clone(), position: key, reason: text.clone() });
         let notices = [
@@ -56,6 +70,8 @@ prop_compose! {
             Notice::Gap { log, gap },
             Notice::Unevaluated { log, message },
             Notice::Deleted { log, topic: Some("alarms".to_owned()) },
+            Notice::Attached(grasp),
+            Notice::Released { log },
             Notice::Ended,
         ];
         let storage = if count % 2 == 0 { Storage::Disk } else { Storage::Memory };
@@ -64,17 +80,19 @@ prop_compose! {
             Packet::Welcome(Welcome { cloud: text.clone(), client: key, ..Welcome::default() }),
             Packet::Close(refusal.clone()),
             Packet::Heartbeat,
-            Packet::Receipt(Receipt { number, count, log, position: key, storage }),
+            Packet::Receipt(Receipt { number, count, log, position: key, storage, duplicate: key % 2 == 0 }),
             Packet::Rejection(Rejection { number, count, refusal: refusal.clone() }),
             Packet::Subscribe(Box::new(Subscribe { key, credit: count, selection })),
             Packet::Unsubscribe(key),
             Packet::Credit(key, count),
             Packet::Delivery(DeliveryHead { key, log, stored_time: time, through: number }, &[]),
-            Packet::Request(key, Request::Why { subscription: number, about: Inquiry::From(Start::Time(time)) }),
+            Packet::Sync(key),
+            Packet::Answer(key, Box::new(Ok(Answer::Durable(Box::new(durable))))),
             Packet::Answer(key, Box::new(Ok(Answer::Topics(vec![build!(TopicInfo { name: text, last: key })])))),
             Packet::Answer(key, Box::new(Err(refusal))),
         ];
         packets.extend(notices.map(|notice| Packet::Notice(key, notice)));
+        packets.extend(requests.map(|request| Packet::Request(key, Box::new(request))));
         packets
     }
 }
@@ -102,41 +120,76 @@ proptest! {
     }
 
     #[test]
-    fn publishes_share_a_packet_only_within_one_frame(lengths in vec(body_lengths(), 1..12)) {
-        let (mut buffer, mut sent, mut received) = (FrameBuffer::default(), Vec::new(), Vec::new());
-        for (fill, &length) in (0..).zip(&lengths) {
-            let body = vec![fill; length];
-            sent.push(encode(&Draft::new("a", &body)));
-            buffer.publish(&Draft::new("a", &body), sent[usize::from(fill)].len());
-        }
+    fn an_acknowledgement_reads_back_and_is_refused_when_cut_before_its_reason(
+        (key, durable, topic, shard, epoch, millis) in any::<(u64, u64, u64, u16, u64, u64)>(),
+        positions in prop_oneof![9 => vec(any::<(u64, u64)>(), 0..4), 1 => vec(Just((1, 2)), 4000..4200)],
+        reason in "(?s).{0,12}",
+        verdict in 0..6usize,
+    ) {
+        let extend = Verdict::Extend(Duration::from_millis(millis));
+        let verdicts =
+            [Verdict::Retry(&reason), Verdict::Reject(&reason), Verdict::Done, extend, Verdict::Release, Verdict::Leave];
+        let grasp = Grasp { durable, log: LogName { topic, shard }, epoch };
+        let positions = positions.into_iter().map(|(start, end)| start..end).collect();
+        let sent = Packet::Acknowledge(Acknowledgement { key, grasp, verdict: verdicts[verdict], positions });
+        let mut buffer = FrameBuffer::urgent();
+        write(&sent, &mut buffer);
+        let packet = packets(buffer).remove(0);
 
-        let packets = packets(buffer);
-        for packet in &packets {
-            let Ok(Packet::Publish(records)) = Packet::decode(packet) else { panic!("not a publish") };
-            prop_assert!(packet.len() <= MAX_PAYLOAD || Records::new(records).count() == 1);
-            received.extend(Records::new(records).map(|record| record.as_bytes()));
-        }
-        prop_assert!(received == sent);
-        prop_assert!(packets.windows(2).all(|pair| pair[0].len() + pair[1].len() > MAX_PAYLOAD), "two could be one");
+        prop_assert_eq!(Packet::decode(&packet), Ok(sent));
+        let needed = packet.len() - if verdict < 2 { reason.len() } else { 0 };
+        prop_assert!((needed.saturating_sub(120)..needed).all(|length| Packet::decode(&packet[..length]).is_err()));
     }
 
     #[test]
-    fn deliveries_keep_their_subscriptions_logs_times_and_positions(
-        deliveries in vec((0..2u64, 0..2u64, 0..2i64, body_lengths()), 1..24),
+    fn publishes_share_a_packet_only_within_one_frame_and_while_their_numbers_follow(
+        publishes in vec((body_lengths(), prop_oneof![4 => Just(1), 1 => 2..4u64]), 1..12),
+    ) {
+        let (mut buffer, mut sent, mut received, mut number) = (FrameBuffer::default(), Vec::new(), Vec::new(), 0);
+        for (fill, &(length, step)) in (0..).zip(&publishes) {
+            number += step;
+            let (body, head) = (vec![fill; length], PublishHead { number, settled: number / 2 });
+            let record = encode(&Draft::new("a", &body));
+            if fill % 2 == 0 {
+                buffer.publish(head, &Draft::new("a", &body), record.len());
+            } else {
+                buffer.publish_record(head, &record);
+            }
+            sent.push((number, record));
+        }
+
+        let mut before: Option<(usize, u64)> = None;
+        for packet in packets(buffer) {
+            let Ok(Packet::Publish(head, records)) = Packet::decode(&packet) else { panic!("not a publish") };
+            let count = Records::new(records).count() as u64;
+            prop_assert!(head.settled == head.number / 2 && (packet.len() <= MAX_PAYLOAD || count == 1));
+            let could_join = |(length, next)| next == head.number && length + records.len() <= MAX_PAYLOAD;
+            prop_assert!(!before.is_some_and(could_join), "two could be one");
+            before = Some((packet.len(), head.number + count));
+            received.extend((head.number..).zip(Records::new(records).map(|record| record.as_bytes().to_vec())));
+        }
+        prop_assert!(received == sent);
+    }
+
+    #[test]
+    fn deliveries_keep_their_subscriptions_logs_times_positions_and_notes(
+        deliveries in vec((0..2u64, 0..2u64, 0..2i64, body_lengths(), any::<Option<(u16, bool)>>()), 1..24),
     ) {
         let (mut buffer, mut sent, mut received) = (FrameBuffer::default(), Vec::new(), Vec::new());
-        for (through, &(key, topic, time, length)) in (1..).zip(&deliveries) {
+        for (through, &(key, topic, time, length, notes)) in (1..).zip(&deliveries) {
             let (log, stored_time) = (LogName { topic, shard: 0 }, Timestamp::from_micros(time));
             let head = DeliveryHead { key, log, stored_time, through };
-            buffer.deliver(&head, &encode(&Draft::new("a", &vec![0; length])));
-            sent.push((head, length));
+            let (earlier, resent) = notes.unwrap_or_default();
+            let notes = build!(Notes { earlier_deliveries: earlier, resent: resent });
+            buffer.deliver(&head, notes, &encode(&Draft::new("a", &vec![0; length])));
+            sent.push((head, notes, length));
         }
 
         for packet in packets(buffer) {
             let Ok(Packet::Delivery(head, mut items)) = Packet::decode(&packet) else { panic!("not a delivery") };
             while !items.is_empty() {
-                let (position, record) = take_delivered(&mut items).unwrap();
-                received.push((DeliveryHead { through: position, ..head }, record.body().len()));
+                let (position, notes, record) = take_delivered(&mut items).unwrap();
+                received.push((DeliveryHead { through: position, ..head }, notes, record.body().len()));
             }
             prop_assert_eq!(received.last().map(|it| it.0), Some(head), "it has scanned through its last message");
         }
@@ -164,9 +217,10 @@ fn deeply_nested_json_is_an_error_and_no_overflow() {
 }
 
 #[test]
-fn a_deliverys_notes_are_skipped() {
-    let item = [&7u64.to_le_bytes()[..], b"\x03\0new", &encode(&Draft::new("a", b"body"))].concat();
+fn notes_from_a_later_version_are_skipped() {
+    let item = [&7u64.to_le_bytes()[..], b"\x06\0\x02\0\x02new", &encode(&Draft::new("a", b"body"))].concat();
     let mut items = item.as_slice();
-    let (position, record) = take_delivered(&mut items).unwrap();
+    let (position, notes, record) = take_delivered(&mut items).unwrap();
+    assert_eq!((notes.earlier_deliveries, notes.resent), (2, false));
     assert_eq!((position, record.body(), items.len()), (7, &b"body"[..], 0));
 }

@@ -3,7 +3,8 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tidings_wire::{
-    Code, Draft, HeaderBlock, Limits, MessageId, Record, Records, Timestamp, Value, build, is_xml_type,
+    AttachmentBlock, Code, Draft, HeaderBlock, Limits, MessageId, Priority, Record, Records, Timestamp, Value, build,
+    is_xml_type,
 };
 
 use crate::seeded;
@@ -74,7 +75,10 @@ proptest! {
         path in "[a-zé]{1,5}(/[a-z ]{0,4}){0,3}",
         body in vec(any::<u8>(), 0..100),
         headers in vec(("[a-cé]{0,2}", 0..5u8, ".{0,6}", any::<i64>(), any::<f64>()), 0..6),
-        id in option::of(".{0,8}"),
+        id in option::of(".{1,8}"),
+        (parent, reply_to) in (option::of(".{0,8}"), option::of(".{0,8}")),
+        (level, expiry) in (0..10u8, any::<Option<i64>>()),
+        files in vec((".{0,4}", ".{0,4}", vec(any::<u8>(), 0..20)), 0..3),
         content_type in option::of(select(&["application/xml", "text/xml", "text/plain", ""][..])),
         (time, producer, sequence) in any::<(i64, u64, u64)>(),
     ) {
@@ -88,6 +92,10 @@ proptest! {
         let mut draft = Draft::new(&path, &body);
         (draft.headers, draft.id, draft.content_type) = (block.headers(), id.as_deref(), content_type);
         (draft.time, draft.producer, draft.sequence) = (Timestamp::from_micros(time), producer, sequence);
+        let mut attached = AttachmentBlock::default();
+        files.iter().for_each(|(name, content_type, bytes)| attached.push(name, content_type, bytes));
+        (draft.parent, draft.reply_to, draft.attachments) = (parent.as_deref(), reply_to.as_deref(), attached.attachments());
+        (draft.priority, draft.expiry) = (Priority::new(level).unwrap(), expiry.map(Timestamp::from_micros));
 
         let bytes = encode(&draft);
         let record = Record::read(&bytes).unwrap();
@@ -100,6 +108,11 @@ proptest! {
         prop_assert_eq!(record.declares_xml(), content_type.is_some_and(|name| name.ends_with("/xml")));
         prop_assert_eq!(record.headers().get("a"), headers.iter().find(|it| it.0 == "a").map(|it| it.1));
         prop_assert_eq!(record.headers().collect::<Vec<_>>(), headers);
+        prop_assert_eq!((record.priority().level(), record.expiry()), (level, draft.expiry));
+        prop_assert_eq!((record.parent(), record.reply_to()), (draft.parent, draft.reply_to));
+        let read = record.attachments().map(|it| (it.name.to_owned(), it.content_type.to_owned(), it.bytes.to_vec()));
+        prop_assert_eq!(read.collect::<Vec<_>>(), files);
+        prop_assert_eq!(&encode(&record.to_draft()), &bytes);
         prop_assert!((0..bytes.len()).all(|length| Record::read(&bytes[..length]).is_err()));
     }
 
@@ -129,7 +142,7 @@ proptest! {
     }
 
     #[test]
-    fn publisher_and_broker_agree_on_the_limits(path in "a{1,12}", id in "i{0,12}", body in "b{0,12}") {
+    fn publisher_and_broker_agree_on_the_limits(path in "a{1,12}", id in "i{1,12}", body in "b{0,12}") {
         let limits = build!(Limits { path_size: 8, headers_size: 13, message_size: 8 });
         let mut draft = Draft::new(&path, body.as_bytes());
         draft.id = Some(&id);
@@ -157,11 +170,32 @@ fn what_a_later_version_adds_is_skipped_by_readers_and_refused_by_brokers() {
     let (flags, first_tag) = (5, 36 + "t".len());
     let first_type = first_tag + 5 + 4 + "a".len();
 
-    for (at, byte, cause) in [(flags, 2, "flag"), (first_tag, 9, "section"), (first_type, 5, "type")] {
+    for (at, byte, cause) in
+        [(flags, 2, "flag"), (flags, 11 << 4, "flag"), (first_tag, 9, "section"), (first_type, 5, "type")]
+    {
         let mut bytes = original.clone();
         bytes[at] = byte;
         assert!(refusal(&bytes).contains(cause));
     }
     original[first_type] = 5;
     assert_eq!(Record::read(&original).unwrap().headers().map(|(name, _)| name).collect::<Vec<_>>(), ["b"]);
+}
+
+#[test]
+fn an_empty_id_and_a_broken_attachment_are_refused_and_attachments_count_as_body() {
+    let code = |bytes: &[u8], limits: &Limits| Record::read(bytes).unwrap().check(limits).map_err(|it| it.code);
+    let mut draft = Draft::new("t", b"1234");
+    draft.id = Some("");
+    assert_eq!(code(&encode(&draft), &Limits::default()), Err(Code::BadRequest));
+    assert!(draft.check(&Limits::default()).is_err());
+
+    let mut attached = AttachmentBlock::default();
+    attached.push("n", "", &[0; 83]);
+    (draft.id, draft.attachments) = (None, attached.attachments());
+    let mut bytes = encode(&draft);
+    assert_eq!(code(&bytes, &build!(Limits { message_size: 100, headers_size: 5 })), Ok(()));
+    assert_eq!(code(&bytes, &build!(Limits { message_size: 99 })), Err(Code::Limit));
+
+    bytes[36 + "t".len() + 5] = 200;
+    assert_eq!(code(&bytes, &Limits::default()), Err(Code::BadRequest));
 }
