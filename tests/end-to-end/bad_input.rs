@@ -122,7 +122,7 @@ async fn an_oversize_record_is_refused_and_an_endless_packet_ends_its_connection
     let mut bystander = Bystander::at(&broker).await;
     let mut socket = Socket::greet(&broker).await;
 
-    socket.send(|out| out.publish(&Draft::new("alarms", &[b'x'; 1025]), 2000)).await;
+    socket.send(|out| out.publish(Default::default(), &Draft::new("alarms", &[b'x'; 1025]), 2000)).await;
     let rejection = socket.wait_for(|it| if let Packet::Rejection(it) = it { Some(it) } else { None }).await;
     assert_mentions(&rejection.refusal.message, "limits.message_size");
 

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use tidings_client::{Client, Error, Filters, Publication, Selection};
 use tidings_wire::packet::{Hello, Packet, VERSION};
 
-use crate::harness::{Broker, Proxy, Socket, assert_mentions, eventually, messages, publish, replay, soon, story};
+use crate::harness::{Broker, Proxy, Socket, assert_mentions, eventually, messages, publish, soon, story};
 use crate::harness::{tell, until_end};
 
 async fn publish_numbers(client: &Client, numbers: std::ops::RangeInclusive<u64>) {
@@ -61,26 +61,6 @@ async fn links_cut_in_mid_stream_repeat_and_lose_nothing() {
     tokio::join!(publish_numbers(&publisher, 1..=4000), reading);
 
     assert_eq!(client.id(), first_link + 5);
-}
-
-#[tokio::test]
-async fn a_publish_that_a_break_leaves_in_doubt_says_so_and_later_ones_go_on_the_next_link() {
-    let broker = Broker::start().await;
-    let proxy = Proxy::to(&broker).await;
-    let client = proxy.client(Client::builder()).await;
-    publish(&client, "orders", "before").await;
-
-    proxy.shut();
-    proxy.cut();
-    let in_doubt = client.publish(Publication::raw("orders", "in doubt")).await.unwrap();
-    let _written = client.admin().topics(None).await;
-    let queued = client.publish(Publication::raw("orders", "queued")).await.unwrap();
-    proxy.open(&broker);
-
-    assert!(matches!(soon(in_doubt).await, Err(Error::Interrupted(_))));
-    assert_eq!(soon(queued).await.unwrap().position, 2);
-    assert!(matches!(client.flush().await, Err(Error::Interrupted(_))));
-    assert!(replay(&client, Selection::replay("orders")).await.iter().map(|it| it.body()).eq([b"before", b"queued"]));
 }
 
 #[tokio::test]

@@ -1,15 +1,18 @@
 //! A loopback relay whose links can be cut, and whose port outlives a broker.
 
 use tidings_client::{Builder, Client};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{broadcast, watch};
 
-use super::Broker;
+use super::{Broker, soon};
 
 pub(crate) struct Proxy {
     pub(crate) url: String,
     target: watch::Sender<Option<String>>,
     faults: broadcast::Sender<Fault>,
+    /// How many more bytes may pass towards the broker, and back.
+    rations: [watch::Sender<usize>; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -22,13 +25,14 @@ impl Proxy {
     pub(crate) async fn to(broker: &Broker) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("tcp://{}", listener.local_addr().unwrap());
-        let proxy = Self { url, target: watch::Sender::new(None), faults: broadcast::Sender::new(16) };
+        let rations = [(); 2].map(|()| watch::Sender::new(usize::MAX));
+        let proxy = Self { url, target: watch::Sender::new(None), faults: broadcast::Sender::new(16), rations };
         proxy.open(broker);
-        let (target, faults) = (proxy.target.subscribe(), proxy.faults.clone());
+        let (target, faults, rations) = (proxy.target.subscribe(), proxy.faults.clone(), proxy.rations.clone());
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
                 if let Some(address) = target.borrow().clone() {
-                    tokio::spawn(relay(near, address, faults.subscribe()));
+                    tokio::spawn(relay(near, address, faults.subscribe(), rations.clone()));
                 }
             }
         });
@@ -50,9 +54,24 @@ impl Proxy {
         self.target.send_replace(None);
     }
 
-    /// Closes the links that exist, with whatever is on its way.
+    /// Only this many more bytes reach the broker. The rest wait.
+    pub(crate) fn ration(&self, bytes: usize) {
+        self.rations[0].send_replace(bytes);
+    }
+
+    pub(crate) async fn ration_is_spent(&self) {
+        soon(self.rations[0].subscribe().wait_for(|&bytes| bytes == 0)).await.unwrap();
+    }
+
+    /// The broker still hears its clients, but what it says waits.
+    pub(crate) fn hold_answers(&self) {
+        self.rations[1].send_replace(0);
+    }
+
+    /// Closes the links that exist, with whatever is on its way, and ends all rationing.
     pub(crate) fn cut(&self) {
         let _ = self.faults.send(Fault::Cut);
+        self.rations.iter().for_each(|ration| ration.send_modify(|bytes| *bytes = usize::MAX));
     }
 
     /// The links that exist stay open and carry nothing more, as when a cable is pulled.
@@ -61,9 +80,15 @@ impl Proxy {
     }
 }
 
-async fn relay(mut near: TcpStream, address: String, mut faults: broadcast::Receiver<Fault>) {
+async fn relay(
+    mut near: TcpStream,
+    address: String,
+    mut faults: broadcast::Receiver<Fault>,
+    rations: [watch::Sender<usize>; 2],
+) {
     let Ok(mut far) = TcpStream::connect(address).await else { return };
     let _ = (near.set_nodelay(true), far.set_nodelay(true));
+    let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
     tokio::select! {
         biased;
         fault = faults.recv() => {
@@ -71,6 +96,23 @@ async fn relay(mut near: TcpStream, address: String, mut faults: broadcast::Rece
                 let _ = faults.recv().await;
             }
         }
-        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+        _ = async { tokio::try_join!(copy(near_in, far_out, &rations[0]), copy(far_in, near_out, &rations[1])) } => {}
+    }
+}
+
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    ration: &watch::Sender<usize>,
+) -> std::io::Result<()> {
+    let (mut buffer, mut changes) = (vec![0; 16 << 10], ration.subscribe());
+    loop {
+        let length = from.read(&mut buffer).await?;
+        if length == 0 {
+            return to.shutdown().await;
+        }
+        changes.wait_for(|&bytes| bytes > 0).await.map_err(std::io::Error::other)?;
+        ration.send_modify(|bytes| *bytes = bytes.saturating_sub(length));
+        to.write_all(&buffer[..length]).await?;
     }
 }
