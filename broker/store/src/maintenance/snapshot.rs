@@ -34,13 +34,14 @@ impl Snapshot {
 
     fn try_to_take(root: &Root) -> Result<Option<Self>> {
         let mut snapshot = Self::default();
-        let first_transaction = Pinned::first_index_in(root.disk.clone(), root.log_folder(LogId::TRANSACTIONS))?;
+        let first_kept = Pinned::first_position_in(root.disk.clone(), root.log_folder(LogId::TRANSACTIONS))?;
         snapshot.add_document(root, CARRIED)?;
+        let first_needed = snapshot.first_not_carried().unwrap_or(0).max(first_kept);
         for id in root.logs()?.into_iter().filter(|id| id.is_topic()) {
             snapshot.add_log(root, id)?;
         }
-        // One that was trimmed meanwhile may have reached only some of the topics as they were pinned.
-        if snapshot.add_log(root, LogId::TRANSACTIONS)?.is_some_and(|first| first != first_transaction) {
+        // One that was carried and trimmed meanwhile may have reached only some of the topics as they were pinned.
+        if snapshot.add_log(root, LogId::TRANSACTIONS)?.is_some_and(|first| first > first_needed) {
             return Ok(None);
         }
         snapshot.add_log(root, LogId::CATALOG)?;
@@ -51,19 +52,25 @@ impl Snapshot {
         Ok(Some(snapshot))
     }
 
+    /// The position that the document of carried transactions gives.
+    fn first_not_carried(&self) -> Option<u64> {
+        let (_, carried) = self.documents.iter().find(|(name, _)| name == CARRIED)?;
+        serde_json::from_slice::<serde_json::Value>(carried.body.as_ref()?).ok()?["next"].as_u64()
+    }
+
     fn add_document(&mut self, root: &Root, name: &str) -> Result<()> {
         self.documents.extend(root.document(name).examine()?.map(|copies| (name.to_owned(), copies)));
         Ok(())
     }
 
-    /// Returns a disk log's first index.
+    /// Returns a disk log's first position.
     fn add_log(&mut self, root: &Root, id: LogId) -> Result<Option<u64>> {
         let folder = root.log_folder(id);
         self.memory_logs.extend(memory::reservation(root.disk.clone(), &folder).examine()?.map(|copies| (id, copies)));
         let pinned = Pinned::open(root.disk.clone(), folder)?;
-        let first_index = pinned.as_ref().map(Pinned::first_index);
+        let first_position = pinned.as_ref().map(Pinned::first_position);
         self.disk_logs.extend(pinned.map(|pinned| (id, pinned)));
-        Ok(first_index)
+        Ok(first_position)
     }
 
     /// Durably.

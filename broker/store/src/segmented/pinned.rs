@@ -58,13 +58,13 @@ impl Pinned {
         Err(StoreError::unsuitable(&files.folder, "is trimmed faster than its files can be opened; try again"))
     }
 
-    /// The index of the first entry of the log in `folder`.
-    pub(crate) fn first_index_in(disk: Arc<dyn Disk>, folder: PathBuf) -> Result<u64> {
-        Ok(read_state(&Files { disk, folder })?.map_or(Point::ORIGIN, |(state, _)| state.start).index)
+    /// The first position of the log in `folder`.
+    pub(crate) fn first_position_in(disk: Arc<dyn Disk>, folder: PathBuf) -> Result<u64> {
+        Ok(read_state(&Files { disk, folder })?.map_or(Point::ORIGIN, |(state, _)| state.start).position)
     }
 
-    pub(crate) fn first_index(&self) -> u64 {
-        self.state.start.index
+    pub(crate) fn first_position(&self) -> u64 {
+        self.state.start.position
     }
 
     /// Durably makes a log in `folder` that has no unfinished tail. Each file is let go as soon as it is copied.

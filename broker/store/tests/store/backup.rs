@@ -55,7 +55,7 @@ impl Broker {
             store_singly(&mut **log, count as usize, 150);
         }
         self.committed += count;
-        self.site.folder.write_document("carried", &self.committed.to_le_bytes()).unwrap();
+        self.site.folder.write_document("carried", format!(r#"{{"next":{}}}"#, self.committed + 1).as_bytes()).unwrap();
         for log in &mut self.topics {
             log.save_checkpoint(&self.committed.to_le_bytes()).unwrap();
             log.trim_before(self.committed - 2).unwrap();
@@ -82,7 +82,9 @@ fn a_backup_is_consistent_whenever_the_broker_appends_trims_and_deletes() {
             assert_eq!(Maintenance::on(Arc::new(disk)).backup(&data, &backup).unwrap().faults, [], "at {moment}");
 
             let copy = open(&backup).unwrap();
-            let carried = number(copy.read_document("carried").unwrap());
+            let carried: serde_json::Value =
+                serde_json::from_slice(&copy.read_document("carried").unwrap().unwrap()).unwrap();
+            let carried = carried["next"].as_u64().unwrap() - 1;
             let transactions = copy.open_disk_log(LogId::TRANSACTIONS, 700).unwrap().extent();
             assert!(transactions.first_index <= carried + 1, "at {moment}, transactions to carry are gone");
             for id in TOPICS {
