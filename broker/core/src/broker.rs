@@ -24,8 +24,8 @@ impl Broker {
             let folder = Arc::new(DataFolder::open_on(disk, &data).map_err(storage_failure)?);
             LocalCatalog::open(folder.clone()).map(|catalog| Keeper { folder, catalog: Box::new(catalog) })
         });
-        let directory = Arc::new(Directory::new(Arc::new(Resources::new(settings)), keeper.await?));
-        if let Err(refusal) = directory.start_topics().await {
+        let directory = Directory::new(Arc::new(Resources::new(settings)), keeper.await?);
+        if let Err(refusal) = directory.start().await {
             directory.stop().await;
             return Err(refusal);
         }

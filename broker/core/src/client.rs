@@ -2,16 +2,20 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use hashbrown::HashMap;
+use parking_lot::Mutex;
 use tidings_wire::admin::ClientInfo;
 use tidings_wire::packet::Rejection;
-use tidings_wire::{Acknowledgement, Refusal, Timestamp, build};
+use tidings_wire::{Acknowledgement, LogName, Refusal, Timestamp, build};
 
 use crate::Event;
 use crate::outbox::Outbox;
+use crate::subscription::Subscription;
+use crate::topic::Topic;
 
 /// The most characters of a client's name that are kept.
 const LONGEST_NAME: usize = 128;
@@ -39,6 +43,9 @@ pub(crate) struct Client {
     caller: Caller,
     connected: Timestamp,
     pub(crate) outbox: Outbox,
+    /// Set if it is no connection but this topic's desk, which takes events as they come.
+    pub(crate) desk_of: Option<Weak<Topic>>,
+    pub(crate) consuming: Mutex<Option<Box<Consuming>>>,
     /// Its costly filters run one at a time, so that they cannot take every background thread.
     pub(crate) costly_turn: tokio::sync::Mutex<()>,
     pub(crate) subscriptions: AtomicU64,
@@ -47,13 +54,28 @@ pub(crate) struct Client {
     refused: AtomicU64,
 }
 
+/// What a client has to do with durables.
+#[derive(Default)]
+pub(crate) struct Consuming {
+    /// By its keys.
+    pub(crate) consumers: HashMap<u64, Arc<Subscription>>,
+    /// Those in which it has ever consumed, and so may have acknowledgements on their way to the log.
+    pub(crate) topics: HashMap<LogName, Weak<Topic>>,
+}
+
 impl Client {
+    pub(crate) fn of_desk(topic: &Arc<Topic>) -> Self {
+        Self { desk_of: Some(Arc::downgrade(topic)), ..Self::new(0, Caller::new("desk", String::new(), "")) }
+    }
+
     pub(crate) fn new(id: u64, caller: Caller) -> Self {
         Self {
             id,
             caller,
             connected: Timestamp::now(),
             outbox: Outbox::default(),
+            desk_of: None,
+            consuming: Mutex::default(),
             costly_turn: tokio::sync::Mutex::new(()),
             subscriptions: AtomicU64::new(0),
             published: AtomicU64::new(0),
@@ -64,6 +86,22 @@ impl Client {
 
     pub(crate) fn name(&self) -> &str {
         &self.caller.name
+    }
+
+    #[inline]
+    pub(crate) fn send(&self, event: Event) {
+        match &self.desk_of {
+            None => self.outbox.push(event),
+            Some(topic) => {
+                if let Some(topic) = topic.upgrade() {
+                    topic.desk.take(event);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn consuming<T>(&self, change: impl FnOnce(&mut Consuming) -> T) -> T {
+        change(self.consuming.lock().get_or_insert_default())
     }
 
     pub(crate) fn reject(&self, number: u64, count: u32, refusal: Refusal) {
@@ -104,7 +142,17 @@ impl Handle {
     }
 
     /// Passes on a consumer's verdict. It never waits; [`Session::sync`](crate::Session::sync) says when it is stored.
-    pub fn acknowledge(&self, _acknowledgement: &Acknowledgement<'_>) {}
+    pub fn acknowledge(&self, acknowledgement: &Acknowledgement<'_>) {
+        let Acknowledgement { key, grasp, .. } = acknowledgement;
+        let found = self.0.consuming(|consuming| {
+            let subscription = consuming.consumers.get(key)?;
+            subscription.consumer().filter(|consumer| consumer.durable == grasp.durable)?;
+            Some((subscription.id, consuming.topics.get(&grasp.log)?.upgrade()?))
+        });
+        if let Some((subscription, topic)) = found {
+            topic.desk.judge(subscription, acknowledgement);
+        }
+    }
 
     /// Ends the events after those already queued. The first reason given is the one that counts.
     pub fn close(&self, reason: Option<Refusal>) {

@@ -4,6 +4,9 @@ use bytes::Bytes;
 use tidings_wire::packet::{Receipt, Rejection};
 use tidings_wire::{LogName, Malformed, Notes, Notice, Record, Refusal, Timestamp};
 
+/// Picks that make up less than this part of their buffer are copied rather than shared.
+const SPARSE: usize = 16;
+
 /// Something for a protocol to tell its client. Publishes are known by their numbers, subscriptions by their keys.
 #[derive(Debug)]
 pub enum Event {
@@ -30,7 +33,7 @@ pub enum Event {
     Reply(Vec<u8>),
 }
 
-/// The records of one entry that a client's subscriptions selected, in position order.
+/// The records of one entry that a client's subscriptions selected. Only a group's depart from position order.
 #[derive(Debug)]
 pub struct Delivery {
     pub(crate) log: LogName,
@@ -38,6 +41,10 @@ pub struct Delivery {
     pub(crate) records: Bytes,
     pub(crate) picks: Vec<Pick>,
     pub(crate) notes: Notes,
+    /// Other transfers on the connection yield to it.
+    pub(crate) is_urgent: bool,
+    /// Even those from its own log.
+    pub(crate) is_unordered: bool,
 }
 
 /// One record for one subscription.
@@ -50,12 +57,16 @@ pub(crate) struct Pick {
 }
 
 impl Pick {
-    fn bytes<'a>(&self, records: &'a [u8]) -> &'a [u8] {
+    pub(crate) fn bytes<'a>(&self, records: &'a [u8]) -> &'a [u8] {
         &records[self.start as usize..][..self.length as usize]
     }
 }
 
 impl Delivery {
+    pub(crate) fn new(log: LogName, stored_time: Timestamp, records: Bytes, picks: Vec<Pick>) -> Self {
+        Self { log, stored_time, records, picks, notes: Notes::default(), is_urgent: false, is_unordered: false }
+    }
+
     /// The log that the records are from.
     pub fn log(&self) -> LogName {
         self.log
@@ -84,8 +95,12 @@ impl Delivery {
     }
 
     /// Copies the picked records out, so that a few waiting bytes do not keep a large buffer alive.
-    pub(crate) fn detach(&mut self) {
-        let mut copy = Vec::with_capacity(self.picks.iter().map(|pick| pick.length as usize).sum());
+    pub(crate) fn detach_if_sparse(&mut self, buffer_size: usize) {
+        let picked: usize = self.picks.iter().map(|pick| pick.length as usize).sum();
+        if picked * SPARSE >= buffer_size {
+            return;
+        }
+        let mut copy = Vec::with_capacity(picked);
         for pick in &mut self.picks {
             let start = copy.len() as u32;
             copy.extend_from_slice(pick.bytes(&self.records));

@@ -4,7 +4,8 @@
 //! write out the [`Events`] that come back. Limits, validation and counting happen behind this door, once.
 //!
 //! A message goes `session` (batched and parsed) → `topic` (ordered and committed by its `log`) → `lane` (matched)
-//! → `outbox` (one for each client). `docs/architecture.md` has the picture.
+//! → `outbox` (one for each client). A `durable` takes its matches from a lane too, and serves its
+//! consumers from the log. `docs/architecture.md` has the picture.
 
 mod admin;
 pub mod archive;
@@ -12,15 +13,22 @@ mod broker;
 mod catalog;
 mod client;
 mod directory;
+mod durable;
 mod event;
+mod find;
+mod inspector;
 mod lane;
 mod log;
 mod outbox;
+mod resend;
 mod resources;
 mod session;
 mod settings;
+mod state;
 mod subscription;
 mod topic;
+mod transaction;
+mod urgency;
 mod why;
 mod workers;
 
@@ -29,4 +37,5 @@ pub use client::{Caller, Handle};
 pub use event::{Delivered, Delivery, Event};
 pub use outbox::{Closed, Events};
 pub use session::Session;
-pub use settings::{Settings, StorageSettings};
+pub use settings::{DurableDefaults, Settings, StorageSettings};
+pub use urgency::Unwritten;

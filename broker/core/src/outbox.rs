@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use hashbrown::HashMap;
@@ -14,9 +14,10 @@ use parking_lot::Mutex;
 use tidings_wire::{Notice, Refusal};
 use tokio::sync::Notify;
 
-use crate::Event;
 use crate::client::Client;
 use crate::lane::{Reader, catch_up};
+use crate::subscription::Subscription;
+use crate::{Delivery, Event, Unwritten};
 
 /// Bytes of deliveries that may wait for a client. Most are shared with the log and with other clients.
 pub(crate) const DELIVERY_BYTES: usize = 8 << 20;
@@ -39,6 +40,8 @@ pub(crate) struct Outbox {
     state: Mutex<State>,
     /// A copy of `state.load.deliveries`, for a pass to read without the lock.
     delivery_bytes: AtomicUsize,
+    /// Whether an urgent delivery has come since the last look for one.
+    has_urgent: AtomicBool,
     /// Signals closing, and room for answers.
     changed: Notify,
 }
@@ -53,6 +56,7 @@ struct State {
     /// Readers by the id of their subscription.
     awaiting_room: HashMap<u64, Vec<Reader>>,
     awaiting_credit: HashMap<u64, Vec<Reader>>,
+    consumers_awaiting_room: HashMap<u64, Arc<Subscription>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,6 +85,9 @@ impl Outbox {
         let mut state = self.state.lock();
         if state.closed.is_some() || state.queue.back_mut().is_some_and(|last| absorb(last, &event)) {
             return;
+        }
+        if matches!(&event, Event::Delivery(delivery) if delivery.is_urgent) {
+            self.has_urgent.store(true, Relaxed);
         }
         state.load.add(&event);
         state.queue.push_back(event);
@@ -118,6 +125,15 @@ impl Outbox {
         }
     }
 
+    pub(crate) fn wake_when_there_is_room(&self, consumer: &Arc<Subscription>) {
+        let mut state = self.state.lock();
+        if state.load.deliveries <= DELIVERY_BYTES / 2 {
+            consumer.wake();
+        } else if state.closed.is_none() && !consumer.is_closed() {
+            state.consumers_awaiting_room.insert(consumer.id, consumer.clone());
+        }
+    }
+
     pub(crate) fn credit_came(&self, subscription: u64) {
         let readers = self.state.lock().awaiting_credit.remove(&subscription);
         readers.into_iter().flatten().for_each(|reader| self.park(reader));
@@ -127,13 +143,14 @@ impl Outbox {
         let mut state = self.state.lock();
         state.awaiting_credit.remove(&subscription);
         state.awaiting_room.remove(&subscription);
+        state.consumers_awaiting_room.remove(&subscription);
     }
 
     /// Takes no more events. Those already queued still come out.
     pub(crate) fn close(&self, reason: Option<Refusal>) {
         let mut state = self.state.lock();
         state.closed.get_or_insert(Closed(reason));
-        (state.awaiting_room, state.awaiting_credit) = Default::default();
+        (state.awaiting_room, state.awaiting_credit, state.consumers_awaiting_room) = Default::default();
         let waker = state.waker.take();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
@@ -169,7 +186,9 @@ impl State {
 fn absorb(last: &mut Event, next: &Event) -> bool {
     let (Event::Stored(last), Event::Stored(next)) = (last, next) else { return false };
     let count = u64::from(last.count);
-    let continues = (last.log, last.number + count, last.position + count) == (next.log, next.number, next.position);
+    let continues = (last.log, last.number.wrapping_add(count), last.position + count)
+        == (next.log, next.number, next.position)
+        && last.duplicate == next.duplicate;
     last.count.checked_add(next.count).filter(|_| continues).map(|count| last.count = count).is_some()
 }
 
@@ -201,6 +220,22 @@ impl Events {
         self.take(None).ok().flatten()
     }
 
+    /// An urgent delivery that may go before `unwritten` and the events that wait. Ask between the frames of a long write.
+    pub fn overtaking(&mut self, unwritten: &Unwritten) -> Option<Delivery> {
+        let outbox = &self.client.outbox;
+        if !outbox.has_urgent.load(Relaxed) {
+            return None;
+        }
+        let mut state = outbox.state.lock();
+        let found = unwritten.first_to_overtake(self.taken.iter().chain(&state.queue));
+        outbox.has_urgent.store(found.is_some(), Relaxed);
+        let event = match found?.checked_sub(self.taken.len()) {
+            Some(at) => state.queue.remove(at).inspect(|event| self.taken_load.add(event)),
+            None => self.taken.remove(found?),
+        };
+        if let Event::Delivery(delivery) = event? { Some(delivery) } else { None }
+    }
+
     fn take(&mut self, waker: Option<&Waker>) -> Result<Option<Event>, Closed> {
         if let Some(event) = self.taken.pop_front() {
             return Ok(Some(event));
@@ -214,6 +249,9 @@ impl Events {
         outbox.delivery_bytes.store(state.load.deliveries, Relaxed);
         let has_room = state.load.deliveries <= DELIVERY_BYTES / 2;
         let resumed = if has_room { std::mem::take(&mut state.awaiting_room) } else { HashMap::new() };
+        if has_room && !state.consumers_awaiting_room.is_empty() {
+            std::mem::take(&mut state.consumers_awaiting_room).values().for_each(|consumer| consumer.wake());
+        }
 
         while self.taken_load.deliveries + self.taken_load.answers < TAKEN_BYTES
             && let Some(event) = state.queue.pop_front()

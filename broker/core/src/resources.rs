@@ -1,7 +1,7 @@
 //! What all of a broker's topics and sessions draw on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tidings_filter::Content;
@@ -10,8 +10,9 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Limits, Refusal};
 use tokio::sync::Semaphore;
 
+use crate::archive::Archives;
 use crate::workers::Workers;
-use crate::{Settings, StorageSettings};
+use crate::{DurableDefaults, Settings, StorageSettings};
 
 /// Bytes of publishes that may be on their way to a log, from all sessions together.
 const UNCOMMITTED_BYTES: usize = 256 << 20;
@@ -22,6 +23,10 @@ const SPARE_TAPE_BYTES: usize = 16 << 20;
 pub(crate) struct Resources {
     pub(crate) limits: Limits,
     pub(crate) storage: StorageSettings,
+    pub(crate) durables: DurableDefaults,
+    pub(crate) archives: Option<Arc<dyn Archives>>,
+    /// The runs of positions that all durables together remember.
+    pub(crate) backlog_runs: AtomicUsize,
     pub(crate) workers: Workers,
     pub(crate) uncommitted: Arc<Semaphore>,
     pub(crate) tapes: TapePool,
@@ -34,6 +39,9 @@ impl Resources {
         let storage = settings.storage.clone();
         Self {
             limits: settings.limits.clone(),
+            durables: settings.durables.clone(),
+            archives: settings.archives.clone(),
+            backlog_runs: AtomicUsize::new(0),
             workers: Workers::new(),
             uncommitted: Arc::new(Semaphore::new(UNCOMMITTED_BYTES)),
             tapes: TapePool::default(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tidings_store::disk::{Disk, SystemDisk};
+use tidings_wire::admin::{DurableOptions, DurableSettings};
 use tidings_wire::{Limits, units};
 
 use crate::archive::Archives;
@@ -20,6 +21,8 @@ pub struct Settings {
     pub limits: Limits,
     /// Defaults for topics, and budgets for them all.
     pub storage: StorageSettings,
+    /// Defaults for durables.
+    pub durables: DurableDefaults,
     /// The file system that holds the data folder.
     pub disk: Arc<dyn Disk>,
     /// Without it no topic can have an archive.
@@ -33,6 +36,7 @@ impl Settings {
             data: data.into(),
             limits: Limits::default(),
             storage: StorageSettings::default(),
+            durables: DurableDefaults::default(),
             disk: Arc::new(SystemDisk),
             archives: None,
         }
@@ -70,5 +74,56 @@ impl Default for StorageSettings {
             disk_budget: 100 << 30,
             memory_budget: 4 << 30,
         }
+    }
+}
+
+/// The `[durables]` table of the configuration: what a new durable gets, unless it says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DurableDefaults {
+    /// It is deleted after this long without a consumer.
+    #[serde(deserialize_with = "units::duration")]
+    pub expires: Duration,
+    /// How long a member of a group has to acknowledge a message.
+    #[serde(deserialize_with = "units::duration")]
+    pub ack_deadline: Duration,
+    /// How often a message may fail before it is a dead letter.
+    pub max_attempts: u16,
+    /// The wait after a message's first failure. It doubles with each further one.
+    #[serde(deserialize_with = "units::duration")]
+    pub backoff: Duration,
+    /// The longest wait after a failure.
+    #[serde(deserialize_with = "units::duration")]
+    pub max_backoff: Duration,
+    /// A message that waits in a group gains one priority each time this passes.
+    #[serde(deserialize_with = "units::duration")]
+    pub aging: Duration,
+}
+
+impl Default for DurableDefaults {
+    fn default() -> Self {
+        Self {
+            expires: Duration::from_secs(14 * 24 * 3600),
+            ack_deadline: Duration::from_secs(30),
+            max_attempts: 5,
+            backoff: Duration::from_millis(500),
+            max_backoff: Duration::from_secs(60),
+            aging: Duration::from_secs(10),
+        }
+    }
+}
+
+impl DurableDefaults {
+    pub(crate) fn settings_for(&self, name: &str) -> DurableSettings {
+        let options = DurableOptions::new()
+            .expires(self.expires)
+            .ack_deadline(self.ack_deadline)
+            .max_attempts(self.max_attempts)
+            .backoff(self.backoff)
+            .max_backoff(self.max_backoff)
+            .aging(self.aging)
+            .dead_letter(format!("dead-letters/{}", name.replace('*', "\\*")));
+        DurableSettings::default().with(options)
     }
 }

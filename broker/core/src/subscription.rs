@@ -13,6 +13,7 @@ use tidings_wire::{Clock, Notice, Record, Timestamp, build};
 
 use crate::Event;
 use crate::client::Client;
+use crate::durable::Consumer;
 use crate::topic::Topic;
 
 /// More credit than can ever be spent, with room above it for grants.
@@ -32,6 +33,7 @@ pub(crate) struct Subscription {
     pub(crate) filter: Arc<Filter>,
     pub(crate) missed: AtomicU64,
     pub(crate) unevaluated: AtomicU64,
+    pub(crate) expired: AtomicU64,
     /// In the order of their topics' ids.
     places: Mutex<SmallVec<[Place; 1]>>,
     /// The catalog's revision when it was made.
@@ -40,8 +42,17 @@ pub(crate) struct Subscription {
     unattached: AtomicU32,
     /// Of a replay, the topics that it has yet to finish, and one more until it is subscribed.
     unfinished: AtomicU32,
-    pub(crate) is_replay: bool,
+    role: Role,
     closed: AtomicBool,
+}
+
+pub(crate) enum Role {
+    Live,
+    Replay,
+    /// It finds a durable's matches.
+    Scan,
+    /// It has no readers: its durable's queues serve it.
+    Consumer(Arc<Consumer>),
 }
 
 /// The times within which a message must lie, and where to begin in a topic that does not exist yet.
@@ -56,10 +67,10 @@ pub(crate) struct Window {
 pub(crate) struct Terms {
     pub(crate) client: Arc<Client>,
     pub(crate) key: u64,
-    pub(crate) filter: Filter,
+    pub(crate) filter: Arc<Filter>,
     pub(crate) window: Option<Box<Window>>,
     pub(crate) credit: Option<u32>,
-    pub(crate) is_replay: bool,
+    pub(crate) role: Role,
 }
 
 /// How a subscription stands in one topic, for operators. Delivery goes by its reader, not by this.
@@ -87,7 +98,7 @@ impl Place {
 
 impl Subscription {
     pub(crate) fn new(id: u64, revision: u64, topics: usize, terms: Terms) -> Self {
-        let Terms { client, key, filter, window, credit, is_replay } = terms;
+        let Terms { client, key, filter, window, credit, role } = terms;
         if let Some(window) = window.as_ref().filter(|_| topics > 0) {
             window.first_position.store(0, Relaxed);
         }
@@ -98,20 +109,44 @@ impl Subscription {
             window,
             id,
             client,
-            filter: Arc::new(filter),
+            filter,
             missed: AtomicU64::new(0),
             unevaluated: AtomicU64::new(0),
+            expired: AtomicU64::new(0),
             places: Mutex::default(),
             revision,
             unattached: AtomicU32::new(topics as u32 + 1),
             unfinished: AtomicU32::new(topics as u32 + 1),
-            is_replay,
+            role,
             closed: AtomicBool::new(false),
         }
     }
 
     pub(crate) fn notify(&self, notice: Notice) {
-        self.client.outbox.push(Event::Notice(self.key, notice));
+        self.client.send(Event::Notice(self.key, notice));
+    }
+
+    pub(crate) fn is_replay(&self) -> bool {
+        matches!(self.role, Role::Replay)
+    }
+
+    /// Whether it reads new topics from their start, and may answer requests.
+    pub(crate) fn is_live(&self) -> bool {
+        matches!(self.role, Role::Live)
+    }
+
+    /// A replay has them, and a durable deals with them itself.
+    pub(crate) fn skips_expired(&self) -> bool {
+        self.is_live()
+    }
+
+    pub(crate) fn consumer(&self) -> Option<&Arc<Consumer>> {
+        if let Role::Consumer(consumer) = &self.role { Some(consumer) } else { None }
+    }
+
+    /// It may be able to take messages again.
+    pub(crate) fn wake(&self) {
+        self.consumer().into_iter().for_each(|consumer| consumer.wake());
     }
 
     #[inline]
@@ -136,15 +171,24 @@ impl Subscription {
         self.credit.fetch_sub(bytes.into(), Relaxed);
     }
 
+    /// Returns how many there have been.
     #[inline]
-    pub(crate) fn count_delivery(&self) {
-        self.delivered.fetch_add(1, Relaxed);
+    pub(crate) fn count_delivery(&self) -> u64 {
+        self.delivered.fetch_add(1, Relaxed) + 1
     }
 
     pub(crate) fn grant(&self, bytes: u32) {
         if self.credit.load(Relaxed) < UNLIMITED {
             self.credit.fetch_add(bytes.into(), Relaxed);
         }
+        match self.consumer() {
+            Some(consumer) => consumer.wake(),
+            None => self.client.outbox.credit_came(self.id),
+        }
+    }
+
+    pub(crate) fn set_unlimited_credit(&self, has_credit: bool) {
+        self.credit.store(if has_credit { UNLIMITED } else { 0 }, Relaxed);
         self.client.outbox.credit_came(self.id);
     }
 
@@ -174,7 +218,9 @@ impl Subscription {
         places
             .insert(at, Place { topic: topic.clone(), first, last, next: first, not_xml_before, state: State::Behind });
         drop(places);
-        self.notify(Notice::Covered { log: topic.log, through: first - 1, until });
+        if self.consumer().is_none() {
+            self.notify(Notice::Covered { log: topic.log, through: first - 1, until });
+        }
         true
     }
 
@@ -186,6 +232,9 @@ impl Subscription {
     }
 
     pub(crate) fn note_place(&self, topic: &Topic, next: u64, state: State) {
+        if matches!(self.role, Role::Scan) {
+            return topic.desk.scan_moved(self.key, next, state);
+        }
         let mut places = self.places.lock();
         if let Ok(at) = places.binary_search_by_key(&topic.log, |place| place.topic.log) {
             (places[at].next, places[at].state) = (next, state);
@@ -204,7 +253,7 @@ impl Subscription {
     }
 
     pub(crate) fn topic_finished(&self) {
-        if self.is_replay && self.unfinished.fetch_sub(1, AcqRel) == 1 {
+        if self.is_replay() && self.unfinished.fetch_sub(1, AcqRel) == 1 {
             self.notify(Notice::Ended);
         }
     }
@@ -213,7 +262,7 @@ impl Subscription {
         let places = self.places();
         let missed = self.missed.load(Relaxed);
         let not_xml = places.iter().map(|place| place.topic.not_xml.load(Relaxed) - place.not_xml_before);
-        build!(SubscriptionInfo {
+        let mut info = build!(SubscriptionInfo {
             id: self.id,
             client: self.client.id,
             client_name: self.client.name().to_owned(),
@@ -225,8 +274,21 @@ impl Subscription {
             delivered: self.delivered.load(Relaxed),
             lag: places.iter().map(Place::lag).sum(),
             missed: missed,
+            expired: self.expired.load(Relaxed),
             unevaluated: self.unevaluated.load(Relaxed),
             not_xml: if self.filter.reads_xml() { not_xml.sum() } else { 0 },
-        })
+        });
+        if let Some(consumer) = self.consumer() {
+            let tallies = places.iter().filter_map(|place| place.topic.desk.tally(&place.topic, consumer.durable));
+            let (lag, in_flight) = tallies.fold((0, 0), |sums, tally| (sums.0 + tally.lag, sums.1 + tally.in_flight));
+            (info.durable, info.scanned, info.lag) = (Some(consumer.name.to_string()), info.delivered, lag);
+            info.state = match (places.is_empty(), lag > in_flight) {
+                (true, _) => State::Waiting,
+                (_, true) if consumer.can_take(self) => State::Behind,
+                (_, true) => State::Stalled,
+                (_, false) => State::Live,
+            };
+        }
+        info
     }
 }

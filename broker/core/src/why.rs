@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tidings_filter::{Content, Subject, Verdict};
+use tidings_filter::{Content, Filter, Subject, Verdict};
 use tidings_store::Read;
-use tidings_wire::admin::{Diagnosis, Finding, Inquiry, State};
-use tidings_wire::{Code, Record, Refusal, Start, Timestamp, build};
+use tidings_wire::admin::{Diagnosis, Finding, Inquiry, State, Subscriber};
+use tidings_wire::{Record, Refusal, Start, Timestamp, build};
 
 use crate::directory::Directory;
+use crate::durable::Durable;
 use crate::log::storage_failure;
+use crate::session::{bad_request, check_position};
 use crate::subscription::{Place, Subscription};
+use crate::topic::Topic;
 
 /// How many of each topic's latest messages are examined when the operator names none.
 const RECENT: u64 = 100;
@@ -22,32 +25,118 @@ const DETAILS: usize = 5;
 const TIME_ALLOWED: Duration = Duration::from_secs(10);
 const READ_BYTES: usize = 256 << 10;
 
+const EXPIRED: (&str, &str) =
+    ("expired", "matched, but has expired, and was passed over unless it was delivered in time");
+
 pub(crate) async fn diagnose(
     directory: &Directory,
-    subscription: Arc<Subscription>,
+    subscriber: Subscriber,
     about: Inquiry,
 ) -> Result<Diagnosis, Refusal> {
-    let pattern = subscription.filter.pattern();
-    if matches!(about, Inquiry::From(Start::Position(_))) && pattern.topic().is_none() {
-        let cause = format_args!("a position belongs to one topic, and `{pattern}` covers them all; give a time");
-        return Err(Refusal::new(Code::BadRequest, cause));
+    let (party, topics) = Party::find(directory, &subscriber)?;
+    let filter = party.filter().clone();
+    let pattern = filter.pattern();
+    if matches!(about, Inquiry::From(Start::Position(_))) {
+        check_position(pattern)?;
     }
-    let mut inquest = Inquest::new(subscription.clone(), about);
-    let places = subscription.places();
-    if places.is_empty() {
+    let mut inquest = Inquest::new(party, about);
+    if topics.is_empty() {
         let topics: Vec<_> = directory.describe_topics("", 10).into_iter().map(|topic| topic.name).collect();
         let others = if topics.is_empty() { String::new() } else { format!("; topics include {}", topics.join(", ")) };
         inquest.remark("no-topic", format!("no topic fits `{pattern}`: nothing has been published there{others}"));
     }
     let examine = move || {
-        places.iter().try_for_each(|place| inquest.examine_topic(place))?;
+        topics.iter().try_for_each(|topic| inquest.examine_topic(topic))?;
         Ok(inquest.conclude())
     };
     directory.resources.workers.run_in_background(examine).await
 }
 
+/// Whose messages they are.
+enum Party {
+    Subscription(Arc<Subscription>, Vec<Place>),
+    /// Also when one of its consumers was named.
+    Durable(Arc<Durable>),
+}
+
+impl Party {
+    fn find(directory: &Directory, subscriber: &Subscriber) -> Result<(Self, Vec<Arc<Topic>>), Refusal> {
+        let durable = match subscriber {
+            Subscriber::Id(id) => {
+                let subscription = directory.subscription(*id)?;
+                let Some(consumer) = subscription.consumer() else {
+                    let places = subscription.places().into_vec();
+                    let topics = places.iter().map(|place| place.topic.clone()).collect();
+                    return Ok((Self::Subscription(subscription, places), topics));
+                };
+                directory.durable(&consumer.name)?
+            }
+            Subscriber::Durable(name) => directory.durable(name)?,
+            _ => return Err(bad_request("this broker does not know that kind of subscriber")),
+        };
+        Ok((Self::Durable(durable.clone()), directory.covered_by(&durable)))
+    }
+
+    fn filter(&self) -> &Arc<Filter> {
+        match self {
+            Self::Subscription(subscription, _) => &subscription.filter,
+            Self::Durable(durable) => &durable.filter,
+        }
+    }
+
+    fn missed(&self) -> u64 {
+        match self {
+            Self::Subscription(subscription, _) => subscription.missed.load(Relaxed),
+            Self::Durable(durable) => durable.life.missed.load(Relaxed),
+        }
+    }
+
+    /// What has become of a message that matches.
+    fn fate(&self, topic: &Topic, position: u64, record: &Record<'_>, stored: Timestamp) -> (&'static str, String) {
+        let expiry = record.expiry().filter(|&expiry| expiry <= Timestamp::now());
+        let (reason, detail) = match self {
+            Self::Durable(durable) => match topic.desk.fate(durable.id(), position) {
+                Some(("acknowledged", _))
+                    if durable.definition.starts.get(&topic.log.topic).is_some_and(|&start| position < start) =>
+                {
+                    (
+                        "earlier",
+                        "would match, but came before the durable's start; move it back with `tidings durable seek`",
+                    )
+                }
+                Some(("acknowledged", _)) if expiry.is_some() && !durable.is_internal() => EXPIRED,
+                Some(fate) => return fate,
+                None => ("deleted", "would match, but the durable or the topic has just been deleted"),
+            },
+            Self::Subscription(subscription, places) => {
+                let place = &places[places.partition_point(|place| place.topic.log < topic.log)];
+                match place.state {
+                    _ if position < place.first => (
+                        "earlier",
+                        "would match, but came before the subscription's start; subscribe with --from to get it",
+                    ),
+                    _ if position > place.last => ("later", "would match, but came after the replay's end"),
+                    _ if !subscription.is_within_times(record, stored) => {
+                        ("time", "would match, but lies outside the times that were asked for")
+                    }
+                    _ if position < place.next() && expiry.is_some() && subscription.expired.load(Relaxed) > 0 => {
+                        EXPIRED
+                    }
+                    _ if position < place.next() => ("delivered", "matched, and was handed to the client's connection"),
+                    State::Stalled => ("stalled", "matches, and waits because the client is not taking messages"),
+                    State::Costly => {
+                        ("costly", "matches, and waits because the filter is slow and runs at low priority")
+                    }
+                    _ => ("behind", "matches, and waits because the subscription is still reading earlier messages"),
+                }
+            }
+        };
+        (reason, detail.to_owned())
+    }
+}
+
 struct Inquest {
-    subscription: Arc<Subscription>,
+    party: Party,
     about: Inquiry,
     deadline: Instant,
     content: Content,
@@ -55,13 +144,13 @@ struct Inquest {
 }
 
 impl Inquest {
-    fn new(subscription: Arc<Subscription>, about: Inquiry) -> Self {
+    fn new(party: Party, about: Inquiry) -> Self {
         let (deadline, diagnosis) = (Instant::now() + TIME_ALLOWED, build!(Diagnosis { complete: true }));
-        Self { subscription, about, deadline, content: Content::default(), diagnosis }
+        Self { party, about, deadline, content: Content::default(), diagnosis }
     }
 
     fn conclude(mut self) -> Diagnosis {
-        let missed = self.subscription.missed.load(Relaxed);
+        let missed = self.party.missed();
         if missed > 0 {
             self.remark(
                 "missed",
@@ -74,8 +163,7 @@ impl Inquest {
         self.diagnosis
     }
 
-    fn examine_topic(&mut self, place: &Place) -> Result<(), Refusal> {
-        let topic = &place.topic;
+    fn examine_topic(&mut self, topic: &Topic) -> Result<(), Refusal> {
         let (extent, reader) = (topic.extent(), topic.reader()?);
         let mut next = match self.about {
             Inquiry::From(Start::Position(position)) => position.max(1),
@@ -84,7 +172,7 @@ impl Inquest {
             Inquiry::Recent => extent.next_position.saturating_sub(RECENT).max(extent.first_position),
             _ => extent.first_position,
         };
-        self.remark_on_topic(place);
+        self.remark_on_topic(topic);
 
         while next < extent.next_position {
             let (name, from) = (&topic.name, next);
@@ -93,7 +181,15 @@ impl Inquest {
                 Read::Entries(entries) => entries,
                 Read::Trimmed { first } => {
                     next = first.max(from + 1);
-                    self.remark("trimmed", format!("positions {from} to {} of {name} are no longer kept", next - 1));
+                    let rest = if topic.rules().archive.is_some() {
+                        " in the log; `tidings replay` reads its archive"
+                    } else {
+                        ""
+                    };
+                    self.remark(
+                        "trimmed",
+                        format!("positions {from} to {} of {name} are no longer kept{rest}", next - 1),
+                    );
                     continue;
                 }
                 Read::Damaged { resume_at } => {
@@ -110,7 +206,7 @@ impl Inquest {
                         return Ok(());
                     }
                     if !matches!(&self.about, Inquiry::Id(id) if *id != record.id().to_string()) {
-                        let (reason, detail) = self.judge(place, position, &record, entry.stored_time);
+                        let (reason, detail) = self.judge(topic, position, &record, entry.stored_time);
                         self.count(reason, detail, name, position);
                     }
                 }
@@ -120,8 +216,18 @@ impl Inquest {
         Ok(())
     }
 
-    fn remark_on_topic(&mut self, place: &Place) {
-        let (name, extent, refusals) = (&place.topic.name, place.topic.extent(), place.topic.refusals());
+    fn remark_on_topic(&mut self, topic: &Topic) {
+        let (name, extent, refusals) = (&topic.name, topic.extent(), topic.refusals());
+        let (duplicates, archive_error) = (topic.duplicates.load(Relaxed), topic.archive_error.lock().clone());
+        if duplicates > 0 {
+            self.remark(
+                "duplicate",
+                format!("{duplicates} publishes to {name} repeated an id or a sequence, and were not stored again"),
+            );
+        }
+        if let Some(cause) = archive_error {
+            self.remark("archive", format!("the archive of {name} is not being written: {cause}"));
+        }
         if extent.first_position == extent.next_position {
             self.remark("empty", format!("the topic {name} holds no messages"));
         }
@@ -133,40 +239,25 @@ impl Inquest {
 
     fn judge(
         &mut self,
-        place: &Place,
+        topic: &Topic,
         position: u64,
         record: &Record<'_>,
         stored: Timestamp,
     ) -> (&'static str, String) {
-        let (filter, limits) = (&self.subscription.filter, &place.topic.resources.limits);
+        let (filter, limits) = (self.party.filter(), &topic.resources.limits);
         if !filter.pattern().matches(record.path()) {
             return ("path", path_mismatch(record.path(), filter.pattern().as_str()));
         }
         self.content.reset();
         let mut subject = Subject::new(record.path(), record.headers(), record.body(), &mut self.content, limits);
-        let (reason, detail) = match filter.evaluate(&mut subject, limits.filter_fuel) {
-            Verdict::NoMatch => return ("filter", filter.explain(&mut subject).unwrap_or_default()),
-            Verdict::OverLimit => return ("unevaluated", filter.explain(&mut subject).unwrap_or_default()),
+        match filter.evaluate(&mut subject, limits.filter_fuel) {
+            Verdict::Match => self.party.fate(topic, position, record, stored),
+            Verdict::NoMatch => ("filter", filter.explain(&mut subject).unwrap_or_default()),
+            Verdict::OverLimit => ("unevaluated", filter.explain(&mut subject).unwrap_or_default()),
             Verdict::OutOfFuel => {
-                ("unevaluated", "the filter ran out of fuel; simplify it, or raise limits.filter_fuel")
+                ("unevaluated", "the filter ran out of fuel; simplify it, or raise limits.filter_fuel".to_owned())
             }
-            Verdict::Match if position < place.first => {
-                ("earlier", "would match, but came before the subscription's start; subscribe with --from to get it")
-            }
-            Verdict::Match if position > place.last => ("later", "would match, but came after the replay's end"),
-            Verdict::Match if !self.subscription.is_within_times(record, stored) => {
-                ("time", "would match, but lies outside the times that were asked for")
-            }
-            Verdict::Match if position < place.next() => {
-                ("delivered", "matched, and was handed to the client's connection")
-            }
-            Verdict::Match => match place.state {
-                State::Stalled => ("stalled", "matches, and waits because the client is not taking messages"),
-                State::Costly => ("costly", "matches, and waits because the filter is slow and runs at low priority"),
-                _ => ("behind", "matches, and waits because the subscription is still reading earlier messages"),
-            },
-        };
-        (reason, detail.to_owned())
+        }
     }
 
     fn count(&mut self, reason: &str, mut detail: String, topic: &str, position: u64) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tidings_core::StorageSettings;
+use tidings_core::{DurableDefaults, StorageSettings};
 use tidings_wire::{Limits, units};
 use toml::Table;
 
@@ -29,6 +29,8 @@ pub struct Config {
     pub log: LogSettings,
     /// Defaults for topics, and budgets for them all.
     pub storage: StorageSettings,
+    /// Defaults for durables.
+    pub durables: DurableDefaults,
     /// The bounds on what is accepted.
     pub limits: Limits,
 }
@@ -65,6 +67,7 @@ impl Default for Config {
             heartbeat: Duration::from_secs(10),
             log: LogSettings::default(),
             storage: StorageSettings::default(),
+            durables: DurableDefaults::default(),
             limits: Limits::default(),
         }
     }

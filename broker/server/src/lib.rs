@@ -23,5 +23,5 @@ mod server;
 
 pub use config::{Config, ConfigError, LogFormat, LogSettings};
 pub use server::{Server, StartError};
-pub use tidings_core::StorageSettings;
+pub use tidings_core::{DurableDefaults, StorageSettings};
 pub use tidings_wire::Limits;

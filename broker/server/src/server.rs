@@ -59,7 +59,7 @@ impl Server {
         }
         let mut settings = Settings::new(&config.data);
         (settings.limits, settings.storage) = (config.limits.clone(), config.storage.clone());
-        settings.disk = disk;
+        (settings.durables, settings.disk) = (config.durables.clone(), disk);
         settings.archives = Some(Arc::new(SqlArchives::new(&config.data, &config.limits)));
         let broker = Broker::open(&settings).await?;
 

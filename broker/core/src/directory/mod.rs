@@ -1,32 +1,53 @@
-//! Everything that a broker has at the moment: its topics, clients and subscriptions.
+//! Everything that a broker has at the moment: its topics, durables, clients and subscriptions.
 
+mod archives;
+mod consumers;
+mod definition;
+mod durables;
+mod lifetime;
 mod topics;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
+use futures_util::future::BoxFuture;
 use hashbrown::HashMap;
 use parking_lot::RwLock;
+use tidings_filter::Filter;
 use tidings_store::DataFolder;
 use tidings_wire::admin::State;
-use tidings_wire::{Code, Refusal};
+use tidings_wire::{Code, INBOX, LogName, Notice, Pattern, Refusal};
+use tokio::sync::Notify;
 
+pub(crate) use self::consumers::Applicant;
+pub(crate) use self::durables::check_durable_name;
+pub(crate) use self::topics::no_topic;
+use self::upkeep::Upkeep;
 use crate::Caller;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, TopicDefinition};
 use crate::client::Client;
+use crate::durable::Durable;
 use crate::resources::Resources;
 use crate::subscription::{Subscription, Terms};
 use crate::topic::{Topic, stopping};
+use crate::transaction::Transactions;
+use crate::workers::joined;
 
 pub(crate) struct Directory {
     pub(crate) resources: Arc<Resources>,
+    pub(crate) transactions: Transactions,
+    this: Weak<Self>,
     cloud: String,
-    /// Held while topics are made, changed or deleted. Empty once the broker has stopped.
+    /// Held while topics and durables are made, changed or deleted. Empty once the broker has stopped.
     keeper: tokio::sync::Mutex<Option<Keeper>>,
     /// One lock, so that a new topic and a new subscription always find each other, and only once.
     registry: RwLock<Registry>,
+    /// Signals that a consumer has left its durable.
+    departures: Notify,
+    upkeep: Upkeep,
 }
 
 /// What topics are made from.
@@ -37,7 +58,11 @@ pub(crate) struct Keeper {
 
 #[derive(Default)]
 struct Registry {
-    topics: BTreeMap<String, (Arc<Topic>, crate::catalog::Definition)>,
+    topics: BTreeMap<String, (Arc<Topic>, TopicDefinition)>,
+    by_log: HashMap<LogName, Arc<Topic>>,
+    durables: BTreeMap<String, Arc<Durable>>,
+    /// Their owners, by the inboxes' names.
+    inboxes: HashMap<String, Arc<Subscription>>,
     /// Every topic up to this id is in `topics`, unless it was deleted.
     revision: u64,
     clients: BTreeMap<u64, Arc<Client>>,
@@ -55,6 +80,59 @@ impl Registry {
     fn covering(&self, topic: &str) -> impl Iterator<Item = &Arc<Subscription>> {
         let ids = self.naming.get(topic).into_iter().flatten().chain(&self.covering_all);
         ids.filter_map(|id| self.subscriptions.get(id))
+    }
+
+    /// By id.
+    fn covered(&self, pattern: &Pattern) -> Vec<Arc<Topic>> {
+        let mut topics: Vec<_> = match pattern.topic() {
+            Some(name) => self.topics.get(name).map(|(topic, _)| topic.clone()).into_iter().collect(),
+            None => self.by_log.values().cloned().collect(),
+        };
+        topics.sort_unstable_by_key(|topic| topic.log);
+        topics
+    }
+
+    /// Registers a subscription, and returns the topics that it covers now. Later ones will find it.
+    fn subscribe(&mut self, terms: Terms, limit: usize) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
+        let (name, topics) = (terms.filter.pattern().topic(), self.covered(terms.filter.pattern()));
+        self.check_subscriptions(name.is_some().into(), name.is_none().into(), 0, limit)?;
+        self.last_subscription += 1;
+        let id = self.last_subscription;
+        name.map_or(&mut self.covering_all, |name| self.naming.entry_ref(name).or_default()).insert(id);
+        terms.client.subscriptions.fetch_add(1, Relaxed);
+        let subscription = Arc::new(Subscription::new(id, self.revision, topics.len(), terms));
+        self.subscriptions.insert(id, subscription.clone());
+        // Its earlier owner is the same client, on a connection that is not yet known to be dead.
+        if let Some(inbox) = inbox_of(subscription.filter.pattern().as_str())
+            && let Some(earlier) = self.inboxes.insert(inbox.to_owned(), subscription.clone())
+        {
+            earlier
+                .notify(Notice::Refused(Refusal::new(Code::Conflict, "a later subscription has taken over the inbox")));
+        }
+        Ok((subscription, topics))
+    }
+
+    /// Says whether the subscription was still registered.
+    fn deregister(&mut self, subscription: &Subscription) -> bool {
+        if self.subscriptions.remove(&subscription.id).is_none() {
+            return false;
+        }
+        let pattern = subscription.filter.pattern();
+        subscription.client.subscriptions.fetch_sub(1, Relaxed);
+        self.covering_all.remove(&subscription.id);
+        if let Some(name) = pattern.topic()
+            && let Some(ids) = self.naming.get_mut(name)
+            && ids.remove(&subscription.id)
+            && ids.is_empty()
+        {
+            self.naming.remove(name);
+        }
+        if let Some(inbox) = inbox_of(pattern.as_str())
+            && self.inboxes.get(inbox).is_some_and(|owner| owner.id == subscription.id)
+        {
+            self.inboxes.remove(inbox);
+        }
+        true
     }
 
     /// A subscription to every topic takes memory in each, and is counted so.
@@ -76,9 +154,22 @@ impl Registry {
 }
 
 impl Directory {
-    pub(crate) fn new(resources: Arc<Resources>, keeper: Keeper) -> Self {
-        let cloud = keeper.catalog.current().cloud.clone();
-        Self { resources, cloud, keeper: tokio::sync::Mutex::new(Some(keeper)), registry: RwLock::default() }
+    pub(crate) fn new(resources: Arc<Resources>, keeper: Keeper) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            resources,
+            transactions: Transactions::default(),
+            this: this.clone(),
+            cloud: keeper.catalog.current().cloud.clone(),
+            keeper: tokio::sync::Mutex::new(Some(keeper)),
+            registry: RwLock::default(),
+            departures: Notify::new(),
+            upkeep: Upkeep::new(),
+        })
+    }
+
+    /// Every topic that exists has an id up to this, and every later one will have a higher.
+    pub(crate) fn revision(&self) -> u64 {
+        self.registry.read().revision
     }
 
     pub(crate) fn cloud(&self) -> &str {
@@ -99,6 +190,13 @@ impl Directory {
         Ok(client)
     }
 
+    /// A client of the broker's own, which is no connection and is not listed.
+    pub(crate) fn own_client(&self, caller: Caller) -> Arc<Client> {
+        let mut registry = self.registry.write();
+        registry.last_client += 1;
+        Arc::new(Client::new(registry.last_client, caller))
+    }
+
     pub(crate) fn remove_client(&self, id: u64) {
         self.registry.write().clients.remove(&id);
     }
@@ -114,33 +212,13 @@ impl Directory {
         page(&self.registry.read().clients, after, most)
     }
 
-    /// Registers a subscription, and returns the topics that it covers now, by id. Later ones will find it.
     pub(crate) fn subscribe(&self, terms: Terms) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
-        let registry = &mut *self.registry.write();
-        let name = terms.filter.pattern().topic();
-        let limit = self.resources.limits.subscriptions;
-        registry.check_subscriptions(name.is_some().into(), name.is_none().into(), 0, limit)?;
-        registry.last_subscription += 1;
-        let id = registry.last_subscription;
-        let mut topics: Vec<_> = match name {
-            Some(name) => {
-                registry.naming.entry_ref(name).or_default().insert(id);
-                registry.topics.get(name).map(|(topic, _)| topic.clone()).into_iter().collect()
-            }
-            None => {
-                registry.covering_all.insert(id);
-                registry.topics.values().map(|(topic, _)| topic.clone()).collect()
-            }
-        };
-        topics.sort_unstable_by_key(|topic| topic.log);
-        terms.client.subscriptions.fetch_add(1, Relaxed);
-        let subscription = Arc::new(Subscription::new(id, registry.revision, topics.len(), terms));
-        registry.subscriptions.insert(id, subscription.clone());
-        Ok((subscription, topics))
+        self.registry.write().subscribe(terms, self.resources.limits.subscriptions)
     }
 
     pub(crate) async fn unsubscribe(&self, subscription: &Subscription) {
-        self.deregister(subscription);
+        self.withdraw(subscription);
+        self.registry.write().deregister(subscription);
         // Lanes other than the live one notice for themselves, but a reader may be on its way into that one.
         for place in subscription.close().into_iter().filter(|place| place.state != State::Ended) {
             place.topic.detach(subscription.id).await;
@@ -148,18 +226,17 @@ impl Directory {
         tokio::task::consume_budget().await;
     }
 
-    fn deregister(&self, subscription: &Subscription) {
-        let mut registry = self.registry.write();
-        subscription.client.subscriptions.fetch_sub(1, Relaxed);
-        registry.subscriptions.remove(&subscription.id);
-        registry.covering_all.remove(&subscription.id);
-        if let Some(name) = subscription.filter.pattern().topic()
-            && let Some(ids) = registry.naming.get_mut(name)
-            && ids.remove(&subscription.id)
-            && ids.is_empty()
-        {
-            registry.naming.remove(name);
-        }
+    /// The subscription that gets what is published to this path of an inbox.
+    pub(crate) fn inbox(&self, path: &str) -> Option<Arc<Subscription>> {
+        self.registry.read().inboxes.get(inbox_of(path)?).filter(|owner| owner.filter.pattern().matches(path)).cloned()
+    }
+
+    /// The filters of at most `most` of the live subscriptions and durables that cover the topic.
+    pub(crate) fn listeners(&self, topic: &Topic, most: usize) -> Vec<Arc<Filter>> {
+        let (registry, mut filters) = (self.registry.read(), topic.desk.filters(most));
+        let live = registry.covering(&topic.name).filter(|subscription| subscription.is_live());
+        filters.extend(live.take(most - filters.len()).map(|subscription| subscription.filter.clone()));
+        filters
     }
 
     pub(crate) fn subscription(&self, id: u64) -> Result<Arc<Subscription>, Refusal> {
@@ -172,17 +249,24 @@ impl Directory {
         page(&self.registry.read().subscriptions, after, most)
     }
 
-    /// Stores and delivers what is under way, then closes every session and gives up the data folder.
-    pub(crate) async fn stop(&self) {
-        self.registry.write().is_stopping = true;
-        let keeper = self.keeper.lock().await.take();
-        let topics: Vec<_> = self.registry.read().topics.values().map(|(topic, _)| topic.clone()).collect();
-        futures_util::future::join_all(topics.iter().map(|topic| topic.stop(false))).await;
-        for client in self.clients(0, usize::MAX) {
-            client.outbox.close(Some(stopping()));
-        }
-        drop(keeper);
+    /// Makes one change at a time, in a task of its own so that it is completed even if its client leaves.
+    async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        name: &str,
+        change: impl for<'a> FnOnce(&'a Self, &'a Keeper, &'a str) -> BoxFuture<'a, Result<T, Refusal>> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (directory, name) = (self.clone(), name.to_owned());
+        let task = tokio::spawn(async move {
+            let keeper = directory.keeper.lock().await;
+            change(&directory, keeper.as_ref().ok_or_else(stopping)?, &name).await
+        });
+        joined(task.await).await
     }
+}
+
+/// The `NAME` of `$inbox/NAME/…`.
+fn inbox_of(path: &str) -> Option<&str> {
+    path.strip_prefix(INBOX)?.split('/').nth(1)
 }
 
 fn page<T: Clone>(items: &BTreeMap<u64, T>, after: u64, most: usize) -> Vec<T> {

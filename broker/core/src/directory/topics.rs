@@ -4,52 +4,24 @@ use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use tidings_store::LogId;
-use tidings_wire::admin::{Storage, TopicInfo, TopicOptions};
+use tidings_schemas::Schema;
+use tidings_wire::admin::{ArchiveOptions, SchemaFile, Storage, TopicInfo, TopicOptions, WhenFull};
 use tidings_wire::units::show_size;
 use tidings_wire::{Code, LogName, Refusal, build, check_path};
 
-use super::{Directory, Keeper, Registry, stopping};
-use crate::catalog::{Change, Definition};
-use crate::log::{LocalLog, Retention, storage_failure};
-use crate::topic::{NewTopic, Topic};
-use crate::workers::{blocking, joined};
+use super::{Directory, Keeper, Registry, consumers};
+use crate::catalog::{Change, IdWindow, TopicDefinition};
+use crate::log::storage_failure;
+use crate::session::bad_request;
+use crate::topic::{NewTopic, Rules, Topic};
+use crate::workers::blocking;
 
-const LONGEST_ABOUT: usize = 1024;
-
-impl Definition {
-    fn retention(&self) -> Retention {
-        Retention { keep: Duration::from_millis(self.keep_ms), max_size: self.max_size }
-    }
-
-    fn log(&self) -> LogId {
-        LogId { topic: self.id, shard: 0 }
-    }
-
-    fn with(mut self, options: TopicOptions) -> Result<Self, Refusal> {
-        self.keep_ms = options.keep_ms.unwrap_or(self.keep_ms);
-        self.max_size = options.max_size.unwrap_or(self.max_size);
-        self.about = options.about.unwrap_or(self.about);
-        let fault = if self.storage == Storage::Other {
-            "this broker knows only the storages disk and memory".to_owned()
-        } else if options.storage.is_some_and(|storage| storage != self.storage) {
-            "a topic's storage cannot change; delete the topic and create it again".to_owned()
-        } else if self.keep_ms == 0 || self.max_size == 0 {
-            "a topic must keep something; give --keep and --max-size above zero".to_owned()
-        } else if self.about.len() > LONGEST_ABOUT {
-            format!("a topic's description holds at most {LONGEST_ABOUT} bytes")
-        } else {
-            return Ok(self);
-        };
-        Err(Refusal::new(Code::BadRequest, fault))
-    }
-}
+/// How many deleted topics a durable remembers for its next consumer.
+const MOST_DELETED: usize = 16;
 
 impl Registry {
-    fn describe(&self, topic: &Topic, definition: &Definition) -> TopicInfo {
+    fn describe(&self, topic: &Topic, definition: &TopicDefinition) -> TopicInfo {
         let extent = topic.extent();
         build!(TopicInfo {
             name: topic.name.clone(),
@@ -58,24 +30,40 @@ impl Registry {
             keep_ms: definition.keep_ms,
             max_size: definition.max_size,
             about: definition.about.clone(),
+            when_full: definition.when_full,
+            id_count: definition.id_window.count,
+            id_keep_ms: definition.id_window.keep_ms,
+            schema_version: definition.schema().map(|schema| schema.version),
+            archive: definition.archive.as_ref().map(ArchiveOptions::without_secrets),
+            archive_error: topic.archive_error.lock().clone(),
             messages: extent.next_position - extent.first_position,
             bytes: extent.bytes,
             first: extent.first_position,
             last: extent.next_position - 1,
             subscriptions: (self.naming.get(&topic.name).map_or(0, BTreeSet::len) + self.covering_all.len()) as u64,
+            durables: topic.desk.len() as u64,
+            duplicates: topic.duplicates.load(Relaxed),
             refused: topic.refusals().count,
             not_xml: topic.not_xml.load(Relaxed),
         })
     }
 }
 
-fn no_topic(name: &str) -> Refusal {
+pub(crate) fn no_topic(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format_args!("there is no topic `{name}`; see `tidings topic list`"))
 }
 
 impl Directory {
     pub(crate) fn topic(&self, name: &str) -> Option<Arc<Topic>> {
         self.registry.read().topics.get(name).map(|(topic, _)| topic.clone())
+    }
+
+    pub(crate) fn topic_with_log(&self, log: LogName) -> Option<Arc<Topic>> {
+        self.registry.read().by_log.get(&log).cloned()
+    }
+
+    pub(crate) fn topics(&self) -> Vec<Arc<Topic>> {
+        self.registry.read().topics.values().map(|(topic, _)| topic.clone()).collect()
     }
 
     pub(crate) fn describe_topic(&self, name: &str) -> Result<TopicInfo, Refusal> {
@@ -90,26 +78,20 @@ impl Directory {
         page.map(|(_, (topic, definition))| registry.describe(topic, definition)).collect()
     }
 
-    /// Starts the catalog's topics, and finishes any deletion that a crash cut short.
-    pub(crate) async fn start_topics(&self) -> Result<(), Refusal> {
-        let keeper = self.keeper.lock().await;
-        let keeper = keeper.as_ref().ok_or_else(stopping)?;
-        let (catalog, folder) = (keeper.catalog.current(), keeper.folder.clone());
-        for name in catalog.topics.keys() {
-            self.start_topic(keeper, name).await?;
-        }
-        self.registry.write().revision = catalog.revision;
-        blocking(move || {
-            let defined: BTreeSet<_> = catalog.topics.values().map(|definition| definition.id).collect();
-            for log in folder.logs().map_err(storage_failure)?.into_iter().filter(|log| !defined.contains(&log.topic)) {
-                if log.topic > catalog.revision {
-                    return Err(storage_failure("the catalog is older than the logs beside it; restore them together"));
-                }
-                folder.remove_log(log).map_err(storage_failure)?;
-            }
-            Ok(())
+    pub(crate) fn schema(&self, name: &str, version: Option<u32>) -> Result<Vec<SchemaFile>, Refusal> {
+        let registry = self.registry.read();
+        let (_, definition) = registry.topics.get(name).ok_or_else(|| no_topic(name))?;
+        let found =
+            version.map_or(definition.schema(), |wanted| definition.schemas.iter().find(|it| it.version == wanted));
+        found.map(|schema| schema.files.to_vec()).ok_or_else(|| {
+            let kept: Vec<_> = definition.schemas.iter().map(|schema| schema.version).collect();
+            let wanted =
+                version.map_or("schema in force".to_owned(), |version| format!("version {version} of its schema"));
+            Refusal::new(
+                Code::NotFound,
+                format_args!("the topic `{name}` has no {wanted}; the versions kept are {kept:?}"),
+            )
         })
-        .await
     }
 
     /// The topic of that name, which is made if this is its first use.
@@ -134,10 +116,11 @@ impl Directory {
         if name.len() > longest {
             return Err(Refusal::limit("a topic's name", show_size(longest as u64), "limits.path_size"));
         } else if name.contains('/') {
-            let cause =
-                format_args!("`{name}` is a path; a topic is a path's first segment, and paths need no creating");
-            return Err(Refusal::new(Code::BadRequest, cause));
+            return Err(bad_request(format_args!(
+                "`{name}` is a path; a topic is a path's first segment, and paths need no creating"
+            )));
         }
+        self.try_archive(name, &options).await?;
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 if keeper.catalog.current().topics.contains_key(name) {
@@ -145,23 +128,42 @@ impl Directory {
                     return Err(Refusal::new(Code::Exists, cause));
                 }
                 directory.define(keeper, name, Some(options)).await?;
-                directory.start_topic(keeper, name).await.map(drop)
+                directory.feed_archive(keeper, &directory.start_topic(keeper, name).await?).await
             })
         })
         .await
     }
 
     pub(crate) async fn set_topic(self: &Arc<Self>, name: &str, options: TopicOptions) -> Result<(), Refusal> {
+        self.try_archive(name, &options).await?;
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
-                let definition = keeper.catalog.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
-                let definition = definition.with(options)?;
-                keeper.catalog.propose(Change::Update(name.to_owned(), definition.clone())).await?;
-                let topic = directory.start_topic(keeper, name).await?;
-                topic.retain(definition.retention()).await;
-                directory.registry.write().topics.insert(name.to_owned(), (topic, definition));
-                tracing::info!(topic = ?name, "topic changed");
-                Ok(())
+                let limits = &directory.resources.limits;
+                let earlier = keeper.catalog.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
+                let (definition, topic) =
+                    (earlier.clone().with(options, limits)?, directory.start_topic(keeper, name).await?);
+                let mut rules = directory.rules(name, &definition).await?;
+                let place =
+                    |definition: &TopicDefinition| definition.archive.as_ref().map(|it| it.without_secrets().url);
+                if place(&definition) != place(&earlier) {
+                    // First, so that no crash leaves the old database's cursor to the new one.
+                    directory.stop_feeding(keeper, name).await?;
+                }
+                let proposed = keeper.catalog.propose(Change::UpdateTopic(name.to_owned(), definition.clone())).await;
+                if proposed.is_ok() {
+                    if definition.archive == earlier.archive {
+                        rules.archive = topic.rules().archive;
+                    }
+                    topic.set_rules(rules);
+                    topic.retain(definition.retention(), definition.memory(limits)).await;
+                    directory.registry.write().topics.insert(name.to_owned(), (topic.clone(), definition.clone()));
+                    tracing::info!(topic = ?name, "topic changed");
+                }
+                if definition.archive != earlier.archive {
+                    *topic.archive_error.lock() = None;
+                    directory.feed_archive(keeper, &topic).await?;
+                }
+                proposed.map(drop)
             })
         })
         .await
@@ -171,31 +173,64 @@ impl Directory {
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 let log = keeper.catalog.current().topics.get(name).ok_or_else(|| no_topic(name))?.log();
-                keeper.catalog.propose(Change::Delete(name.to_owned())).await?;
-                let running = directory.registry.write().topics.remove(name);
-                if let Some((topic, _)) = running {
+                keeper.catalog.propose(Change::DeleteTopic(name.to_owned())).await?;
+                directory.warn_absent_durables(keeper, name).await;
+                let running = {
+                    let registry = &mut *directory.registry.write();
+                    registry.topics.remove(name).and_then(|(topic, _)| registry.by_log.remove(&topic.log))
+                };
+                if let Some(topic) = running {
                     topic.stop(true).await;
                 }
                 tracing::info!(topic = ?name, "topic deleted");
                 let folder = keeper.folder.clone();
-                blocking(move || folder.remove_log(log)).await.map_err(storage_failure)
+                blocking(move || folder.remove_log(log)).await.map_err(storage_failure)?;
+                directory.stop_feeding(keeper, name).await
             })
         })
         .await
     }
 
-    /// Makes one change at a time, in a task of its own so that it is completed even if its client leaves.
-    async fn change<T: Send + 'static>(
-        self: &Arc<Self>,
-        name: &str,
-        change: impl for<'a> FnOnce(&'a Self, &'a Keeper, &'a str) -> BoxFuture<'a, Result<T, Refusal>> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let (directory, name) = (self.clone(), name.to_owned());
-        let task = tokio::spawn(async move {
-            let keeper = directory.keeper.lock().await;
-            change(&directory, keeper.as_ref().ok_or_else(stopping)?, &name).await
-        });
-        joined(task.await).await
+    /// Leaves word for the durables that have a backlog in the topic and no consumer to be told of its deletion.
+    async fn warn_absent_durables(&self, keeper: &Keeper, name: &str) {
+        let Some(topic) = self.topic(name) else { return };
+        let mut bereft = Vec::new();
+        for durable in self.durables("", usize::MAX).into_iter().filter(|durable| durable.covers(name)) {
+            let Some(tally) = topic.desk.tally(&topic, durable.id()) else { continue };
+            if tally.floor < topic.extent().next_position && durable.life.attendance.lock().consumers.is_empty() {
+                tracing::warn!(durable = ?durable.name, topic = ?name, tally.lag, "a durable loses its backlog with its topic");
+                let mut definition = (*durable.definition).clone();
+                definition.deleted.insert(topic.log.topic, name.to_owned());
+                if definition.deleted.len() > MOST_DELETED {
+                    definition.deleted.pop_first();
+                }
+                bereft.push(durable.amended(definition));
+            }
+        }
+        if !bereft.is_empty()
+            && let Err(refusal) = self.amend_durables(keeper, bereft).await
+        {
+            tracing::error!(topic = ?name, %refusal, "durables' consumers will not be told of the deletion");
+        }
+    }
+
+    /// Reaches a new archive, so that a mistake is refused. That may take seconds, for which no other change should wait.
+    async fn try_archive(&self, name: &str, options: &TopicOptions) -> Result<(), Refusal> {
+        if let Some(archive) = options.archive.as_ref().filter(|archive| !archive.url.is_empty()) {
+            self.open_archive(name, LogName::default(), archive)?.prepare().await?;
+        }
+        Ok(())
+    }
+
+    async fn rules(&self, name: &str, definition: &TopicDefinition) -> Result<Rules, Refusal> {
+        let log = LogName { topic: definition.id, shard: 0 };
+        let archive = definition.archive.as_ref().map(|options| self.open_archive(name, log, options)).transpose()?;
+        let Some(schema) = definition.schema().cloned() else { return Ok(Rules { schema: None, archive }) };
+        let compiled =
+            blocking(move || Schema::compile(&schema.files).map(|compiled| (schema.version, compiled))).await;
+        let schema =
+            compiled.map_err(|cause| bad_request(format_args!("the schema of `{name}` does not compile: {cause}")))?;
+        Ok(Rules { schema: Some(schema), archive })
     }
 
     /// Adds a topic to the catalog. Without options it is one that a first publish makes.
@@ -213,37 +248,46 @@ impl Directory {
 
         let options = options.unwrap_or_default();
         let storage = options.storage.unwrap_or_default();
-        let max_size = if storage == Storage::Memory { defaults.memory_topic_size } else { defaults.disk_topic_size };
-        let keep_ms = defaults.keep.as_millis().try_into().unwrap_or(u64::MAX);
-        let definition =
-            Definition { id: 0, storage, keep_ms, max_size, about: String::new(), automatic }.with(options)?;
-        keeper.catalog.propose(Change::Create(name.to_owned(), definition)).await?;
+        let definition = TopicDefinition {
+            id: 0,
+            storage,
+            keep_ms: defaults.keep.as_millis().try_into().unwrap_or(u64::MAX),
+            max_size: if storage == Storage::Memory { defaults.memory_topic_size } else { defaults.disk_topic_size },
+            about: String::new(),
+            automatic,
+            when_full: WhenFull::default(),
+            id_window: IdWindow::default(),
+            schemas: Vec::new(),
+            has_schema: false,
+            archive: None,
+        };
+        let definition = definition.with(options, limits)?;
+        self.rules(name, &definition).await?;
+        keeper.catalog.propose(Change::CreateTopic(name.to_owned(), definition)).await?;
         tracing::info!(topic = ?name, ?storage, automatic, "topic created");
         Ok(())
     }
 
     /// Opens the log of a topic in the catalog and starts its leader, unless it runs already.
-    async fn start_topic(&self, keeper: &Keeper, name: &str) -> Result<Arc<Topic>, Refusal> {
+    pub(super) async fn start_topic(&self, keeper: &Keeper, name: &str) -> Result<Arc<Topic>, Refusal> {
         if let Some(topic) = self.topic(name) {
             return Ok(topic);
         }
         let definition = keeper.catalog.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
-        let (folder, id, storage, retention) =
-            (keeper.folder.clone(), definition.log(), definition.storage, definition.retention());
-        let store = blocking(move || match storage {
-            Storage::Memory => folder.open_memory_log(id),
-            _ => folder.open_disk_log(id, retention.segment_size()),
-        });
-        let store = store.await.map_err(|cause| storage_failure(format_args!("topic `{name}`: {cause}")))?;
-        let log = Box::new(LocalLog::new(store, retention));
-        let id = LogName { topic: id.topic, shard: id.shard };
-        let new = NewTopic::new(name, id, storage, log, retention, self.resources.clone());
+        let (rules, plan) = (self.rules(name, &definition).await?, definition.plan(name, &self.resources.limits));
+        let new = NewTopic::open(plan, keeper.folder.clone(), self.resources.clone()).await?;
         let topic = new.topic().clone();
+        topic.set_rules(rules);
 
         let mut registry = self.registry.write();
         registry.revision = registry.revision.max(definition.id);
         registry.topics.insert(name.to_owned(), (topic.clone(), definition));
-        new.start(registry.covering(name).filter(|subscription| !subscription.is_replay).cloned().collect());
+        registry.by_log.insert(topic.log, topic.clone());
+        for durable in registry.durables.values().filter(|durable| durable.covers(name)) {
+            topic.desk.open(&topic, durable.clone(), &self.this);
+            durable.life.attendance.lock().consumers.iter().for_each(|consumer| consumers::seat(&topic, consumer));
+        }
+        new.start(registry.covering(name).filter(|it| it.is_live()).cloned().collect(), topic.desk.opened_all());
         Ok(topic)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! All who are behind in a topic share one lane, and so one reading and one parsing of each stretch of its log.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use tidings_wire::admin::State;
 use tidings_wire::{Code, Entry, GapCause, Notice, Refusal};
 
 use super::{Audience, Lane, Pass, Reader};
+use crate::log::storage_failure;
 use crate::topic::Topic;
 
 /// How much of the log one step reads: less while its readers stop early for want of credit.
@@ -47,6 +49,7 @@ pub(crate) fn admit(reader: Reader) {
 /// Gives a reader a lane of its own, with more fuel and less priority.
 pub(super) fn isolate(reader: Reader) {
     tracing::debug!(subscription = reader.subscription.id, "a costly filter runs apart");
+    reader.note(State::Costly);
     reader.topic.resources.workers.runtime.clone().spawn(serve_costly(reader));
 }
 
@@ -67,6 +70,7 @@ async fn serve_shared(topic: Arc<Topic>) {
             catch_up.step(None)
         };
         catch_up = topic.resources.workers.run(step).await;
+        catch_up.consult_archive().await;
         catch_up.join_live().await;
     }
 }
@@ -84,6 +88,7 @@ async fn serve_costly(reader: Reader) {
         let step = move || catch_up.step(Some(Instant::now() + COSTLY_SLICE));
         catch_up = topic.resources.workers.run_in_background(step).await;
         drop(turn);
+        catch_up.consult_archive().await;
         let Some(next) = catch_up.lane.readers().map(|reader| reader.next).next() else { return };
         let _ = tokio::time::timeout_at(released, topic.committed(next)).await;
         if released <= tokio::time::Instant::now() {
@@ -99,6 +104,16 @@ struct CatchUp {
     /// Where the last step that took its turn began.
     last_turn: u64,
     reported: Instant,
+    archive: Consultation,
+}
+
+/// The archive is read between two steps, so that no thread waits for a database.
+#[derive(Default)]
+enum Consultation {
+    #[default]
+    None,
+    Wanted(Range<u64>),
+    Answered(u64, Result<Read, Refusal>),
 }
 
 impl CatchUp {
@@ -109,6 +124,7 @@ impl CatchUp {
             step_bytes: LONGEST_STEP,
             last_turn: 0,
             reported: Instant::now(),
+            archive: Consultation::None,
         })
     }
 
@@ -116,8 +132,7 @@ impl CatchUp {
     fn step(mut self: Box<Self>, deadline: Option<Instant>) -> Box<Self> {
         let topic = self.lane.topic.clone();
         let extent = topic.extent();
-        let from = self.choose_start(extent.next_position);
-        let read = from.zip(topic.reader().ok()).map(|(from, log)| (from, log.read(from, self.step_bytes)));
+        let read = self.read(extent.next_position);
         // Checked after reading, since a deletion takes the files away.
         if topic.is_stopped() {
             self.lane.unseat_all().for_each(Reader::abandon);
@@ -143,6 +158,27 @@ impl CatchUp {
             self.lane.report_progress(1);
         }
         self
+    }
+
+    fn read(&mut self, end: u64) -> Option<(u64, Result<Read, Refusal>)> {
+        if let Consultation::Answered(from, read) = std::mem::take(&mut self.archive) {
+            return Some((from, read));
+        }
+        let from = self.choose_start(end)?;
+        match self.lane.topic.reader().ok()?.read(from, self.step_bytes) {
+            Ok(Read::Trimmed { first }) if self.lane.topic.rules().archive.is_some() => {
+                self.archive = Consultation::Wanted(from..first);
+                None
+            }
+            read => Some((from, read.map_err(storage_failure))),
+        }
+    }
+
+    async fn consult_archive(&mut self) {
+        if let Consultation::Wanted(trimmed) = &self.archive {
+            let read = self.lane.topic.read_archive(trimmed.clone(), self.step_bytes).await;
+            self.archive = Consultation::Answered(trimmed.start, read);
+        }
     }
 
     /// Every other step serves the reader that is furthest behind, which gathers up the rest as it reaches them. The

@@ -19,7 +19,7 @@ use hashbrown::HashMap;
 use slab::Slab;
 use tidings_filter::{Content, Index, Subject, Verdict};
 use tidings_wire::admin::State;
-use tidings_wire::{Entry, GapCause, Notice, Unevaluated, build};
+use tidings_wire::{Entry, GapCause, Notice, Timestamp, Unevaluated, build};
 
 pub(crate) use self::audience::Audience;
 use self::ration::Ration;
@@ -174,14 +174,21 @@ impl Lane {
                 {
                     return;
                 }
+                if record.expiry().is_some_and(|expiry| subscription.skips_expired() && expiry <= Timestamp::now()) {
+                    subscription.expired.fetch_add(1, Relaxed);
+                    return;
+                }
                 if !subscription.has_credit() || !self.recipients.has_room(seat.recipient) {
                     return leaving.push((subscription.id, Exit::Blocked));
                 }
                 if verdict == Verdict::Match {
                     subscription.spend(length);
                     subscription.count_delivery();
-                    self.recipients
-                        .pick(seat.recipient, Pick { key: subscription.key, position, start: offset, length });
+                    self.recipients.pick(
+                        seat.recipient,
+                        Pick { key: subscription.key, position, start: offset, length },
+                        record.priority().is_urgent(),
+                    );
                 } else {
                     self.recipients.send(seat.recipient, &source);
                     report_unevaluated(&seat.reader, position, verdict);
@@ -260,7 +267,7 @@ impl Lane {
                 self.unseat(subscription);
             } else if through > reader.told && reader.subscription.client.outbox.has_room() {
                 let progress = Event::Progress { key: reader.subscription.key, log: self.topic.log, through };
-                reader.subscription.client.outbox.push(progress);
+                reader.subscription.client.send(progress);
                 reader.told = through;
             }
         }

@@ -5,14 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 use slab::Slab;
-use tidings_wire::{Entry, LogName, Notes};
+use tidings_wire::{Entry, LogName};
 
 use crate::client::Client;
 use crate::event::{Delivery, Event, Pick};
 use crate::outbox::DELIVERY_BYTES;
-
-/// Picks that make up less than this part of their buffer are copied rather than shared.
-const SPARSE: usize = 16;
 
 /// So that one client with very many subscriptions cannot pass its outbox's bound within a single entry.
 const MOST_PICKS: usize = DELIVERY_BYTES / size_of::<Pick>();
@@ -32,6 +29,7 @@ struct Recipient {
     picks: Vec<Pick>,
     /// How many picks it had last time: a guess at how many it will have now.
     expected: usize,
+    is_urgent: bool,
 }
 
 /// Where the picks point.
@@ -44,7 +42,13 @@ pub(super) struct Source<'a> {
 impl Recipients {
     pub(super) fn join(&mut self, client: &Arc<Client>) -> u32 {
         let slot = *self.slot_of.entry(client.id).or_insert_with(|| {
-            self.slots.insert(Recipient { client: client.clone(), seats: 0, picks: Vec::new(), expected: 0 }) as u32
+            self.slots.insert(Recipient {
+                client: client.clone(),
+                seats: 0,
+                picks: Vec::new(),
+                expected: 0,
+                is_urgent: false,
+            }) as u32
         });
         self.slots[slot as usize].seats += 1;
         slot
@@ -62,12 +66,13 @@ impl Recipients {
     }
 
     #[inline]
-    pub(super) fn pick(&mut self, slot: u32, pick: Pick) {
+    pub(super) fn pick(&mut self, slot: u32, pick: Pick, is_urgent: bool) {
         let recipient = &mut self.slots[slot as usize];
         if recipient.picks.is_empty() {
             recipient.picks.reserve_exact(recipient.expected.max(1));
             self.touched.push(slot);
         }
+        recipient.is_urgent |= is_urgent;
         recipient.picks.push(pick);
     }
 
@@ -77,13 +82,10 @@ impl Recipients {
         let picks = std::mem::take(&mut recipient.picks);
         recipient.expected = picks.len();
         recipient.client.delivered.fetch_add(picks.len() as u64, Relaxed);
-        let picked: usize = picks.iter().map(|pick| pick.length as usize).sum();
-        let (stored_time, records) = (source.entry.stored_time, source.entry.payload.clone());
-        let mut delivery = Delivery { log: source.log, stored_time, records, picks, notes: Notes::default() };
-        if picked * SPARSE < source.buffer_size {
-            delivery.detach();
-        }
-        recipient.client.outbox.push(Event::Delivery(delivery));
+        let mut delivery = Delivery::new(source.log, source.entry.stored_time, source.entry.payload.clone(), picks);
+        delivery.is_urgent = std::mem::take(&mut recipient.is_urgent);
+        delivery.detach_if_sparse(source.buffer_size);
+        recipient.client.send(Event::Delivery(delivery));
         self.remove_if_unused(slot);
     }
 

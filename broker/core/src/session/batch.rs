@@ -3,10 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use tidings_filter::Content;
-use tidings_wire::{Code, Records, Refusal};
+use tidings_wire::Records;
 
 use crate::client::Client;
+use crate::inspector::Inspector;
 use crate::resources::Tapes;
+use crate::state::Provenance;
 use crate::topic::Topic;
 
 /// A batch grows to this size, unless a single message is larger.
@@ -17,60 +19,77 @@ pub(crate) fn is_quick_to_read(records: &[u8]) -> bool {
     records.len() <= FULL && Records::new(records).all(|record| Content::is_plain(record.body()))
 }
 
+/// What a batch must know of a record without reading it again.
+#[derive(Clone, Copy)]
+pub(super) struct Traits {
+    /// 0 for one that will never be sent again.
+    pub(super) producer: u64,
+    pub(super) settled: u64,
+    pub(super) declares_xml: bool,
+    pub(super) has_id: bool,
+    pub(super) is_request: bool,
+}
+
 pub(super) struct Batch {
     pub(super) topic: String,
     pub(super) records: Vec<u8>,
     pub(super) numbers: Vec<u64>,
+    pub(super) provenance: Provenance,
     pub(super) tapes: Tapes,
+    pub(super) has_requests: bool,
     declares_xml: bool,
 }
 
 impl Batch {
     /// A batch that follows a full one will probably fill too.
-    pub(super) fn new(topic: &str, follows_full: bool) -> Self {
-        let records = Vec::with_capacity(if follows_full { FULL } else { 0 });
-        Self { topic: topic.to_owned(), records, numbers: Vec::new(), tapes: Tapes::default(), declares_xml: false }
+    pub(super) fn new(topic: &str, producer: u64, follows_full: bool) -> Self {
+        Self {
+            topic: topic.to_owned(),
+            records: Vec::with_capacity(if follows_full { FULL } else { 0 }),
+            numbers: Vec::new(),
+            provenance: Provenance { producer, ..Provenance::default() },
+            tapes: Tapes::default(),
+            has_requests: false,
+            declares_xml: false,
+        }
     }
 
     #[inline]
-    pub(super) fn has_room(&self, length: usize) -> bool {
-        self.records.len() + length <= FULL
+    pub(super) fn has_room(&self, producer: u64, length: usize) -> bool {
+        self.records.len() + length + Provenance::LONGEST <= FULL && self.provenance.producer == producer
     }
 
     #[inline]
-    pub(super) fn push(&mut self, number: u64, declares_xml: bool, encode: impl FnOnce(&mut Vec<u8>)) {
-        self.declares_xml |= declares_xml;
+    pub(super) fn push(&mut self, number: u64, traits: Traits, encode: impl FnOnce(&mut Vec<u8>)) {
+        self.declares_xml |= traits.declares_xml;
+        self.has_requests |= traits.is_request;
+        self.provenance.has_ids |= traits.has_id;
+        self.provenance.settled = traits.settled;
         self.numbers.push(number);
         encode(&mut self.records);
     }
 
-    pub(super) fn must_parse(&self, topic: &Topic) -> bool {
-        self.declares_xml || topic.wants_xml.load(Relaxed)
+    pub(super) fn must_parse(&self, topic: &Topic, inspector: &Inspector) -> bool {
+        self.declares_xml || inspector.has_demands() || topic.wants_xml.load(Relaxed)
     }
 
-    /// Refuses and removes the bodies that are declared XML and are not. The tapes go along if a filter wants them.
-    pub(super) fn parse(mut self, topic: &Topic, client: &Client) -> Self {
-        let limits = &topic.resources.limits;
+    /// Refuses and removes the records that fail inspection. The tapes go along if a filter wants them.
+    pub(super) fn parse(mut self, topic: &Topic, inspector: &Inspector, client: &Client) -> Self {
         let wants_xml = topic.wants_xml.load(Relaxed);
         self.tapes = topic.resources.tapes.take(self.records.len());
         let mut refused = Vec::new();
-        for (record, &number) in Records::new(&self.records).zip(&self.numbers) {
+        for (nth, (record, &number)) in Records::new(&self.records).zip(&self.numbers).enumerate() {
             let parsed = self.tapes.push(wants_xml, |content| {
-                if record.declares_xml() {
-                    content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
-                        true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
-                        false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
-                    })?;
-                } else if wants_xml {
+                inspector.inspect(&record, content)?;
+                if wants_xml {
                     // The outcome stays on the tape, for the filters.
-                    let _ = content.xml(record.body(), limits);
+                    let _ = content.xml(record.body(), &topic.resources.limits);
                 }
                 Ok(())
             });
             if let Err(refusal) = parsed {
-                topic.note_refusal(1, &refusal);
                 client.reject(number, 1, refusal);
-                refused.push(number);
+                refused.push(nth);
             }
         }
         if !refused.is_empty() {
@@ -80,10 +99,10 @@ impl Batch {
     }
 
     #[cold]
-    fn remove(&mut self, refused: &[u64]) {
+    fn remove(&mut self, refused: &[usize]) {
         let (records, numbers) = (std::mem::take(&mut self.records), std::mem::take(&mut self.numbers));
-        for (record, number) in Records::new(&records).zip(numbers) {
-            if refused.binary_search(&number).is_err() {
+        for (nth, (record, number)) in Records::new(&records).zip(numbers).enumerate() {
+            if refused.binary_search(&nth).is_err() {
                 self.records.extend_from_slice(record.as_bytes());
                 self.numbers.push(number);
             }

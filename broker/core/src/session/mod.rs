@@ -1,17 +1,20 @@
 //! The door: everything that a connected client can ask.
 
 mod batch;
+mod consume;
 mod publish;
+mod replies;
 mod subscribe;
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use tidings_wire::admin::{Answer, DurableOptions, Request};
+use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Limits, Refusal};
 
 pub(crate) use self::batch::is_quick_to_read;
 use self::publish::Publisher;
+pub(crate) use self::subscribe::{bad_request, check_position};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::subscription::Subscription;
@@ -44,21 +47,6 @@ impl Session {
         &self.directory.resources.limits
     }
 
-    /// Asks for an [`Event::Synced`](crate::Event) once every acknowledgement so far is stored.
-    pub async fn sync(&mut self, number: u64) {
-        self.client.outbox.push(crate::Event::Synced(number, Ok(())));
-    }
-
-    /// Creates a durable that begins now, unless one has that name. Cheap if it has.
-    pub async fn ensure_durable(
-        &mut self,
-        _name: &str,
-        _pattern: &str,
-        _options: &DurableOptions,
-    ) -> Result<(), Refusal> {
-        Err(Refusal::new(tidings_wire::Code::BadRequest, "this broker has no durables"))
-    }
-
     /// Carries out an operator's request.
     pub async fn administer(&mut self, request: Request) -> Result<Answer, Refusal> {
         self.flush().await;
@@ -72,6 +60,8 @@ impl Drop for Session {
         self.client.outbox.close(None);
         self.directory.remove_client(self.client.id);
         let (directory, subscriptions) = (self.directory.clone(), std::mem::take(&mut self.subscriptions));
+        // At once, so that a consumer that comes straight back finds its durable free.
+        subscriptions.values().for_each(|subscription| directory.withdraw(subscription));
         if !subscriptions.is_empty() {
             self.directory.resources.workers.runtime.spawn(async move {
                 for subscription in subscriptions.into_values() {

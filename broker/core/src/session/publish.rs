@@ -3,24 +3,31 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use tidings_wire::packet::PublishHead;
-use tidings_wire::{Draft, Record, Refusal, Timestamp, topic_of};
+use tidings_wire::admin::Storage;
+use tidings_wire::packet::{PublishHead, Receipt};
+use tidings_wire::{Draft, INBOX, LogName, MessageId, Record, Refusal, Timestamp, Transaction, topic_of};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::Session;
-use super::batch::{Batch, is_quick_to_read};
-use crate::topic::{Proposal, Ticket, Topic, reject_all};
+use super::batch::{Batch, Traits, is_quick_to_read};
+use crate::Event;
+use crate::inspector::Inspector;
+use crate::state::Provenance;
+use crate::topic::{Placed, Proposal, Ticket, Topic, reject_all};
+use crate::transaction::Sender;
 use crate::workers::joined;
 
 /// A batch of at least this size is worth the trip to another core, if this one has a batch of its own.
 const WORTH_A_THREAD: usize = 64 << 10;
 
-/// Where a batch's bodies are parsed.
-enum Parsing {
-    Needless(Batch),
-    Here(Batch),
-    Elsewhere(JoinHandle<Batch>),
+/// What remains to be done with a batch when its turn comes.
+enum Started {
+    Ready(Batch, Arc<Topic>),
+    ParseHere(Batch, Arc<Topic>, Inspector),
+    ParsingElsewhere(JoinHandle<Batch>, Arc<Topic>),
+    Replies(Batch),
+    Transaction(Batch),
 }
 
 pub(super) struct Publisher {
@@ -32,7 +39,7 @@ pub(super) struct Publisher {
     open: HashMap<String, usize>,
     /// The time of the records in hand, read once a flush.
     now: Option<Timestamp>,
-    credit: Arc<Semaphore>,
+    pub(super) credit: Arc<Semaphore>,
 }
 
 impl Publisher {
@@ -50,18 +57,24 @@ impl Publisher {
     }
 
     #[inline]
-    fn batch_for(&mut self, topic: &str, length: usize) -> &mut Batch {
+    fn batch_for(&mut self, topic: &str, producer: u64, length: usize) -> &mut Batch {
         let newest = self.batches.last().filter(|batch| batch.topic == topic).map(|_| self.batches.len() - 1);
         let found = newest.or_else(|| self.open.get(topic).copied());
-        let at = found.filter(|&at| self.batches[at].has_room(length)).unwrap_or_else(|| {
-            if let Some(left) = self.batches.last().filter(|batch| batch.topic != topic) {
-                self.open.entry_ref(&left.topic).insert(self.batches.len() - 1);
-            }
-            // The newest batch is found without the map, and an entry for an older one must not outlive it.
-            self.open.remove(topic);
-            self.batches.push(Batch::new(topic, found.is_some()));
-            self.batches.len() - 1
-        });
+        let is_transaction = topic == Transaction::PATH;
+        let at =
+            found.filter(|&at| self.batches[at].has_room(producer, length) && !is_transaction).unwrap_or_else(|| {
+                if let Some(left) = self.batches.last().filter(|batch| batch.topic != topic) {
+                    self.open.entry_ref(&left.topic).insert(self.batches.len() - 1);
+                }
+                // The newest batch is found without the map, and an entry for an older one must not outlive it.
+                self.open.remove(topic);
+                if is_transaction {
+                    // What is published after it must not join a batch before it.
+                    self.open.clear();
+                }
+                self.batches.push(Batch::new(topic, producer, found.is_some() && !is_transaction));
+                self.batches.len() - 1
+            });
         &mut self.batches[at]
     }
 }
@@ -76,8 +89,14 @@ impl Session {
     #[inline]
     pub fn publish(&mut self, mut draft: Draft<'_>) -> u64 {
         self.stamp(&mut draft);
-        let declares_xml = draft.content_type.is_some_and(tidings_wire::is_xml_type);
-        self.stage(draft.path, draft.check(self.limits()), declares_xml, |out| draft.encode(out))
+        let traits = Traits {
+            producer: 0,
+            settled: 0,
+            declares_xml: draft.content_type.is_some_and(tidings_wire::is_xml_type),
+            has_id: draft.id.is_some(),
+            is_request: draft.reply_to.is_some(),
+        };
+        self.stage(draft.path, draft.check(self.limits()), traits, |out| draft.encode(out))
     }
 
     /// Gives a message what [`Session::publish`] would, for one that is to be part of a transaction.
@@ -95,7 +114,14 @@ impl Session {
     pub fn publish_record(&mut self, head: PublishHead, record: Record<'_>) {
         self.publisher.next_number = head.number;
         let length = record.check(self.limits()).map(|()| record.as_bytes().len());
-        self.stage(record.path(), length, record.declares_xml(), |out| out.extend_from_slice(record.as_bytes()));
+        let traits = Traits {
+            producer: record.producer(),
+            settled: head.settled,
+            declares_xml: record.declares_xml(),
+            has_id: matches!(record.id(), MessageId::Given(_)),
+            is_request: record.reply_to().is_some(),
+        };
+        self.stage(record.path(), length, traits, |out| out.extend_from_slice(record.as_bytes()));
     }
 
     #[inline]
@@ -103,13 +129,15 @@ impl Session {
         &mut self,
         path: &str,
         length: Result<usize, Refusal>,
-        is_xml: bool,
+        traits: Traits,
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> u64 {
         let number = self.publisher.next_number;
-        self.publisher.next_number += 1;
+        self.publisher.next_number = number.wrapping_add(1);
         match length {
-            Ok(length) => self.publisher.batch_for(topic_of(path), length).push(number, is_xml, encode),
+            Ok(length) => {
+                self.publisher.batch_for(topic_of(path), traits.producer, length).push(number, traits, encode)
+            }
             Err(refusal) => {
                 if let Some(topic) = self.directory.topic(topic_of(path)) {
                     topic.note_refusal(1, &refusal);
@@ -130,7 +158,7 @@ impl Session {
         self.client.outbox.room_for_answers().await;
     }
 
-    /// Flushes, and waits until the outcome of every publish has been queued.
+    /// Flushes, and waits until the outcome of every publish and sync has been queued.
     pub async fn settle(&mut self) {
         self.flush().await;
         drop(Box::pin(self.publisher.credit.acquire_many(Self::PUBLISH_CREDIT as u32)).await);
@@ -149,45 +177,75 @@ impl Session {
         // Other cores get their share before this one begins on its own.
         let mut started = Vec::with_capacity(batches.len());
         for batch in batches {
-            match self.directory.topic_to_publish(&batch.topic).await {
-                Ok(topic) => started.push((self.start_parsing(batch, &topic, started.is_empty()), topic)),
-                Err(refusal) => reject_all(&self.client, &batch.numbers, &refusal),
+            match batch.topic.as_str() {
+                INBOX => started.push(Started::Replies(batch)),
+                Transaction::PATH => started.push(Started::Transaction(batch)),
+                name => match self.directory.topic_to_publish(name).await {
+                    Ok(topic) => started.push(self.start_parsing(batch, topic, started.is_empty())),
+                    Err(refusal) => reject_all(&self.client, &batch.numbers, &refusal),
+                },
             }
         }
-        for (parsing, topic) in started {
-            let batch = match parsing {
-                Parsing::Needless(batch) => batch,
-                Parsing::Here(batch) => batch.parse(&topic, &self.client),
-                Parsing::Elsewhere(job) => joined(job.await).await,
-            };
-            if !batch.numbers.is_empty() {
-                self.propose(batch, &topic).await;
+        for started in started {
+            match started {
+                Started::Ready(batch, topic) => self.propose(batch, &topic).await,
+                Started::ParseHere(batch, topic, inspector) => {
+                    self.propose(batch.parse(&topic, &inspector, &self.client), &topic).await
+                }
+                Started::ParsingElsewhere(job, topic) => self.propose(joined(job.await).await, &topic).await,
+                Started::Replies(batch) => self.send_replies(batch).await,
+                Started::Transaction(batch) => Box::pin(self.commit(batch)).await,
             }
         }
     }
 
-    fn start_parsing(&self, batch: Batch, topic: &Arc<Topic>, is_first: bool) -> Parsing {
-        if !batch.must_parse(topic) {
-            return Parsing::Needless(batch);
+    fn start_parsing(&self, batch: Batch, topic: Arc<Topic>, is_first: bool) -> Started {
+        let inspector = Inspector::new(&self.directory, Some(&topic), batch.has_requests);
+        if !batch.must_parse(&topic, &inspector) {
+            return Started::Ready(batch, topic);
         }
-        if (is_first || batch.records.len() < WORTH_A_THREAD) && is_quick_to_read(&batch.records) {
-            return Parsing::Here(batch);
+        if (is_first || batch.records.len() < WORTH_A_THREAD)
+            && !inspector.is_slow()
+            && is_quick_to_read(&batch.records)
+        {
+            return Started::ParseHere(batch, topic, inspector);
         }
-        let (topic, client, resources) = (topic.clone(), self.client.clone(), topic.resources.clone());
-        Parsing::Elsewhere(resources.workers.start(move || batch.parse(&topic, &client)))
+        let (of, client) = (topic.clone(), self.client.clone());
+        Started::ParsingElsewhere(topic.resources.workers.start(move || batch.parse(&of, &inspector, &client)), topic)
     }
 
     async fn propose(&self, batch: Batch, topic: &Arc<Topic>) {
-        let Batch { mut records, numbers, tapes, .. } = batch;
+        let Batch { mut records, numbers, provenance, tapes, .. } = batch;
+        if numbers.is_empty() {
+            return;
+        }
         // A log counts an entry by its length, so it must not hold much more.
-        if records.capacity() > records.len() + records.len() / 8 {
-            records = records.as_slice().into();
+        let length = records.len() + Provenance::LONGEST;
+        if records.capacity() > length + length / 8 {
+            let mut exact = Vec::with_capacity(length);
+            exact.extend_from_slice(&records);
+            records = exact;
         }
         let bytes = records.len().min(Self::PUBLISH_CREDIT) as u32;
         let own = self.publisher.credit.clone().acquire_many_owned(bytes).await.ok();
         let topics = topic.uncommitted.clone().acquire_many_owned(bytes).await.ok();
         let shared = topic.resources.uncommitted.clone().acquire_many_owned(bytes).await.ok();
+        let count = numbers.len() as u32;
         let ticket = Ticket::new(self.client.clone(), topic.clone(), numbers, [own, topics, shared]);
-        topic.propose(Proposal { records: records.into(), tapes, ticket }).await;
+        topic.propose(Proposal { records, count, provenance, tapes, ticket, unless_stored: None }).await;
+    }
+
+    /// Waits for the outcome, so that what is published next comes after the transaction's messages.
+    async fn commit(&self, batch: Batch) {
+        let (Ok(record), &[number]) = (Record::read(&batch.records), batch.numbers.as_slice()) else { return };
+        let sender =
+            Sender { provenance: Provenance { has_ids: false, ..batch.provenance }, sequence: record.sequence() };
+        match self.directory.commit(record.body(), sender).await {
+            Ok(Placed { position, is_duplicate: duplicate }) => {
+                let (log, storage) = (LogName::default(), Storage::Disk);
+                self.client.outbox.push(Event::Stored(Receipt { number, count: 1, log, position, storage, duplicate }));
+            }
+            Err(refusal) => self.client.reject(number, 1, refusal),
+        }
     }
 }

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use tidings_filter::Filter;
 use tidings_wire::units::show_size;
-use tidings_wire::{Clock, Code, Cursor, End, Filters, Notice, Pattern, Refusal, Selection, Start, Timestamp};
+use tidings_wire::{
+    Clock, Code, Cursor, End, Filters, INBOX, Notice, Pattern, Refusal, Segment, Selection, Start, Timestamp,
+};
 
 use super::Session;
-use crate::subscription::{Terms, Window};
+use crate::subscription::{Role, Terms, Window};
 use crate::topic::{Attach, Origin, Topic};
 
 /// Filters with more text than this, or with a regex, take too long to compile on an async thread.
@@ -43,13 +45,16 @@ impl Session {
             return Err(bad_request(format_args!("the subscription key {key} is in use")));
         }
         let pattern = self.check(&selection)?;
+        if let Some(consumer) = selection.consumer.take() {
+            return Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await;
+        }
         let terms = Terms {
             client: self.client.clone(),
             key,
-            filter: self.compile(pattern, std::mem::take(&mut selection.filters)).await?,
+            filter: Arc::new(self.compile(pattern, std::mem::take(&mut selection.filters)).await?),
             window: window(&selection),
             credit,
-            is_replay: selection.to.is_some(),
+            role: if selection.to.is_some() { Role::Replay } else { Role::Live },
         };
         selection.resume.iter_mut().chain(&mut selection.ends).for_each(Cursor::sort);
         let (subscription, topics) = self.directory.subscribe(terms)?;
@@ -82,12 +87,16 @@ impl Session {
             return Err(Refusal::limit("a pattern", show_size(longest as u64), "limits.path_size"));
         }
         let pattern: Pattern = selection.pattern.parse()?;
-        let has_position =
-            matches!(selection.from, Start::Position(_)) || matches!(selection.to, Some(End::Position(_)));
-        if has_position && pattern.topic().is_none() {
-            return Err(bad_request(format_args!(
-                "a position belongs to one topic, and `{pattern}` covers them all; name the topic, or give a time"
-            )));
+        if matches!(selection.from, Start::Position(_)) || matches!(selection.to, Some(End::Position(_))) {
+            check_position(&pattern)?;
+        }
+        let is_plain = selection.filters.is_empty() && selection.to.is_none() && selection.consumer.is_none();
+        if pattern.topic() == Some(INBOX)
+            && !(is_plain && matches!(pattern.segments().nth(1), Some(Segment::Literal(_))))
+        {
+            return Err(bad_request(
+                "an inbox is subscribed to by its name, as in `$inbox/NAME/**`, with no filter, end or durable",
+            ));
         }
         if selection.resume.as_ref().is_some_and(|cursor| cursor.cloud() != self.directory.cloud()) {
             return Err(bad_request(
@@ -97,7 +106,7 @@ impl Session {
         Ok(pattern)
     }
 
-    async fn compile(&self, pattern: Pattern, filters: Filters) -> Result<Filter, Refusal> {
+    pub(super) async fn compile(&self, pattern: Pattern, filters: Filters) -> Result<Filter, Refusal> {
         let text: usize = filters.xpath.iter().chain(&filters.selector).map(String::len).sum();
         if filters.regex.is_empty() && filters.path_regex.is_empty() && text <= QUICK_TO_COMPILE {
             return Ok(Filter::compile(pattern, &filters, self.limits())?);
@@ -108,7 +117,15 @@ impl Session {
     }
 }
 
-fn bad_request(cause: impl std::fmt::Display) -> Refusal {
+/// Whether a position can be given with this pattern.
+pub(crate) fn check_position(pattern: &Pattern) -> Result<(), Refusal> {
+    let cause = format_args!(
+        "a position belongs to one topic, and `{pattern}` covers them all; name the topic, or give a time"
+    );
+    pattern.topic().map(drop).ok_or_else(|| bad_request(cause))
+}
+
+pub(crate) fn bad_request(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::BadRequest, cause)
 }
 
@@ -141,7 +158,7 @@ async fn bounds(selection: &Selection, topic: &Arc<Topic>) -> Result<(Origin, Op
         (None, Start::Position(position)) => Origin::At(position),
         (None, Start::Time(time)) if is_indexed => Origin::At(topic.position_at(time).await?.min(newest + 1)),
         (None, Start::Now) => Origin::Now,
-        (None, _) => Origin::Oldest,
+        (None, _) => topic.oldest_archived().await?.map_or(Origin::Oldest, Origin::At),
     };
     let until = match selection.to {
         None => None,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use tidings_wire::admin::State;
 use tidings_wire::{Entry, Refusal};
@@ -33,6 +33,8 @@ struct Proposed {
     tapes: Tapes,
     /// Subscriptions from "now" that were asked for after this proposal, and so must not get it.
     followers: Vec<Attach>,
+    /// Later proposals with nothing new to store, whose answers may name this one's positions.
+    riders: Vec<Ticket>,
 }
 
 impl Head {
@@ -47,7 +49,24 @@ impl Head {
     }
 
     pub(super) fn expect(&mut self, slot: Slot, ticket: Ticket, tapes: Tapes) {
-        self.proposed.push_back(Proposed { slot, ticket, tapes, followers: Vec::new() });
+        self.proposed.push_back(Proposed { slot, ticket, tapes, followers: Vec::new(), riders: Vec::new() });
+    }
+
+    /// Answers a proposal that adds no entry, once everything before it is committed.
+    pub(super) fn expect_nothing(&mut self, mut ticket: Ticket) {
+        match self.proposed.back_mut() {
+            Some(proposed) => proposed.riders.push(ticket),
+            None => ticket.confirm(self.next),
+        }
+    }
+
+    pub(super) fn expects(&self, entry: &Entry) -> bool {
+        self.proposed.binary_search_by_key(&Slot::of(entry), |proposed| proposed.slot).is_ok()
+    }
+
+    /// Whether every proposal of messages has been delivered, or has failed.
+    pub(super) fn is_settled(&self) -> bool {
+        self.proposed.is_empty()
     }
 
     /// Sends the receipts for committed entries of messages.
@@ -56,6 +75,7 @@ impl Head {
         for entry in entries {
             if let Some(proposed) = proposals.next_if(|proposed| proposed.slot == Slot::of(entry)) {
                 proposed.ticket.confirm(entry.first_position);
+                proposed.riders.iter_mut().for_each(|ticket| ticket.confirm(entry.next_position()));
             }
         }
     }
@@ -73,6 +93,7 @@ impl Head {
                 deadline: None,
             });
             self.next = entry.next_position();
+            self.topic.passed.store(self.next, Release);
             proposed.into_iter().for_each(|proposed| self.retire(proposed));
         }
         self.note_wants();
@@ -82,6 +103,7 @@ impl Head {
     pub(super) fn fail(&mut self, refusal: &Refusal) {
         while let Some(mut proposed) = self.proposed.pop_front() {
             proposed.ticket.refuse(refusal);
+            proposed.riders.iter_mut().for_each(|ticket| ticket.refuse(refusal));
             self.retire(proposed);
         }
     }
@@ -146,7 +168,7 @@ impl Head {
         match reader {
             None => {}
             Some(reader) if reader.is_finished() => reader.finish(),
-            Some(reader) if reader.subscription.is_replay || reader.next < self.next => catch_up::admit(reader),
+            Some(reader) if reader.subscription.is_replay() || reader.next < self.next => catch_up::admit(reader),
             Some(reader) => self.lane.seat(reader),
         }
         self.note_wants();

@@ -5,15 +5,20 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidings_wire::{Entry, EntryKind};
+use tidings_wire::admin::WhenFull;
+use tidings_wire::units::show_size;
+use tidings_wire::{Code, EntryKind, Refusal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::gate::{Gate, Phase};
 use super::head::Head;
+use super::scribe::{Answer, Report, Scribe};
 use super::{Attach, Proposal, Topic};
 use crate::lane::Reader;
-use crate::log::{Commit, Log, Retention};
+use crate::log::{Commit, Holds, Retention};
 use crate::session::is_quick_to_read;
+use crate::state::Memory;
 use crate::subscription::Subscription;
 use crate::workers::blocking;
 
@@ -27,10 +32,13 @@ const LONGEST_INLINE_PASS: Duration = Duration::from_millis(2);
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) enum Command {
-    Publish(Proposal),
+    Publish(Box<Proposal>),
+    Carry(Vec<Proposal>),
+    Record(Report, Answer),
+    Locate(String, oneshot::Sender<Option<u64>>),
     Attach(Attach),
     Detach(u64),
-    Retain(Retention),
+    Retain(Retention, Memory),
     Stop,
 }
 
@@ -41,8 +49,12 @@ pub(super) struct Joining {
 
 pub(super) struct Leader {
     topic: Arc<Topic>,
-    log: Box<dyn Log>,
+    scribe: Scribe,
     retention: Retention,
+    gate: Gate,
+    /// Whether any durable covers the topic, and the last survey that they answered.
+    has_holds: bool,
+    surveyed: u64,
     commands: mpsc::Receiver<Command>,
     joining: mpsc::Receiver<Joining>,
     /// What a message cost in the last pass.
@@ -53,16 +65,32 @@ pub(super) struct Leader {
 impl Leader {
     pub(super) fn new(
         topic: Arc<Topic>,
-        log: Box<dyn Log>,
+        scribe: Scribe,
         retention: Retention,
         commands: mpsc::Receiver<Command>,
         joining: mpsc::Receiver<Joining>,
     ) -> Self {
-        Self { topic, log, retention, commands, joining, time_per_message: Duration::MAX, is_stopping: false }
+        Self {
+            topic,
+            scribe,
+            retention,
+            gate: Gate::default(),
+            has_holds: false,
+            surveyed: 0,
+            commands,
+            joining,
+            time_per_message: Duration::MAX,
+            is_stopping: false,
+        }
     }
 
     pub(super) fn topic(&self) -> &Arc<Topic> {
         &self.topic
+    }
+
+    pub(super) fn hold(&mut self, holds: Holds) {
+        self.has_holds = !holds.is_empty();
+        self.scribe.log.hold(holds);
     }
 
     pub(super) async fn run(mut self, waiting: Vec<Arc<Subscription>>) {
@@ -72,13 +100,18 @@ impl Leader {
         }
         let mut commands = Vec::new();
         let mut tick = pin!(tokio::time::sleep(self.idle_tick()));
-        let mut is_reporting = false;
+        let (mut is_reporting, mut tidied) = (false, Instant::now());
 
-        while !(self.is_stopping && self.log.is_idle()) {
+        while !(self.is_stopping && self.scribe.log.is_idle()) {
+            let mut is_at_rest = false;
             tokio::select! {
                 biased;
                 () = &mut tick => {
-                    self.log.retain(self.retention);
+                    if tidied.elapsed() >= self.idle_tick() {
+                        (tidied, is_at_rest) = (Instant::now(), true);
+                        self.topic.desk.ask_survey();
+                    }
+                    self.scribe.log.retain(self.retention);
                     head.report_progress();
                     is_reporting = false;
                     tick.as_mut().reset(Instant::now() + self.idle_tick());
@@ -87,7 +120,7 @@ impl Leader {
                     // If nobody waits for the answer, the runtime is shutting down.
                     let _ = answer.send(head.join(readers));
                 }
-                commit = poll_fn(|cx| self.log.poll_commit(cx)) => head = self.apply(head, commit).await,
+                commit = poll_fn(|cx| self.scribe.log.poll_commit(cx)) => head = self.apply(head, commit).await,
                 _ = self.commands.recv_many(&mut commands, COMMANDS_AT_ONCE), if !self.is_stopping => {
                     let retained = self.retention.keep;
                     commands.drain(..).for_each(|command| self.obey(&mut head, command));
@@ -96,6 +129,10 @@ impl Leader {
                     }
                 }
             }
+            if self.scribe.is_checkpoint_due(is_at_rest || self.is_stopping) {
+                Box::pin(self.scribe.checkpoint()).await;
+            }
+            while self.move_gate(&mut head) {}
             if !is_reporting && head.owes_reports() {
                 is_reporting = true;
                 let due = tick.deadline().min(Instant::now() + REPORT_EVERY);
@@ -103,12 +140,13 @@ impl Leader {
             }
         }
 
-        let Self { topic, log, mut commands, .. } = self;
+        let Self { topic, scribe, gate, mut commands, .. } = self;
         // Refuses whatever still waits, while the clients can be told.
+        drop(gate);
         commands.close();
         while commands.recv().await.is_some() {}
         blocking(move || {
-            drop(log);
+            drop(scribe);
             head.dismiss();
             topic.mark_stopped();
         })
@@ -122,36 +160,85 @@ impl Leader {
 
     fn obey(&mut self, head: &mut Head, command: Command) {
         match command {
-            Command::Publish(proposal) => self.propose(head, proposal),
+            Command::Publish(proposal) if !self.gate.is_open() || self.may_be_full() => self.gate.hold(*proposal),
+            Command::Publish(proposal) => self.admit(head, *proposal, None),
+            Command::Carry(parts) => parts.into_iter().for_each(|part| self.scribe.propose(head, part, None)),
+            Command::Record(Report { steps, holds, survey }, answer) => {
+                // In this order, so that no trim comes before the acknowledgements that allow it.
+                self.scribe.record(steps, answer);
+                self.hold(holds);
+                if std::mem::replace(&mut self.surveyed, survey) != survey {
+                    self.scribe.log.retain(self.retention);
+                }
+            }
+            Command::Locate(id, answer) => drop(answer.send(self.scribe.state.position_of(&id))),
             Command::Attach(attach) => head.attach(attach),
             Command::Detach(subscription) => head.detach(subscription),
-            Command::Retain(retention) => {
-                self.retention = retention;
-                self.log.retain(retention);
+            Command::Retain(retention, memory) => {
+                (self.retention, self.scribe.state.memory) = (retention, memory);
+                self.scribe.log.retain(retention);
             }
             Command::Stop => self.is_stopping = true,
         }
     }
 
-    fn propose(&mut self, head: &mut Head, proposal: Proposal) {
-        let Proposal { records, tapes, mut ticket } = proposal;
-        let within_budget = self.topic.resources.budget(self.topic.storage).check(records.len());
-        match within_budget.and_then(|()| self.log.propose(Entry::new(EntryKind::MESSAGES, ticket.count(), records))) {
-            Ok(slot) => head.expect(slot, ticket, tapes),
-            Err(refusal) => ticket.refuse(&refusal),
-        }
+    fn admit(&mut self, head: &mut Head, proposal: Proposal, obstacle: Option<&Refusal>) {
+        let over_budget = self.topic.resources.budget(self.topic.storage).check(proposal.records.len()).err();
+        self.scribe.propose(head, proposal, obstacle.or(over_budget.as_ref()));
+    }
+
+    fn may_be_full(&self) -> bool {
+        self.has_holds
+            && self.retention.when_full == WhenFull::Refuse
+            && self.scribe.log.proposed().bytes > self.retention.max_size
+    }
+
+    /// Takes the gate one phase on, and says whether it could.
+    fn move_gate(&mut self, head: &mut Head) -> bool {
+        self.gate.phase = match self.gate.phase {
+            Phase::Draining if head.is_settled() => Phase::Surveying(self.topic.desk.ask_survey()),
+            Phase::Surveying(survey) if self.surveyed >= survey => {
+                self.scribe.log.retain(self.retention);
+                Phase::Trimming
+            }
+            Phase::Trimming if !self.scribe.log.is_trimming() => {
+                let obstacle =
+                    self.scribe.log.held_by().filter(|_| self.may_be_full()).map(|durable| self.full(durable));
+                // At least one goes, in case the size is passed by something that no trim removes.
+                while let Some(proposal) = self.gate.waiting.pop_front() {
+                    self.admit(head, proposal, obstacle.as_ref());
+                    if obstacle.is_none() && self.may_be_full() {
+                        break;
+                    }
+                }
+                if self.gate.waiting.is_empty() { Phase::Open } else { Phase::Draining }
+            }
+            _ => return false,
+        };
+        true
+    }
+
+    fn full(&self, durable: &str) -> Refusal {
+        let (topic, size) = (&self.topic.name, show_size(self.retention.max_size));
+        let cause = format_args!(
+            "the topic `{topic}` is full: its {size} are the backlog of the durable `{durable}`; let that consume, \
+             give it a --max-lag, or give the topic a larger --max-size or --when-full drop"
+        );
+        Refusal::new(Code::Full, cause)
     }
 
     async fn apply(&mut self, mut head: Box<Head>, commit: Commit) -> Box<Head> {
-        self.topic.publish_extent(self.log.extent());
+        self.topic.publish_extent(self.scribe.log.extent());
         let mut entries = match commit {
             Ok(entries) => entries,
             Err(refusal) => {
                 tracing::error!(topic = ?self.topic.name, cause = %refusal, "a write failed");
                 head.fail(&refusal);
+                self.scribe.fail(&refusal);
                 return head;
             }
         };
+        self.scribe.commit(&head, &entries);
         entries.retain(|entry| entry.kind == EntryKind::MESSAGES);
         let messages: u32 = entries.iter().map(|entry| entry.count).sum();
         if messages == 0 {
@@ -159,7 +246,7 @@ impl Leader {
         }
         head.confirm(&entries);
 
-        let is_heavy = head.reads_bodies() && !entries.iter().all(|entry| is_quick_to_read(&entry.payload));
+        let is_heavy = head.reads_bodies() && !entries.iter().all(|entry| is_quick_to_read(entry.records().rest()));
         let is_long = self.time_per_message.saturating_mul(messages) > LONGEST_INLINE_PASS;
         let pass = move |mut head: Box<Head>| {
             let began = std::time::Instant::now();

@@ -18,8 +18,9 @@ pub(super) async fn read(
     heartbeat: Duration,
 ) -> Result<(), Refusal> {
     let limits = session.limits();
-    // JSON may spend six bytes on one of a filter's.
-    let mut assembler = Assembler::new(Record::largest(limits).max(6 * limits.filter_size) + MAX_PAYLOAD);
+    // JSON may spend six bytes on one of a filter's or a schema's.
+    let mut assembler =
+        Assembler::new(Record::largest(limits).max(6 * limits.schema_size.max(2 * limits.filter_size)) + MAX_PAYLOAD);
     let (mut clock, mut silent_ticks) = (ticks(heartbeat), 0);
 
     let outcome = 'reading: loop {

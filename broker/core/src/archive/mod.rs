@@ -1,6 +1,9 @@
 //! What the core asks of an archive: a store, slower than the log and without its retention, that it feeds as a
 //! durable and reads when a subscriber wants what the log no longer has.
 
+pub(crate) mod feeder;
+mod history;
+
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -1,0 +1,178 @@
+//! Consumers coming to durables, and leaving them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidings_filter::Filter;
+use tidings_wire::admin::{DurableOptions, Key};
+use tidings_wire::{Code, LogName, Notice, Refusal, Selection};
+
+use super::{Directory, Registry, stopping};
+use crate::catalog::DurableDefinition;
+use crate::client::Client;
+use crate::durable::{Consumer, Durable};
+use crate::session::bad_request;
+use crate::subscription::{Role, Subscription, Terms};
+use crate::topic::Topic;
+
+/// How long a durable's next consumer waits for the one before, whose connection may have only just broken.
+const HANDOVER: Duration = Duration::from_secs(1);
+
+type Wish = tidings_wire::Consumer;
+
+/// Who wants to consume.
+pub(crate) struct Applicant {
+    pub(crate) client: Arc<Client>,
+    pub(crate) key: u64,
+    pub(crate) credit: Option<u32>,
+    pub(crate) only: Option<Arc<Filter>>,
+}
+
+fn has_filter(durable: &Durable, selection: &Selection) -> bool {
+    (&durable.definition.pattern, &durable.definition.filters) == (&selection.pattern, &selection.filters)
+}
+
+/// The consumer that keeps another from a durable that is not a group.
+fn rival(durable: &Durable, wish: &Wish) -> Option<Arc<Subscription>> {
+    let attendance = durable.life.attendance.lock();
+    attendance.consumers.iter().find(|other| !durable.settings().group && !is_same(other, wish)).cloned()
+}
+
+fn is_same(subscription: &Subscription, wish: &Wish) -> bool {
+    wish.instance != 0 && subscription.consumer().is_some_and(|consumer| consumer.instance == wish.instance)
+}
+
+fn check_fit(durable: &Durable, wish: &Wish, selection: &Selection) -> Result<(), Refusal> {
+    let (name, DurableDefinition { pattern, filters, settings, .. }) = (&durable.name, &*durable.definition);
+    let cause = if let Some(rival) = rival(durable, wish) {
+        let (subscription, client) = (rival.id, rival.client.id);
+        format!(
+            "the durable `{name}` is in use by subscription {subscription} of client {client}; consumers that share one are a --group"
+        )
+    } else if settings.group != wish.group {
+        format!(
+            "the durable `{name}` is {}",
+            if settings.group { "a group; join it with --group" } else { "not a group" }
+        )
+    } else if !has_filter(durable, selection) {
+        let filters = if filters.is_empty() { "no filter".to_owned() } else { format!("the filters `{filters}`") };
+        format!(
+            "the durable `{name}` has the pattern `{pattern}` and {filters}; give the same, or --change-filter to replace them"
+        )
+    } else if !wish.only.is_empty() && settings.key != Key::None {
+        return Err(bad_request(format_args!("the group `{name}` has a key, so its members cannot pick and choose")));
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(Code::Conflict, cause))
+}
+
+pub(super) fn seat(topic: &Arc<Topic>, subscription: &Arc<Subscription>) {
+    if subscription.cover(topic, 1, None) {
+        subscription.client.consuming(|consuming| consuming.topics.insert(topic.log, Arc::downgrade(topic)));
+        topic.desk.seat(topic, subscription);
+    }
+}
+
+impl Directory {
+    /// Waits a little for the durable to be free, and changes it as far as the consumer may ask.
+    pub(crate) async fn conform(self: &Arc<Self>, wish: &Wish, selection: &Selection) -> Result<(), Refusal> {
+        let free = async {
+            loop {
+                let departure = self.departures.notified();
+                match self.durable(&wish.name) {
+                    Ok(durable) if rival(&durable, wish).is_some() => departure.await,
+                    durable => return durable,
+                }
+            }
+        };
+        let Ok(durable) = tokio::time::timeout(HANDOVER, free).await else { return Ok(()) };
+        let durable = durable?;
+        let (is_refiltered, is_promoted) = (!has_filter(&durable, selection), wish.group && !durable.settings().group);
+        let is_allowed = (wish.change_filter || !is_refiltered) && (wish.group || !durable.settings().group);
+        if !(is_allowed && (is_refiltered || is_promoted)) {
+            return Ok(());
+        }
+        let options = if is_promoted { DurableOptions::new().group() } else { DurableOptions::new() };
+        self.set_durable(&wish.name, Some(selection.pattern.clone()), Some(selection.filters.clone()), options).await
+    }
+
+    pub(crate) fn attach(
+        &self,
+        wish: &Wish,
+        selection: &Selection,
+        applicant: Applicant,
+    ) -> Result<Arc<Subscription>, Refusal> {
+        let registry = &mut *self.registry.write();
+        if registry.is_stopping {
+            return Err(stopping());
+        }
+        let durable = registry.durable(&wish.name)?.clone();
+        check_fit(&durable, wish, selection)?;
+        let earlier = durable.life.attendance.lock().consumers.iter().find(|other| is_same(other, wish)).cloned();
+        let replaced = Refusal::new(Code::Conflict, "the same consumer has attached again, on another connection");
+        earlier.iter().for_each(|earlier| self.evict(registry, earlier, &replaced));
+
+        let Applicant { client, key, credit, only } = applicant;
+        let role = Role::Consumer(Arc::new(Consumer::new(&durable, wish, only)));
+        let terms = Terms { client, key, filter: durable.filter.clone(), window: None, credit, role };
+        let (subscription, topics) = registry.subscribe(terms, self.resources.limits.subscriptions)?;
+        durable.life.attendance.lock().consumers.push(subscription.clone());
+        subscription.client.consuming(|consuming| consuming.consumers.insert(key, subscription.clone()));
+        for (&topic, name) in &durable.definition.deleted {
+            subscription.notify(Notice::Deleted { log: LogName { topic, shard: 0 }, topic: Some(name.clone()) });
+        }
+        for topic in &topics {
+            seat(topic, &subscription);
+            subscription.topic_attached();
+        }
+        subscription.topic_attached();
+        Ok(subscription)
+    }
+
+    /// A consumer has been told of the topics that were deleted under the durable, so the next need not be.
+    pub(crate) async fn forget_deleted(self: &Arc<Self>, name: &str) {
+        let Some(told) = self.durable(name).ok().filter(|durable| !durable.definition.deleted.is_empty()) else {
+            return;
+        };
+        let forgetting = self.change(name, |directory, keeper, name| {
+            Box::pin(async move {
+                let durable = directory.durable(name)?;
+                let mut definition = (*durable.definition).clone();
+                definition.deleted.retain(|topic, _| !told.definition.deleted.contains_key(topic));
+                directory.amend_durables(keeper, vec![durable.amended(definition)]).await
+            })
+        });
+        if let Err(refusal) = forgetting.await {
+            tracing::debug!(durable = ?name, %refusal, "its next consumer will be told of deleted topics again");
+        }
+    }
+
+    /// If the subscription is a consumer, takes back what it holds. That may be done twice.
+    pub(crate) fn withdraw(&self, subscription: &Subscription) {
+        if subscription.consumer().is_some() {
+            self.dismiss(&mut self.registry.write(), subscription, true);
+        }
+    }
+
+    pub(super) fn evict_all(&self, registry: &mut Registry, durable: &Durable, reason: &Refusal) {
+        let consumers = durable.life.attendance.lock().consumers.clone();
+        consumers.iter().for_each(|consumer| self.evict(registry, consumer, reason));
+    }
+
+    fn evict(&self, registry: &mut Registry, subscription: &Subscription, reason: &Refusal) {
+        self.dismiss(registry, subscription, false);
+        subscription.notify(Notice::Refused(reason.clone()));
+    }
+
+    fn dismiss(&self, registry: &mut Registry, subscription: &Subscription, is_its_doing: bool) {
+        let Some(consumer) = subscription.consumer().filter(|_| registry.deregister(subscription)) else { return };
+        subscription
+            .close()
+            .iter()
+            .for_each(|place| place.topic.desk.unseat(consumer.durable, subscription.id, is_its_doing));
+        subscription.client.consuming(|consuming| consuming.consumers.remove(&subscription.key));
+        consumer.life.attendance.lock().remove(subscription.id);
+        self.departures.notify_waiters();
+    }
+}

@@ -1,0 +1,79 @@
+//! What a subscription that consumes from a durable has besides.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use tidings_filter::Filter;
+
+use super::Life;
+use crate::subscription::Subscription;
+use crate::topic::Topic;
+
+pub(crate) struct Consumer {
+    pub(crate) durable: u64,
+    pub(crate) name: Arc<str>,
+    pub(crate) life: Arc<Life>,
+    pub(crate) instance: u64,
+    /// What it takes of a group's messages, if not all.
+    pub(crate) only: Option<Arc<Filter>>,
+    most_in_flight: u32,
+    /// In all topics together.
+    in_flight: AtomicU32,
+    /// The topics that have messages for it, and wait until it can take them.
+    awaited_by: Mutex<Vec<Arc<Topic>>>,
+}
+
+impl Consumer {
+    pub(crate) fn new(durable: &super::Durable, wish: &tidings_wire::Consumer, only: Option<Arc<Filter>>) -> Self {
+        use tidings_wire::Consumer as Wish;
+        let usual = if wish.group { Wish::GROUP_IN_FLIGHT } else { Wish::MOST_IN_FLIGHT };
+        Self {
+            durable: durable.id(),
+            name: durable.name.clone(),
+            life: durable.life.clone(),
+            instance: wish.instance,
+            only,
+            most_in_flight: if wish.in_flight == 0 { usual } else { wish.in_flight.min(Wish::MOST_IN_FLIGHT) },
+            in_flight: AtomicU32::new(0),
+            awaited_by: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn can_take(&self, subscription: &Subscription) -> bool {
+        self.in_flight.load(SeqCst) < self.most_in_flight
+            && subscription.has_credit()
+            && subscription.client.outbox.has_room()
+    }
+
+    /// Counts a message in, unless another topic took its last room meanwhile.
+    pub(super) fn take_one(&self) -> bool {
+        self.in_flight.fetch_update(SeqCst, SeqCst, |held| (held < self.most_in_flight).then_some(held + 1)).is_ok()
+    }
+
+    pub(super) fn let_go(&self, messages: u32) {
+        if messages > 0 && self.in_flight.fetch_sub(messages, SeqCst) >= self.most_in_flight {
+            self.wake();
+        }
+    }
+
+    /// Has the topic's desk stirred once the subscription can take a message.
+    pub(super) fn await_in(&self, subscription: &Arc<Subscription>, topic: &Arc<Topic>) {
+        let mut topics = self.awaited_by.lock();
+        if let Err(at) = topics.binary_search_by_key(&topic.log, |topic| topic.log) {
+            topics.insert(at, topic.clone());
+        }
+        drop(topics);
+        // Looked at again, since whatever it lacked may have come before the topic was on the list.
+        if self.can_take(subscription) {
+            self.wake();
+        } else if !subscription.client.outbox.has_room() {
+            subscription.client.outbox.wake_when_there_is_room(subscription);
+        }
+    }
+
+    pub(crate) fn wake(&self) {
+        self.awaited_by.lock().drain(..).for_each(|topic| topic.desk.stir(self.durable));
+    }
+}

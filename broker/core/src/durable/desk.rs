@@ -1,0 +1,388 @@
+//! The queues of all the durables that cover one topic, under one lock that is never held across a wait.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use hashbrown::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tidings_filter::Filter;
+use tidings_wire::admin::State;
+use tidings_wire::{Acknowledgement, Input, Notice, Record, Refusal};
+use tokio::sync::{Notify, oneshot};
+
+use super::driver::{self, Reading, Saving};
+use super::queue::{Now, Queue, Tally};
+use super::scan::Scan;
+use super::shelf::Shelf;
+use super::{Consumer, Durable};
+use crate::client::Client;
+use crate::directory::Directory;
+use crate::log::Holds;
+use crate::state::{Progress, Step};
+use crate::subscription::Subscription;
+use crate::topic::Topic;
+use crate::{Delivery, Event};
+
+#[derive(Default)]
+pub(crate) struct Desk {
+    pub(super) drawers: Mutex<Box<Drawers>>,
+    /// Durables to be served, named by those who cannot take the lock, such as another desk.
+    pub(super) knocks: Mutex<HashSet<u64>>,
+    /// Wakes the driver.
+    pub(super) bell: Notify,
+    pub(super) survey_asked: AtomicU64,
+    is_driven: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+#[derive(Default)]
+pub(super) struct Drawers {
+    /// By the id of the durable.
+    pub(super) queues: HashMap<u64, Box<Drawer>>,
+    /// What the log says of durables that have no queue yet.
+    recovered: HashMap<u64, Progress>,
+    /// The durable of each scan, by its key.
+    pub(super) scans: HashMap<u64, u64>,
+    last_scan: u64,
+    /// Whose subscriptions the scans are.
+    client: Option<Arc<Client>>,
+    pub(super) agenda: Agenda,
+    pub(super) shelf: Shelf,
+    pub(super) reading: Reading,
+    pub(super) saving: Saving,
+    pub(super) errands: usize,
+    /// The driver has no more to do.
+    pub(super) is_over: bool,
+}
+
+pub(super) struct Drawer {
+    pub(super) queue: Queue,
+    /// Where it stands on the agenda.
+    pub(super) is_stirred: bool,
+    pub(super) is_dirty: bool,
+    pub(super) wants: Option<u64>,
+    pub(super) timer: Option<Instant>,
+}
+
+/// Which queues need what. Each is named by its durable's id.
+#[derive(Default)]
+pub(super) struct Agenda {
+    pub(super) stirred: VecDeque<u64>,
+    pub(super) dirty: Vec<u64>,
+    /// By the position that each needs on the shelf.
+    pub(super) wants: BTreeSet<(u64, u64)>,
+    pub(super) timers: BTreeSet<(Instant, u64)>,
+}
+
+impl Agenda {
+    /// The queue gets a turn, after which what it has done is saved.
+    pub(super) fn stir(&mut self, drawer: &mut Drawer) {
+        if !std::mem::replace(&mut drawer.is_stirred, true) {
+            self.stirred.push_back(drawer.queue.durable.id());
+        }
+        self.note_unsaved(drawer);
+    }
+
+    pub(super) fn note_unsaved(&mut self, drawer: &mut Drawer) {
+        if drawer.queue.has_unsaved() && !std::mem::replace(&mut drawer.is_dirty, true) {
+            self.dirty.push(drawer.queue.durable.id());
+        }
+    }
+}
+
+impl Drawers {
+    /// Changes a durable's queue, if it has one here, and gives that a turn.
+    pub(super) fn change<T>(&mut self, durable: u64, change: impl FnOnce(&mut Queue) -> T) -> Option<T> {
+        let drawer = self.queues.get_mut(&durable)?;
+        let outcome = change(&mut drawer.queue);
+        self.agenda.stir(drawer);
+        Some(outcome)
+    }
+
+    fn start_scan(&mut self, topic: &Arc<Topic>, durable: u64, filter: Arc<Filter>, next: u64) -> Scan {
+        self.last_scan += 1;
+        self.scans.insert(self.last_scan, durable);
+        let client = self.client.get_or_insert_with(|| Arc::new(Client::of_desk(topic)));
+        Scan::start(topic, client, self.last_scan, filter, next)
+    }
+
+    fn put_in(&mut self, topic: &Arc<Topic>, durable: Arc<Durable>, progress: Progress) -> &mut Drawer {
+        let (id, filter) = (durable.id(), durable.filter.clone());
+        let queue = Queue::new(durable, topic, progress, |next| self.start_scan(topic, id, filter, next), Now::read());
+        queue.hold(&mut self.saving.holds);
+        self.saving.is_due = true;
+        let drawer = Drawer { queue, is_stirred: false, is_dirty: false, wants: None, timer: None };
+        let drawer = self.queues.entry(id).insert(Box::new(drawer)).into_mut();
+        self.agenda.stir(drawer);
+        drawer
+    }
+
+    /// Returns the queue's consumers too, which have given back what they held.
+    fn take_out(&mut self, durable: u64) -> Option<(Queue, Vec<Arc<Subscription>>)> {
+        let Drawer { mut queue, wants, timer, .. } = *self.queues.remove(&durable)?;
+        queue.scan_keys().for_each(|key| _ = self.scans.remove(&key));
+        wants.into_iter().for_each(|position| _ = self.agenda.wants.remove(&(position, durable)));
+        timer.into_iter().for_each(|time| _ = self.agenda.timers.remove(&(time, durable)));
+        let consumers = queue.unseat_all(Now::read());
+        Some((queue, consumers))
+    }
+
+    /// Begins the queue anew from this progress, which the log is then given whole.
+    fn restart(&mut self, topic: &Arc<Topic>, durable: Arc<Durable>, progress: Progress) {
+        let id = durable.id();
+        self.put_in(topic, durable, progress);
+        self.change(id, Queue::save_whole);
+    }
+
+    fn seat(&mut self, topic: &Arc<Topic>, subscription: &Arc<Subscription>, consumer: &Arc<Consumer>) {
+        let Some(floor) = self.queues.get(&consumer.durable).map(|drawer| drawer.queue.progress().floor()) else {
+            return;
+        };
+        let scan = consumer.only.clone().map(|only| self.start_scan(topic, consumer.durable, only, floor));
+        self.change(consumer.durable, |queue| queue.seat(subscription.clone(), consumer.clone(), scan));
+    }
+
+    fn found(&mut self, delivery: &Delivery) {
+        let mut is_wanted_soon = false;
+        for of_one_scan in delivery.picks.chunk_by(|a, b| a.key == b.key) {
+            let scan = of_one_scan[0].key;
+            let Some(&durable) = self.scans.get(&scan) else { continue };
+            self.change(durable, |queue| {
+                is_wanted_soon |= queue.is_keeping_up();
+                for pick in of_one_scan {
+                    if let Ok(record) = Record::read(pick.bytes(&delivery.records)) {
+                        queue.found(scan, pick.position, delivery.stored_time, &record);
+                    }
+                }
+            });
+        }
+        if is_wanted_soon {
+            self.shelf.offer(delivery);
+        }
+    }
+}
+
+/// What the directory does.
+impl Desk {
+    pub(crate) fn new(recovered: HashMap<u64, Progress>) -> Self {
+        Self { drawers: Mutex::new(Box::new(Drawers { recovered, ..Drawers::default() })), ..Self::default() }
+    }
+
+    /// Gives the durable a queue or, if it has one, begins that anew under this definition with the same cursor.
+    pub(crate) fn open(&self, topic: &Arc<Topic>, durable: Arc<Durable>, directory: &Weak<Directory>) {
+        self.with(|drawers| match drawers.take_out(durable.id()) {
+            Some((earlier, _)) => drawers.restart(topic, durable, earlier.progress().clone()),
+            None => {
+                let progress = drawers.recovered.remove(&durable.id()).unwrap_or_default();
+                drawers.put_in(topic, durable, progress);
+            }
+        });
+        if !self.is_driven.swap(true, Relaxed) {
+            topic.resources.workers.runtime.spawn(driver::drive(topic.clone(), directory.clone()));
+        }
+    }
+
+    /// Every durable that covers the topic as it starts has been opened. Returns what they need kept.
+    pub(crate) fn opened_all(&self) -> Holds {
+        let drawers = &mut **self.drawers.lock();
+        drawers.saving.forgotten.extend(std::mem::take(&mut drawers.recovered).into_keys());
+        drawers.saving.holds.clone()
+    }
+
+    /// The durable has other settings, and the same filters and key.
+    pub(crate) fn amend(&self, durable: &Arc<Durable>) {
+        self.with(|drawers| drawers.change(durable.id(), |queue| queue.durable = durable.clone()));
+        self.ask_survey();
+    }
+
+    pub(crate) fn remove(&self, durable: u64) {
+        self.with(|drawers| drawers.take_out(durable).map(|_| drawers.saving.forgotten.push(durable)));
+        self.ask_survey();
+    }
+
+    /// Makes `position` the first that the durable needs. Its consumers stay, and are told.
+    pub(crate) fn seek(&self, topic: &Arc<Topic>, durable: u64, position: u64, epoch: u64) {
+        self.with(|drawers| {
+            let Some((earlier, consumers)) = drawers.take_out(durable) else { return };
+            let mut progress = Progress { epoch, ..Progress::default() };
+            progress.take(Step::Done(0..position));
+            drawers.restart(topic, earlier.durable.clone(), progress);
+            for subscription in &consumers {
+                subscription.consumer().into_iter().for_each(|consumer| drawers.seat(topic, subscription, consumer));
+            }
+        });
+        self.ask_survey();
+    }
+
+    pub(crate) fn seat(&self, topic: &Arc<Topic>, subscription: &Arc<Subscription>) {
+        if let Some(consumer) = subscription.consumer().filter(|_| !self.is_closed()) {
+            self.with(|drawers| drawers.seat(topic, subscription, consumer));
+        }
+    }
+
+    /// `is_its_doing` unless the broker or an operator ended the subscription.
+    pub(crate) fn unseat(&self, durable: u64, subscription: u64, is_its_doing: bool) {
+        self.with(|drawers| {
+            let scan = drawers.change(durable, |queue| queue.unseat(subscription, is_its_doing, Now::read()));
+            scan.flatten().map(|scan| drawers.scans.remove(&scan))
+        });
+    }
+
+    /// Sends the consumers away, and saves what the queues have done, unless the topic is deleted.
+    pub(crate) async fn close(&self, topic: &Topic) {
+        self.is_closed.store(true, Relaxed);
+        let consumers: Vec<_> = self.with(|drawers| {
+            let durables: Vec<_> = drawers.queues.keys().copied().collect();
+            durables
+                .into_iter()
+                .filter_map(|id| drawers.change(id, |queue| queue.unseat_all(Now::read())))
+                .flatten()
+                .collect()
+        });
+        if topic.is_deleted() {
+            consumers.iter().for_each(|consumer| consumer.uncover(topic));
+        } else {
+            self.ask_survey();
+            if let Some(Ok(Err(refusal))) = futures_util::future::OptionFuture::from(self.when_saved()).await {
+                tracing::error!(topic = ?topic.name, %refusal, "the last acknowledgements were not saved");
+            }
+        }
+        let over = Box::new(Drawers { is_over: true, ..Drawers::default() });
+        let drawers = self.with(|drawers| std::mem::replace(drawers, *over));
+        // Parked scans hold the topic.
+        drawers.client.iter().for_each(|client| client.outbox.close(None));
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    pub(super) fn with<T>(&self, change: impl FnOnce(&mut Drawers) -> T) -> T {
+        let outcome = change(&mut self.drawers.lock());
+        self.bell.notify_one();
+        outcome
+    }
+}
+
+/// What consumers and transactions do.
+impl Desk {
+    pub(crate) fn judge(&self, subscription: u64, acknowledgement: &Acknowledgement<'_>) {
+        let Acknowledgement { grasp, verdict, positions, .. } = acknowledgement;
+        self.with(|drawers| {
+            drawers.change(grasp.durable, |queue| {
+                if queue.grasp() == *grasp {
+                    queue.judge(subscription, *verdict, positions, Now::read());
+                }
+            })
+        });
+    }
+
+    /// Whether the durable still needs the message.
+    pub(crate) fn is_owed(&self, input: &Input) -> bool {
+        let is_owed = |queue: &Queue| queue.grasp() == input.grasp && !queue.progress().done.contains(&input.position);
+        self.look(input.grasp.durable, is_owed).unwrap_or(false)
+    }
+
+    pub(crate) fn consume(&self, input: &Input) {
+        self.with(|drawers| {
+            drawers.change(input.grasp.durable, |queue| {
+                if queue.grasp() == input.grasp {
+                    queue.acknowledge(input.position..input.position.saturating_add(1), Now::read());
+                }
+            })
+        });
+    }
+
+    /// Answers once all that has happened so far is in the log. `None` if it is already.
+    pub(crate) fn when_saved(&self) -> Option<oneshot::Receiver<Result<(), Refusal>>> {
+        self.with(|drawers| {
+            let Drawers { saving, agenda, is_over, .. } = drawers;
+            let (answer, saved) = oneshot::channel();
+            let is_surveying = saving.surveyed < self.survey_asked.load(Relaxed);
+            match &mut saving.under_way {
+                // The sender is dropped, which says that the topic has stopped.
+                _ if *is_over => {}
+                _ if saving.is_due || is_surveying || !agenda.dirty.is_empty() => saving.waiting.push(answer),
+                Some(waiting) => waiting.push(answer),
+                None => return None,
+            }
+            Some(saved)
+        })
+    }
+
+    /// Gives the durable's queue a turn. Takes no lock but its own.
+    pub(crate) fn stir(&self, durable: u64) {
+        self.knocks.lock().insert(durable);
+        self.bell.notify_one();
+    }
+
+    /// Asks for every cursor to be brought up to date. The report that does so carries the number returned.
+    pub(crate) fn ask_survey(&self) -> u64 {
+        if !self.is_driven.load(Relaxed) {
+            return 0;
+        }
+        let survey = self.survey_asked.fetch_add(1, Relaxed) + 1;
+        self.bell.notify_one();
+        survey
+    }
+}
+
+/// What the lanes do.
+impl Desk {
+    pub(crate) fn take(&self, event: Event) {
+        match event {
+            Event::Delivery(delivery) => self.with(|drawers| drawers.found(&delivery)),
+            Event::Notice(scan, notice @ (Notice::Gap { .. } | Notice::Unevaluated { .. } | Notice::Refused(_))) => {
+                self.with(|drawers| {
+                    drawers.change(*drawers.scans.get(&scan)?, |queue| queue.scan_noticed(scan, notice))
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn scan_moved(&self, scan: u64, next: u64, state: State) {
+        let Drawers { scans, queues, agenda, .. } = &mut **self.drawers.lock();
+        if let Some(drawer) = scans.get(&scan).and_then(|durable| queues.get_mut(durable))
+            && drawer.queue.scan_moved(scan, next, state)
+        {
+            agenda.stir(drawer);
+            self.bell.notify_one();
+        }
+    }
+}
+
+/// What is asked about it.
+impl Desk {
+    pub(crate) fn len(&self) -> usize {
+        self.drawers.lock().queues.len()
+    }
+
+    pub(crate) fn tally(&self, topic: &Topic, durable: u64) -> Option<Tally> {
+        let first_kept = topic.first_readable();
+        self.with(|drawers| {
+            drawers.change(durable, |queue| {
+                queue.trimmed(first_kept);
+                queue.tally()
+            })
+        })
+    }
+
+    pub(crate) fn fate(&self, durable: u64, position: u64) -> Option<(&'static str, String)> {
+        self.look(durable, |queue| queue.fate(position))
+    }
+
+    /// The filters of the users' durables, at most `most` of them.
+    pub(crate) fn filters(&self, most: usize) -> Vec<Arc<Filter>> {
+        let drawers = self.drawers.lock();
+        let durables = drawers.queues.values().map(|drawer| &drawer.queue.durable);
+        durables.filter(|durable| !durable.is_internal()).take(most).map(|durable| durable.filter.clone()).collect()
+    }
+
+    fn look<T>(&self, durable: u64, look: impl FnOnce(&Queue) -> T) -> Option<T> {
+        self.drawers.lock().queues.get(&durable).map(|drawer| look(&drawer.queue))
+    }
+}

@@ -1,0 +1,84 @@
+//! What a message must pass before it is stored: well-formedness, its topic's schema and, for a request, a responder.
+
+use std::sync::Arc;
+
+use tidings_filter::{Content, Filter, Subject, Verdict};
+use tidings_schemas::Schema;
+use tidings_wire::{Code, Record, Refusal};
+
+use crate::directory::Directory;
+use crate::resources::Resources;
+use crate::topic::Topic;
+
+/// With more subscribers than this in a topic, or a filter that takes more than this, a request is taken to have one.
+const MOST_RESPONDERS: usize = 256;
+const RESPONDER_FUEL: u64 = 100_000;
+
+pub(crate) struct Inspector {
+    resources: Arc<Resources>,
+    topic: Option<Arc<Topic>>,
+    schema: Option<(u32, Schema)>,
+    /// The filters of all who might answer a request, if those are to be checked.
+    responders: Option<Vec<Arc<Filter>>>,
+}
+
+impl Inspector {
+    /// For messages to a topic, or else to inboxes.
+    pub(crate) fn new(directory: &Directory, topic: Option<&Arc<Topic>>, has_requests: bool) -> Self {
+        let responders = topic.filter(|_| has_requests).map(|topic| directory.listeners(topic, MOST_RESPONDERS + 1));
+        Self {
+            resources: directory.resources.clone(),
+            topic: topic.cloned(),
+            schema: topic.and_then(|topic| topic.rules().schema),
+            responders: responders.filter(|filters| filters.len() <= MOST_RESPONDERS),
+        }
+    }
+
+    /// Whether it looks at more than what a message declares.
+    pub(crate) fn has_demands(&self) -> bool {
+        self.schema.is_some() || self.responders.is_some()
+    }
+
+    /// Whether a small message may take it long.
+    pub(crate) fn is_slow(&self) -> bool {
+        self.schema.is_some() || self.responders.iter().flatten().any(|filter| filter.reads_body())
+    }
+
+    /// `content` must be new or reset, and keeps whatever parsing was needed.
+    #[inline]
+    pub(crate) fn inspect(&self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
+        self.judge(record, content)
+            .inspect_err(|refusal| self.topic.iter().for_each(|topic| topic.note_refusal(1, refusal)))
+    }
+
+    #[inline]
+    fn judge(&self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
+        let limits = &self.resources.limits;
+        if self.schema.is_some() || record.declares_xml() {
+            content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
+                true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
+                false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
+            })?;
+        }
+        if let Some((version, schema)) = &self.schema {
+            schema.validate(content).map_err(|invalid| {
+                Refusal::new(
+                    Code::Invalid,
+                    format_args!("the body is not valid by version {version} of the topic's schema: {invalid}"),
+                )
+            })?;
+        }
+        if let Some(responders) = self.responders.as_ref().filter(|_| record.reply_to().is_some()) {
+            let mut subject = Subject::new(record.path(), record.headers(), record.body(), content, limits);
+            if responders.iter().all(|filter| filter.evaluate(&mut subject, RESPONDER_FUEL) == Verdict::NoMatch) {
+                let cause = format_args!(
+                    "no responder: no subscription or durable takes this request to `{}`; start one with `tidings reply`, \
+                     or create a group for requests to wait in",
+                    record.path()
+                );
+                return Err(Refusal::new(Code::NoResponder, cause));
+            }
+        }
+        Ok(())
+    }
+}

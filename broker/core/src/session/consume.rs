@@ -1,0 +1,91 @@
+//! Consuming from durables.
+
+use std::sync::Arc;
+
+use tidings_wire::admin::DurableOptions;
+use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
+
+use super::Session;
+use super::subscribe::bad_request;
+use crate::Event;
+use crate::directory::{Applicant, check_durable_name};
+use crate::subscription::Subscription;
+
+/// What an unanswered sync takes of the session's credit, which so bounds their number.
+const SYNC_CREDIT: u32 = 1024;
+
+impl Session {
+    /// Asks for an [`Event::Synced`] once every acknowledgement so far is stored.
+    pub async fn sync(&mut self, number: u64) {
+        let topics = self.client.consuming(|consuming| {
+            consuming.topics.retain(|_, topic| topic.strong_count() > 0);
+            consuming.topics.values().filter_map(|topic| topic.upgrade()).collect::<Vec<_>>()
+        });
+        let (client, credit) = (self.client.clone(), self.publisher.credit.clone());
+        let room = Box::pin(credit.acquire_many_owned(SYNC_CREDIT)).await;
+        tokio::spawn(async move {
+            let outcomes =
+                futures_util::future::join_all(topics.iter().map(|topic| topic.acknowledgements_saved())).await;
+            client.outbox.push(Event::Synced(number, outcomes.into_iter().collect()));
+            drop(room);
+        });
+    }
+
+    /// Creates a durable that begins now, unless one has that name. Cheap if it has.
+    pub async fn ensure_durable(&mut self, name: &str, pattern: &str, options: &DurableOptions) -> Result<(), Refusal> {
+        check_durable_name(name)?;
+        Box::pin(self.create_if_missing(name, &Selection::new(pattern), options)).await
+    }
+
+    async fn create_if_missing(
+        &mut self,
+        name: &str,
+        selection: &Selection,
+        options: &DurableOptions,
+    ) -> Result<(), Refusal> {
+        if self.directory.durable(name).is_ok() {
+            return Ok(());
+        }
+        // So that "now" comes after this session's own publishes.
+        self.settle().await;
+        match self.directory.create_durable(name, selection.clone(), options.clone()).await {
+            Err(refusal) if refusal.code != Code::Exists => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn consume(
+        &mut self,
+        key: u64,
+        pattern: Pattern,
+        selection: Selection,
+        mut wish: Consumer,
+        credit: Option<u32>,
+    ) -> Result<(), Refusal> {
+        check_durable_name(&wish.name)?;
+        if selection.resume.is_some() || selection.to.is_some() || selection.by != Clock::Stored {
+            return Err(bad_request(
+                "the broker keeps a durable's cursor, so it takes no cursor, end or event time; seek it instead",
+            ));
+        }
+        let only = match (wish.only.is_empty(), wish.group) {
+            (true, _) => None,
+            (false, true) => Some(Arc::new(self.compile(pattern, wish.only.clone()).await?)),
+            (false, false) => {
+                return Err(bad_request("only a member of a group can leave some of its messages to others"));
+            }
+        };
+        wish.options.group = Some(wish.group);
+        self.create_if_missing(&wish.name, &selection, &wish.options).await?;
+        self.directory.conform(&wish, &selection).await?;
+        let applicant = Applicant { client: self.client.clone(), key, credit, only };
+        let subscription = self.directory.attach(&wish, &selection, applicant)?;
+        self.adopt(subscription);
+        self.directory.forget_deleted(&wish.name).await;
+        Ok(())
+    }
+
+    pub(crate) fn adopt(&mut self, subscription: Arc<Subscription>) {
+        self.subscriptions.insert(subscription.key, subscription);
+    }
+}

@@ -1,0 +1,145 @@
+//! Keeps a topic's log and its state in step: what is proposed is checked against the state, and what is committed is
+//! applied to it.
+
+use bytes::Bytes;
+use tidings_wire::{Entry, EntryKind, Records, Refusal, Timestamp};
+use tokio::sync::oneshot;
+
+use super::Proposal;
+use super::head::Head;
+use crate::log::{Holds, Log, Slot};
+use crate::state::TopicState;
+use crate::workers::blocking;
+
+/// The most of the log that a restart reads again, unless the state is so large that saving it would cost more.
+const CHECKPOINT_EVERY: usize = 32 << 20;
+
+/// The same for a topic that is at rest, or stopping.
+const CHECKPOINT_AT_REST: usize = 1 << 20;
+
+/// From a topic's durables. They send the next when this one has its outcome.
+pub(crate) struct Report {
+    /// The payload of an entry, or nothing.
+    pub(crate) steps: Bytes,
+    pub(crate) holds: Holds,
+    /// The last survey that `holds` reflects.
+    pub(crate) survey: u64,
+}
+
+pub(super) type Answer = oneshot::Sender<Result<(), Refusal>>;
+
+pub(super) struct Scribe {
+    pub(super) log: Box<dyn Log>,
+    pub(super) state: Box<TopicState>,
+    recording: Option<Recording>,
+    is_checkpointed: bool,
+    bytes_since_checkpoint: usize,
+    checkpoint_size: usize,
+}
+
+struct Recording {
+    slot: Slot,
+    /// Kept for a second try.
+    steps: Option<Bytes>,
+    answer: Answer,
+}
+
+impl Scribe {
+    pub(super) fn new(log: Box<dyn Log>, state: TopicState, is_checkpointed: bool, checkpointed: u64) -> Self {
+        let extent = log.extent();
+        // A guess from the entries that were read again, so that a broker that keeps crashing still saves one.
+        let unsaved = extent.next_index - checkpointed.clamp(extent.first_index, extent.next_index);
+        let bytes_since_checkpoint =
+            (unsaved * (extent.bytes / (extent.next_index - extent.first_index).max(1))) as usize;
+        Self {
+            log,
+            state: Box::new(state),
+            recording: None,
+            is_checkpointed,
+            bytes_since_checkpoint,
+            checkpoint_size: 0,
+        }
+    }
+
+    /// Proposes the records that are new, unless there is an obstacle. Those stored before are answered in any case.
+    pub(super) fn propose(&mut self, head: &mut Head, mut proposal: Proposal, obstacle: Option<&Refusal>) {
+        if self.state.has_carried(&proposal.provenance) {
+            return head.expect_nothing(proposal.ticket);
+        }
+        let (tail, is_probe) = (self.log.proposed(), proposal.count == 0);
+        let now = tail.last_time.max(Timestamp::now());
+        let verdicts = self.state.admit(&proposal.provenance, Records::new(&proposal.records), tail.next_position, now);
+        verdicts.iter().for_each(|verdicts| proposal.sift(verdicts));
+        let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored } = proposal;
+        let proposed = match unless_stored.as_ref().or(obstacle).filter(|_| count > 0 || is_probe) {
+            Some(refusal) => Err(refusal.clone()),
+            None if count == 0 => return head.expect_nothing(ticket),
+            None => {
+                let blocks_length = provenance.append_to(&mut records);
+                let mut entry = Entry::new(EntryKind::MESSAGES, count, records.into());
+                entry.blocks_length = blocks_length;
+                self.log.propose(entry)
+            }
+        };
+        match proposed {
+            Ok(slot) => head.expect(slot, ticket, tapes),
+            Err(refusal) => {
+                self.state.withdraw(&provenance, tail.next_position);
+                ticket.refuse(&refusal);
+            }
+        }
+    }
+
+    pub(super) fn record(&mut self, steps: Bytes, answer: Answer) {
+        self.record_with(steps.clone(), Some(steps), answer);
+    }
+
+    fn record_with(&mut self, steps: Bytes, spare: Option<Bytes>, answer: Answer) {
+        if steps.is_empty() {
+            return drop(answer.send(Ok(())));
+        }
+        match self.log.propose(Entry::new(EntryKind::PROGRESS, 0, steps)) {
+            Ok(slot) => self.recording = Some(Recording { slot, steps: spare, answer }),
+            Err(refusal) => drop(answer.send(Err(refusal))),
+        }
+    }
+
+    pub(super) fn commit(&mut self, head: &Head, entries: &[Entry]) {
+        for entry in entries {
+            if head.expects(entry) {
+                self.state.commit(entry)
+            } else {
+                self.state.replay(entry)
+            }
+            self.bytes_since_checkpoint += entry.encoded_length();
+            if let Some(recording) = self.recording.take_if(|recording| recording.slot == Slot::of(entry)) {
+                let _ = recording.answer.send(Ok(()));
+            }
+        }
+    }
+
+    /// Every open proposal has failed.
+    pub(super) fn fail(&mut self, refusal: &Refusal) {
+        self.state.forget_uncommitted();
+        match self.recording.take() {
+            // Apart from messages, acknowledgements may use the space that a full disk holds back.
+            Some(Recording { steps: Some(steps), answer, .. }) => self.record_with(steps, None, answer),
+            Some(Recording { answer, .. }) => drop(answer.send(Err(refusal.clone()))),
+            None => {}
+        }
+    }
+
+    pub(super) fn is_checkpoint_due(&self, is_at_rest: bool) -> bool {
+        let allowed = if is_at_rest { CHECKPOINT_AT_REST } else { CHECKPOINT_EVERY.max(8 * self.checkpoint_size) };
+        self.is_checkpointed && (self.log.awaits_checkpoint() || self.bytes_since_checkpoint > allowed)
+    }
+
+    pub(super) async fn checkpoint(&mut self) {
+        let empty = Box::new(TopicState::new(self.state.memory));
+        let state = std::mem::replace(&mut self.state, empty);
+        let bytes;
+        (bytes, self.state) = blocking(move || (state.checkpoint(), state)).await;
+        (self.bytes_since_checkpoint, self.checkpoint_size) = (0, bytes.len());
+        self.log.save_checkpoint(self.state.next_index(), bytes);
+    }
+}

@@ -1,0 +1,49 @@
+//! Which deliveries may overtake what a connection has yet to write.
+
+use hashbrown::HashSet;
+use tidings_wire::LogName;
+
+use crate::{Delivery, Event};
+
+/// What a connection has taken from its [`Events`](crate::Events) and not finished writing.
+#[derive(Clone, Debug, Default)]
+pub struct Unwritten {
+    logs: Vec<LogName>,
+    /// Subscriptions with a notice among it.
+    keys: Vec<u64>,
+}
+
+impl Unwritten {
+    /// Adds an event.
+    #[inline]
+    pub fn note(&mut self, event: &Event) {
+        match event {
+            Event::Delivery(Delivery { log, .. }) | Event::Progress { log, .. } if self.logs.last() != Some(log) => {
+                self.logs.push(*log);
+            }
+            Event::Notice(key, _) => self.keys.push(*key),
+            _ => {}
+        }
+    }
+
+    /// Where the first of `events` is that is urgent and passes nothing that it must follow.
+    pub(crate) fn first_to_overtake<'a>(&self, events: impl Iterator<Item = &'a Event>) -> Option<usize> {
+        let mut logs: HashSet<_> = self.logs.iter().copied().collect();
+        let mut keys: HashSet<_> = self.keys.iter().copied().collect();
+        for (at, event) in events.enumerate() {
+            match event {
+                Event::Delivery(delivery)
+                    if delivery.is_urgent
+                        && (delivery.is_unordered || !logs.contains(&delivery.log))
+                        && (keys.is_empty() || delivery.picks.iter().all(|pick| !keys.contains(&pick.key))) =>
+                {
+                    return Some(at);
+                }
+                Event::Delivery(Delivery { log, .. }) | Event::Progress { log, .. } => _ = logs.insert(*log),
+                Event::Notice(key, _) => _ = keys.insert(*key),
+                _ => {}
+            }
+        }
+        None
+    }
+}
