@@ -38,4 +38,6 @@ pub use event::{Delivered, Delivery, Event};
 pub use outbox::{Closed, Events};
 pub use session::Session;
 pub use settings::{DurableDefaults, Settings, StorageSettings};
+#[doc(hidden)]
+pub use state::reread_checkpoint;
 pub use urgency::Unwritten;

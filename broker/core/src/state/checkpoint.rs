@@ -81,6 +81,13 @@ impl TopicState {
     }
 }
 
+/// Reads a checkpoint and writes it again, for the fuzzer.
+#[doc(hidden)]
+pub fn reread_checkpoint(bytes: &[u8]) -> Option<Vec<u8>> {
+    let memory = Memory { producers: usize::MAX, ids: usize::MAX, id_age: std::time::Duration::MAX };
+    TopicState::from_checkpoint(bytes, memory).ok().map(|state| state.checkpoint())
+}
+
 fn section(out: &mut Vec<u8>, tag: u8, encode: impl FnOnce(&mut Vec<u8>)) {
     out.extend_from_slice(&[tag, 0, 0, 0, 0]);
     let start = out.len();

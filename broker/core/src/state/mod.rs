@@ -12,6 +12,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use tidings_wire::{Entry, EntryKind, MessageId, Record, Records, Timestamp};
 
+pub use self::checkpoint::reread_checkpoint;
 use self::ids::Ids;
 use self::producers::Producers;
 pub(crate) use self::progress::{Progress, Step, Steps, Tries};
