@@ -14,6 +14,9 @@ use crate::{Endpoint, FrameSink, FrameSource, Link, Peer};
 
 /// Room for a fleet that reconnects all at once.
 const BACKLOG: u32 = 4096;
+/// Bytes that may wait in a socket unsent. Nothing urgent can overtake those, and the default is megabytes.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 256 << 10;
 
 /// Listens on `address`, also straight after an earlier broker did.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -32,6 +35,9 @@ impl TcpLink {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         // Senders batch for themselves, and never wait on a timer.
         stream.set_nodelay(true)?;
+        // A link works without it, so a system that refuses is no reason to fail.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT);
         Ok(Self(stream))
     }
 
