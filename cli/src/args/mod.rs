@@ -12,7 +12,7 @@ pub(crate) use self::header::Header;
 pub(crate) use self::message::{Envelope, MessageArgs};
 pub(crate) use self::position::{Pos, RangeArgs};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
     /// The broker. Of several, the first that answers is used

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tidings_client::{Code, Error};
+use tidings_client::Error;
 use tidings_wire::units::{parse_duration, show_duration};
 
 use crate::args::{Connection, MessageArgs};
@@ -51,7 +51,6 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let body = input.read(largest).with_context(|| input.to_string())?;
 
     let reply = client.call(envelope.around(&args.path, &body), args.deadline).await.map_err(|error| match error {
-        Error::Refused(refusal) if refusal.code == Code::NoResponder => anyhow!("no responder: {refusal}"),
         Error::NoAnswer => anyhow!(
             "no answer within {}: the provider is slow or offline, or does not reply; try a longer --deadline",
             show_duration(args.deadline)

@@ -7,11 +7,12 @@ mod plan;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use self::manifest::Manifest;
 use crate::args::Connection;
 use crate::console::{counted, printable, say};
+use crate::failure::WrongCall;
 use crate::listing::{Format, write_json};
 
 const EXAMPLES: &str = r#"Examples:
@@ -52,6 +53,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let manifest = Manifest::read(args.file)?;
+    if args.prune && manifest.topics.is_empty() && manifest.durables.is_empty() {
+        bail!(WrongCall("the file names no topic and no durable, so --prune would delete them all".to_owned()));
+    }
     let admin = args.connection.open("apply").await?.admin();
     let steps = plan::make(&admin, manifest, args.prune).await?;
     let mut changes = 0;

@@ -82,8 +82,8 @@ impl<'a> Outbox<'a> {
 
     /// Waits for what earlier runs left too, and says if anything stays. Fails if the broker refused any of it.
     pub(super) async fn close(self) -> Result<(), Error> {
-        if let Some(closed) = self.while_connected(self.client.close()).await {
-            return closed;
+        if let Some(flushed) = self.while_connected(self.client.flush()).await {
+            return flushed.and(self.client.close().await);
         }
         let (messages, folder) = (counted(self.unconfirmed, "message"), self.folder.display());
         say(format_args!(
