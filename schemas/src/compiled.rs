@@ -33,7 +33,7 @@ pub(crate) struct Compiled {
 
 // SAFETY: the validator is not `Send` only because it borrows the set, which is `Send` but not `Sync`. Both move as one
 // value, and every other borrow of the set is a borrow of that value, so two threads never reach the set at once. What
-// else the validator holds is asserted below. Preparing a validator for each message would cost more than validating.
+// else the validator holds is asserted below. Preparing one for each message would add 10 µs to an alarm's 30.
 #[expect(unsafe_code)]
 unsafe impl Send for Compiled {}
 

@@ -71,14 +71,17 @@ impl Inspector {
         if let Some(responders) = self.responders.as_ref().filter(|_| record.reply_to().is_some()) {
             let mut subject = Subject::new(record.path(), record.headers(), record.body(), content, limits);
             if responders.iter().all(|filter| filter.evaluate(&mut subject, RESPONDER_FUEL) == Verdict::NoMatch) {
-                let cause = format_args!(
-                    "no responder: no subscription or durable takes this request to `{}`; start one with `tidings reply`, \
-                     or create a group for requests to wait in",
-                    record.path()
-                );
-                return Err(Refusal::new(Code::NoResponder, cause));
+                return Err(no_responder(record.path()));
             }
         }
         Ok(())
     }
+}
+
+pub(crate) fn no_responder(path: &str) -> Refusal {
+    let cause = format_args!(
+        "no responder: no subscription or durable takes this request to `{path}`; start one with `tidings reply`, or \
+         create a group for requests to wait in"
+    );
+    Refusal::new(Code::NoResponder, cause)
 }

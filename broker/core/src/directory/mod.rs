@@ -231,6 +231,14 @@ impl Directory {
         self.registry.read().inboxes.get(inbox_of(path)?).filter(|owner| owner.filter.pattern().matches(path)).cloned()
     }
 
+    /// Whether there is no such topic, and nobody would read it.
+    pub(crate) fn is_unheard_of(&self, topic: &str) -> bool {
+        let registry = self.registry.read();
+        !registry.topics.contains_key(topic)
+            && registry.covering(topic).next().is_none()
+            && !registry.durables.values().any(|durable| durable.covers(topic))
+    }
+
     /// The filters of at most `most` of the live subscriptions and durables that cover the topic.
     pub(crate) fn listeners(&self, topic: &Topic, most: usize) -> Vec<Arc<Filter>> {
         let (registry, mut filters) = (self.registry.read(), topic.desk.filters(most));

@@ -280,7 +280,8 @@ mod tests {
         for _ in 0..20_000 {
             let position = random.u64(1..300);
             if random.u8(..4) > 0 {
-                let item = Item { is_request: position % 11 == 0, ..item(position, (position / 7 % 3) as u8, 0) };
+                let item =
+                    Item { is_request: position.is_multiple_of(11), ..item(position, (position / 7 % 3) as u8, 0) };
                 backlog.insert(item);
                 model.insert(position, item);
             } else {

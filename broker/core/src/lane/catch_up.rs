@@ -30,19 +30,30 @@ const COSTLY_SLICE: Duration = Duration::from_millis(50);
 /// How long a costly filter stays apart. Each return to the live lane may cost the others one failed attempt.
 const QUARANTINE: Duration = Duration::from_secs(5);
 
-/// Readers on their way into a topic's shared lane. `None` while no task serves that lane.
+/// What a shared lane reads. The archive has a lane of its own, since a database may keep its readers waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Log,
+    Archive,
+}
+
+/// Readers on their way into each of a topic's shared lanes. `None` while no task serves that lane.
 #[derive(Default)]
-pub(crate) struct Arrivals(Mutex<Option<Vec<Reader>>>);
+pub(crate) struct Arrivals([Mutex<Option<Vec<Reader>>>; 2]);
 
 /// Puts a reader in its topic's shared lane.
 pub(crate) fn admit(reader: Reader) {
+    admit_to(Source::Log, reader);
+}
+
+fn admit_to(source: Source, reader: Reader) {
     let topic = reader.topic.clone();
-    let mut arrivals = topic.arrivals.0.lock();
+    let mut arrivals = topic.arrivals.0[source as usize].lock();
     let is_served = arrivals.is_some();
     arrivals.get_or_insert_default().push(reader);
     drop(arrivals);
     if !is_served {
-        topic.resources.workers.runtime.spawn(serve_shared(topic.clone()));
+        topic.resources.workers.runtime.spawn(serve_shared(topic.clone(), source));
     }
 }
 
@@ -53,11 +64,11 @@ pub(super) fn isolate(reader: Reader) {
     reader.topic.resources.workers.runtime.clone().spawn(serve_costly(reader));
 }
 
-async fn serve_shared(topic: Arc<Topic>) {
+async fn serve_shared(topic: Arc<Topic>, source: Source) {
     let mut catch_up = CatchUp::new(&topic, State::Behind);
     loop {
         let arrived = {
-            let mut arrivals = topic.arrivals.0.lock();
+            let mut arrivals = topic.arrivals.0[source as usize].lock();
             let arrived = arrivals.as_mut().map(std::mem::take).unwrap_or_default();
             if arrived.is_empty() && catch_up.lane.is_empty() {
                 *arrivals = None;
@@ -70,7 +81,12 @@ async fn serve_shared(topic: Arc<Topic>) {
             catch_up.step(None)
         };
         catch_up = topic.resources.workers.run(step).await;
-        catch_up.consult_archive().await;
+        if source == Source::Archive {
+            catch_up.consult_archive().await;
+            catch_up.hand_over(topic.extent().first_position..u64::MAX, Source::Log);
+        } else if let Consultation::Wanted(trimmed) = std::mem::take(&mut catch_up.archive) {
+            catch_up.hand_over(0..trimmed.end, Source::Archive);
+        }
         catch_up.join_live().await;
     }
 }
@@ -174,6 +190,16 @@ impl CatchUp {
         }
     }
 
+    /// Sends the readers that stand within `span` to the other shared lane.
+    fn hand_over(&mut self, span: Range<u64>, source: Source) {
+        self.take_out(span).into_iter().for_each(|reader| admit_to(source, reader));
+    }
+
+    fn take_out(&mut self, span: Range<u64>) -> Vec<Reader> {
+        let within = self.lane.readers().filter(|reader| span.contains(&reader.next)).map(|it| it.subscription.id);
+        within.collect::<Vec<_>>().into_iter().filter_map(|subscription| self.lane.unseat(subscription)).collect()
+    }
+
     async fn consult_archive(&mut self) {
         if let Consultation::Wanted(trimmed) = &self.archive {
             let read = self.lane.topic.read_archive(trimmed.clone(), self.step_bytes).await;
@@ -216,13 +242,10 @@ impl CatchUp {
     fn fail(&mut self, from: u64, cause: impl std::fmt::Display) {
         let topic = &self.lane.topic.name;
         tracing::error!(?topic, position = from, %cause, "a log cannot be read");
-        let refusal = Refusal::new(Code::Storage, format_args!("the log of {topic} cannot be read: {cause}"));
-        let stuck = self.lane.readers().filter(|reader| reader.next == from).map(|reader| reader.subscription.id);
-        for subscription in stuck.collect::<Vec<_>>() {
-            if let Some(reader) = self.lane.unseat(subscription) {
-                reader.note(State::Ended);
-                reader.subscription.notify(Notice::Refused(refusal.clone()));
-            }
+        let refusal = Refusal::new(Code::Storage, format_args!("{topic} cannot be read from position {from}: {cause}"));
+        for reader in self.take_out(from..from + 1) {
+            reader.note(State::Ended);
+            reader.subscription.notify(Notice::Refused(refusal.clone()));
         }
     }
 

@@ -36,7 +36,7 @@ pub(super) struct Batch {
     pub(super) numbers: Vec<u64>,
     pub(super) provenance: Provenance,
     pub(super) tapes: Tapes,
-    pub(super) has_requests: bool,
+    pub(super) requests: usize,
     declares_xml: bool,
 }
 
@@ -49,7 +49,7 @@ impl Batch {
             numbers: Vec::new(),
             provenance: Provenance { producer, ..Provenance::default() },
             tapes: Tapes::default(),
-            has_requests: false,
+            requests: 0,
             declares_xml: false,
         }
     }
@@ -62,7 +62,7 @@ impl Batch {
     #[inline]
     pub(super) fn push(&mut self, number: u64, traits: Traits, encode: impl FnOnce(&mut Vec<u8>)) {
         self.declares_xml |= traits.declares_xml;
-        self.has_requests |= traits.is_request;
+        self.requests += usize::from(traits.is_request);
         self.provenance.has_ids |= traits.has_id;
         self.provenance.settled = traits.settled;
         self.numbers.push(number);

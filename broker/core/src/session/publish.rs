@@ -5,14 +5,14 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use tidings_wire::admin::Storage;
 use tidings_wire::packet::{PublishHead, Receipt};
-use tidings_wire::{Draft, INBOX, LogName, MessageId, Record, Refusal, Timestamp, Transaction, topic_of};
+use tidings_wire::{Draft, INBOX, LogName, MessageId, Record, Records, Refusal, Timestamp, Transaction, topic_of};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::Session;
 use super::batch::{Batch, Traits, is_quick_to_read};
 use crate::Event;
-use crate::inspector::Inspector;
+use crate::inspector::{Inspector, no_responder};
 use crate::state::Provenance;
 use crate::topic::{Placed, Proposal, Ticket, Topic, reject_all};
 use crate::transaction::Sender;
@@ -180,6 +180,11 @@ impl Session {
             match batch.topic.as_str() {
                 INBOX => started.push(Started::Replies(batch)),
                 Transaction::PATH => started.push(Started::Transaction(batch)),
+                // A request that goes astray must not leave a topic behind.
+                name if batch.requests == batch.numbers.len() && self.directory.is_unheard_of(name) => {
+                    let requests = Records::new(&batch.records).zip(&batch.numbers);
+                    requests.for_each(|(request, &number)| self.client.reject(number, 1, no_responder(request.path())));
+                }
                 name => match self.directory.topic_to_publish(name).await {
                     Ok(topic) => started.push(self.start_parsing(batch, topic, started.is_empty())),
                     Err(refusal) => reject_all(&self.client, &batch.numbers, &refusal),
@@ -200,7 +205,7 @@ impl Session {
     }
 
     fn start_parsing(&self, batch: Batch, topic: Arc<Topic>, is_first: bool) -> Started {
-        let inspector = Inspector::new(&self.directory, Some(&topic), batch.has_requests);
+        let inspector = Inspector::new(&self.directory, Some(&topic), batch.requests > 0);
         if !batch.must_parse(&topic, &inspector) {
             return Started::Ready(batch, topic);
         }

@@ -169,6 +169,9 @@ impl Leader {
                 self.hold(holds);
                 if std::mem::replace(&mut self.surveyed, survey) != survey {
                     self.scribe.log.retain(self.retention);
+                } else if self.may_be_full() {
+                    // These acknowledgements may be what the trim was waiting for.
+                    self.topic.desk.ask_survey();
                 }
             }
             Command::Locate(id, answer) => drop(answer.send(self.scribe.state.position_of(&id))),
@@ -177,6 +180,7 @@ impl Leader {
             Command::Retain(retention, memory) => {
                 (self.retention, self.scribe.state.memory) = (retention, memory);
                 self.scribe.log.retain(retention);
+                self.topic.desk.ask_survey();
             }
             Command::Stop => self.is_stopping = true,
         }
