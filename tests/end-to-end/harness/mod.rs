@@ -1,6 +1,7 @@
 //! What the scenarios share.
 
 mod broker;
+pub(crate) mod consuming;
 mod items;
 mod proxy;
 mod shell;
