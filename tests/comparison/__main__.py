@@ -9,8 +9,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import priority
 from .brokers import measure
 from .programs import ROOT, TOOLS, output, prepare
+from .restarts import STAGED
 from .targets import COSTS, RATES, Cost, Rate, Results
 
 PAGE = ROOT / "docs" / "performance.md"
@@ -30,7 +32,7 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="how often to run everything (about 3 minutes each)")
+    parser.add_argument("--rounds", type=int, default=3, help="how often to run everything (about 6 minutes each)")
     parser.add_argument("--only", metavar="TEXT", default="", help="print just the rows with this text; write nothing")
     options = parser.parse_args()
 
@@ -44,15 +46,20 @@ def main() -> None:
     # Round by round, so that a slow minute on the machine falls on both sides of a ratio.
     for round_number in range(1, options.rounds + 1):
         for run, figures in results.items():
-            figures.append(measure(programs, run))
-            print(f"round {round_number}: {run}: {figures[-1]}", file=sys.stderr)
+            if found := STAGED.get(run.scenario, measure)(programs, run):
+                figures.append(found)
+                print(f"round {round_number}: {run}: {found}", file=sys.stderr)
+    tables = [
+        (Rate.HEADING, [row.cells(results) for row in rates]),
+        (Cost.HEADING, [row.cells(results) for row in costs]),
+    ]
+    queueing = priority.tables(programs) if options.only in priority.WORK else []
 
     report = "\n\n".join(
         [
             f"Measured on {datetime.date.today()} on {machine()}, beside {programs.versions}.\n"
             f"Each figure is the median of {options.rounds} rounds, with the lowest and highest in brackets.",
-            table(Rate.HEADING, [row.cells(results) for row in rates]),
-            table(Cost.HEADING, [row.cells(results) for row in costs]),
+            *(table(heading, cells) for heading, cells in [*tables, *queueing] if cells),
         ]
     )
     print(report)

@@ -20,6 +20,8 @@ Through = Literal["native", "stomp", "nats", "activemq"]
 NATS_PORT = 4222
 ACTIVEMQ_PORT = 61613
 START_SECONDS = 60
+# What yardstick lacks, and the program in driver/ has.
+DRIVER_SCENARIOS = ("queue", "replay")
 
 
 @dataclass(frozen=True)
@@ -33,30 +35,43 @@ class Run:
 def measure(programs: Programs, run: Run) -> Figures:
     """Fails unless every message arrived once, in order, and only where it should."""
     scenario = [run.scenario, "-n", str(run.n), *run.flags]
-    # Beside the build rather than in /tmp, which may be in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(dir=TOOLS) as name:
-        folder = Path(name)
+    is_driven = run.scenario in DRIVER_SCENARIOS
+    with scratch() as folder:
         if run.through == "nats":
             with peer(folder, NATS_PORT, programs.nats, "-c", YARDSTICK / "peers" / "nats.conf") as pid:
+                if is_driven:
+                    return load(programs.driver, *scenario, "nats", str(NATS_PORT), "--pid", pid)
                 return load(programs.yardstick, *scenario, f"nats://127.0.0.1:{NATS_PORT}", "--pid", pid)
         if run.through == "activemq":
             java = ["java", "-Xmx4g", "-XX:+UseParallelGC", f"-Dactivemq.home={ACTIVEMQ}", "-Dactivemq.base=."]
             start = ["-jar", f"{ACTIVEMQ}/bin/activemq.jar", "start", f"xbean:file:{YARDSTICK}/peers/activemq.xml"]
             options = ["--separator", ".", "--warmup", "5", "--header", "amq-msg-type:text"]
             with peer(folder, ACTIVEMQ_PORT, *java, *start) as pid:
+                if is_driven:
+                    return load(programs.driver, *scenario, "stomp", str(ACTIVEMQ_PORT), "--pid", pid, "--warmup", "13")
                 command = [*scenario, f"stomp://127.0.0.1:{ACTIVEMQ_PORT}", "--pid", pid, *options]
                 load(programs.yardstick, *command)  # Warms the JIT.
                 return load(programs.yardstick, *command)
         with tidings(folder, programs.tidings) as (pid, native, stomp):
             if run.through == "native":
                 return load(programs.tidings, "bench", *scenario, "--url", native, "--pid", pid, "--json")
-            output(programs.tidings, "topic", "create", "alarms", "--storage", "memory", "--url", native)
+            if is_driven:
+                return load(programs.driver, *scenario, "stomp", stomp.rpartition(":")[2], "--pid", pid)
+            storage = "disk" if run.scenario == "durable" else "memory"
+            output(programs.tidings, "topic", "create", "alarms", "--storage", storage, "--url", native)
             return load(programs.yardstick, *scenario, stomp, "--pid", pid)
 
 
 def load(*command: str | Path) -> Figures:
     report = json.loads(output(*command))
     return {name: float(figure) for name, figure in report.items() if isinstance(figure, int | float)}
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    # Beside the build rather than in /tmp, which may be in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir=TOOLS) as name:
+        yield Path(name)
 
 
 @contextmanager
@@ -70,6 +85,7 @@ def started(folder: Path, command: tuple[str | Path, ...], stdout: int) -> Itera
 
 @contextmanager
 def tidings(folder: Path, program: Path) -> Iterator[tuple[str, str, str]]:
+    """Gives its process id and its two URLs, and ends it with SIGKILL."""
     command = (program, "serve", "--listen", "tcp://127.0.0.1:0", "--listen", "stomp://127.0.0.1:0")
     with started(folder, command, subprocess.PIPE) as process:
         assert process.stdout is not None

@@ -19,6 +19,7 @@ NATS_RELEASES_TRIED = 5
 @dataclass(frozen=True)
 class Programs:
     tidings: Path
+    driver: Path
     yardstick: Path
     nats: Path
     versions: str
@@ -36,7 +37,8 @@ def prepare() -> Programs:
     ]
     if missing := [what for present, what in needs if not present]:
         sys.exit("the comparison needs " + "; and ".join(missing))
-    output("cargo", "build", "--release", "--locked", "-p", "tidings", "--target-dir", ROOT / "target")
+    for package in ("tidings", "tidings-comparison-driver"):
+        output("cargo", "build", "--release", "--locked", "-p", package, "--target-dir", ROOT / "target")
     output(
         "cargo", "build", "--release", "--locked", "--manifest-path", YARDSTICK / "Cargo.toml", "--target-dir", TOOLS
     )
@@ -44,6 +46,7 @@ def prepare() -> Programs:
     activemq = output("dpkg-query", "--show", "--showformat=${source:Upstream-Version}", "activemq").split("+")[0]
     return Programs(
         tidings=ROOT / "target" / "release" / "tidings",
+        driver=ROOT / "target" / "release" / "comparison-driver",
         yardstick=TOOLS / "release" / "yardstick",
         nats=TOOLS / "nats-server",
         versions=f"NATS {nats}, ActiveMQ {activemq}",

@@ -32,13 +32,15 @@ def verdict(is_met: bool) -> str:
 
 @dataclass(frozen=True)
 class Rate:
-    """Messages a second, at least `times` those of `against`."""
+    """Messages a second, at least `times` those of `against`, or of `otherwise` if the peer is faster that way."""
 
     work: str
     ours: Run
     against: Run
     against_name: str
-    times: float = 1
+    times: float | None = 1
+    otherwise: Run | None = None
+    figure: str = RATE
 
     HEADING = (
         "Work",
@@ -53,15 +55,23 @@ class Rate:
     )
 
     def runs(self) -> list[Run]:
-        return [self.against, self.ours]
+        return [*self.rivals(), self.ours]
+
+    def rivals(self) -> list[Run]:
+        return [self.against, self.otherwise] if self.otherwise else [self.against]
 
     def cells(self, results: Results) -> list[str]:
-        ratio = middle(results, self.ours, RATE) / middle(results, self.against, RATE)
+        against = max(self.rivals(), key=lambda run: middle(results, run, self.figure))
+        ratio = middle(results, self.ours, self.figure) / middle(results, against, self.figure)
         ours, theirs = (
-            [spread(results, run, RATE, thousands), f"{middle(results, run, CPU):.2f}"]
-            for run in (self.ours, self.against)
+            # CPU time is known only for the part that gives RATE.
+            [
+                spread(results, run, self.figure, thousands),
+                f"{middle(results, run, CPU):.2f}" if self.figure == RATE else "",
+            ]
+            for run in (self.ours, against)
         )
-        target = f"{self.times:g}×: {verdict(ratio >= self.times)}"
+        target = f"{self.times:g}×: {verdict(ratio >= self.times)}" if self.times else ""
         return [self.work, NAMES[self.ours.through], *ours, self.against_name, *theirs, f"{ratio:.2f}×", target]
 
 
@@ -84,6 +94,8 @@ class Cost:
 
     def cells(self, results: Results) -> list[str]:
         name, size = self.unit
+        if not results[self.ours]:
+            return [self.work, NAMES[self.ours.through], "skipped", "", ""]
 
         def shown(run: Run) -> str:
             return f"{spread(results, run, self.figure, lambda value: f'{value / size:.3g}')} {name}"
@@ -103,6 +115,14 @@ class Cost:
 BOTH: tuple[Through, ...] = ("stomp", "native")
 MILLION = 1_000_000
 KIB, MIB = ("KiB", 1024), ("MiB", 1024 * 1024)
+
+JETSTREAM, PUSHED = "JetStream, not synced", ("--push",)
+STORES: list[tuple[Through, str]] = [("nats", "JetStream, without acknowledgements"), ("activemq", "ActiveMQ")]
+QUEUES = [
+    ("a durable", Run("native", "queue", 256)),
+    ("a group", Run("native", "queue", 256, ("--group",))),
+    ("a group", Run("stomp", "queue", 256)),
+]
 
 RATES = [
     *(Rate("No filter, 1 subscriber", Run(it, "stream"), Run("nats", "stream"), "NATS") for it in BOTH),
@@ -128,15 +148,65 @@ RATES = [
         "Tidings with 100",
         0.5,
     ),
-    Rate(
-        "Disk, synced, 256 in flight",
-        Run("native", "durable", 256),
-        Run("nats", "durable", 256),
-        "JetStream, not synced",
+    *(
+        Rate("Disk, synced, 256 in flight", Run(it, "durable", 256), Run("nats", "durable", 256), JETSTREAM)
+        for it in BOTH
+    ),
+    *(
+        Rate("Disk, synced, 256 in flight", Run(it, "durable", 256), Run("activemq", "durable", 256), "ActiveMQ", 50)
+        for it in BOTH
+    ),
+    *(
+        Rate(
+            "Reading that queue back",
+            Run("stomp", "durable", 256),
+            Run(peer, "durable", 256),
+            name,
+            None,
+            figure="read_back_per_s",
+        )
+        for peer, name in STORES
+    ),
+    *(
+        Rate(
+            f"Published, delivered and acknowledged, {kind}",
+            ours,
+            Run("nats", "queue", 256),
+            JETSTREAM,
+            1,
+            Run("nats", "queue", 256, PUSHED),
+        )
+        for kind, ours in QUEUES
+    ),
+    *(
+        Rate(f"Published, delivered and acknowledged, {kind}", ours, Run("activemq", "queue", 256), "ActiveMQ", 50)
+        for kind, ours in QUEUES
+    ),
+    *(
+        Rate(
+            "Replay of 1,000,000",
+            Run(it, "replay", 256),
+            Run("nats", "replay", 256),
+            "JetStream",
+            2,
+            Run("nats", "replay", 256, PUSHED),
+        )
+        for it in BOTH
+    ),
+    *(
+        Rate(
+            f"10,000 XPath durables catching up{when}",
+            Run("native", it, 10_000),
+            Run("native", it),
+            "Tidings with 1",
+            0.2,
+        )
+        for it, when in [("catch-up", ""), ("cold-catch-up", ", from the broker's start")]
     ),
 ]
 
 A_MILLION, IDLE = Run("native", "xpath", MILLION), 10_000
+RESTART = Run("native", "restart", 10 * 1024)
 COSTS = [
     *(
         Cost("One message in flight, p99", Run(it, "latency"), "p99_us", ("µs", 1), 1.2, Run("nats", "latency"), True)
@@ -156,4 +226,7 @@ COSTS = [
         )
         for it in BOTH
     ),
+    Cost("Restart after `kill -9` with 10 GiB, until serving", RESTART, "serving_seconds", ("s", 1), 2),
+    Cost("Restart: memory by then", RESTART, "resident_bytes", MIB, 150),
+    Cost("Restart: most memory until 5 s later", RESTART, "peak_resident_bytes", MIB, 150),
 ]

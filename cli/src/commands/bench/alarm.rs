@@ -1,8 +1,6 @@
 //! The documents that a benchmark sends: X.733-like alarms, each with its number at a fixed place.
 
-use anyhow::{Context, bail, ensure};
-use futures_util::StreamExt;
-use tidings_client::{Item, Subscription};
+use anyhow::Context;
 
 const OPENING: &[u8] = b"<Alarm><notifId>";
 const DIGITS: usize = 12;
@@ -46,20 +44,8 @@ impl Alarms {
     }
 }
 
-/// Waits for an alarm and returns its number. Anything else is a fault.
-pub(super) async fn receive(subscription: &mut Subscription) -> anyhow::Result<u64> {
-    let message = match subscription.next().await.context("messages are missing at the end")?? {
-        Item::Message(message) => message,
-        notice => bail!("{notice}"),
-    };
-    let body = message.body();
+/// The number of an alarm that has arrived.
+pub(super) fn number_of(body: &[u8]) -> anyhow::Result<u64> {
     let digits = body.strip_prefix(OPENING).and_then(<[u8]>::first_chunk::<DIGITS>).filter(|_| body.ends_with(CLOSING));
     Ok(digits.context("a body arrived changed")?.iter().fold(0, |number, digit| number * 10 + u64::from(digit & 15)))
-}
-
-/// Waits for the alarm with that number.
-pub(super) async fn expect(subscription: &mut Subscription, number: u64) -> anyhow::Result<()> {
-    let received = receive(subscription).await?;
-    ensure!(received == number, "message {received} arrived where {number} was due");
-    Ok(())
 }

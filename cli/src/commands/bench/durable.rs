@@ -3,13 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use futures_util::StreamExt;
-use tidings_client::Selection;
-
-use super::alarm::{self, Alarms};
+use super::alarm::Alarms;
 use super::meter::Meter;
-use super::{Bench, Report};
+use super::{Bench, Report, replay};
 
 pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
     let untimed = publish(bench, 0, bench.warm_up()).await?;
@@ -20,11 +16,7 @@ pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()
     // A long run outgrows the topic, whose oldest messages then go.
     let kept = bench.publisher.admin().topic(&bench.topic).await?.first - 1..sent;
     let began = Instant::now();
-    let mut replay = bench.publisher.subscribe(Selection::replay(bench.path.as_str())).await?;
-    for number in kept.clone() {
-        alarm::expect(&mut replay, number).await?;
-    }
-    ensure!(replay.next().await.is_none(), "more was stored than was published");
+    replay::read(bench, kept.clone()).await?;
     report.add("read_back_per_s", kept.count() as f64 / began.elapsed().as_secs_f64());
     Ok(())
 }

@@ -10,16 +10,16 @@ use tidings_client::{Client, Filters, Selection, Subscription};
 use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
 
-use super::alarm::{self, Alarms};
+use super::alarm::Alarms;
 use super::meter::{Meter, resident_bytes};
-use super::{Bench, PATIENCE, Report, Scenario};
+use super::{Bench, PATIENCE, Report, Scenario, check};
 use crate::console::Progress;
 
 /// Bytes that may be published and not yet delivered.
 const WINDOW_BYTES: u64 = 4 << 20;
 
 /// Filtered subscriptions share at most this many connections.
-const CONNECTIONS: usize = 8;
+pub(super) const CONNECTIONS: usize = 8;
 
 const SUBSCRIBING_AT_ONCE: usize = 4096;
 
@@ -84,11 +84,14 @@ async fn route<'a>(bench: &'a Bench, report: &mut Report) -> anyhow::Result<Traf
     Ok(traffic)
 }
 
+/// Matches the alarms of one network element.
+pub(super) fn xpath_for(element: usize) -> Filters {
+    Filters::new().xpath(format!(r#"/Alarm[objName/meName="ne-{element}" and perceivedSeverity="MAJOR"]"#))
+}
+
 fn selection(bench: &Bench, element: usize) -> Selection {
     let filters = match bench.args.scenario {
-        Scenario::Xpath => {
-            Filters::new().xpath(format!(r#"/Alarm[objName/meName="ne-{element}" and perceivedSeverity="MAJOR"]"#))
-        }
+        Scenario::Xpath => xpath_for(element),
         Scenario::Selector => {
             Filters::new().selector(format!("meName = 'ne-{element}' AND perceivedSeverity = 'MAJOR'"))
         }
@@ -131,7 +134,7 @@ impl<'a> Traffic<'a> {
         let (tally, routes, scatter) = (self.tally.clone(), self.routes, self.bench.args.scatter);
         spawn_local(async move {
             let check = async {
-                let mut number = alarm::receive(&mut subscription).await?;
+                let (mut number, _) = check::receive(&mut subscription).await?;
                 ensure!(
                     number < routes as u64 && route_of(number, routes, scatter) == route,
                     "message {number} was misrouted"
@@ -142,7 +145,7 @@ impl<'a> Traffic<'a> {
                         tally.wake.notify_one();
                     }
                     number += routes as u64;
-                    alarm::expect(&mut subscription, number).await?;
+                    check::expect(&mut subscription, number).await?;
                 }
             };
             let Err(fault): anyhow::Result<std::convert::Infallible> = check.await;

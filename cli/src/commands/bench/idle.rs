@@ -2,9 +2,9 @@
 
 use anyhow::Context;
 
-use super::alarm::{self, Alarms};
+use super::alarm::Alarms;
 use super::meter::resident_bytes;
-use super::{Bench, PATIENCE, Report};
+use super::{Bench, PATIENCE, Report, check};
 use crate::console::Progress;
 
 pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
@@ -26,7 +26,7 @@ pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()
 
     bench.publisher.publish(bench.publication(&bench.path, Alarms::new(bench.args.size).write(0, 0))).await?.await?;
     for subscription in &mut subscriptions {
-        tokio::time::timeout(PATIENCE, alarm::expect(subscription, 0)).await.context("a message was lost")??;
+        tokio::time::timeout(PATIENCE, check::expect(subscription, 0)).await.context("a message was lost")??;
     }
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use super::alarm::{self, Alarms};
+use super::alarm::Alarms;
 use super::meter::Meter;
-use super::{Bench, PATIENCE, Report};
+use super::{Bench, PATIENCE, Report, check};
 
 pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
     let mut subscription = bench.connect().await?.subscribe(bench.path.as_str()).await?;
@@ -17,7 +17,7 @@ pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()
             let message = bench.publication(&bench.path, alarms.write(number, 0));
             let left = Instant::now();
             drop(bench.publisher.publish(message).await?);
-            alarm::expect(&mut subscription, number).await?;
+            check::expect(&mut subscription, number).await?;
             trips.push(left.elapsed());
             number += 1;
         }
