@@ -1,15 +1,9 @@
 //! `tidings topic`, `tidings client` and `tidings subscription`
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
-use super::subscribe;
+use super::{assert_fields, subscribe};
 use crate::harness::{Broker, assert_mentions};
-
-#[track_caller]
-fn assert_fields(found: &[Json], expected: Json) {
-    let [found] = found else { panic!("expected one line: {found:?}") };
-    expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&found[name], value, "{name} of {found}"));
-}
 
 #[tokio::test]
 async fn a_topic_is_created_listed_changed_and_deleted() {

@@ -1,7 +1,7 @@
 //! `tidings sub` and `tidings replay`
 
 use serde_json::json;
-use tidings_client::Selection;
+use tidings_client::{Publication, Selection};
 
 use super::subscribe;
 use crate::harness::{Broker, Proxy, eventually, replay};
@@ -189,4 +189,50 @@ async fn a_start_beyond_the_next_position_gets_a_warning() {
         broker.run(&format!("{command} --from 3")).await.ok().says("whose next position is 2");
         assert!(!broker.run(&format!("{command} --from 2")).await.ok().stderr.contains("warning"));
     }
+}
+
+#[tokio::test]
+async fn out_keeps_every_attachment_inside_its_folder_whatever_its_name() {
+    let broker = Broker::start().await;
+    let (outside, long) = (broker.path("escaped"), "é".repeat(300) + ".pdf");
+    let names = ["a.txt", "A.TXT", "../../escaped", outside.to_str().unwrap(), "..", "", "c:\\x\\-rf", "a\0\nb", &long];
+    let message = names.iter().fold(Publication::xml("t", "<a/>"), |it, name| it.attach(name, "", name.as_bytes()));
+    broker.client().await.publish(message).await.unwrap().await.unwrap();
+
+    for _ in 0..2 {
+        broker.run("replay t --out inbox").await.ok();
+    }
+
+    assert_eq!(broker.list("inbox"), ["t-1", "t-1.attachments"]);
+    assert!(!outside.exists());
+    let shortened = "é".repeat(98) + ".pdf";
+    let files = ["a.txt", "2-A.TXT", "escaped", "4-escaped", "_..", "_", "_-rf", "a__b", &shortened];
+    assert_eq!(broker.list("inbox/t-1.attachments").len(), files.len());
+    for (file, name) in files.iter().zip(names) {
+        assert_eq!(std::fs::read_to_string(broker.path("inbox/t-1.attachments").join(file)).unwrap(), name);
+    }
+}
+
+#[tokio::test]
+async fn deliver_to_sends_a_range_to_one_subscriber_and_leaves_its_place() {
+    let broker = Broker::start().await;
+    super::publish_numbered(&broker, "t", 1..=4).await;
+    let bystander = subscribe(&broker, "t --count 1 --json").await;
+    let by_id = subscribe(&broker, "t --count 3 --json --client-name plain").await;
+    let by_name = subscribe(&broker, "t --count 2 --json --durable picky --xpath '/m != 2'").await;
+    let id = broker.run("subscription show plain --json").await.ok().json()[0]["id"].clone();
+
+    broker.run(&format!("replay t --from 2 --to 3 --deliver-to {id}")).await.ok().says("sent 2 messages");
+    broker.run("replay t --from 2 --to 3 --deliver-to picky").await.ok().says("sent 1 message to durable picky");
+    super::publish_numbered(&broker, "t", 5..=5).await;
+
+    for (mut subscriber, positions, marks) in [
+        (bystander, json!([5]), json!([false])),
+        (by_id, json!([2, 3, 5]), json!([true, true, false])),
+        (by_name, json!([3, 5]), json!([true, false])),
+    ] {
+        let printed = subscriber.wait().await.ok();
+        assert_eq!((printed.column("position"), printed.column("redelivered")), (positions, marks));
+    }
+    broker.run("replay t --deliver-to nobody").await.exits(1).says("no client or durable named `nobody`");
 }

@@ -22,7 +22,9 @@ async fn every_help_page_has_an_example_of_its_own_command() {
     }
 
     let promised = "demo,serve,pub,sub,replay,match,why,bench,topic create,topic list,topic show,topic set,\
-                    topic delete,client list,client show,client kick,subscription list,subscription show";
+                    topic delete,client list,client show,client kick,subscription list,subscription show,\
+                    get,request,reply,apply,topic schema,durable create,durable list,durable show,durable set,\
+                    durable seek,durable delete";
     promised.split(',').for_each(|command| assert!(visited.iter().any(|it| it == command), "{command} is missing"));
 }
 
@@ -42,6 +44,22 @@ async fn a_wrong_call_exits_with_2() {
         ("sub '**' --from 5", "one topic"),
         ("replay alarms --regex '('", "column"),
         ("replay alarms --from 5 --to 4", "--from lies after --to"),
+        ("pub alarms --priority 10", "0 to 9"),
+        ("pub alarms --attach -", "takes a file"),
+        ("pub alarms - - --id a", "named twice"),
+        ("sub alarms --durable a --group b", "cannot be used with"),
+        ("sub alarms --exec cat", "--durable"),
+        ("sub alarms --group g --exec ' '", "empty"),
+        ("sub alarms --group g --exec cat --json", "cannot be used with"),
+        ("sub alarms --group g --exec cat --in-flight 1000", "at most 256"),
+        ("sub alarms --durable 7", "name"),
+        ("replay alarms --deliver-to a --json", "cannot be used with"),
+        ("reply 'a/b*' --exec cat", "misplaced"),
+        ("durable create a alarms --xpath /p:a", "--ns p="),
+        ("durable create a alarms --key-xpath '/a['", "column"),
+        ("durable set a", "nothing to change"),
+        ("topic create a --schema absent.xsd", "cannot read"),
+        ("topic create a --column b=/c", "--archive"),
         ("topic create a/b", "first segment"),
         ("topic create a --max-size big", "64KiB"),
         ("topic list --url nonsense", "not a URL"),
