@@ -12,8 +12,8 @@ from pathlib import Path
 from . import priority
 from .brokers import measure
 from .programs import ROOT, TOOLS, output, prepare
-from .restarts import STAGED
-from .targets import COSTS, RATES, Cost, Rate, Results
+from .restarts import STAGED, restarts
+from .targets import COSTS, RATES, RESTART, Cost, Rate, Results
 
 PAGE = ROOT / "docs" / "performance.md"
 BEGIN, END = "<!-- tests/bench writes from here -->", "<!-- to here -->"
@@ -42,13 +42,15 @@ def main() -> None:
     rates = [row for row in RATES if options.only in row.work]
     costs = [row for row in COSTS if options.only in row.work]
     rows: list[Rate | Cost] = [*rates, *costs]
-    results: Results = {run: [] for row in rows for run in row.runs()}
+    results: Results = {run: [] for row in rows for run in row.runs() if run != RESTART}
     # Round by round, so that a slow minute on the machine falls on both sides of a ratio.
     for round_number in range(1, options.rounds + 1):
         for run, figures in results.items():
-            if found := STAGED.get(run.scenario, measure)(programs, run):
-                figures.append(found)
-                print(f"round {round_number}: {run}: {found}", file=sys.stderr)
+            figures.append(STAGED.get(run.scenario, measure)(programs, run))
+            print(f"round {round_number}: {run}: {figures[-1]}", file=sys.stderr)
+    # Filling takes long, so its rounds share what is stored.
+    if any(row.ours == RESTART for row in costs):
+        results[RESTART] = restarts(programs, RESTART, options.rounds)
     tables = [
         (Rate.HEADING, [row.cells(results) for row in rates]),
         (Cost.HEADING, [row.cells(results) for row in costs]),

@@ -18,6 +18,7 @@ pub(super) async fn run(bench: &Bench, report: &mut Report) -> anyhow::Result<()
     match bench.args.phase {
         Some(Phase::Fill) => fill(bench, bench.n, report).await?,
         Some(Phase::Drain) => drop(drain(bench, bench.n, report).await?),
+        Some(Phase::Clean) => {}
         None => {
             fill(bench, 1, &mut Report::default()).await?;
             let one = drain(bench, 1, &mut Report::default()).await?;

@@ -82,7 +82,7 @@ pub(crate) struct Args {
     /// replay, durables: give each message an id, which the broker must remember
     #[arg(long)]
     ids: bool,
-    /// durables: do one half only, in the topic bench-kept, so that the broker can be restarted in between
+    /// durables: do one part only, in the topic bench-kept, so that the broker can be restarted in between
     #[arg(long, value_enum)]
     phase: Option<Phase>,
     /// priority: the mean service time
@@ -131,8 +131,10 @@ enum Scenario {
 enum Phase {
     /// Make the durables and publish their backlog
     Fill,
-    /// Consume it, given the same -n and --messages, and clean up
+    /// Consume it, given the same -n and --messages
     Drain,
+    /// Delete the durables and the topic
+    Clean,
 }
 
 /// What a scenario has to work with.
@@ -241,7 +243,7 @@ async fn measure(args: Args) -> anyhow::Result<Report> {
     report.add("size", alarm::Alarms::new(bench.args.size).write(0, 0).len() as f64);
 
     let admin = bench.publisher.admin();
-    if phase == Some(Phase::Drain) {
+    if matches!(phase, Some(Phase::Drain | Phase::Clean)) {
         admin.topic(&bench.topic).await.context("run with `--phase fill` first")?;
     } else {
         let mut options = TopicOptions::new().storage(storage).about("made by tidings bench");
@@ -267,7 +269,7 @@ async fn measure(args: Args) -> anyhow::Result<Report> {
         measured = measuring => measured,
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
     };
-    if measured.is_ok() && phase == Some(Phase::Fill) {
+    if measured.is_ok() && matches!(phase, Some(Phase::Fill | Phase::Drain)) {
         return Ok(report);
     }
     let durables_deleted = bench.delete_durables().await;
