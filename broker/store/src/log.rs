@@ -56,7 +56,8 @@ pub trait Store: Send {
     fn intact_entries(&self, from_index: u64, max_bytes: usize) -> Result<Vec<Entry>, StoreError>;
 
     /// Syncs the log, then atomically and durably replaces its checkpoint, whose bytes mean nothing to the store. On a
-    /// full disk the old one stays. A memory log keeps none.
+    /// full disk it may draw on space that is held back; if that is too little, the old one stays. A memory log keeps
+    /// none.
     fn save_checkpoint(&mut self, bytes: &[u8]) -> Result<(), StoreError>;
 
     /// The checkpoint last saved, if any. One that is beyond repair is reported once, and set aside.

@@ -15,7 +15,7 @@ use crate::names::RESERVE;
 
 /// What only documents may use, beyond the length of the largest one's file.
 const FOR_DOCUMENTS: u64 = 256 << 10;
-/// What entries without messages may use too.
+/// What checkpoints and entries without messages may use too.
 const FOR_LOGS: u64 = 2 << 20;
 const MARGIN: u64 = FOR_DOCUMENTS + FOR_LOGS;
 /// A write may take this much more than its length, in whole blocks and the file system's own records.

@@ -103,10 +103,11 @@ impl DiskLog {
         })
     }
 
-    fn without_reserve<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let allowed = self.disk.allow_drawing(false);
+    /// Does some work that may, or may not, draw on the reserve.
+    fn drawing<T>(&mut self, is_allowed: bool, work: impl FnOnce(&mut Self) -> T) -> T {
+        let was_allowed = self.disk.allow_drawing(is_allowed);
         let outcome = work(self);
-        self.disk.allow_drawing(allowed);
+        self.disk.allow_drawing(was_allowed);
         outcome
     }
 
@@ -148,7 +149,7 @@ impl DiskLog {
         };
         let points = self.view.layout.lock().active.as_ref().map(|full| full.points.clone());
         if let Some(points) = points {
-            self.without_reserve(|log| log.view.files.write_index(points[0].address, &points));
+            self.drawing(false, |log| log.view.files.write_index(points[0].address, &points));
         }
         let mut layout = self.view.layout.lock();
         let full = layout.active.replace(Indexed { file: file.clone(), points: vec![start] });
@@ -249,7 +250,7 @@ impl Store for DiskLog {
         let span = layout.span;
         drop(layout);
         if address > self.filled && length <= LONGEST_ZEROED_GROUP {
-            self.without_reserve(|log| log.zero_ahead(&file, span));
+            self.drawing(false, |log| log.zero_ahead(&file, span));
         }
         Ok(())
     }
@@ -365,7 +366,8 @@ impl Store for DiskLog {
         }
         // A checkpoint must never be durable before the entries that it sums up.
         self.sync()?;
-        self.without_reserve(|log| {
+        // A trim waits for it, and the one that it replaces gives most of the space back.
+        self.drawing(true, |log| {
             log.state_file.open_or_make(&log.state.encode())?;
             checkpoint::document(&log.view.files).replace(bytes)
         })

@@ -44,9 +44,11 @@ fn a_memory_log_keeps_no_checkpoint() {
 fn a_full_disk_or_a_crash_leaves_a_whole_checkpoint() {
     let site = Site::new();
     let mut log = site.disk_log(ONE_SEGMENT);
-    log.save_checkpoint(b"old").unwrap();
     site.disk.controls().room = Some(100);
-    assert!(matches!(log.save_checkpoint(b"new"), Err(StoreError::Full { .. })));
+    // Each draws on the reserve, and gives back the space of the one before.
+    (0..5).for_each(|n| log.save_checkpoint(&vec![n; 400_000]).unwrap());
+    log.save_checkpoint(b"old").unwrap();
+    assert!(matches!(log.save_checkpoint(&vec![1; 2 << 20]), Err(StoreError::Full { .. })));
     assert_eq!(log.checkpoint().unwrap().unwrap(), b"old");
     site.disk.controls().room = None;
     for (steps, expected) in [b"old", b"old", b"old", b"old", b"new"].into_iter().enumerate() {

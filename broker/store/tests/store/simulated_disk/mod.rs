@@ -17,8 +17,15 @@ use self::node::{File, Folder, Node};
 pub(crate) enum Moment {
     /// Once this many more changes have been made.
     AfterChanges(u64),
-    /// At the sync that makes these bytes durable.
-    Syncing(Vec<u8>),
+    /// Once these are durable, but before their sync returns.
+    Synced(Writing),
+}
+
+/// Bytes that are written to a file in some folder.
+#[derive(Clone, Debug)]
+pub(crate) struct Writing {
+    pub(crate) folder: PathBuf,
+    pub(crate) bytes: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -32,7 +39,7 @@ pub(crate) struct Controls {
     /// about to be ended tells nobody of errors that it would not have lived to see.
     pub(crate) hangs: bool,
     /// The sync that would make these bytes durable fails, once.
-    pub(crate) fails_syncing: Option<Vec<u8>>,
+    pub(crate) fails_syncing: Option<Writing>,
     /// Syncs of segments succeed and do nothing.
     pub(crate) ignores_syncs: bool,
     /// Every file made.
@@ -216,11 +223,12 @@ impl DiskFile for OpenFile {
     fn sync(&self) -> io::Result<()> {
         let mut controls = self.disk.change()?;
         let mut file = self.file.lock();
-        if controls.fails_syncing.take_if(|marker| file.has_unsynced(marker)).is_some() {
+        let covers = |writing: &Writing| self.path.starts_with(&writing.folder) && file.has_unsynced(&writing.bytes);
+        if controls.fails_syncing.take_if(|writing| covers(writing)).is_some() {
             file.forget_unsynced();
             return Err(io::Error::other("the simulated disk failed"));
         }
-        controls.has_stopped = matches!(&controls.stops, Some(Moment::Syncing(marker)) if file.has_unsynced(marker));
+        controls.has_stopped = matches!(&controls.stops, Some(Moment::Synced(writing)) if covers(writing));
         if !(controls.ignores_syncs && self.path.extension().is_some_and(|ending| ending == "segment")) {
             file.sync();
         }
