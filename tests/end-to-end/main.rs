@@ -4,19 +4,34 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers of a test fail it by panicking")]
 
+mod archive;
+mod backlogs;
+mod backup;
 mod bad_input;
+mod benches;
 mod cases;
 mod churn;
 mod command;
+mod consumers;
 mod crashes;
 mod cursors;
+#[path = "../databases.rs"]
+mod databases;
+mod deduplication;
 mod documents;
+mod durables;
 mod gaps;
+mod groups;
 mod harness;
 mod isolation;
 mod limits;
+mod outbox;
 mod publishing;
 mod reconnecting;
+mod requests;
+mod resending;
 #[path = "../skip.rs"]
 mod skip;
 mod subscribing;
+mod transactions;
+mod urgency;
