@@ -335,3 +335,62 @@ async fn a_backlog_waits_on_disk_and_not_in_memory() {
     assert!(positions.into_iter().eq(1..=200));
     broker.assert_peak_memory_below(150);
 }
+
+#[tokio::test]
+async fn a_start_spares_the_backlog_of_a_durable_that_opens_after_many_others() {
+    let (mut broker, client) = prepare(small(), DurableOptions::new()).await;
+    let rare = || jobs().filtered(Filters::new().xpath("/rare"));
+    for number in 0..300 {
+        create(&client, &format!("a{number}"), rare(), DurableOptions::new()).await;
+    }
+    let (last, _) = fill(&client, "jobs").await;
+
+    for _ in 0..3 {
+        // A consumer that is attached at the crash gives its durable something to report as soon as it opens.
+        let client = broker.client().await;
+        let _attached = client.subscribe(rare().consumed_by(Consumer::durable("a0"))).await.unwrap();
+        soon(client.admin().seek_durable("a0", Start::Now, false)).await.unwrap();
+        let client = Ending::Kill.restart(&mut broker).await;
+
+        assert_mentions(&refusal(store(&client, bulky("jobs")).await, Code::Full), "`d`");
+        assert_eq!((topic(&client).await.first, describe(&client, "d").await.lag), (1, last));
+    }
+}
+
+#[tokio::test]
+async fn a_durable_that_is_younger_than_its_restored_log_skips_nothing_later() {
+    let mut broker = Broker::start().await;
+    store_jobs(&broker.client().await, 5).await;
+    broker.stop().await;
+    broker.run("store backup older --data data").await.ok();
+    broker.start_again().await;
+    let client = broker.client().await;
+    store_jobs(&client, 5).await;
+    create(&client, "d", jobs(), DurableOptions::new()).await;
+    broker.stop().await;
+    std::fs::remove_dir_all(broker.path("data/logs/1-0")).unwrap();
+    std::fs::rename(broker.path("older/logs/1-0"), broker.path("data/logs/1-0")).unwrap();
+    broker.start_again().await;
+    store_jobs(&broker.client().await, 3).await;
+
+    broker.restart().await;
+
+    let mut consumer = attach(&broker, jobs(), Consumer::durable("d")).await;
+    assert_eq!(work(&mut consumer, 3).await, [6, 7, 8]);
+}
+
+#[tokio::test]
+async fn a_durable_that_covers_every_topic_counts_once_for_each() {
+    let broker = Broker::with(&["limits.subscriptions=5"]).await;
+    let admin = broker.client().await.admin();
+    for name in ["a", "b", "c"] {
+        admin.create_topic(name, TopicOptions::new()).await.unwrap();
+    }
+    admin.create_durable("first", "**".into(), DurableOptions::new()).await.unwrap();
+
+    let second = admin.create_durable("second", "**".into(), DurableOptions::new()).await;
+
+    assert_mentions(&refusal(second, Code::Limit), "limits.subscriptions");
+    admin.delete_durable("first").await.unwrap();
+    admin.create_durable("second", "**".into(), DurableOptions::new()).await.unwrap();
+}

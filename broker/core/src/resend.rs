@@ -41,11 +41,12 @@ pub(crate) async fn resend(
         match event {
             Event::Delivery(delivery) => {
                 let (subscription, resources) = (target.clone(), directory.resources.clone());
-                let delivery = directory
+                let (delivery, unevaluated) = directory
                     .resources
                     .workers
                     .run(move || readdress(delivery, &subscription, &resources.limits))
                     .await;
+                missed += unevaluated;
                 if !delivery.picks.is_empty() {
                     wait_for_room(&target).await.ok_or_else(|| gone(&to, messages))?;
                     messages += delivery.picks.len() as u64;
@@ -81,8 +82,10 @@ fn addressee(directory: &Directory, to: &Subscriber) -> Result<Arc<Subscription>
     Ok(subscription)
 }
 
-/// Keeps the messages that the subscriber's own filters pass: it must never get what it did not ask for.
-fn readdress(mut delivery: Delivery, to: &Subscription, limits: &Limits) -> Delivery {
+/// Keeps the messages that the subscriber's own filters pass: it must never get what it did not ask for. Also
+/// counts those on which they reach no answer.
+fn readdress(mut delivery: Delivery, to: &Subscription, limits: &Limits) -> (Delivery, u64) {
+    let mut unevaluated = 0;
     let (records, mut content) = (delivery.records.clone(), Content::default());
     let only = to.consumer().and_then(|consumer| consumer.only.as_ref());
     delivery.picks.retain_mut(|pick| {
@@ -90,11 +93,12 @@ fn readdress(mut delivery: Delivery, to: &Subscription, limits: &Limits) -> Deli
         pick.key = to.key;
         content.reset();
         let mut subject = Subject::new(record.path(), record.headers(), record.body(), &mut content, limits);
-        only.into_iter()
-            .chain([&to.filter])
-            .all(|filter| filter.evaluate(&mut subject, limits.filter_fuel) == Verdict::Match)
+        let mut verdicts = only.into_iter().chain([&to.filter]).map(|it| it.evaluate(&mut subject, limits.filter_fuel));
+        let obstacle = verdicts.find(|verdict| *verdict != Verdict::Match);
+        unevaluated += u64::from(obstacle.is_some_and(|verdict| verdict != Verdict::NoMatch));
+        obstacle.is_none()
     });
-    Delivery { notes: build!(Notes { resent: true }), is_urgent: false, ..delivery }
+    (Delivery { notes: build!(Notes { resent: true }), is_urgent: false, ..delivery }, unevaluated)
 }
 
 async fn wait_for_room(subscription: &Subscription) -> Option<()> {

@@ -120,7 +120,11 @@ impl Directory {
         durable.life.attendance.lock().consumers.push(subscription.clone());
         subscription.client.consuming(|consuming| consuming.consumers.insert(key, subscription.clone()));
         for (&topic, name) in &durable.definition.deleted {
-            subscription.notify(Notice::Deleted { log: LogName { topic, shard: 0 }, topic: Some(name.clone()) });
+            let log = LogName { topic, shard: 0 };
+            // The word is left first, and the deletion may have failed.
+            if !registry.by_log.contains_key(&log) {
+                subscription.notify(Notice::Deleted { log, topic: Some(name.clone()) });
+            }
         }
         for topic in &topics {
             seat(topic, &subscription);
@@ -131,10 +135,8 @@ impl Directory {
     }
 
     /// A consumer has been told of the topics that were deleted under the durable, so the next need not be.
-    pub(crate) async fn forget_deleted(self: &Arc<Self>, name: &str) {
-        let Some(told) = self.durable(name).ok().filter(|durable| !durable.definition.deleted.is_empty()) else {
-            return;
-        };
+    pub(crate) async fn forget_deleted(self: &Arc<Self>, told: Arc<Durable>) {
+        let name = &*told.name.clone();
         let forgetting = self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 let durable = directory.durable(name)?;

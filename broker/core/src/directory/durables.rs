@@ -32,7 +32,7 @@ pub(crate) fn check_durable_name(name: &str) -> Result<(), Refusal> {
         format!("the durable's name {name:?} holds a control character; remove it")
     } else if name.starts_with('$') {
         format!("`{name}` begins with `$`, which is for the broker's own durables; those cannot be changed or consumed")
-    } else if name.parse::<u64>().is_ok() {
+    } else if name.strip_prefix('+').unwrap_or(name).bytes().all(|byte| byte.is_ascii_digit()) {
         format!("`{name}` would pass for a subscription's id; give the durable a name that is not a number")
     } else {
         return Ok(());
@@ -43,6 +43,14 @@ pub(crate) fn check_durable_name(name: &str) -> Result<(), Refusal> {
 impl Registry {
     pub(super) fn covered_by(&self, durable: &Durable) -> Vec<Arc<Topic>> {
         self.covered(durable.filter.pattern())
+    }
+
+    pub(super) fn enter(&mut self, durable: Arc<Durable>) {
+        match durable.filter.pattern().topic() {
+            Some(_) => self.durables_covering_all.remove(&durable.id()),
+            None => self.durables_covering_all.insert(durable.id()),
+        };
+        self.durables.insert(durable.name.to_string(), durable);
     }
 
     pub(super) fn durable(&self, name: &str) -> Result<&Arc<Durable>, Refusal> {
@@ -180,8 +188,9 @@ impl Directory {
                 .filter(|topic| !durable.covers(&topic.name))
                 .for_each(|topic| topic.desk.remove(durable.id()));
             after.iter().for_each(|topic| topic.desk.open(topic, durable.clone(), &self.this));
-            registry.durables.insert(durable.name.to_string(), durable.clone());
+            registry.enter(durable.clone());
         }
+        self.upkeep.reckon_with(&durable);
         tracing::info!(durable = ?durable.name, "durable changed");
         join_all(after.iter().map(|topic| topic.acknowledgements_saved())).await;
         Ok(())
@@ -227,6 +236,7 @@ impl Directory {
         keeper.catalog.propose(Change::DeleteDurable(name.to_owned())).await?;
         let registry = &mut *self.registry.write();
         registry.durables.remove(name);
+        registry.durables_covering_all.remove(&durable.id());
         self.evict_all(
             registry,
             &durable,
@@ -237,9 +247,9 @@ impl Directory {
         Ok(())
     }
 
-    fn enter(&self, durable: Arc<Durable>) {
+    pub(super) fn enter(&self, durable: Arc<Durable>) {
         self.upkeep.reckon_with(&durable);
-        self.registry.write().durables.insert(durable.name.to_string(), durable);
+        self.registry.write().enter(durable);
     }
 
     async fn compile(&self, name: &str, definition: DurableDefinition) -> Result<Durable, Refusal> {
@@ -248,6 +258,11 @@ impl Directory {
             return Err(Refusal::limit("a pattern", show_size(longest as u64), "limits.path_size"));
         } else if topic_of(&definition.pattern) == INBOX {
             return Err(bad_request("an inbox has no log, so no durable can cover it"));
+        }
+        if topic_of(&definition.pattern).starts_with('*') {
+            let registry = self.registry.read();
+            let is_added = !registry.durables_covering_all.contains(&definition.id);
+            registry.check_subscriptions(0, is_added.into(), 0, self.resources.limits.subscriptions)?;
         }
         self.check_settings(&definition.settings)?;
         let (name, resources) = (name.to_owned(), self.resources.clone());

@@ -55,8 +55,7 @@ impl Directory {
             durables.collect::<Result<Vec<_>, _>>()
         };
         let durables = blocking(compile).await?;
-        durables.iter().for_each(|durable| self.upkeep.reckon_with(durable));
-        self.registry.write().durables = durables.into_iter().map(|it| (it.name.to_string(), Arc::new(it))).collect();
+        durables.into_iter().for_each(|durable| self.enter(Arc::new(durable)));
         Ok(())
     }
 

@@ -61,6 +61,8 @@ struct Registry {
     topics: BTreeMap<String, (Arc<Topic>, TopicDefinition)>,
     by_log: HashMap<LogName, Arc<Topic>>,
     durables: BTreeMap<String, Arc<Durable>>,
+    /// Ids of the durables whose pattern covers every topic.
+    durables_covering_all: BTreeSet<u64>,
     /// Their owners, by the inboxes' names.
     inboxes: HashMap<String, Arc<Subscription>>,
     /// Every topic up to this id is in `topics`, unless it was deleted.
@@ -135,7 +137,7 @@ impl Registry {
         true
     }
 
-    /// A subscription to every topic takes memory in each, and is counted so.
+    /// A subscription or a durable to every topic takes memory in each, and is counted so.
     fn check_subscriptions(
         &self,
         naming: usize,
@@ -144,9 +146,9 @@ impl Registry {
         limit: usize,
     ) -> Result<(), Refusal> {
         let naming = naming + self.subscriptions.len() - self.covering_all.len();
-        let covering_all = covering_all + self.covering_all.len();
+        let covering_all = covering_all + self.covering_all.len() + self.durables_covering_all.len();
         if naming + covering_all * (topics + self.topics.len()).max(1) > limit {
-            let what = "the number of subscriptions (one that begins with a wildcard counts once for each topic)";
+            let what = "the number of subscriptions (one that begins with a wildcard counts once for each topic, and so does such a durable)";
             return Err(Refusal::limit(what, limit, "limits.subscriptions"));
         }
         Ok(())

@@ -173,8 +173,8 @@ impl Directory {
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 let log = keeper.catalog.current().topics.get(name).ok_or_else(|| no_topic(name))?.log();
-                keeper.catalog.propose(Change::DeleteTopic(name.to_owned())).await?;
                 directory.warn_absent_durables(keeper, name).await;
+                keeper.catalog.propose(Change::DeleteTopic(name.to_owned())).await?;
                 let running = {
                     let registry = &mut *directory.registry.write();
                     registry.topics.remove(name).and_then(|(topic, _)| registry.by_log.remove(&topic.log))
@@ -184,8 +184,8 @@ impl Directory {
                 }
                 tracing::info!(topic = ?name, "topic deleted");
                 let folder = keeper.folder.clone();
-                blocking(move || folder.remove_log(log)).await.map_err(storage_failure)?;
-                directory.stop_feeding(keeper, name).await
+                let removed = blocking(move || folder.remove_log(log)).await.map_err(storage_failure);
+                removed.and(directory.stop_feeding(keeper, name).await)
             })
         })
         .await

@@ -42,9 +42,11 @@ impl Consumer {
     }
 
     pub(crate) fn can_take(&self, subscription: &Subscription) -> bool {
-        self.in_flight.load(SeqCst) < self.most_in_flight
-            && subscription.has_credit()
-            && subscription.client.outbox.has_room()
+        self.may_have_more(subscription) && subscription.client.outbox.has_room()
+    }
+
+    fn may_have_more(&self, subscription: &Subscription) -> bool {
+        self.in_flight.load(SeqCst) < self.most_in_flight && subscription.has_credit()
     }
 
     /// Counts a message in, unless another topic took its last room meanwhile.
@@ -66,9 +68,7 @@ impl Consumer {
         }
         drop(topics);
         // Looked at again, since whatever it lacked may have come before the topic was on the list.
-        if self.can_take(subscription) {
-            self.wake();
-        } else if !subscription.client.outbox.has_room() {
+        if self.may_have_more(subscription) {
             subscription.client.outbox.wake_when_there_is_room(subscription);
         }
     }

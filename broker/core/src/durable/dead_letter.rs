@@ -1,23 +1,20 @@
 //! A message that a durable gives up on, as it is published again.
 
 use bytes::Bytes;
-use tidings_wire::{Grasp, HeaderBlock, Input, Record, Timestamp, Transaction};
+use tidings_wire::{Grasp, HeaderBlock, Input, Record, Transaction, Value};
 
 use super::Durable;
+use crate::state::Death;
 
 /// The most characters of a consumer's reason that are kept.
 const LONGEST_DETAIL: usize = 1024;
 
-#[derive(Clone, Debug)]
-pub(super) struct Death {
-    /// A word for programs.
-    pub(super) reason: &'static str,
-    pub(super) detail: String,
-}
+/// Durables whose dead letters reach each other would pass a message round for ever.
+const MOST_BURIALS: i64 = 4;
 
 impl Death {
-    pub(super) fn new(reason: &'static str, detail: &str) -> Self {
-        Self { reason, detail: detail.chars().take(LONGEST_DETAIL).collect() }
+    pub(super) fn new(reason: &str, detail: &str) -> Self {
+        Self { reason: reason.into(), detail: detail.chars().take(LONGEST_DETAIL).collect::<String>().into() }
     }
 
     pub(super) fn expired() -> Self {
@@ -38,24 +35,43 @@ pub(super) fn removal(durable: &Durable, grasp: Grasp, letters: &[DeadLetter], p
     for (sequence, letter) in (1..).zip(letters) {
         transaction.consume(Input { grasp, position: letter.position });
         let Ok(record) = Record::read(&letter.record) else { continue };
+        let burials = earlier_burials(&record) + 1;
+        if record.path() == durable.settings().dead_letter || burials > MOST_BURIALS {
+            let (durable, path, position) = (&durable.name, record.path(), letter.position);
+            tracing::warn!(?durable, ?path, position, "a dead letter has failed again, and stays where it is");
+            continue;
+        }
         let mut headers = HeaderBlock::default();
-        headers.push("dead-reason", letter.death.reason);
-        headers.push("dead-detail", letter.death.detail.as_str());
+        if burials > 1 {
+            headers.push("dead-count", burials);
+        }
+        headers.push("dead-reason", &*letter.death.reason);
+        headers.push("dead-detail", &*letter.death.detail);
         headers.push("dead-durable", &*durable.name);
         headers.push("dead-path", record.path());
         headers.push("dead-position", letter.position.cast_signed());
         headers.push("dead-id", record.id().to_string().as_str());
         headers.push("dead-deliveries", i64::from(letter.deliveries));
         let added = headers.clone();
-        let own = record.headers().filter(|(name, _)| added.headers().get(name).is_none());
+        let own = record.headers().filter(|(name, _)| *name != "dead-count" && added.headers().get(name).is_none());
         own.for_each(|(name, value)| headers.push(name, value));
 
         let mut draft = record.to_draft();
         (draft.path, draft.headers) = (&durable.settings().dead_letter, headers.headers());
         // Under its own id it would pass for a duplicate of the same message given up by another durable.
         (draft.id, draft.producer, draft.sequence) = (None, producer, sequence);
-        (draft.expiry, draft.reply_to) = (None::<Timestamp>, None);
+        (draft.expiry, draft.reply_to) = (None, None);
         transaction.publish(&draft);
     }
     transaction
+}
+
+/// One that an operator has put back where it came from begins anew.
+fn earlier_burials(record: &Record<'_>) -> i64 {
+    match (record.headers().get("dead-path"), record.headers().get("dead-count")) {
+        (None, _) => 0,
+        (Some(Value::String(origin)), _) if origin == record.path() => 0,
+        (_, Some(Value::Integer(count))) => count.clamp(1, MOST_BURIALS),
+        _ => 1,
+    }
 }

@@ -54,6 +54,8 @@ pub(super) struct Drawers {
     pub(super) reading: Reading,
     pub(super) saving: Saving,
     pub(super) errands: usize,
+    /// Every durable that the topic started with has its queue. A report before that would let their backlogs go.
+    pub(super) is_opened: bool,
     /// The driver has no more to do.
     pub(super) is_over: bool,
 }
@@ -63,6 +65,7 @@ pub(super) struct Drawer {
     /// Where it stands on the agenda.
     pub(super) is_stirred: bool,
     pub(super) is_dirty: bool,
+    pub(super) awaits_errand: bool,
     pub(super) wants: Option<u64>,
     pub(super) timer: Option<Instant>,
 }
@@ -72,6 +75,8 @@ pub(super) struct Drawer {
 pub(super) struct Agenda {
     pub(super) stirred: VecDeque<u64>,
     pub(super) dirty: Vec<u64>,
+    /// In line for one of the few errands that run at once.
+    pub(super) awaiting_errands: VecDeque<u64>,
     /// By the position that each needs on the shelf.
     pub(super) wants: BTreeSet<(u64, u64)>,
     pub(super) timers: BTreeSet<(Instant, u64)>,
@@ -109,31 +114,31 @@ impl Drawers {
         Scan::start(topic, client, self.last_scan, filter, next)
     }
 
-    fn put_in(&mut self, topic: &Arc<Topic>, durable: Arc<Durable>, progress: Progress) -> &mut Drawer {
+    fn put_in(&mut self, topic: &Arc<Topic>, durable: Arc<Durable>, progress: Option<Progress>) {
         let (id, filter) = (durable.id(), durable.filter.clone());
         let queue = Queue::new(durable, topic, progress, |next| self.start_scan(topic, id, filter, next), Now::read());
         queue.hold(&mut self.saving.holds);
         self.saving.is_due = true;
-        let drawer = Drawer { queue, is_stirred: false, is_dirty: false, wants: None, timer: None };
-        let drawer = self.queues.entry(id).insert(Box::new(drawer)).into_mut();
-        self.agenda.stir(drawer);
-        drawer
+        let drawer =
+            Drawer { queue, is_stirred: false, is_dirty: false, awaits_errand: false, wants: None, timer: None };
+        self.agenda.stir(self.queues.entry(id).insert(Box::new(drawer)).into_mut());
     }
 
-    /// Returns the queue's consumers too, which have given back what they held.
+    /// Its consumers give back what they held. Returns those of them that want more.
     fn take_out(&mut self, durable: u64) -> Option<(Queue, Vec<Arc<Subscription>>)> {
         let Drawer { mut queue, wants, timer, .. } = *self.queues.remove(&durable)?;
         queue.scan_keys().for_each(|key| _ = self.scans.remove(&key));
         wants.into_iter().for_each(|position| _ = self.agenda.wants.remove(&(position, durable)));
         timer.into_iter().for_each(|time| _ = self.agenda.timers.remove(&(time, durable)));
-        let consumers = queue.unseat_all(Now::read());
+        let consumers = queue.staying();
+        queue.unseat_all(Now::read());
         Some((queue, consumers))
     }
 
     /// Begins the queue anew from this progress, which the log is then given whole.
     fn restart(&mut self, topic: &Arc<Topic>, durable: Arc<Durable>, progress: Progress) {
         let id = durable.id();
-        self.put_in(topic, durable, progress);
+        self.put_in(topic, durable, Some(progress));
         self.change(id, Queue::save_whole);
     }
 
@@ -174,9 +179,12 @@ impl Desk {
     /// Gives the durable a queue or, if it has one, begins that anew under this definition with the same cursor.
     pub(crate) fn open(&self, topic: &Arc<Topic>, durable: Arc<Durable>, directory: &Weak<Directory>) {
         self.with(|drawers| match drawers.take_out(durable.id()) {
-            Some((earlier, _)) => drawers.restart(topic, durable, earlier.progress().clone()),
+            Some((mut earlier, _)) => {
+                earlier.advance();
+                drawers.restart(topic, durable, earlier.progress().clone());
+            }
             None => {
-                let progress = drawers.recovered.remove(&durable.id()).unwrap_or_default();
+                let progress = drawers.recovered.remove(&durable.id());
                 drawers.put_in(topic, durable, progress);
             }
         });
@@ -187,20 +195,32 @@ impl Desk {
 
     /// Every durable that covers the topic as it starts has been opened. Returns what they need kept.
     pub(crate) fn opened_all(&self) -> Holds {
-        let drawers = &mut **self.drawers.lock();
-        drawers.saving.forgotten.extend(std::mem::take(&mut drawers.recovered).into_keys());
-        drawers.saving.holds.clone()
+        self.with(|drawers| {
+            drawers.is_opened = true;
+            drawers.saving.forgotten.extend(std::mem::take(&mut drawers.recovered).into_keys());
+            drawers.saving.holds.clone()
+        })
     }
 
     /// The durable has other settings, and the same filters and key.
     pub(crate) fn amend(&self, durable: &Arc<Durable>) {
-        self.with(|drawers| drawers.change(durable.id(), |queue| queue.durable = durable.clone()));
-        self.ask_survey();
+        self.with(|drawers| {
+            let mut holds = drawers.saving.holds.clone();
+            drawers.change(durable.id(), |queue| {
+                queue.durable = durable.clone();
+                queue.hold(&mut holds);
+            });
+            (drawers.saving.holds, drawers.saving.is_due) = (holds, true);
+        });
     }
 
+    /// What it held back is let go at the next survey.
     pub(crate) fn remove(&self, durable: u64) {
-        self.with(|drawers| drawers.take_out(durable).map(|_| drawers.saving.forgotten.push(durable)));
-        self.ask_survey();
+        self.with(|drawers| {
+            drawers.take_out(durable);
+            drawers.saving.forgotten.push(durable);
+            drawers.saving.is_due = true;
+        });
     }
 
     /// Makes `position` the first that the durable needs. Its consumers stay, and are told.

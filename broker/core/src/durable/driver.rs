@@ -110,7 +110,7 @@ pub(super) async fn drive(topic: Arc<Topic>, directory: Weak<Directory>) {
                 drawers.saving.pause.until,
                 (!drawers.shelf.is_empty()).then(|| last_served + SHELF_LIFE),
             ];
-            (!drawers.agenda.stirred.is_empty(), times.into_iter().flatten().min().map(tokio::time::Instant::from_std))
+            (drawers.has_more(), times.into_iter().flatten().min().map(tokio::time::Instant::from_std))
         };
         if has_more {
             tokio::task::yield_now().await;
@@ -129,9 +129,19 @@ pub(super) async fn drive(topic: Arc<Topic>, directory: Weak<Directory>) {
 }
 
 impl Drawers {
+    fn has_more(&self) -> bool {
+        !self.agenda.stirred.is_empty() || (self.errands < ERRANDS_AT_ONCE && !self.agenda.awaiting_errands.is_empty())
+    }
+
     fn stir_due(&mut self, desk: &Desk, now: Instant) {
         let knocks = std::mem::take(&mut *desk.knocks.lock());
         knocks.into_iter().for_each(|durable| _ = self.change(durable, |_| ()));
+        for _ in self.errands..ERRANDS_AT_ONCE {
+            if let Some(drawer) = self.agenda.awaiting_errands.pop_front().and_then(|it| self.queues.get_mut(&it)) {
+                drawer.awaits_errand = false;
+                self.agenda.stir(drawer);
+            }
+        }
         while let Some(&(time, durable)) = self.agenda.timers.first().filter(|(time, _)| *time <= now) {
             self.agenda.timers.remove(&(time, durable));
             if let Some(drawer) = self.queues.get_mut(&durable) {
@@ -158,6 +168,9 @@ impl Drawers {
             if let Some(time) = wait.until.filter(|&time| drawer.timer.is_none_or(|timer| time < timer)) {
                 drawer.timer.replace(time).into_iter().for_each(|later| _ = agenda.timers.remove(&(later, durable)));
                 agenda.timers.insert((time, durable));
+            }
+            if wait.room_for_errand && !std::mem::replace(&mut drawer.awaits_errand, true) {
+                agenda.awaiting_errands.push_back(durable);
             }
             match turn.budget.checked_sub(1) {
                 Some(left) => turn.budget = left,
@@ -215,7 +228,7 @@ impl Drawers {
         let survey = topic.desk.survey_asked.load(Relaxed);
         let is_asked = saving.surveyed < survey || !saving.waiting.is_empty();
         let has_news = saving.is_due || !agenda.dirty.is_empty();
-        if !((saving.pause.is_over(now) && has_news) || is_asked) || saving.under_way.is_some() {
+        if !((saving.pause.is_over(now) && has_news) || is_asked) || saving.under_way.is_some() || !self.is_opened {
             return None;
         }
         if std::mem::replace(&mut saving.surveyed, survey) < survey {
@@ -328,16 +341,17 @@ async fn run_errand(topic: Arc<Topic>, directory: Weak<Directory>, errand: Erran
             let keys = topic.resources.workers.run(read).await;
             finish(scan, &mut |queue| queue.keys_read(&keys));
         }
-        Errand::Bury { scan, durable, grasp, letters } => {
+        Errand::Bury { scan, durable, grasp, letters, has_failed } => {
             let outcome = async {
                 let producer = getrandom::u64().map_err(storage_failure)?;
                 let transaction = dead_letter::removal(&durable, grasp, &letters, producer);
                 directory.upgrade().ok_or_else(stopping)?.commit_own(transaction).await
             };
             let positions: Vec<u64> = letters.iter().map(|letter| letter.position).collect();
-            let outcome = outcome.await.inspect_err(|refusal| {
+            let outcome = outcome.await;
+            if let (Err(refusal), false) = (&outcome, has_failed) {
                 tracing::warn!(durable = ?durable.name, %refusal, "dead letters stay in their durable for now");
-            });
+            }
             finish(scan, &mut |queue| queue.buried(outcome.is_ok().then_some(&positions[..]), Now::read()));
         }
     }

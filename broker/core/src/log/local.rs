@@ -28,6 +28,8 @@ pub(crate) struct LocalLog {
     /// The first index that the last checkpoint does not cover.
     checkpointed: u64,
     checkpoint: Checkpoint,
+    /// The last one could not be saved.
+    owes_checkpoint: bool,
 }
 
 enum Checkpoint {
@@ -54,7 +56,8 @@ struct Written {
     commit: Commit,
     /// `None` if retention was not looked at.
     trim: Option<Trim>,
-    has_checkpointed: bool,
+    /// Whether its checkpoint was saved, if it had one.
+    checkpointed: Option<bool>,
 }
 
 fn is_trim(entry: &Entry) -> bool {
@@ -77,6 +80,7 @@ impl LocalLog {
             held_by: None,
             checkpointed,
             checkpoint: Checkpoint::Needless,
+            owes_checkpoint: false,
         }
     }
 
@@ -128,12 +132,20 @@ impl LocalLog {
     }
 
     fn finish_round(&mut self, written: Written) -> Commit {
-        let Written { store, commit, trim, has_checkpointed } = written;
-        if commit.is_ok() {
+        let Written { store, commit, trim, checkpointed } = written;
+        self.owes_checkpoint = checkpointed.map_or(self.owes_checkpoint, |is_saved| !is_saved);
+        if let Ok(entries) = &commit {
+            // A trim makes room, and messages show that there is some.
+            if self.owes_checkpoint
+                && matches!(self.checkpoint, Checkpoint::Needless)
+                && entries.iter().any(|entry| is_trim(entry) || entry.count > 0)
+            {
+                self.checkpoint = Checkpoint::Awaited;
+            }
             self.committed = store.extent();
             let staged: usize = self.staged.iter().map(Entry::encoded_length).sum();
             self.proposed.bytes = self.committed.bytes + staged as u64;
-            trim.into_iter().for_each(|trim| self.follow(trim, has_checkpointed));
+            trim.into_iter().for_each(|trim| self.follow(trim, checkpointed.is_some()));
         } else {
             // What was staged meanwhile counted on the places of what failed.
             self.staged.clear();
@@ -229,16 +241,16 @@ impl Round {
         store.set_segment_size(self.retention.segment_size());
         let stored =
             if self.entries.is_empty() { Ok(()) } else { store.append(&self.entries).and_then(|()| store.sync()) };
-        if let Some(Err(error)) = self.checkpoint.as_ref().map(|state| store.save_checkpoint(state)) {
-            // Trims go ahead without it, or a full disk could never be emptied.
-            tracing::error!(%error, "a checkpoint was not saved; after a crash, messages may be delivered or stored again");
-        }
+        // Trims go ahead without it, or a full disk could never be emptied.
+        let checkpointed = self.checkpoint.as_ref().map(|state| {
+            let failure = "a checkpoint was not saved; after a crash, messages may be delivered or stored again";
+            store.save_checkpoint(state).inspect_err(|error| tracing::error!(%error, "{failure}")).is_ok()
+        });
         let trim = self.trim(store.as_mut()).unwrap_or_else(|error| {
             tracing::error!(%error, "retention failed");
             None
         });
-        let has_checkpointed = self.checkpoint.is_some();
-        Written { store, commit: stored.map(|()| self.entries).map_err(storage_failure), trim, has_checkpointed }
+        Written { store, commit: stored.map(|()| self.entries).map_err(storage_failure), trim, checkpointed }
     }
 
     /// Applies this round's trims, even if the append failed, and plans the next.

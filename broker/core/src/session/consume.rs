@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidings_wire::admin::DurableOptions;
+use tidings_wire::admin::{DurableOptions, Key};
 use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
 
 use super::Session;
@@ -17,6 +17,9 @@ const SYNC_CREDIT: u32 = 1024;
 impl Session {
     /// Asks for an [`Event::Synced`] once every acknowledgement so far is stored.
     pub async fn sync(&mut self, number: u64) {
+        for durable in std::mem::take(&mut self.told_of_deletions).into_values() {
+            Box::pin(self.directory.forget_deleted(durable)).await;
+        }
         let topics = self.client.consuming(|consuming| {
             consuming.topics.retain(|_, topic| topic.strong_count() > 0);
             consuming.topics.values().filter_map(|topic| topic.upgrade()).collect::<Vec<_>>()
@@ -70,6 +73,9 @@ impl Session {
         }
         let only = match (wish.only.is_empty(), wish.group) {
             (true, _) => None,
+            (false, true) if wish.options.key.as_ref().is_some_and(|key| *key != Key::None) => {
+                return Err(bad_request("a group that has a key cannot let its members pick and choose"));
+            }
             (false, true) => Some(Arc::new(self.compile(pattern, wish.only.clone()).await?)),
             (false, false) => {
                 return Err(bad_request("only a member of a group can leave some of its messages to others"));
@@ -78,10 +84,11 @@ impl Session {
         wish.options.group = Some(wish.group);
         self.create_if_missing(&wish.name, &selection, &wish.options).await?;
         self.directory.conform(&wish, &selection).await?;
+        let durable = self.directory.durable(&wish.name).ok().filter(|durable| !durable.definition.deleted.is_empty());
         let applicant = Applicant { client: self.client.clone(), key, credit, only };
         let subscription = self.directory.attach(&wish, &selection, applicant)?;
         self.adopt(subscription);
-        self.directory.forget_deleted(&wish.name).await;
+        self.told_of_deletions.extend(durable.map(|durable| (durable.id(), durable)));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use tidings_wire::{Entry, EntryKind, MessageId, Record, Records, Timestamp};
 pub use self::checkpoint::reread_checkpoint;
 use self::ids::Ids;
 use self::producers::Producers;
-pub(crate) use self::progress::{Progress, Step, Steps, Tries};
+pub(crate) use self::progress::{Death, Progress, Step, Steps, Tries};
 pub(crate) use self::provenance::{Provenance, TransactionMark};
 
 /// How much a topic remembers of what it has stored.
@@ -152,11 +152,11 @@ impl TopicState {
     /// Applies a committed entry whose records, if it has any, were admitted.
     pub(crate) fn commit(&mut self, entry: &Entry) {
         (self.next_index, self.next_position) = (entry.index + 1, entry.next_position());
+        let provenance = Provenance::of(entry);
+        self.carried = self.carried.max(provenance.transaction.unwrap_or_default());
+        self.carried_if_committed = self.carried_if_committed.max(self.carried);
         match entry.kind {
             EntryKind::MESSAGES => {
-                let provenance = Provenance::of(entry);
-                self.carried = self.carried.max(provenance.transaction.unwrap_or_default());
-                self.carried_if_committed = self.carried_if_committed.max(self.carried);
                 self.producers.settle(&provenance, self.next_position, &self.memory);
                 self.ids.shed(self.next_position, entry.stored_time, &self.memory);
             }

@@ -108,12 +108,12 @@ impl Producers {
             producer.runs.shrink_to(2 * producer.runs.len());
         }
         self.runs += producer.runs.len();
-        if self.known.len() > memory.producers || self.runs > 2 * RUNS_IN_ALL {
+        // Some slack, so that the sorting is rare.
+        if self.known.len() > memory.producers.saturating_add(memory.producers / 8) || self.runs > 2 * RUNS_IN_ALL {
             self.forget_longest_silent(committed, memory);
         }
     }
 
-    /// Leaves some room, so that this is rare.
     fn forget_longest_silent(&mut self, committed: u64, memory: &Memory) {
         let mut latest_first: Vec<_> =
             self.known.iter().map(|(&id, it)| (it.latest_position(), id, it.runs.len())).collect();
@@ -124,9 +124,7 @@ impl Producers {
         latest_first.sort_unstable_by(|a, b| b.cmp(a));
         self.runs = 0;
         for (kept, (position, id, runs)) in latest_first.into_iter().enumerate() {
-            if position >= committed
-                || (kept < memory.producers - memory.producers / 8 && self.runs + runs <= RUNS_IN_ALL)
-            {
+            if position >= committed || (kept < memory.producers && self.runs + runs <= RUNS_IN_ALL) {
                 self.runs += runs;
             } else {
                 self.known.remove(&id);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use rangemap::RangeSet;
@@ -17,6 +18,7 @@ const TRIED: u8 = 2;
 const DOUBT: u8 = 3;
 const RESET: u8 = 4;
 const FORGET: u8 = 5;
+const DOOMED: u8 = 6;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
@@ -26,6 +28,8 @@ pub(crate) struct Progress {
     pub(crate) done: RangeSet<u64>,
     /// Of the others, those that came back from a consumer.
     pub(crate) tries: BTreeMap<u64, Tries>,
+    /// Those that it has given up on, until their dead letters are stored.
+    pub(crate) doomed: BTreeMap<u64, Death>,
     /// Positions before this may have been delivered without a record of it.
     pub(crate) doubt: u64,
 }
@@ -36,10 +40,19 @@ pub(crate) struct Tries {
     pub(crate) failures: u16,
 }
 
+/// Why a message is a dead letter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Death {
+    /// A word for programs.
+    pub(crate) reason: Arc<str>,
+    pub(crate) detail: Arc<str>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Done(Range<u64>),
     Tried(u64, Tries),
+    Doomed(u64, Box<Death>),
     Doubt(u64),
     /// Begins again from nothing, in this epoch.
     Reset(u64),
@@ -57,12 +70,14 @@ impl Progress {
         match step {
             Step::Done(range) if range.is_empty() => {}
             Step::Done(range) => {
-                if !self.tries.is_empty() {
+                if !(self.tries.is_empty() && self.doomed.is_empty()) {
                     self.tries.extract_if(range.clone(), |_, _| true).for_each(drop);
+                    self.doomed.extract_if(range.clone(), |_, _| true).for_each(drop);
                 }
                 self.done.insert(range);
             }
             Step::Tried(position, tries) => drop(self.tries.insert(position, tries)),
+            Step::Doomed(position, death) => drop(self.doomed.insert(position, *death)),
             Step::Doubt(before) => self.doubt = before,
             Step::Reset(epoch) => *self = Self { epoch, ..Self::default() },
             Step::Forget => *self = Self::default(),
@@ -73,7 +88,8 @@ impl Progress {
     pub(crate) fn whole(&self) -> impl Iterator<Item = Step> {
         let done = self.done.iter().cloned().map(Step::Done);
         let tries = self.tries.iter().map(|(&position, &tries)| Step::Tried(position, tries));
-        [Step::Reset(self.epoch), Step::Doubt(self.doubt)].into_iter().chain(done).chain(tries)
+        let doomed = self.doomed.iter().map(|(&position, death)| Step::Doomed(position, Box::new(death.clone())));
+        [Step::Reset(self.epoch), Step::Doubt(self.doubt)].into_iter().chain(done).chain(tries).chain(doomed)
     }
 
     pub(super) fn forget_from(&mut self, position: u64) {
@@ -81,6 +97,7 @@ impl Progress {
             self.done.remove(position..u64::MAX);
         }
         self.tries.split_off(&position);
+        self.doomed.split_off(&position);
     }
 }
 
@@ -107,6 +124,13 @@ impl Steps {
             Step::Tried(position, tries) => {
                 self.push(TRIED, &[position]);
                 self.0.extend_from_slice([tries.deliveries, tries.failures].map(u16::to_le_bytes).as_flattened());
+            }
+            Step::Doomed(position, death) => {
+                self.push(DOOMED, &[position]);
+                for text in [&death.reason, &death.detail] {
+                    self.0.extend_from_slice(&(text.len() as u32).to_le_bytes());
+                    self.0.extend_from_slice(text.as_bytes());
+                }
             }
             Step::Doubt(before) => self.push(DOUBT, &[before]),
             Step::Reset(epoch) => self.push(RESET, &[epoch]),
@@ -136,6 +160,11 @@ impl Steps {
                 }
                 DONE => Step::Done(fields.u64()?..fields.u64()?),
                 TRIED => Step::Tried(fields.u64()?, Tries { deliveries: fields.u16()?, failures: fields.u16()? }),
+                DOOMED => {
+                    let position = fields.u64()?;
+                    let mut text = || fields.u32().and_then(|length| fields.text(length as usize)).map(Arc::from);
+                    Step::Doomed(position, Box::new(Death { reason: text()?, detail: text()? }))
+                }
                 DOUBT => Step::Doubt(fields.u64()?),
                 RESET => Step::Reset(fields.u64()?),
                 _ => return Err(Malformed("a step is of a kind that this program does not know")),

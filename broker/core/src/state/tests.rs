@@ -124,6 +124,9 @@ fn step() -> impl Strategy<Value = Step> {
         (0..99u64, 0..9u64).prop_map(|(start, length)| Step::Done(start..start + length)),
         any::<(u64, u16, u16)>()
             .prop_map(|(position, deliveries, failures)| Step::Tried(position, Tries { deliveries, failures })),
+        (0..99u64, ".*").prop_map(|(position, detail)| {
+            Step::Doomed(position, Box::new(Death { reason: "rejected".into(), detail: detail.into() }))
+        }),
         any::<u64>().prop_map(Step::Doubt),
         any::<u64>().prop_map(Step::Reset),
     ]

@@ -243,11 +243,11 @@ impl Leader {
             }
         };
         self.scribe.commit(&head, &entries);
-        entries.retain(|entry| entry.kind == EntryKind::MESSAGES);
-        let messages: u32 = entries.iter().map(|entry| entry.count).sum();
-        if messages == 0 {
+        entries.retain(|entry| entry.kind == EntryKind::MESSAGES || head.expects(entry));
+        if entries.is_empty() {
             return head;
         }
+        let messages = entries.iter().map(|entry| entry.count).sum::<u32>().max(1);
         head.confirm(&entries);
 
         let is_heavy = head.reads_bodies() && !entries.iter().all(|entry| is_quick_to_read(entry.records().rest()));

@@ -73,10 +73,12 @@ impl Scribe {
         let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored } = proposal;
         let proposed = match unless_stored.as_ref().or(obstacle).filter(|_| count > 0 || is_probe) {
             Some(refusal) => Err(refusal.clone()),
-            None if count == 0 => return head.expect_nothing(ticket),
+            // A transaction's part leaves its mark even if all of it was repeats, whose ids may be forgotten later.
+            None if count == 0 && provenance.transaction.is_none() => return head.expect_nothing(ticket),
             None => {
                 let blocks_length = provenance.append_to(&mut records);
-                let mut entry = Entry::new(EntryKind::MESSAGES, count, records.into());
+                let mut entry =
+                    Entry::new(if count > 0 { EntryKind::MESSAGES } else { EntryKind::EMPTY }, count, records.into());
                 entry.blocks_length = blocks_length;
                 self.log.propose(entry)
             }

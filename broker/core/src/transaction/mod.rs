@@ -151,7 +151,7 @@ impl Directory {
         for topic in targets.values() {
             let (probe, outcome) = Proposal::own(topic, Vec::new(), Provenance::default());
             topic.propose(probe).await;
-            topic.outcome(outcome).await?;
+            topic.outcome(outcome).await.inspect_err(|refusal| topic.note_refusal(1, refusal))?;
         }
         Ok(())
     }

@@ -152,7 +152,7 @@ impl Queue {
                 return ("dead-letter", format!("was given up ({}), and is on its way to `{path}`", death.reason));
             }
             None if self.progress.done.contains(&position) => {
-                match self.given_up.iter().find(|&&(given_up, _)| given_up == position) {
+                match self.given_up.iter().find(|(given_up, _)| *given_up == position) {
                     Some((_, reason)) => {
                         return ("dead-letter", format!("was given up ({reason}), and moved to `{path}`"));
                     }

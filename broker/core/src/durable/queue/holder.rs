@@ -93,6 +93,10 @@ impl Queue {
         consumers
     }
 
+    pub(in crate::durable) fn staying(&self) -> Vec<Arc<Subscription>> {
+        self.holders.iter().filter(|holder| !holder.has_left).map(|holder| holder.subscription.clone()).collect()
+    }
+
     /// The keys of all its scans.
     pub(in crate::durable) fn scan_keys(&self) -> impl Iterator<Item = u64> {
         let views = self.holders.iter().filter_map(|holder| holder.view.as_deref());

@@ -21,10 +21,9 @@ use self::holder::{Holder, View};
 pub(super) use self::serve::{Errand, Turn};
 use super::Durable;
 use super::backlog::{Backlog, Item, NEVER};
-use super::dead_letter::Death;
 use super::keys::Lines;
 use super::scan::Scan;
-use crate::state::{Progress, Step};
+use crate::state::{Death, Progress, Step};
 use crate::topic::Topic;
 
 /// The runs at which a queue stops scanning until it has fewer, and those at which all queues together make it stop
@@ -69,7 +68,7 @@ pub(super) struct Queue {
     /// Its errand in hand, or the pause after one that failed.
     errand: ErrandState,
     /// The latest messages that it gave up on, for `why`.
-    given_up: VecDeque<(u64, &'static str)>,
+    given_up: VecDeque<(u64, Arc<str>)>,
 
     progress: Progress,
     /// The steps that the log has yet to be given; `None` if it must be given all of `progress`.
@@ -136,24 +135,23 @@ enum Opening {
 }
 
 impl Queue {
-    /// `start_scan` is given the first position that the queue needs.
+    /// Without `recorded` progress it begins where the durable does. `start_scan` is given the first position that the queue needs.
     pub(super) fn new(
         durable: Arc<Durable>,
         topic: &Arc<Topic>,
-        mut progress: Progress,
+        recorded: Option<Progress>,
         start_scan: impl FnOnce(u64) -> Scan,
         now: Now,
     ) -> Self {
         let end = topic.extent().next_position;
-        if progress.epoch == 0 {
-            progress.take(Step::Done(
-                0..durable.definition.starts.get(&topic.log.topic).map_or(1, |&start| start.min(end)),
-            ));
-        }
+        let start = durable.definition.starts.get(&topic.log.topic).filter(|_| recorded.is_none());
+        let (is_new, progress) = (start.is_some_and(|&start| start > 1), recorded.unwrap_or_default());
+        // A backup may hold a durable that is younger than its copy of the log.
+        let start = start.map_or(1, |&start| start.min(end));
         // The broker crashed while a consumer was attached.
         let has_crashed = progress.doubt > end;
         let mut queue = Self {
-            scan: start_scan(progress.floor()),
+            scan: start_scan(progress.floor().max(start)),
             topic: topic.clone(),
             backlog: Backlog::default(),
             out: BTreeMap::new(),
@@ -177,6 +175,9 @@ impl Queue {
             compact_at: 0,
             durable,
         };
+        if is_new {
+            queue.step(Step::Done(0..start));
+        }
         if has_crashed {
             queue.step(Step::Doubt(end));
         }
@@ -210,8 +211,10 @@ impl Queue {
         let is_done = self.progress.done.contains(&position);
         if scan == self.scan.key() {
             self.scan.found(position);
-            if !is_done {
-                self.backlog.insert(item);
+            match self.progress.doomed.get(&position) {
+                Some(death) => self.give_up(item, death.clone()),
+                None if is_done => {}
+                None => self.backlog.insert(item),
             }
         } else if let Some(view) = self.view(scan).filter(|_| !is_done) {
             view.found(item);

@@ -35,7 +35,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// Work that a queue cannot do under its desk's lock. Each names the queue's scan, which a seek replaces.
 pub(in crate::durable) enum Errand {
     ReadKeys { scan: u64, reader: Arc<KeyReader>, records: Vec<(u64, Bytes)> },
-    Bury { scan: u64, durable: Arc<Durable>, grasp: Grasp, letters: Vec<DeadLetter> },
+    Bury { scan: u64, durable: Arc<Durable>, grasp: Grasp, letters: Vec<DeadLetter>, has_failed: bool },
 }
 
 /// What the queues of a desk share in one turn.
@@ -56,6 +56,7 @@ pub(in crate::durable) struct Wait {
     /// A position that is not on the shelf.
     pub(in crate::durable) position: Option<u64>,
     pub(in crate::durable) until: Option<Instant>,
+    pub(in crate::durable) room_for_errand: bool,
 }
 
 impl Wait {
@@ -113,6 +114,8 @@ impl Queue {
         self.expire(turn, &mut wait);
         if self.opening == Opening::Done && self.warming_until.is_none() {
             self.hand_out(turn, &mut wait);
+            // Others are at the front now.
+            self.expire(turn, &mut wait);
         }
         self.find_errand(turn, &mut wait);
         self.pace_scans();
@@ -142,7 +145,8 @@ impl Queue {
     fn drop_expired(&mut self, item: Item, run_end: u64, now: Now) {
         if self.durable.settings().group {
             self.take_from_backlogs(item.position);
-            self.give_up(item, Death::expired(), now);
+            self.durable.life.expired.fetch_add(1, Relaxed);
+            self.give_up(item, Death::expired());
         } else {
             self.durable.life.expired.fetch_add(run_end - item.position, Relaxed);
             self.acknowledge(item.position..run_end, now);
@@ -269,7 +273,7 @@ impl Queue {
         if !may_bury && !needs_keys {
             return;
         } else if turn.errands.len() >= turn.room_for_errands {
-            return wait.wake_at(turn.now.instant + GLANCE);
+            return wait.room_for_errand = true;
         }
         let errand = if may_bury { self.burial(turn.shelf, wait) } else { self.key_reading(turn.shelf, wait) };
         if let Some(errand) = errand {
@@ -289,7 +293,13 @@ impl Queue {
             _ => None,
         };
         let letters = gather(self.dying.iter().copied(), shelf, wait)?.into_iter().filter_map(letter).collect();
-        Some(Errand::Bury { scan: self.scan.key(), durable: self.durable.clone(), grasp: self.grasp(), letters })
+        Some(Errand::Bury {
+            scan: self.scan.key(),
+            durable: self.durable.clone(),
+            grasp: self.grasp(),
+            letters,
+            has_failed: self.errand != ErrandState::None,
+        })
     }
 
     fn key_reading(&mut self, shelf: &Shelf, wait: &mut Wait) -> Option<Errand> {

@@ -1,10 +1,9 @@
 //! What becomes of a message once it is out: done, back in the backlog, or a dead letter.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tidings_wire::{Notice, Verdict, topic_of};
+use tidings_wire::{Notice, Verdict};
 
 use super::{Death, Item, Lease, Now, Out, Queue, Whereabouts};
 use crate::durable::span;
@@ -143,7 +142,11 @@ impl Queue {
         let settings = self.durable.settings();
         let is_last = matches!(cause, Return::Rejected(_)) || (1..=tries.failures).contains(&settings.max_attempts);
         match (failure, cause) {
-            (Some((reason, detail)), _) if is_last => self.give_up(item, Death::new(reason, detail), now),
+            (Some((reason, detail)), _) if is_last => {
+                let death = Death::new(reason, detail);
+                self.step(Step::Doomed(position, Box::new(death.clone())));
+                self.give_up(item, death);
+            }
             (_, Return::Failed(_) | Return::Overdue) => {
                 let doubled = settings.backoff_ms.saturating_mul(1 << (tries.failures - 1).min(62));
                 let until = now.instant
@@ -167,20 +170,13 @@ impl Queue {
     }
 
     /// The message, which is in no backlog and has no lease, is not to be delivered again.
-    pub(super) fn give_up(&mut self, item: Item, death: Death, now: Now) {
+    pub(super) fn give_up(&mut self, item: Item, death: Death) {
         if self.given_up.len() == REMEMBERED_DEATHS {
             self.given_up.pop_front();
         }
-        self.given_up.push_back((item.position, death.reason));
-        self.durable.life.expired.fetch_add((death.reason == "expired").into(), Relaxed);
+        self.given_up.push_back((item.position, death.reason.clone()));
         self.out.insert(item.position, Out { item, place: Whereabouts::Dying(Box::new(death)) });
         self.dying.insert(item.position);
-        // It is a dead letter already, and a copy would only come round again.
-        if topic_of(&self.durable.settings().dead_letter) == self.topic.name {
-            tracing::warn!(durable = ?self.durable.name, topic = ?self.topic.name, item.position, "a dead letter failed again, and stays where it is");
-            self.durable.life.dead_letters.fetch_add(1, Relaxed);
-            self.acknowledge(item.position..item.position + 1, now);
-        }
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
