@@ -74,21 +74,25 @@ impl Request {
         &self.message
     }
 
-    /// Answers it, waits until the broker has passed the answer on, and acknowledges it. The publication's path is
-    /// ignored.
+    /// Answers and acknowledges it, and waits until the broker has passed the answer on. The publication's path is
+    /// ignored. If the broker refuses the answer, as one that is not well-formed, another can still be given.
     ///
     /// It is no error that the caller has gone. Since it may be reconnecting, the answer is offered for a few seconds
     /// more in the background.
     pub async fn reply(&self, publication: Publication<'_>) -> Result<(), Error> {
-        if let Some(path) = self.message.reply_to() {
-            let (mut draft, id) = (publication.draft(), self.message.id());
-            (draft.path, draft.parent) = (path, draft.parent.or(Some(id.as_str())));
-            match offer(self.client.shared(), draft).await {
-                Err(error) if is_unclaimed(&error) => self.offer_later(&draft),
-                outcome => drop(outcome?),
-            }
-        }
+        let Some(path) = self.message.reply_to() else {
+            self.message.ack();
+            return Ok(());
+        };
+        let (mut draft, id) = (publication.draft(), self.message.id());
+        (draft.path, draft.parent) = (path, draft.parent.or(Some(id.as_str())));
+        let receipt = self.client.shared().send(draft, Report::Caller).await?;
+        // In the same write, so that the next request is one round trip away rather than two.
         self.message.ack();
+        match receipt.await {
+            Err(error) if is_unclaimed(&error) => self.offer_later(&draft),
+            outcome => drop(outcome?),
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use futures_util::future::try_join_all;
+use tidings_client::admin::{DurableOptions, TopicOptions};
 use tidings_client::{Builder, Client, Code, Error, Publication, Selection, outbox};
 
 use crate::harness::{Broker, Proxy, assert_mentions, messages, refusal, replay, soon};
@@ -247,4 +248,24 @@ async fn a_folder_has_one_client_at_a_time() {
 
     first.close().await.unwrap();
     assert!(with_outbox(&broker.path("outbox")).connect(&broker.url).await.is_ok());
+}
+
+#[tokio::test]
+async fn what_a_full_topic_refuses_stays_in_the_outbox_and_goes_when_there_is_room() {
+    let broker = Broker::start().await;
+    let (admin, folder) = (broker.client().await.admin(), broker.path("outbox"));
+    admin.create_topic("readings", TopicOptions::new().max_size(1)).await.unwrap();
+    admin.create_durable("absent", Selection::new("readings"), DurableOptions::new()).await.unwrap();
+    let client = broker.client_with(with_outbox(&folder)).await;
+    publish_all(&client, 0..1).await;
+    soon(client.flush()).await.unwrap();
+    publish_all(&client, 1..20).await;
+    let last = client.publish(Publication::xml("readings", &body(20))).await.unwrap();
+
+    assert_mentions(&refusal(soon(client.flush()).await, Code::Full), "stay in");
+    admin.set_topic("readings", TopicOptions::new().max_size(1 << 20)).await.unwrap();
+
+    assert_eq!(soon(last).await.unwrap().position, 21);
+    assert_stored(&broker, 0..21).await;
+    assert_eq!(outbox::refused(&folder).count(), 0);
 }

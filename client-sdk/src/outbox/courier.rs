@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tidings_wire::{Code, Record, Refusal};
@@ -11,6 +12,9 @@ use tidings_wire::{Code, Record, Refusal};
 use super::folder::{Folder, REFUSED};
 use super::{Outbox, failed};
 use crate::{Error, PendingReceipt};
+
+/// How long to wait before offering again what a broker had no room for.
+const PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Courier {
     outbox: Arc<Outbox>,
@@ -20,12 +24,14 @@ pub(super) struct Courier {
     unsent: VecDeque<(u64, Bytes)>,
     sent: VecDeque<(u64, Bytes, PendingReceipt)>,
     sent_bytes: usize,
+    /// Set while the oldest of `sent` is one that the broker had no room for.
+    paused_until: Option<Instant>,
 }
 
 impl Courier {
     pub(super) fn new(outbox: Arc<Outbox>, folder: Folder) -> Self {
         let (unsent, sent, sent_bytes) = Default::default();
-        Self { outbox, next_to_read: folder.held().start, folder, unsent, sent, sent_bytes }
+        Self { outbox, next_to_read: folder.held().start, folder, unsent, sent, sent_bytes, paused_until: None }
     }
 
     /// Returns why it stopped.
@@ -33,7 +39,13 @@ impl Courier {
         loop {
             let is_done = self.outbox.shared.connection.lock().is_done();
             match self.work(is_done) {
-                Ok(None) if !is_done => std::thread::park(),
+                Ok(None) if !is_done => {
+                    match self.paused_until.and_then(|until| until.checked_duration_since(Instant::now())) {
+                        Some(rest) => std::thread::park_timeout(rest),
+                        None if self.paused_until.is_some() => std::thread::park_timeout(PAUSE),
+                        None => std::thread::park(),
+                    }
+                }
                 Ok(None) => return self.outbox.shared.connection.lock().check_open().err().unwrap_or(Error::stopped()),
                 Ok(Some(unanswered)) => return unanswered,
                 Err(cause) => return failed(&self.outbox.path, cause),
@@ -45,7 +57,7 @@ impl Courier {
     fn work(&mut self, is_done: bool) -> io::Result<Option<Error>> {
         self.store()?;
         let unanswered = self.collect()?;
-        if !is_done && unanswered.is_none() {
+        if !is_done && unanswered.is_none() && self.resume() {
             self.send()?;
         }
         let oldest = self.sent.front().map(|it| it.0).or(self.unsent.front().map(|it| it.0));
@@ -80,11 +92,16 @@ impl Courier {
     }
 
     fn collect(&mut self) -> io::Result<Option<Error>> {
-        let (mut outcomes, mut refused, mut unanswered) = (Vec::new(), Vec::new(), None);
+        let (mut outcomes, mut refused, mut unanswered, mut obstacle) = (Vec::new(), Vec::new(), None, None);
         for (sequence, record, receipt) in &self.sent {
             let outcome = match receipt.peek() {
                 None => break,
                 Some(Ok(receipt)) => Ok(receipt),
+                Some(Err(Error::Refused(Refusal { code: code @ (Code::Full | Code::Storage), message, .. }))) => {
+                    let told = format_args!("{message} (the messages stay in {})", self.outbox.path.display());
+                    obstacle = Some(Refusal::new(code, told).into());
+                    break;
+                }
                 Some(Err(Error::Refused(Refusal { code, message, .. }))) if code != Code::Unavailable => {
                     let kept = self.outbox.path.join(REFUSED);
                     let told =
@@ -103,7 +120,23 @@ impl Courier {
         self.sent_bytes -= self.sent.drain(..outcomes.len()).map(|(_, record, _)| record.len()).sum::<usize>();
         let mut desk = self.outbox.desk.lock();
         outcomes.into_iter().for_each(|(sequence, outcome)| desk.settle(sequence..sequence + 1, outcome));
+        if obstacle.is_some() && self.paused_until.is_none() {
+            self.paused_until = Some(Instant::now() + PAUSE);
+            self.outbox.progress.notify_waiters();
+        }
+        desk.obstacle = obstacle;
         Ok(unanswered)
+    }
+
+    /// Whether it may send. After a pause, all that was sent goes again, and the broker knows what it has stored.
+    fn resume(&mut self) -> bool {
+        let Some(until) = self.paused_until else { return true };
+        if Instant::now() < until || self.sent.iter().any(|(.., receipt)| receipt.peek().is_none()) {
+            return false;
+        }
+        self.sent.drain(..).rev().for_each(|(sequence, record, _)| self.unsent.push_front((sequence, record)));
+        (self.sent_bytes, self.paused_until, self.outbox.desk.lock().obstacle) = (0, None, None);
+        true
     }
 
     fn send(&mut self) -> io::Result<()> {

@@ -4,7 +4,8 @@
 //! [`Client::publish`](crate::Client::publish) then returns once the message is synced there; concurrent calls share a
 //! sync. If the process dies, the next client with that folder sends what is left, and the broker stores each once.
 //!
-//! A message that the broker refuses fails its receipt and the next [`flush`](crate::Client::flush), and is moved to
+//! While a topic or the broker's disk is full, messages stay and are offered again, and `flush` says so. A message
+//! that the broker refuses for any other reason fails its receipt and the next [`flush`](crate::Client::flush), and is moved to
 //! the subfolder `refused`, which [`refused`] reads. It counts towards the outbox's size until that folder is deleted.
 
 mod courier;
@@ -94,6 +95,8 @@ struct Desk {
     settled: RangeSet<u64>,
     /// The first to fail since the last flush.
     failure: Option<Error>,
+    /// Why the broker has no room for the oldest, which is offered again.
+    obstacle: Option<Error>,
     /// Set once the courier has stopped and the folder is free.
     end: Option<Error>,
 }
@@ -160,13 +163,13 @@ impl Outbox {
         }
     }
 
-    /// Waits until all that it holds now is answered.
+    /// Waits until all that it holds now is answered, or the broker has no room for it.
     pub(crate) async fn flush(&self) -> Result<(), Error> {
         let end = self.desk.lock().next;
         self.wait_for(|desk| match &desk.end {
             _ if desk.oldest >= end.min(desk.next) => Some(desk.failure.take().map_or(Ok(()), Err)),
             Some(reason) => Some(Err(desk.failure.take().unwrap_or_else(|| reason.clone()))),
-            None => None,
+            None => desk.obstacle.clone().map(Err),
         })
         .await
     }
