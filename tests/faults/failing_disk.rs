@@ -93,7 +93,8 @@ async fn consumers_drain_a_full_disk_and_publishing_resumes_by_itself() {
         soon(consumer.flush()).await.unwrap();
     }
     soon(subscription.close()).await.unwrap();
-    eventually("what was acknowledged is trimmed", async || machine.disk.used() < used - (1 << 20)).await;
+    let is_trimmed = async || client.admin().topic("jobs").await.unwrap().first == stored as u64;
+    eventually("what was acknowledged is trimmed", is_trimmed).await;
     machine.crash(Some(Loss::Drop)).await;
     machine.start_again().await;
 
