@@ -366,7 +366,7 @@ async fn a_durable_that_is_younger_than_its_restored_log_skips_nothing_later() {
     broker.start_again().await;
     let client = broker.client().await;
     store_jobs(&client, 5).await;
-    create(&client, "d", jobs(), DurableOptions::new()).await;
+    create(&client, "d", jobs().starting(Start::Now), DurableOptions::new()).await;
     broker.stop().await;
     std::fs::remove_dir_all(broker.path("data/logs/1-0")).unwrap();
     std::fs::rename(broker.path("older/logs/1-0"), broker.path("data/logs/1-0")).unwrap();
