@@ -18,6 +18,7 @@ on_both!(
     get_finds_a_trimmed_message_with_its_attachments,
     archiving_an_existing_topic_takes_what_it_still_holds,
     a_topic_made_again_replays_only_its_own_messages,
+    a_database_that_has_lost_its_rows_is_given_what_the_log_still_has,
 );
 
 /// A broker whose topic `orders` is archived, with each order's number in the column `n`.
@@ -74,6 +75,20 @@ async fn archive_error(broker: &Broker) -> Json {
 
 fn positions(numbers: impl Iterator<Item = u64>) -> Json {
     numbers.collect()
+}
+
+async fn a_database_that_has_lost_its_rows_is_given_what_the_log_still_has(database: Database) {
+    let mut broker = archiving(&database).await;
+    let client = broker.client().await;
+    publish_orders(&client, 1..=20).await;
+    eventually("all is archived", async || client.admin().durable("$archive/orders").await.unwrap().lag == 0).await;
+    broker.stop().await;
+    database.query("DELETE FROM tidings_messages").await;
+
+    broker.start_again().await;
+
+    assert_recorded(&database, 1..=20).await;
+    broker.stop().await.says("the archive lacks messages that were written to it");
 }
 
 async fn each_message_is_recorded_once_across_crashes_of_the_broker(database: Database) {

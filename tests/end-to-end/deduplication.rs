@@ -10,7 +10,7 @@ use tidings_wire::{Draft, Limits};
 use self::Outcome::{Duplicate, Refused, Stored};
 use crate::harness::consuming::{Ending, SMALL, bulky, checkpoint_size, create, fill, jobs, reasons};
 use crate::harness::consuming::{job, store, store_all, stored};
-use crate::harness::{Broker, Socket, eventually, publish, soon};
+use crate::harness::{Broker, Socket, assert_mentions, eventually, publish, refusal, soon};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
@@ -294,4 +294,16 @@ async fn past_the_limit_the_longest_silent_producer_is_forgotten() {
     let forgetful = Broker::with(&["limits.producers=0"]).await;
     publish(&forgetful.client().await, "jobs", "").await;
     assert_eq!(send_sequences(&forgetful, 7, &[1, 1]).await, [Stored(2), Stored(3)]);
+}
+
+#[tokio::test]
+async fn an_id_that_two_topics_have_is_not_guessed_at() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    for path in ["north", "south"] {
+        store(&client, Publication::xml(path, "<a/>").id("same")).await.unwrap();
+    }
+
+    assert_mentions(&refusal(client.get("same").await, Code::Conflict), "north, south");
+    assert!(client.admin().find("same", Some("south")).await.is_ok());
 }

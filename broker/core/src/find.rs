@@ -21,20 +21,20 @@ pub(crate) async fn find(directory: &Directory, id: String, topic: Option<String
         None => directory.topics(),
     };
     let found = |topic: &Topic, position| Ok(Answer::Found { topic: topic.name.clone(), position });
+    let (mut places, mut failure) = (Vec::new(), None);
     for topic in &topics {
-        if let Some(position) =
-            topic.position_of(&id).await.filter(|&position| position >= topic.extent().first_position)
-        {
-            return found(topic, position);
+        match look_up(topic, &id).await {
+            Ok(position) => places.extend(position.map(|position| (topic, position))),
+            Err(refusal) => failure = Some(refusal),
         }
     }
-    let mut failure = None;
-    for topic in &topics {
-        let Some(archive) = topic.rules().archive else { continue };
-        match archive.find(&id).await {
-            Ok(Some(position)) if position < topic.extent().next_position => return found(topic, position),
-            Ok(_) => {}
-            Err(refusal) => failure = Some(refusal),
+    match places[..] {
+        [] => {}
+        [(topic, position)] => return found(topic, position),
+        _ => {
+            let names: Vec<_> = places.iter().take(10).map(|(topic, _)| topic.name.as_str()).collect();
+            let cause = format_args!("the id {id:?} is in several topics: {}; name one with --topic", names.join(", "));
+            return Err(Refusal::new(Code::Conflict, cause));
         }
     }
     let search = move || {
@@ -48,6 +48,16 @@ pub(crate) async fn find(directory: &Directory, id: String, topic: Option<String
         Err(failure.unwrap_or_else(|| Refusal::new(Code::NotFound, cause)))
     };
     directory.resources.workers.run_in_background(search).await
+}
+
+async fn look_up(topic: &Topic, id: &str) -> Result<Option<u64>, Refusal> {
+    let remembered = topic.position_of(id).await.filter(|&position| position >= topic.extent().first_position);
+    match topic.rules().archive {
+        Some(archive) if remembered.is_none() => {
+            Ok(archive.find(id).await?.filter(|&position| position < topic.extent().next_position))
+        }
+        _ => Ok(remembered),
+    }
 }
 
 fn search_log(topic: &Arc<Topic>, id: &str, give_up: Instant) -> Result<Option<u64>, Refusal> {

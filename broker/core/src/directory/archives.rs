@@ -41,8 +41,8 @@ impl Directory {
         let applicant =
             Applicant { client: client.clone(), key: feeder::KEY, credit: Some(feeder::CREDIT), only: None };
         let mut session = Session::new(this, client.clone(), 0);
-        session.adopt(self.attach(&Consumer::durable(name).in_flight(feeder::IN_FLIGHT), &selection, applicant)?);
-        tokio::spawn(feeder::feed(topic.clone(), archive, session, Events::new(client)));
+        session.adopt(self.attach(&Consumer::durable(&name).in_flight(feeder::IN_FLIGHT), &selection, applicant)?);
+        tokio::spawn(feeder::feed(topic.clone(), archive, self.durable(&name)?, session, Events::new(client)));
         Ok(())
     }
 

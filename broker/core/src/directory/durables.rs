@@ -177,6 +177,14 @@ impl Directory {
         definition.starts.extend(added.map(|topic| (topic.log.topic, topic.extent().next_position)));
         keeper.catalog.propose(Change::UpdateDurables(vec![(earlier.name.to_string(), definition.clone())])).await?;
 
+        for topic in before.iter().filter(|_| {
+            (&definition.pattern, &definition.filters) != (&earlier.definition.pattern, &earlier.definition.filters)
+        }) {
+            if let Some(tally) = topic.desk.tally(topic, earlier.id()).filter(|tally| tally.lag > 0) {
+                let outcome = "it passes over the waiting messages that the new one does not match";
+                tracing::warn!(durable = ?earlier.name, topic = ?topic.name, tally.lag, from = tally.floor, "a durable has a new filter; {outcome}");
+            }
+        }
         let durable = Arc::new(durable.amended(definition));
         let cause =
             format!("the durable `{}` has been given another pattern, filter, key or kind; attach again", durable.name);

@@ -226,7 +226,7 @@ impl Leader {
         let (topic, size) = (&self.topic.name, show_size(self.retention.max_size));
         let cause = format_args!(
             "the topic `{topic}` is full: its {size} are the backlog of the durable `{durable}`; let that consume, \
-             give it a --max-lag, or give the topic a larger --max-size or --when-full drop"
+             give it a --max-lag that its backlog has passed, or give the topic a larger --max-size or --when-full drop"
         );
         Refusal::new(Code::Full, cause)
     }

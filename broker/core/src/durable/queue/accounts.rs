@@ -158,7 +158,7 @@ impl Queue {
                     }
                     None => (
                         "acknowledged",
-                        "matched, and was acknowledged, given up as a dead letter, or passed by a seek",
+                        "matched, and was acknowledged, given up as a dead letter, or passed by a seek or an earlier filter",
                     ),
                 }
             }
