@@ -107,7 +107,13 @@ impl<'o> Conversation<'o> {
                 return Err(self.blame(Asker::Subscribe(key), refusal));
             }
             Notice::Attached(grasp) => self.set_grasp(key, grasp.log, Some(grasp)),
-            Notice::Deleted { log, .. } => self.set_grasp(key, log, None),
+            Notice::Deleted { log, topic } => {
+                self.set_grasp(key, log, None);
+                if let Some(topic) = topic {
+                    let reason = format!("the topic `{topic}` was deleted, with any messages that waited in it");
+                    self.report(key, log, Loss { kind: LossKind::Deleted, topic, from: 0, to: 0 }, &reason, out);
+                }
+            }
             Notice::Gap { log, gap } => {
                 let reason = gap.to_string();
                 let loss = Loss { kind: LossKind::Missed, topic: gap.topic, from: gap.from, to: gap.to };

@@ -17,6 +17,15 @@ pub(super) struct Loss {
 pub(super) enum LossKind {
     Missed,
     Unevaluated,
+    /// The whole topic, so that its positions mean nothing.
+    Deleted,
+}
+
+impl Loss {
+    fn name(&self) -> String {
+        let Self { kind, topic, from, to } = self;
+        if *kind == LossKind::Deleted { topic.clone() } else { format!("{topic}:{from}-{to}") }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -41,9 +50,13 @@ impl Notes {
 
     /// One header for each kind, since clients keep only the first of a repeated name.
     pub(super) fn put_headers(&self, version: Version, out: &mut Vec<u8>) {
-        for (kind, name) in [(LossKind::Missed, "tidings-missed"), (LossKind::Unevaluated, "tidings-unevaluated")] {
+        for (kind, name) in [
+            (LossKind::Missed, "tidings-missed"),
+            (LossKind::Unevaluated, "tidings-unevaluated"),
+            (LossKind::Deleted, "tidings-deleted"),
+        ] {
             let losses = self.named.iter().filter(|loss| loss.kind == kind);
-            let ranges: Vec<_> = losses.map(|Loss { topic, from, to, .. }| format!("{topic}:{from}-{to}")).collect();
+            let ranges: Vec<_> = losses.map(Loss::name).collect();
             if !ranges.is_empty() {
                 version.put_header(name, &ranges.join(","), out);
             }

@@ -90,3 +90,20 @@ async fn a_loss_is_told_until_it_has_been_written_and_then_no_more() {
         assert_eq!(next.find("tidings-unevaluated"), None);
     }
 }
+
+#[tokio::test]
+async fn a_topic_that_was_deleted_with_a_backlog_is_told_at_the_next_attach() {
+    let gateway = Gateway::start().await;
+    for (name, headers) in [("later", ""), ("now", "tidings-notices:true\n")] {
+        let topic = format!("/topic/{name}");
+        attach(&gateway, name, &topic, headers).await.ask("UNSUBSCRIBE\nid:1").await;
+        gateway.fill(&topic, &["lost"]).await;
+        gateway.administer(Request::DeleteTopic { name: name.to_owned() }).await;
+
+        let mut client = attach(&gateway, name, &topic, headers).await;
+        gateway.fill(&topic, &["next"]).await;
+
+        let told = client.message().await;
+        assert_eq!((told.get("tidings-deleted"), told.body.is_empty()), (name, name == "now"));
+    }
+}
