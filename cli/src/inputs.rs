@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_size;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::console::printable;
 
@@ -25,9 +25,14 @@ pub(crate) struct Input {
 #[error("there are no files in {0}, hidden ones aside")]
 pub(crate) struct NoFiles(String);
 
-/// The inputs that `paths` name. A folder stands for the files below it, by name, without the hidden ones.
-pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>, NoFiles> {
+/// The inputs that `paths` name. A folder stands for the files below it, by name, without the hidden ones and
+/// those in the folder `except`.
+pub(crate) fn expand(paths: &[PathBuf], except: Option<&Path>) -> Result<Vec<Input>, NoFiles> {
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let except = except.and_then(|folder| folder.canonicalize().ok());
+    let is_excepted = |path: &Path| except.as_ref().is_some_and(|it| path.canonicalize().is_ok_and(|path| path == *it));
+    let is_skipped =
+        |entry: &DirEntry| is_hidden(entry.path()) || (entry.file_type().is_dir() && is_excepted(entry.path()));
     let mut inputs = Vec::new();
     for path in paths {
         if !path.is_dir() {
@@ -35,7 +40,7 @@ pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>, NoFiles> {
             continue;
         }
         let walk = WalkDir::new(path).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| !is_hidden(entry.path())) {
+        for entry in walk.filter_entry(|entry| !is_skipped(entry)) {
             match entry {
                 Ok(entry) if entry.file_type().is_file() => inputs.push(Input::new(entry.into_path())),
                 Ok(_) => {}

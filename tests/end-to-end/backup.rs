@@ -183,3 +183,16 @@ async fn unsuitable_folders_are_refused() {
     broker.start_again().await;
     assert_eq!(replay(&broker.client().await, Selection::replay("orders")).await.len(), 1);
 }
+
+#[tokio::test]
+async fn a_backup_says_that_it_leaves_out_an_archive() {
+    let mut broker = Broker::start().await;
+    broker.run("topic create orders --archive sqlite:o.db").await.ok();
+    broker.stop().await;
+    broker.write("data/notes", "mine");
+
+    let printed = broker.run("store backup backup --data data").await.ok().says("`notes`, which is not one of");
+
+    let printed = printed.says("`o.db`, an SQLite database: an archive is not part of a backup");
+    assert_eq!(printed.stderr.matches("warning").count(), 2, "{}", printed.stderr);
+}

@@ -86,7 +86,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Matcher { index: Index::default(), content: Content::default(), filters: &filters, headers, limits };
     (0..).zip(&filters).for_each(|(key, (_, filter))| matcher.index.insert(key, filter));
 
-    let inputs = inputs::expand(&args.files).map_err(|error| WrongCall(error.to_string()))?;
+    let inputs = inputs::expand(&args.files, None).map_err(|error| WrongCall(error.to_string()))?;
     let (mut out, mut progress) = (BufWriter::new(io::stdout().lock()), Progress::beside_output("files"));
     let (mut any_matched, mut any_failed) = (false, false);
     for (done, input) in (1..).zip(&inputs) {

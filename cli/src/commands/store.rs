@@ -1,7 +1,8 @@
 //! `tidings store`
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
@@ -90,12 +91,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     match args.action {
         Action::Check { format } => {
             let report = maintenance.check(&data)?;
+            warn_of_foreign(&report, &data);
             print_faults(&report, &data, format)?;
             say(format_args!("checked {}: {}", data.display(), summary(&report)));
             ensure!(report.faults.is_empty(), "{}", verdict(&report));
         }
         Action::Backup { destination } => {
             let report = maintenance.backup(&data, &destination)?;
+            warn_of_foreign(&report, &data);
             print_faults(&report, &destination, plain)?;
             say(format_args!("backed up to {}: {}", destination.display(), summary(&report)));
             ensure!(report.faults.is_empty(), "the backup is finished, but has faults; run `tidings store check`");
@@ -103,6 +106,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Action::Restore { source, accept_loss } => {
             let tolerated = if accept_loss { Effect::Lost } else { Effect::Repaired };
             let report = maintenance.restore(&source, &data, tolerated)?;
+            warn_of_foreign(&report, &source);
             print_faults(&report, &source, plain)?;
             match report.worst().filter(|&worst| worst > tolerated) {
                 Some(Effect::Lost) => {
@@ -129,10 +133,30 @@ fn verdict(report: &Report) -> &'static str {
     }
 }
 
-fn print_faults(report: &Report, folder: &Path, format: Format) -> io::Result<()> {
+fn warn_of_foreign(report: &Report, folder: &Path) {
     for name in &report.foreign {
-        say(format_args!("warning: passed over `{}`, which is not one of the store's files", printable(name)));
+        let database = ["-wal", "-shm"].into_iter().find_map(|suffix| name.strip_suffix(suffix));
+        if database.is_some_and(|database| is_sqlite(&folder.join(database))) {
+            continue;
+        }
+        let what = if is_sqlite(&folder.join(name)) {
+            "an SQLite database: an archive is not part of a backup, so copy it after each one with sqlite3's \
+             `.backup`, and put it back before a restored broker starts"
+        } else {
+            "which is not one of the store's files"
+        };
+        say(format_args!("warning: passed over `{}`, {what}", printable(name)));
     }
+}
+
+fn is_sqlite(path: &Path) -> bool {
+    let mut start = [0; 16];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"SQLite format 3\0"
+}
+
+fn print_faults(report: &Report, folder: &Path, format: Format) -> io::Result<()> {
     let (topics, mut out) = (topic_names(folder), io::stdout().lock());
     for fault in &report.faults {
         let line = Line::new(fault, &topics);

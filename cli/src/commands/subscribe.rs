@@ -7,6 +7,7 @@ use tidings_client::{Client, Consumer, Filters, Selection, Start};
 use tidings_wire::Pattern;
 use tidings_wire::units::parse_duration;
 
+use super::durable::backlog_warning;
 use crate::args::{Connection, FilterArgs, Pos, compile};
 use crate::console::{printable, say};
 use crate::exec::Handler;
@@ -110,11 +111,20 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.connection.open_with("sub", Client::builder().give_up_after(Duration::MAX)).await?;
     let durable = consumer.as_ref().map(|consumer| consumer.name.clone());
     let from = start(&client, args.from, durable.as_deref()).await?;
-    check_start(&client, &pattern, from).await;
+    let mut warning = None;
+    match &durable {
+        None => check_start(&client, &pattern, from).await,
+        Some(name) if args.consuming.change_filter => {
+            let before = if_found(client.admin().durable(name).await)?;
+            warning = before.and_then(|before| backlog_warning(&before, &args.pattern, &filters));
+        }
+        Some(_) => {}
+    }
 
     let mut selection = Selection::new(args.pattern).filtered(filters).starting(from);
     selection.consumer = consumer.clone().map(Box::new);
     let subscription = client.subscribe(selection).await?;
+    warning.into_iter().for_each(say);
     let mut source = Source { client, subscription, count: args.count, idle: args.idle, durable };
     let Some(consumer) = consumer else {
         say("subscribed");

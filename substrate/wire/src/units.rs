@@ -25,6 +25,9 @@ pub fn show_size(bytes: u64) -> String {
 /// Writes a duration in the largest unit that holds it exactly.
 pub fn show_duration(duration: Duration) -> String {
     let millis = duration.as_millis();
+    if millis == 0 {
+        return "0s".to_owned();
+    }
     let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
     let (size, unit) = units.into_iter().find(|&(size, _)| millis.is_multiple_of(size)).unwrap_or((1, "ms"));
     format!("{}{unit}", millis / size)

@@ -117,3 +117,47 @@ async fn a_backlog_that_fills_its_topic_stops_pub_unless_the_topic_drops() {
     let lines = broker.run("sub t --durable asleep --idle 1ms --json").await.ok().says("missed positions 1 to").json();
     assert_eq!(lines[0]["gap"]["from"], 1);
 }
+
+#[tokio::test]
+async fn another_filter_warns_of_the_backlog_and_the_seek_that_it_names_brings_that_back() {
+    let broker = Broker::start().await;
+    publish_numbered(&broker, "t", 1..=5).await;
+    broker.write("file", "[durables.d]\npattern = 't'\nxpath = '/typo'");
+    broker.run("durable create d t --from 3").await.ok();
+
+    for line in
+        ["durable set d --xpath /typo", "sub t --durable d --xpath /typo --change-filter --idle 1ms", "apply file"]
+    {
+        assert_fields(&durable(&broker, "d").await, json!({ "lag": 3 }));
+        assert_eq!(broker.run("durable set d --no-filters --pattern t").await.ok().stderr, "changed d\n");
+
+        broker.run(line).await.ok().says("had 3 messages waiting").says("`tidings durable seek d --to 3`");
+
+        assert_fields(&durable(&broker, "d").await, json!({ "lag": 0 }));
+        assert_eq!(broker.run("durable set d --no-filters").await.ok().stderr, "changed d\n");
+        broker.run("durable seek d --to 3").await.ok();
+    }
+    assert_eq!(broker.run("sub t --durable d --count 3").await.ok().lines(), numbered(3..=5));
+}
+
+#[tokio::test]
+async fn the_warning_of_a_backlog_in_several_topics_names_each() {
+    let broker = Broker::start().await;
+    publish_numbered(&broker, "a", 1..=2).await;
+    broker.run("durable create 'all of it' '**'").await.ok();
+    publish_numbered(&broker, "a", 3..=3).await;
+    publish_numbered(&broker, "b", 1..=1).await;
+    durable(&broker, "'all of it'").await;
+
+    let printed = broker.run("durable set 'all of it' --pattern c").await.ok().says("had 2 messages");
+
+    printed.says("seek 'all of it' --to start").says("a from position 3").says("b from position 1");
+}
+
+#[tokio::test]
+async fn a_start_beyond_the_end_is_refused_in_one_line() {
+    let broker = Broker::start().await;
+    for line in ["durable create d t --from 99999", "sub t --durable d --from 99999"] {
+        assert_eq!(broker.run(line).await.exits(2).says("lies beyond").stderr.lines().count(), 1);
+    }
+}

@@ -193,7 +193,11 @@ async fn atomic_publishes_all_or_nothing() {
     let broker = Broker::with(&["limits.message_size=1000"]).await;
     broker.write("good", "<a/>");
 
-    broker.pipe("<a/>\n<b></c>\n<d/>", "pub t --lines --atomic").await.exits(1).says("nothing was published");
+    broker
+        .pipe("<a/>\n<b></c>\n<d/>", "pub t --lines --atomic")
+        .await
+        .exits(1)
+        .says("nothing was published: standard input:2: ");
     broker.run("pub t good absent --atomic").await.exits(1).says("nothing was published: absent");
     broker.pipe("<a/>\n".repeat(500), "pub t --lines --atomic").await.exits(1).says("limits.message_size");
     broker.pipe("<x/>\n<y/>", "pub t --lines --atomic").await.ok().says("committed 2 messages");
@@ -247,4 +251,22 @@ async fn a_refusal_of_what_waited_in_the_outbox_fails_the_run_that_sends_it() {
     broker.run("pub t --lines --outbox spool").await.exits(1).says("not well-formed").says("spool/refused");
 
     assert_eq!(broker.run("replay t").await.ok().lines(), ["<c/>"]);
+}
+
+#[tokio::test]
+async fn atomic_with_an_id_says_that_repeats_are_not_stored() {
+    let broker = Broker::start().await;
+    for _ in 0..2 {
+        broker.pipe("<x/>\n<y/>", "pub t --lines --atomic --id a").await.ok().says("is not stored again");
+    }
+    assert_eq!(broker.run("replay t").await.ok().lines(), ["<x/>", "<y/>"]);
+}
+
+#[tokio::test]
+async fn an_outbox_within_the_folder_is_not_published() {
+    let broker = Broker::start().await;
+    broker.write("in/a", "<a/>");
+    for receipt in ["t 1", "t 2"] {
+        assert_eq!(broker.run("pub t in --outbox ./in/spool").await.ok().lines(), [receipt]);
+    }
 }

@@ -93,3 +93,9 @@ async fn a_request_waits_in_a_group_for_a_provider_that_is_offline() {
     assert_eq!(caller.wait().await.ok().text(), "<q/>\n");
     assert_fields(&durable(&broker, "g").await, json!({ "lag": 0 }));
 }
+
+#[tokio::test]
+async fn a_deadline_of_zero_is_shown_in_seconds() {
+    let broker = Broker::start().await;
+    crate::harness::assert_mentions(&broker.pipe("<a/>", "request t --deadline 0s").await.stderr, "within 0s");
+}

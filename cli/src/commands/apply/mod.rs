@@ -67,6 +67,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             };
             step.take(&admin).await.with_context(failed)?;
         }
+        step.warning.iter().for_each(say);
         for change in &step.changes {
             let mut out = io::stdout().lock();
             let printed = if args.format.json {

@@ -12,7 +12,7 @@ use tidings_wire::topic_of;
 use tidings_wire::units::{parse_size, show_duration, show_size};
 
 use super::manifest::{Durable, Manifest};
-use crate::commands::durable::show_settings;
+use crate::commands::durable::{backlog_warning, in_order, show_settings};
 use crate::commands::topic::{show_archive, topics};
 use crate::console::{counted, printable};
 use crate::listing::word;
@@ -22,6 +22,7 @@ pub(super) struct Step {
     name: String,
     request: Request,
     pub(super) changes: Vec<Change>,
+    pub(super) warning: Option<String>,
 }
 
 enum Request {
@@ -84,7 +85,7 @@ impl Step {
     fn new(name: String, request: Request, lines: impl IntoIterator<Item = Option<Difference>>) -> Self {
         let (action, kind) = request.action_and_kind();
         let changes = lines.into_iter().map(|difference| Change { action, kind, name: name.clone(), difference });
-        Self { changes: changes.collect(), name, request }
+        Self { changes: changes.collect(), name, request, warning: None }
     }
 
     fn setting(name: String, request: Request, differences: Vec<Difference>) -> Option<Self> {
@@ -206,12 +207,9 @@ fn change_durable(present: DurableInfo, wanted: Durable) -> anyhow::Result<Optio
     if present.settings.group && options.group == Some(false) {
         bail!("`{}` is a group, and stays one; delete it, or mend the file", printable(&present.name));
     }
-    let in_order = |mut filters: Filters| {
-        filters.tags.sort();
-        filters
-    };
+    let warning = backlog_warning(&present, &selection.pattern, &selection.filters);
     let pattern = Some(selection.pattern).filter(|it| *it != present.pattern);
-    let filters = Some(selection.filters).filter(|it| *it != in_order(present.filters.clone()));
+    let filters = Some(selection.filters).filter(|it| *it != in_order(&present.filters));
     let mut differences = Vec::new();
     differences.extend(pattern.clone().map(|to| Difference { setting: "pattern", from: present.pattern.clone(), to }));
     let from = present.filters.to_string();
@@ -225,5 +223,6 @@ fn change_durable(present: DurableInfo, wanted: Durable) -> anyhow::Result<Optio
     }
     let pairs = show_settings(&before).into_iter().zip(show_settings(&after));
     differences.extend(pairs.filter_map(|((setting, from), (_, to))| difference(setting, from, to)));
-    Ok(Step::setting(present.name, Request::SetDurable { pattern, filters, options }, differences))
+    let step = Step::setting(present.name, Request::SetDurable { pattern, filters, options }, differences);
+    Ok(step.map(|step| Step { warning, ..step }))
 }

@@ -1,5 +1,6 @@
 //! `tidings durable`
 
+mod backlog;
 mod settings;
 
 use std::cmp::Ordering;
@@ -12,13 +13,13 @@ use tidings_filter::{Field, FilterError};
 use tidings_wire::units::show_duration;
 use tidings_wire::{Limits, Pattern};
 
+pub(super) use self::backlog::{backlog_warning, in_order};
 use self::settings::Settings;
 pub(super) use self::settings::{duration_or_never, needs_group, show_settings};
 use crate::args::{Connection, FilterArgs, Pos, compile};
 use crate::console::{counted, printable, say};
 use crate::failure::WrongCall;
 use crate::listing::{Format, Listed};
-use crate::receiving::check_start;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,8 +50,8 @@ Examples:
   tidings durable set billing --max-lag 7d
   tidings durable set billing --xpath '/order[total > 500]'
 
-Filters given here replace all the old ones. The cursor stays where it is. A new pattern or new filters end the
-consumers that are attached.";
+Filters given here replace all the old ones. The cursor stays where it is, and then passes the waiting messages that
+the new pattern or filters do not match. A new pattern or new filters end the consumers that are attached.";
 
 const SEEK_EXAMPLES: &str = "\
 Examples:
@@ -150,7 +151,6 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Action::Create { name, pattern, from, filters, settings } => {
             let (filters, mut options) = read(filters, settings)?;
             options.group = options.group.or(needs_group(&options).then_some(true));
-            check_start(&client, &pattern, from.0).await;
             let selection = Selection::new(pattern.as_str()).filtered(filters).starting(from.0);
             changed("created", admin.create_durable(&name, selection, options).await?)?;
         }
@@ -196,11 +196,14 @@ impl Change {
         if self.pattern.is_none() && filters.is_none() && options == DurableOptions::new() {
             bail!(WrongCall("nothing to change; `tidings durable set --help` lists the settings".to_owned()));
         }
-        if needs_group(&options) && options.group.is_none() && !admin.durable(&self.name).await?.settings.group {
+        let before = admin.durable(&self.name).await?;
+        if needs_group(&options) && options.group.is_none() && !before.settings.group {
             let name = printable(&self.name);
             bail!("only a group has a deadline, a key or aging, and `{name}` is none; --group makes it one for good");
         }
-        Ok(admin.set_durable(&self.name, self.pattern.as_ref().map(Pattern::as_str), filters, options).await?)
+        let after = admin.set_durable(&self.name, self.pattern.as_ref().map(Pattern::as_str), filters, options).await?;
+        backlog_warning(&before, &after.pattern, &after.filters).into_iter().for_each(say);
+        Ok(after)
     }
 }
 

@@ -75,7 +75,7 @@ pub(crate) fn needs_group(options: &DurableOptions) -> bool {
 
 /// Every setting that applies, named as its flag is, with its exact value.
 pub(crate) fn show_settings(settings: &DurableSettings) -> Vec<(&'static str, String)> {
-    let time = |millis| if millis == 0 { "0s".to_owned() } else { show_duration(Duration::from_millis(millis)) };
+    let time = |millis| show_duration(Duration::from_millis(millis));
     let or_never = |millis| if millis == 0 { "never".to_owned() } else { time(millis) };
     let attempts = if settings.max_attempts == 0 { "any".to_owned() } else { settings.max_attempts.to_string() };
     let mut fields = vec![

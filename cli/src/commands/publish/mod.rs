@@ -110,7 +110,7 @@ impl Template {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     tidings_wire::check_path(&args.path)?;
-    let inputs = inputs::expand(&args.files)?;
+    let inputs = inputs::expand(&args.files, args.outbox.as_deref())?;
     if args.id.is_some() {
         check_distinct(&inputs)?;
     }
@@ -165,27 +165,41 @@ async fn publish(client: &Client, template: &Template, mut bodies: mpsc::Receive
 }
 
 async fn commit(client: &Client, template: &Template, mut bodies: mpsc::Receiver<Body>) -> anyhow::Result<()> {
-    let (mut transaction, mut messages, mut size) = (client.transaction(), 0, 0);
+    let (mut transaction, mut origins, mut size) = (client.transaction(), Vec::new(), 0);
     while let Some(Body { origin, bytes, .. }) = bodies.recv().await {
         let failed = || format!("nothing was published: {origin}");
         let bytes = bytes.with_context(failed)?;
         transaction.publish(template.fill(&bytes, template.id(&origin).as_deref())).with_context(failed)?;
         // The broker counts exactly. This only keeps endless input from filling the memory.
-        (messages, size) = (messages + 1, size + template.size() + bytes.len());
+        size += template.size() + bytes.len();
         if size > client.max_message_size() {
             let limit = show_size(client.max_message_size() as u64);
             bail!("{}: {}", failed(), Refusal::limit("the transaction", limit, "limits.message_size"));
         }
+        origins.push(origin);
     }
-    if messages > 0 {
+    if !origins.is_empty() {
         transaction.commit().await.map_err(|error| {
             let outcome = match &error {
-                tidings_client::Error::Refused(refusal) if !receipts::is_in_doubt(refusal) => "nothing was published",
-                _ => "all of the messages may have been published, or none",
+                tidings_client::Error::Refused(refusal) if !receipts::is_in_doubt(refusal) => {
+                    match culprit(refusal, &origins) {
+                        Some(origin) => format!("nothing was published: {origin}"),
+                        None => "nothing was published".to_owned(),
+                    }
+                }
+                _ => "all of the messages may have been published, or none".to_owned(),
             };
             anyhow::Error::from(error).context(outcome)
         })?;
     }
-    say(format_args!("committed {}", counted(messages, "message")));
+    let repeats = if template.id.is_some() { "; any whose id was stored before is not stored again" } else { "" };
+    say(format_args!("committed {}{repeats}", counted(origins.len() as u64, "message")));
     Ok(())
+}
+
+/// The message for which a transaction was refused. The broker gives its number, from 1, only in the text.
+fn culprit<'a>(refusal: &Refusal, origins: &'a [Origin]) -> Option<&'a Origin> {
+    let cause = refusal.to_string();
+    let (number, _) = cause.split_once("refused for its message ")?.1.split_once(' ')?;
+    origins.get(number.parse::<usize>().ok()?.checked_sub(1)?)
 }
