@@ -25,6 +25,8 @@ pub(super) struct Lane {
     open: FrameBuffer,
     open_id: u32,
     open_records: u32,
+    /// That of the parcel before: a guess that saves growing this one step by step.
+    last_length: usize,
     /// The producer of the last record, and its topic if that is in `topics` for the open parcel.
     last: (u64, Option<u64>),
     /// Of the first, only what is still to be written.
@@ -47,6 +49,8 @@ impl Lane {
         if self.open.len() + HEADS + length > PIECE {
             self.seal();
             self.open.reserve(PIECE.max(HEADS + length));
+        } else if self.open.is_empty() {
+            self.open.reserve(self.last_length);
         }
         if self.last != (producer, Some(topic)) {
             if self.last.0 != producer {
@@ -111,6 +115,7 @@ impl Lane {
             return;
         }
         let mut frames = self.open.take();
+        self.last_length = frames.len().next_power_of_two().min(PIECE);
         // Credit counts lengths, so what is kept must not hold much more.
         if frames.capacity() / 4 > frames.len() {
             frames.shrink_to_fit();
