@@ -118,7 +118,8 @@ async fn garbage_after_the_handshake_is_named() {
 
 #[tokio::test]
 async fn an_oversize_record_is_refused_and_an_endless_packet_ends_its_connection() {
-    let broker = Broker::with(&["limits.message_size=1KiB", "limits.filter_size=1KiB", "limits.schema_size=1KiB"]).await;
+    let broker =
+        Broker::with(&["limits.message_size=1KiB", "limits.filter_size=1KiB", "limits.schema_size=1KiB"]).await;
     let mut bystander = Bystander::at(&broker).await;
     let mut socket = Socket::greet(&broker).await;
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use tidings_client::admin::DurableOptions;
 use tidings_client::{Client, Code, Publication, TopicOptions};
 use tidings_wire::packet::{Packet, PublishHead};
 use tidings_wire::{Draft, Limits};
@@ -306,4 +307,37 @@ async fn an_id_that_two_topics_have_is_not_guessed_at() {
 
     assert_mentions(&refusal(client.get("same").await, Code::Conflict), "north, south");
     assert!(client.admin().find("same", Some("south")).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_request_that_is_stored_is_not_refused_when_it_is_sent_again_and_its_responder_has_gone() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    create(&client, "providers", jobs(), DurableOptions::new()).await;
+    let request = |sequence| {
+        let mut draft = numbered(7, sequence);
+        draft.reply_to = Some("$inbox/caller/1");
+        draft
+    };
+    assert_eq!(send(&broker, 1, [request(1)]).await, [Stored(1)]);
+    client.admin().delete_durable("providers").await.unwrap();
+
+    assert_eq!(send(&broker, 1, [request(1), request(2)]).await, [Duplicate(1), Refused(Code::NoResponder)]);
+}
+
+#[tokio::test]
+async fn what_was_sent_behind_a_message_that_found_no_room_does_not_overtake_it() {
+    let broker = Broker::start().await;
+    broker.create_topic("jobs", TopicOptions::new().max_size(SMALL)).await;
+    let client = broker.client().await;
+    create(&client, "absent", jobs(), DurableOptions::new()).await;
+    let (last, _) = fill(&client, "jobs").await;
+    assert_eq!(send(&broker, 1, [numbered(7, 1)]).await, [Refused(Code::Full)]);
+    assert_eq!(send(&broker, 1, [numbered(8, 1)]).await, [Refused(Code::Full)]);
+    client.admin().delete_durable("absent").await.unwrap();
+
+    assert_eq!(send(&broker, 1, [numbered(7, 2)]).await, [Refused(Code::Full)]);
+    assert_eq!(send(&broker, 1, [numbered(7, 1), numbered(7, 2)]).await, [Stored(last + 1), Stored(last + 2)]);
+    // A producer may give up on the refused one instead.
+    assert_eq!(send(&broker, 2, [numbered(8, 2)]).await, [Stored(last + 3)]);
 }

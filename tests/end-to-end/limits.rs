@@ -77,7 +77,7 @@ async fn the_budgets_for_all_topics() {
 
     for topic in ["disk", "memory"] {
         publish(&client, topic, &body).await;
-        let cause = refusal(try_publish(&client, Publication::raw(topic, &body)).await, Code::Limit);
+        let cause = refusal(try_publish(&client, Publication::raw(topic, &body)).await, Code::Full);
         assert_mentions(&cause, &format!("storage.{topic}_budget"));
     }
 

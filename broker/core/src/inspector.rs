@@ -16,7 +16,6 @@ const RESPONDER_FUEL: u64 = 100_000;
 
 pub(crate) struct Inspector {
     resources: Arc<Resources>,
-    topic: Option<Arc<Topic>>,
     schema: Option<(u32, Schema)>,
     /// The filters of all who might answer a request, if those are to be checked.
     responders: Option<Vec<Arc<Filter>>>,
@@ -28,7 +27,6 @@ impl Inspector {
         let responders = topic.filter(|_| has_requests).map(|topic| directory.listeners(topic, MOST_RESPONDERS + 1));
         Self {
             resources: directory.resources.clone(),
-            topic: topic.cloned(),
             schema: topic.and_then(|topic| topic.rules().schema),
             responders: responders.filter(|filters| filters.len() <= MOST_RESPONDERS),
         }
@@ -47,12 +45,6 @@ impl Inspector {
     /// `content` must be new or reset, and keeps whatever parsing was needed.
     #[inline]
     pub(crate) fn inspect(&self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
-        self.judge(record, content)
-            .inspect_err(|refusal| self.topic.iter().for_each(|topic| topic.note_refusal(1, refusal)))
-    }
-
-    #[inline]
-    fn judge(&self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
         let limits = &self.resources.limits;
         if self.schema.is_some() || record.declares_xml() {
             content.xml(record.body(), limits).map_err(|error| match error.is_limit() {

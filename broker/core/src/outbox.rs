@@ -266,8 +266,8 @@ impl Events {
         if let (Ok(None), Some(waker)) = (&outcome, waker) {
             state.waker = Some(waker.clone());
             // A connection at rest keeps nothing of its last burst.
-            state.queue.shrink_to(4);
-            self.taken.shrink_to(4);
+            state.queue.shrink_to(1);
+            self.taken.shrink_to(1);
         }
         drop(state);
 

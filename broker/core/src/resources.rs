@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tidings_filter::Content;
 use tidings_wire::admin::Storage;
 use tidings_wire::units::show_size;
-use tidings_wire::{Limits, Refusal};
+use tidings_wire::{Code, Limits, Refusal};
 use tokio::sync::Semaphore;
 
 use crate::archive::Archives;
@@ -70,7 +70,9 @@ impl Budget {
 
     pub(crate) fn check(&self, more: usize) -> Result<(), Refusal> {
         if self.used.load(Relaxed) + more as u64 > self.limit {
-            return Err(Refusal::limit("the size of all topics together", show_size(self.limit), self.setting));
+            let limit = Refusal::limit("the size of all topics together", show_size(self.limit), self.setting);
+            // Unlike other limits, it passes by itself.
+            return Err(Refusal::new(Code::Full, limit));
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ pub enum Code {
     Exists,
     /// A durable has other filters or another consumer, or a transaction's input is already acknowledged.
     Conflict,
-    /// A durable's backlog fills the topic. Trying again later may succeed.
+    /// A durable's backlog fills the topic, or all topics their budget. Trying again later may succeed.
     Full,
     /// The producer has gone past this sequence, and the message is not stored now.
     Sequence,

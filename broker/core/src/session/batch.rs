@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use tidings_filter::Content;
-use tidings_wire::Records;
+use tidings_wire::{Code, Records, Refusal};
 
 use crate::client::Client;
 use crate::inspector::Inspector;
@@ -37,6 +37,9 @@ pub(super) struct Batch {
     pub(super) provenance: Provenance,
     pub(super) tapes: Tapes,
     pub(super) requests: usize,
+    /// Records that were taken out, each with its number and why. They may have been stored when they were first sent,
+    /// under another schema or while there was a responder, and only the topic knows.
+    pub(super) doubtful: Vec<(Vec<u8>, u64, Refusal)>,
     declares_xml: bool,
 }
 
@@ -50,6 +53,7 @@ impl Batch {
             provenance: Provenance { producer, ..Provenance::default() },
             tapes: Tapes::default(),
             requests: 0,
+            doubtful: Vec::new(),
             declares_xml: false,
         }
     }
@@ -79,7 +83,7 @@ impl Batch {
         self.tapes = topic.resources.tapes.take(self.records.len());
         let mut refused = Vec::new();
         for (nth, (record, &number)) in Records::new(&self.records).zip(&self.numbers).enumerate() {
-            let parsed = self.tapes.push(wants_xml, |content| {
+            let parsed: Result<(), Refusal> = self.tapes.push(wants_xml, |content| {
                 inspector.inspect(&record, content)?;
                 if wants_xml {
                     // The outcome stays on the tape, for the filters.
@@ -88,8 +92,13 @@ impl Batch {
                 Ok(())
             });
             if let Err(refusal) = parsed {
-                client.reject(number, 1, refusal);
                 refused.push(nth);
+                if self.provenance.producer != 0 && matches!(refusal.code, Code::Invalid | Code::NoResponder) {
+                    self.doubtful.push((record.as_bytes().to_vec(), number, refusal));
+                } else {
+                    topic.note_refusal(1, &refusal);
+                    client.reject(number, 1, refusal);
+                }
             }
         }
         if !refused.is_empty() {

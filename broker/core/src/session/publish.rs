@@ -13,6 +13,7 @@ use super::Session;
 use super::batch::{Batch, Traits, is_quick_to_read};
 use crate::Event;
 use crate::inspector::{Inspector, no_responder};
+use crate::resources::Tapes;
 use crate::state::Provenance;
 use crate::topic::{Placed, Proposal, Ticket, Topic, reject_all};
 use crate::transaction::Sender;
@@ -220,7 +221,13 @@ impl Session {
     }
 
     async fn propose(&self, batch: Batch, topic: &Arc<Topic>) {
-        let Batch { mut records, numbers, provenance, tapes, .. } = batch;
+        let Batch { mut records, numbers, provenance, tapes, doubtful, .. } = batch;
+        for (record, number, refusal) in doubtful {
+            let (ticket, provenance) =
+                (self.ticket(topic, vec![number], record.len()).await, Provenance { has_ids: false, ..provenance });
+            let (tapes, unless_stored) = (Tapes::default(), Some(refusal));
+            topic.propose(Proposal { records: record, count: 1, provenance, tapes, ticket, unless_stored }).await;
+        }
         if numbers.is_empty() {
             return;
         }
@@ -231,13 +238,17 @@ impl Session {
             exact.extend_from_slice(&records);
             records = exact;
         }
-        let bytes = records.len().min(Self::PUBLISH_CREDIT) as u32;
+        let (count, ticket) = (numbers.len() as u32, self.ticket(topic, numbers, records.len()).await);
+        topic.propose(Proposal { records, count, provenance, tapes, ticket, unless_stored: None }).await;
+    }
+
+    /// Waits for room for that many more uncommitted bytes.
+    async fn ticket(&self, topic: &Arc<Topic>, numbers: Vec<u64>, bytes: usize) -> Ticket {
+        let bytes = bytes.min(Self::PUBLISH_CREDIT) as u32;
         let own = self.publisher.credit.clone().acquire_many_owned(bytes).await.ok();
         let topics = topic.uncommitted.clone().acquire_many_owned(bytes).await.ok();
         let shared = topic.resources.uncommitted.clone().acquire_many_owned(bytes).await.ok();
-        let count = numbers.len() as u32;
-        let ticket = Ticket::new(self.client.clone(), topic.clone(), numbers, [own, topics, shared]);
-        topic.propose(Proposal { records, count, provenance, tapes, ticket, unless_stored: None }).await;
+        Ticket::new(self.client.clone(), topic.clone(), numbers, [own, topics, shared])
     }
 
     /// Waits for the outcome, so that what is published next comes after the transaction's messages.

@@ -1,6 +1,7 @@
 //! A topic: the handle that everyone shares, and the task that alone orders its changes.
 
 mod attach;
+mod fence;
 mod gate;
 mod head;
 mod leader;

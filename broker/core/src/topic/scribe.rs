@@ -6,9 +6,10 @@ use tidings_wire::{Entry, EntryKind, Records, Refusal, Timestamp};
 use tokio::sync::oneshot;
 
 use super::Proposal;
+use super::fence::Fences;
 use super::head::Head;
 use crate::log::{Holds, Log, Slot};
-use crate::state::TopicState;
+use crate::state::{Novelty, TopicState};
 use crate::workers::blocking;
 
 /// The most of the log that a restart reads again, unless the state is so large that saving it would cost more.
@@ -31,6 +32,7 @@ pub(super) type Answer = oneshot::Sender<Result<(), Refusal>>;
 pub(super) struct Scribe {
     pub(super) log: Box<dyn Log>,
     pub(super) state: Box<TopicState>,
+    fences: Fences,
     recording: Option<Recording>,
     is_checkpointed: bool,
     bytes_since_checkpoint: usize,
@@ -54,6 +56,7 @@ impl Scribe {
         Self {
             log,
             state: Box::new(state),
+            fences: Fences::default(),
             recording: None,
             is_checkpointed,
             bytes_since_checkpoint,
@@ -69,9 +72,14 @@ impl Scribe {
         let (tail, is_probe) = (self.log.proposed(), proposal.count == 0);
         let now = tail.last_time.max(Timestamp::now());
         let verdicts = self.state.admit(&proposal.provenance, Records::new(&proposal.records), tail.next_position, now);
-        verdicts.iter().for_each(|verdicts| proposal.sift(verdicts));
+        // A record that has a refusal of its own is better told that.
+        if let Some(verdicts) = verdicts.filter(|it| proposal.unless_stored.is_none() || it[..] != [Novelty::Passed]) {
+            proposal.sift(&verdicts);
+        }
         let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored } = proposal;
-        let proposed = match unless_stored.as_ref().or(obstacle).filter(|_| count > 0 || is_probe) {
+        let first = Records::new(&records).next().map(|record| record.sequence());
+        let fence = first.and_then(|sequence| self.fences.check(&provenance, sequence));
+        let proposed = match unless_stored.as_ref().or(obstacle).or(fence.as_ref()).filter(|_| count > 0 || is_probe) {
             Some(refusal) => Err(refusal.clone()),
             // A transaction's part leaves its mark even if all of it was repeats, whose ids may be forgotten later.
             None if count == 0 && provenance.transaction.is_none() => return head.expect_nothing(ticket),
@@ -84,8 +92,14 @@ impl Scribe {
             }
         };
         match proposed {
-            Ok(slot) => head.expect(slot, ticket, tapes),
+            Ok(slot) => {
+                self.fences.proposed(slot, provenance.producer, first.unwrap_or_default());
+                head.expect(slot, ticket, tapes);
+            }
             Err(refusal) => {
+                if let (Some(sequence), None) = (first, unless_stored) {
+                    self.fences.raise(provenance.producer, sequence, &refusal);
+                }
                 self.state.withdraw(&provenance, tail.next_position);
                 ticket.refuse(&refusal);
             }
@@ -113,6 +127,7 @@ impl Scribe {
             } else {
                 self.state.replay(entry)
             }
+            self.fences.committed(Slot::of(entry));
             self.bytes_since_checkpoint += entry.encoded_length();
             if let Some(recording) = self.recording.take_if(|recording| recording.slot == Slot::of(entry)) {
                 let _ = recording.answer.send(Ok(()));
@@ -123,6 +138,7 @@ impl Scribe {
     /// Every open proposal has failed.
     pub(super) fn fail(&mut self, refusal: &Refusal) {
         self.state.forget_uncommitted();
+        self.fences.failed(refusal);
         match self.recording.take() {
             // Apart from messages, acknowledgements may use the space that a full disk holds back.
             Some(Recording { steps: Some(steps), answer, .. }) => self.record_with(steps, None, answer),

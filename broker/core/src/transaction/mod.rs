@@ -129,15 +129,20 @@ impl Directory {
             }
         }
         let targets = self.targets(transaction).await?;
-        let inspectors: BTreeMap<_, _> =
-            targets.iter().map(|(name, topic)| (name.clone(), Inspector::new(self, Some(topic), false))).collect();
+        let inspectors: BTreeMap<_, _> = targets
+            .iter()
+            .map(|(name, topic)| (name.clone(), (topic.clone(), Inspector::new(self, Some(topic), false))))
+            .collect();
         let transaction = transaction.clone();
         let inspect = move || {
             let mut content = tidings_filter::Content::default();
             transaction.records().enumerate().try_for_each(|(nth, record)| {
                 content.reset();
-                let inspector = &inspectors[topic_of(record.path())];
-                inspector.inspect(&record, &mut content).map_err(|refusal| of_message(nth, &record, &refusal))
+                let (topic, inspector) = &inspectors[topic_of(record.path())];
+                inspector
+                    .inspect(&record, &mut content)
+                    .inspect_err(|refusal| topic.note_refusal(1, refusal))
+                    .map_err(|refusal| of_message(nth, &record, &refusal))
             })
         };
         self.resources.workers.run(inspect).await.map(|()| targets)

@@ -48,7 +48,8 @@ impl Conversation<'_> {
             let held = tag.filter(|&tag| self.ledger.as_ref().is_some_and(|ledger| ledger.holds(tag)));
             self.transactions.get_or_insert_default().acknowledge(name, held.map(|tag| (tag, verdict)), limits)?;
             // Elsewhere such a frame is harmless. Here it would let the outputs be published without their input.
-            if held.is_none() && !self.may_need_no_verdict(key) {
+            let is_unsubscribed = subscription.is_some() && key.is_none();
+            if held.is_none() && (is_unsubscribed || !self.needs_no_verdict(key)) {
                 return Err(not_held(name));
             }
             self.owe_receipt(receipt);
@@ -77,12 +78,12 @@ impl Conversation<'_> {
         (key, ledger.find(self.version.as_echoed(&scratch.text), key))
     }
 
-    /// Whether a message of this subscription, or of any if it is not known, could be one that nobody holds.
-    fn may_need_no_verdict(&mut self, key: Option<u64>) -> bool {
+    /// Whether a message of this subscription, or of any if that is not known, is certain to be one that nobody holds.
+    fn needs_no_verdict(&mut self, key: Option<u64>) -> bool {
         let needs_none = |key| self.ledger.as_ref().is_none_or(|ledger| !ledger.awaits_verdicts(key));
         match key {
             Some(key) => needs_none(key) && self.subscriptions.get_mut(key).is_some(),
-            None => self.subscriptions.keys().any(needs_none),
+            None => self.subscriptions.keys().next().is_some() && self.subscriptions.keys().all(needs_none),
         }
     }
 

@@ -149,6 +149,22 @@ async fn outputs_are_never_published_without_their_input() {
 }
 
 #[tokio::test]
+async fn a_plain_subscription_beside_a_queue_does_not_excuse_an_input_that_is_not_held() {
+    let gateway = Gateway::start().await;
+    let mut client = gateway.connect("1.0").await;
+    client.ask("SUBSCRIBE\ndestination:/topic/news").await;
+    client.ask("SUBSCRIBE\ndestination:/queue/in\nack:client").await;
+    gateway.fill("/queue/in", &["a"]).await;
+    let [a] = client.messages(["a"]).await;
+    client.ask(format!("ACK\n{}", a.naming("1.0"))).await;
+
+    client.ask("BEGIN\ntransaction:t").await;
+    client.write(format!("ACK\n{IN_T}{}\n\n\0", a.naming("1.0"))).await;
+
+    client.error("does not hold").await;
+}
+
+#[tokio::test]
 async fn a_plain_topics_message_may_be_acknowledged_in_a_transaction() {
     let gateway = Gateway::start().await;
     for version in ["1.0", "1.1", "1.2"] {
