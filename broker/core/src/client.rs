@@ -13,6 +13,7 @@ use tidings_wire::packet::Rejection;
 use tidings_wire::{Acknowledgement, LogName, Refusal, Timestamp, build};
 
 use crate::Event;
+use crate::durable::Durable;
 use crate::outbox::Outbox;
 use crate::subscription::Subscription;
 use crate::topic::Topic;
@@ -61,6 +62,8 @@ pub(crate) struct Consuming {
     pub(crate) consumers: HashMap<u64, Arc<Subscription>>,
     /// Those in which it has ever consumed, and so may have acknowledgements on their way to the log.
     pub(crate) topics: HashMap<LogName, Weak<Topic>>,
+    /// Durables, by id, whose word of deleted topics it has been sent. Its next sync shows that it lived to read that.
+    pub(crate) told_of_deletions: HashMap<u64, Arc<Durable>>,
 }
 
 impl Client {

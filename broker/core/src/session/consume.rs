@@ -17,15 +17,21 @@ const SYNC_CREDIT: u32 = 1024;
 impl Session {
     /// Asks for an [`Event::Synced`] once every acknowledgement so far is stored.
     pub async fn sync(&mut self, number: u64) {
-        for durable in std::mem::take(&mut self.told_of_deletions).into_values() {
-            Box::pin(self.directory.forget_deleted(durable)).await;
+        // Boxed, so that an idle connection does not carry room for it.
+        Box::pin(self.begin_sync(number)).await;
+    }
+
+    async fn begin_sync(&self, number: u64) {
+        for durable in self.client.consuming(|consuming| std::mem::take(&mut consuming.told_of_deletions)).into_values()
+        {
+            self.directory.forget_deleted(durable).await;
         }
         let topics = self.client.consuming(|consuming| {
             consuming.topics.retain(|_, topic| topic.strong_count() > 0);
             consuming.topics.values().filter_map(|topic| topic.upgrade()).collect::<Vec<_>>()
         });
         let (client, credit) = (self.client.clone(), self.publisher.credit.clone());
-        let room = Box::pin(credit.acquire_many_owned(SYNC_CREDIT)).await;
+        let room = credit.acquire_many_owned(SYNC_CREDIT).await;
         tokio::spawn(async move {
             let outcomes =
                 futures_util::future::join_all(topics.iter().map(|topic| topic.acknowledgements_saved())).await;
@@ -88,7 +94,7 @@ impl Session {
         let applicant = Applicant { client: self.client.clone(), key, credit, only };
         let subscription = self.directory.attach(&wish, &selection, applicant)?;
         self.adopt(subscription);
-        self.told_of_deletions.extend(durable.map(|durable| (durable.id(), durable)));
+        self.client.consuming(|consuming| consuming.told_of_deletions.extend(durable.map(|it| (it.id(), it))));
         Ok(())
     }
 

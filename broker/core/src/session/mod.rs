@@ -17,7 +17,6 @@ use self::publish::Publisher;
 pub(crate) use self::subscribe::{bad_request, check_position};
 use crate::client::Client;
 use crate::directory::Directory;
-use crate::durable::Durable;
 use crate::subscription::Subscription;
 use crate::{Handle, admin};
 
@@ -31,19 +30,11 @@ pub struct Session {
     publisher: Publisher,
     /// By the client's keys.
     subscriptions: HashMap<u64, Arc<Subscription>>,
-    /// Durables, by id, whose word of deleted topics it has been sent. Its next sync shows that it lived to read that.
-    told_of_deletions: HashMap<u64, Arc<Durable>>,
 }
 
 impl Session {
     pub(crate) fn new(directory: Arc<Directory>, client: Arc<Client>, producer: u64) -> Self {
-        Self {
-            directory,
-            client,
-            publisher: Publisher::new(producer),
-            subscriptions: HashMap::new(),
-            told_of_deletions: HashMap::new(),
-        }
+        Self { directory, client, publisher: Publisher::new(producer), subscriptions: HashMap::new() }
     }
 
     /// For replying and closing.

@@ -38,8 +38,8 @@ pub(super) struct Publisher {
     batches: Vec<Batch>,
     /// Each topic's newest batch, once there is more than one.
     open: HashMap<String, usize>,
-    /// The time of the records in hand, read once a flush.
-    now: Option<Timestamp>,
+    /// The time of the records in hand, read once a flush; until then, zero.
+    now: Timestamp,
     pub(super) credit: Arc<Semaphore>,
 }
 
@@ -52,7 +52,7 @@ impl Publisher {
             next_number: 0,
             batches: Vec::new(),
             open: HashMap::new(),
-            now: None,
+            now: Timestamp::default(),
             credit,
         }
     }
@@ -106,7 +106,10 @@ impl Session {
         self.publisher.last_sequence += 1;
         (draft.producer, draft.sequence) = (self.publisher.producer, self.publisher.last_sequence);
         if draft.time == Timestamp::default() {
-            draft.time = *self.publisher.now.get_or_insert_with(Timestamp::now);
+            if self.publisher.now == Timestamp::default() {
+                self.publisher.now = Timestamp::now();
+            }
+            draft.time = self.publisher.now;
         }
     }
 
