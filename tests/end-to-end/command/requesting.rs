@@ -97,5 +97,7 @@ async fn a_request_waits_in_a_group_for_a_provider_that_is_offline() {
 #[tokio::test]
 async fn a_deadline_of_zero_is_shown_in_seconds() {
     let broker = Broker::start().await;
+    // Without a responder, the broker's refusal would race the deadline.
+    broker.run("durable create g t --group").await.ok();
     crate::harness::assert_mentions(&broker.pipe("<a/>", "request t --deadline 0s").await.stderr, "within 0s");
 }
