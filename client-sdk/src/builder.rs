@@ -70,7 +70,7 @@ impl Builder {
         let heartbeat_ms = self.heartbeat.map_or(0, |interval| interval.as_millis().clamp(1, 3_600_000) as u64);
         let dialer = Dialer {
             endpoints: endpoints.collect::<Result<_, _>>()?,
-            hello: Hello { versions: vec![VERSION], name: self.name, heartbeat_ms },
+            hello: Hello { versions: vec![VERSION], name: self.name, heartbeat_ms, peer: None },
             give_up_after: self.give_up_after.unwrap_or(self.outbox.as_ref().map_or(GIVE_UP_AFTER, |_| Duration::MAX)),
         };
         let shared = Arc::new(Shared::new(Connection::new(random()?, self.window)));

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use tidings_store::DataFolder;
+use tidings_transport::Line;
+use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Limits, Refusal};
 
 use crate::catalog::LocalCatalog;
+use crate::cloud::Cloud;
 use crate::directory::{Directory, Keeper};
 use crate::log::storage_failure;
 use crate::resources::Resources;
@@ -22,9 +25,26 @@ impl Broker {
         let (data, disk) = (settings.data.clone(), settings.disk.clone());
         let keeper = blocking(move || {
             let folder = Arc::new(DataFolder::open_on(disk, &data).map_err(storage_failure)?);
-            LocalCatalog::open(folder.clone()).map(|catalog| Keeper { folder, catalog: Box::new(catalog) })
+            LocalCatalog::open(folder.clone()).map(|catalog| Keeper { folder, catalog: Arc::new(catalog) })
         });
-        let directory = Directory::new(Arc::new(Resources::new(settings)), keeper.await?);
+        Self::start(settings, keeper.await?).await
+    }
+
+    /// As [`Broker::open`], as one of a cloud. The settings' `data` and `disk` are not used.
+    pub async fn open_in(settings: &Settings, folder: Arc<DataFolder>, cloud: Arc<dyn Cloud>) -> Result<Self, Refusal> {
+        Self::start(settings, Keeper { folder, catalog: cloud }).await
+    }
+
+    /// Serves a line that another broker has [dialled](Cloud::dial). It never waits.
+    pub fn receive(&self, _from: BrokerId, _line: Line) {}
+
+    /// How many clients are connected.
+    pub fn connections(&self) -> usize {
+        self.0.clients(0, usize::MAX).len()
+    }
+
+    async fn start(settings: &Settings, keeper: Keeper) -> Result<Self, Refusal> {
+        let directory = Directory::new(Arc::new(Resources::new(settings)), keeper);
         if let Err(refusal) = directory.start().await {
             directory.stop().await;
             return Err(refusal);

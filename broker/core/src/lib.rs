@@ -12,6 +12,7 @@ pub mod archive;
 mod broker;
 mod catalog;
 mod client;
+pub mod cloud;
 mod directory;
 mod durable;
 mod event;

@@ -108,7 +108,7 @@ pub enum Read {
 }
 
 /// What a log holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Extent {
     /// The index of the first entry; `next_index` if there is none.

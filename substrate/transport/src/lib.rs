@@ -1,9 +1,11 @@
 //! The links that carry the Tidings protocol, and the byte-stream helpers that gateways share with them.
 
 mod endpoint;
+mod line;
 mod link;
 pub mod stream;
 pub mod tcp;
 
 pub use endpoint::{BadUrl, Endpoint};
+pub use line::Line;
 pub use link::{Datagrams, FrameSink, FrameSource, Link, Peer, connect};

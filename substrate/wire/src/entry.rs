@@ -35,6 +35,8 @@ impl EntryKind {
     pub const MEMBERSHIP: Self = Self(3);
     /// What durables have done: acknowledgements, attempts and seeks.
     pub const PROGRESS: Self = Self(4);
+    /// Takes, without any record, the positions that replicas now lost may have given.
+    pub const EPOCH: Self = Self(5);
 }
 
 /// One entry of a log.

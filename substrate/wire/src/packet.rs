@@ -42,6 +42,9 @@ pub struct Hello {
     pub name: String,
     /// The heartbeat interval that it would like; 0 leaves it to the broker.
     pub heartbeat_ms: u64,
+    /// Set by a broker that calls another, with what it wants. The cloud's protocol follows in place of this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<serde_json::Value>,
 }
 
 /// A broker's first packet.

@@ -48,6 +48,8 @@ pub enum Code {
     Storage,
     /// Another broker orders this topic's changes.
     NotLeader,
+    /// Too few of the brokers that hold the topic, or the catalog, can be reached. Trying again later may succeed.
+    NoMajority,
     /// The broker is stopping, or the peer fell silent. Trying again later may succeed.
     Unavailable,
     /// An operator closed the connection.

@@ -240,6 +240,8 @@ pub enum GapCause {
     Damage,
     /// The topic was deleted.
     Deleted,
+    /// The topic was recovered from a minority of its replicas. Most of these positions were never given.
+    Recovery,
     /// A cause from a later version.
     #[serde(other)]
     Other,
@@ -252,6 +254,7 @@ impl fmt::Display for Gap {
             GapCause::Restart => "the topic is in memory and the broker restarted",
             GapCause::Damage => "they are damaged on the broker's disk",
             GapCause::Deleted => "the topic was deleted",
+            GapCause::Recovery => "the topic was recovered from a minority of its replicas, which may have lacked some",
             GapCause::Other => "they are no longer kept",
         };
         write!(f, "missed positions {} to {} of {}: {cause}", self.from, self.to, self.topic)

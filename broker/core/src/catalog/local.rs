@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tidings_store::{DataFolder, LogId, Store, StoreError};
 use tidings_wire::{Entry, EntryKind, Refusal};
+use tokio::sync::watch;
 
-use super::{Catalog, CatalogState, Change};
+use super::{Catalog, CatalogState, Change, Placement};
 use crate::log::storage_failure;
 use crate::workers::blocking;
 
@@ -19,12 +20,14 @@ const FORMAT: u32 = 1;
 /// The journal is folded into the document when it is longer than both that and this.
 const JOURNAL_BYTES: u64 = 1 << 20;
 
-pub(crate) struct LocalCatalog(Arc<Files>);
+/// The catalog of a broker on its own.
+pub struct LocalCatalog(Arc<Files>);
 
 struct Files {
     folder: Arc<DataFolder>,
     state: Mutex<Arc<CatalogState>>,
     journal: Mutex<Journal>,
+    revision: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -36,7 +39,7 @@ struct Journal {
 
 impl LocalCatalog {
     /// Blocks.
-    pub(crate) fn open(folder: Arc<DataFolder>) -> Result<Self, Refusal> {
+    pub fn open(folder: Arc<DataFolder>) -> Result<Self, Refusal> {
         let (logs, mut journal) = (folder.logs().map_err(storage_failure)?, Journal::default());
         let mut state = match folder.read_document(DOCUMENT).map_err(storage_failure)? {
             Some(bytes) => {
@@ -54,6 +57,8 @@ impl LocalCatalog {
                     format: FORMAT,
                     cloud,
                     revision: 0,
+                    members: BTreeMap::new(),
+                    transactions: Placement::default(),
                     topics: BTreeMap::new(),
                     durables: BTreeMap::new(),
                 };
@@ -64,7 +69,8 @@ impl LocalCatalog {
         if logs.contains(&LogId::CATALOG) {
             replay(journal.log(&folder).map_err(storage_failure)?, &mut state)?;
         }
-        Ok(Self(Arc::new(Files { folder, state: Mutex::new(Arc::new(state)), journal: Mutex::new(journal) })))
+        let revision = watch::Sender::new(state.revision);
+        Ok(Self(Arc::new(Files { folder, revision, state: Mutex::new(Arc::new(state)), journal: Mutex::new(journal) })))
     }
 }
 
@@ -73,16 +79,27 @@ impl Catalog for LocalCatalog {
         self.0.state.lock().clone()
     }
 
-    fn propose(&self, change: Change) -> BoxFuture<'_, Result<u64, Refusal>> {
+    fn revisions(&self) -> watch::Receiver<u64> {
+        self.0.revision.subscribe()
+    }
+
+    fn refresh(&self) -> BoxFuture<'_, Result<(), Refusal>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn propose(&self, seen: u64, change: Change) -> BoxFuture<'_, Result<bool, Refusal>> {
         let files = self.0.clone();
-        Box::pin(blocking(move || files.commit(change)))
+        Box::pin(blocking(move || files.commit(seen, change)))
     }
 }
 
 impl Files {
-    fn commit(&self, change: Change) -> Result<u64, Refusal> {
+    fn commit(&self, seen: u64, change: Change) -> Result<bool, Refusal> {
         let mut journal = self.journal.lock();
         let revision = self.state.lock().revision + 1;
+        if revision != seen + 1 {
+            return Ok(false);
+        }
         // Logs are made and removed on the word of a topic's change, so that goes where a full disk has room for it.
         let is_journaled =
             matches!(change, Change::CreateDurable(..) | Change::UpdateDurables(_) | Change::DeleteDurable(_))
@@ -95,7 +112,8 @@ impl Files {
             journal.fold(&self.folder, &state)?;
             *self.state.lock() = state;
         }
-        Ok(revision)
+        self.revision.send_replace(revision);
+        Ok(true)
     }
 }
 

@@ -1,41 +1,57 @@
 //! Which topics and durables exist. Every change is proposed, committed, and then applied.
 
 mod local;
+mod placement;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use tidings_wire::admin::{ArchiveOptions, DurableSettings, SchemaFile, Storage, WhenFull};
+use tidings_store::LogId;
+use tidings_wire::admin::{ArchiveOptions, BrokerId, DurableSettings, SchemaFile, Storage, WhenFull};
 use tidings_wire::{Filters, Refusal};
+use tokio::sync::watch;
 
-pub(crate) use self::local::LocalCatalog;
+pub use self::local::LocalCatalog;
+pub use self::placement::{Member, Placed, Placement};
 
 /// The authority on a cloud's topics and durables.
-pub(crate) trait Catalog: Send + Sync {
-    /// The state after the last committed change. While it is held, the next change has to copy it.
+pub trait Catalog: Send + Sync {
+    /// The state after the last committed change. While it is held, the next change has to copy it. It never
+    /// goes back, not even across a power loss.
     fn current(&self) -> Arc<CatalogState>;
 
-    /// Commits a change and returns its revision, or says why not, which may be that another broker leads. Callers
-    /// take turns.
-    fn propose(&self, change: Change) -> BoxFuture<'_, Result<u64, Refusal>>;
+    /// Follows the revision of [`Catalog::current`].
+    fn revisions(&self) -> watch::Receiver<u64>;
+
+    /// Waits, for a bounded time, until [`Catalog::current`] has every change that was committed before the call.
+    fn refresh(&self) -> BoxFuture<'_, Result<(), Refusal>>;
+
+    /// Commits a change as the revision after `seen`, and says whether it did: `false` if another came first. Either way
+    /// [`Catalog::current`] has that revision on return.
+    fn propose(&self, seen: u64, change: Change) -> BoxFuture<'_, Result<bool, Refusal>>;
 }
 
 /// What is created gets the revision that the change makes as its id.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Change {
+#[expect(missing_docs, reason = "each is named for what it does")]
+pub enum Change {
     CreateTopic(String, TopicDefinition),
     UpdateTopic(String, TopicDefinition),
     DeleteTopic(String),
     CreateDurable(String, DurableDefinition),
     UpdateDurables(Vec<(String, DurableDefinition)>),
     DeleteDurable(String),
+    SetMember(BrokerId, Member),
+    RemoveMember(BrokerId),
+    Place(Vec<(u64, Placement)>),
 }
 
+/// A topic's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TopicDefinition {
+pub struct TopicDefinition {
     pub(crate) id: u64,
     pub(crate) storage: Storage,
     pub(crate) keep_ms: u64,
@@ -55,6 +71,10 @@ pub(crate) struct TopicDefinition {
     pub(crate) has_schema: bool,
     #[serde(default)]
     pub(crate) archive: Option<ArchiveOptions>,
+    #[serde(default)]
+    pub(crate) hidden: bool,
+    #[serde(default)]
+    pub(crate) placement: Placement,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,8 +95,9 @@ pub(crate) struct SchemaVersion {
     pub(crate) files: Arc<[SchemaFile]>,
 }
 
+/// A durable's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct DurableDefinition {
+pub struct DurableDefinition {
     pub(crate) id: u64,
     pub(crate) pattern: String,
     pub(crate) filters: Filters,
@@ -89,19 +110,45 @@ pub(crate) struct DurableDefinition {
     pub(crate) deleted: BTreeMap<u64, String>,
 }
 
+/// A cloud's brokers, topics and durables at one revision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct CatalogState {
+pub struct CatalogState {
     format: u32,
     /// Tells this catalog's ids and positions from those of any other.
-    pub(crate) cloud: String,
-    pub(crate) revision: u64,
+    pub cloud: String,
+    /// How many changes have been made.
+    pub revision: u64,
+    /// Empty while the broker is on its own.
+    #[serde(default)]
+    pub members: BTreeMap<BrokerId, Member>,
+    /// Of the broker's own topic of transactions.
+    #[serde(default)]
+    pub(crate) transactions: Placement,
     pub(crate) topics: BTreeMap<String, TopicDefinition>,
     #[serde(default)]
     pub(crate) durables: BTreeMap<String, Arc<DurableDefinition>>,
 }
 
 impl CatalogState {
-    fn apply(&mut self, change: Change) {
+    /// Where each log is to be kept: that of transactions, and then the topics' by name.
+    pub fn placements(&self) -> impl Iterator<Item = Placed<'_>> {
+        let own = Placed {
+            name: "$transactions",
+            log: LogId::TRANSACTIONS,
+            storage: Storage::Disk,
+            placement: &self.transactions,
+        };
+        let topics = self.topics.iter().map(|(name, topic)| Placed {
+            name,
+            log: LogId { topic: topic.id, shard: 0 },
+            storage: topic.storage,
+            placement: &topic.placement,
+        });
+        std::iter::once(own).chain(topics)
+    }
+
+    /// Makes the next revision.
+    pub fn apply(&mut self, change: Change) {
         self.revision += 1;
         let id = self.revision;
         match change {
@@ -115,6 +162,15 @@ impl CatalogState {
                 self.durables.extend(durables.into_iter().map(|(name, durable)| (name, Arc::new(durable))));
             }
             Change::DeleteDurable(name) => drop(self.durables.remove(&name)),
+            Change::SetMember(id, member) => drop(self.members.insert(id, member)),
+            Change::RemoveMember(id) => drop(self.members.remove(&id)),
+            Change::Place(placements) => {
+                let mut placements = BTreeMap::from_iter(placements);
+                let topics = self.topics.values_mut().map(|topic| (topic.id, &mut topic.placement));
+                for (topic, placement) in topics.chain([(LogId::TRANSACTIONS.topic, &mut self.transactions)]) {
+                    placements.remove(&topic).into_iter().for_each(|new| *placement = new);
+                }
+            }
         }
     }
 }

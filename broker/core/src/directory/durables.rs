@@ -110,7 +110,7 @@ impl Directory {
         for (topic, start) in topics.iter().zip(positions(durable.filter.pattern(), &topics, from).await?) {
             definition.starts.insert(topic.log.topic, start);
         }
-        definition.id = keeper.catalog.propose(Change::CreateDurable(name.to_owned(), definition.clone())).await?;
+        definition.id = keeper.commit(Change::CreateDurable(name.to_owned(), definition.clone())).await?;
 
         let durable = Arc::new(durable.amended(definition));
         topics.iter().for_each(|topic| topic.desk.open(topic, durable.clone(), &self.this));
@@ -156,7 +156,7 @@ impl Directory {
     /// For changes that leave what a durable matches, and how it serves it, as they are.
     pub(super) async fn amend_durables(&self, keeper: &Keeper, durables: Vec<Durable>) -> Result<(), Refusal> {
         let definitions = durables.iter().map(|durable| (durable.name.to_string(), (*durable.definition).clone()));
-        keeper.catalog.propose(Change::UpdateDurables(definitions.collect())).await?;
+        keeper.commit(Change::UpdateDurables(definitions.collect())).await?;
         for durable in durables.into_iter().map(Arc::new) {
             self.covered_by(&durable).iter().for_each(|topic| topic.desk.amend(&durable));
             self.enter(durable);
@@ -175,7 +175,7 @@ impl Directory {
         let (before, after) = (self.covered_by(earlier), self.covered_by(&durable));
         let added = after.iter().filter(|topic| !earlier.covers(&topic.name));
         definition.starts.extend(added.map(|topic| (topic.log.topic, topic.extent().next_position)));
-        keeper.catalog.propose(Change::UpdateDurables(vec![(earlier.name.to_string(), definition.clone())])).await?;
+        keeper.commit(Change::UpdateDurables(vec![(earlier.name.to_string(), definition.clone())])).await?;
 
         for topic in before.iter().filter(|_| {
             (&definition.pattern, &definition.filters) != (&earlier.definition.pattern, &earlier.definition.filters)
@@ -241,7 +241,7 @@ impl Directory {
 
     pub(super) async fn remove_durable(&self, keeper: &Keeper, name: &str) -> Result<(), Refusal> {
         let durable = self.durable(name)?;
-        keeper.catalog.propose(Change::DeleteDurable(name.to_owned())).await?;
+        keeper.commit(Change::DeleteDurable(name.to_owned())).await?;
         let registry = &mut *self.registry.write();
         registry.durables.remove(name);
         registry.durables_covering_all.remove(&durable.id());

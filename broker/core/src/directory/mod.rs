@@ -53,7 +53,15 @@ pub(crate) struct Directory {
 /// What topics are made from.
 pub(crate) struct Keeper {
     pub(crate) folder: Arc<DataFolder>,
-    pub(crate) catalog: Box<dyn Catalog>,
+    pub(crate) catalog: Arc<dyn Catalog>,
+}
+
+impl Keeper {
+    async fn commit(&self, change: crate::catalog::Change) -> Result<u64, Refusal> {
+        let seen = self.catalog.current().revision;
+        let is_made = self.catalog.propose(seen, change).await?;
+        is_made.then_some(seen + 1).ok_or_else(|| Refusal::new(Code::NotLeader, "the catalog has changed meanwhile"))
+    }
 }
 
 #[derive(Default)]

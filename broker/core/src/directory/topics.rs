@@ -149,7 +149,7 @@ impl Directory {
                     // First, so that no crash leaves the old database's cursor to the new one.
                     directory.stop_feeding(keeper, name).await?;
                 }
-                let proposed = keeper.catalog.propose(Change::UpdateTopic(name.to_owned(), definition.clone())).await;
+                let proposed = keeper.commit(Change::UpdateTopic(name.to_owned(), definition.clone())).await;
                 if proposed.is_ok() {
                     if definition.archive == earlier.archive {
                         rules.archive = topic.rules().archive;
@@ -174,7 +174,7 @@ impl Directory {
             Box::pin(async move {
                 let log = keeper.catalog.current().topics.get(name).ok_or_else(|| no_topic(name))?.log();
                 directory.warn_absent_durables(keeper, name).await;
-                keeper.catalog.propose(Change::DeleteTopic(name.to_owned())).await?;
+                keeper.commit(Change::DeleteTopic(name.to_owned())).await?;
                 let running = {
                     let registry = &mut *directory.registry.write();
                     registry.topics.remove(name).and_then(|(topic, _)| registry.by_log.remove(&topic.log))
@@ -260,10 +260,12 @@ impl Directory {
             schemas: Vec::new(),
             has_schema: false,
             archive: None,
+            hidden: false,
+            placement: Default::default(),
         };
         let definition = definition.with(options, limits)?;
         self.rules(name, &definition).await?;
-        keeper.catalog.propose(Change::CreateTopic(name.to_owned(), definition)).await?;
+        keeper.commit(Change::CreateTopic(name.to_owned(), definition)).await?;
         tracing::info!(topic = ?name, ?storage, automatic, "topic created");
         Ok(())
     }

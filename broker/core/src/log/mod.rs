@@ -58,13 +58,16 @@ pub(crate) trait Log: Send {
 
 /// Names a proposal among the committed entries, which may include those of an earlier leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Slot {
-    term: u64,
-    index: u64,
+pub struct Slot {
+    /// The term of the leader that proposed it.
+    pub term: u64,
+    /// Its place in the log.
+    pub index: u64,
 }
 
 impl Slot {
-    pub(crate) fn of(entry: &Entry) -> Self {
+    /// That of an entry that has its place.
+    pub fn of(entry: &Entry) -> Self {
         Self { term: entry.term, index: entry.index }
     }
 }

@@ -1,5 +1,7 @@
 //! What operators ask of a broker, and what it answers.
 
+mod cloud;
+mod discovery;
 mod durable;
 mod topic;
 
@@ -8,8 +10,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cloud::{BrokerId, CloudInfo, Recovery, ReplicaInfo};
+pub use self::discovery::Offer;
 pub use self::durable::{DurableInfo, DurableOptions, DurableSettings, Key, Move, Standing};
-pub use self::topic::{ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, WhenFull};
+pub use self::topic::{
+    Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
+};
 use crate::{Filters, Selection, Start, Timestamp};
 
 fn millis(time: Duration) -> u64 {
@@ -36,6 +42,8 @@ pub enum Request {
     ShowTopic { name: String },
     /// Answered by [`Answer::Topics`].
     ListTopics { after: Option<String> },
+    /// Answered by [`Answer::Topics`].
+    SearchTopics { search: TopicSearch, after: Option<String> },
     /// Answered by [`Answer::Schema`]. Without a version, the one in force.
     ShowSchema { topic: String, version: Option<u32> },
     /// Answered by [`Answer::Durable`]. Of the selection, the pattern, the filters and `from` count.
@@ -86,6 +94,22 @@ pub enum Request {
         #[serde(default)]
         about: Inquiry,
     },
+    /// Answered by [`Answer::Cloud`].
+    ShowCloud,
+    /// Takes a broker out of the cloud: the one named, or else the one asked. Answered by [`Answer::Done`].
+    LeaveCloud {
+        broker: Option<String>,
+        #[serde(default)]
+        force: bool,
+    },
+    /// Brings back one topic that has lost its majority, or all that has. Answered by [`Answer::Recovered`].
+    RecoverCloud {
+        topic: Option<String>,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    /// Answered by [`Answer::Offers`].
+    Discover,
 }
 
 /// A broker's answer. A list is one page: ask again after its last item until a page is empty.
@@ -108,6 +132,9 @@ pub enum Answer {
     Subscription(SubscriptionInfo),
     Subscriptions(Vec<SubscriptionInfo>),
     Diagnosis(Diagnosis),
+    Cloud(Box<CloudInfo>),
+    Recovered(Vec<Recovery>),
+    Offers(Vec<Offer>),
 }
 
 /// A subscription by its id, or a durable by its name, which is never a number.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::millis;
+use super::{ReplicaInfo, millis};
 
 /// Where a topic keeps its messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,53 @@ pub enum WhenFull {
     Refuse,
     /// Drops the oldest messages. The durables that miss them are told.
     Drop,
+}
+
+/// Which replicas must have a message before it is acknowledged and delivered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Acks {
+    /// More than half.
+    #[default]
+    Majority,
+    /// Every one, so that any survivor has everything, and one that is down stops publishing.
+    All,
+}
+
+/// Which topics to find. All that is given must hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TopicSearch {
+    /// Occurs, in any case, in the topic's name, its description or its schema.
+    pub text: String,
+    /// Matches within its name or its description.
+    pub regex: String,
+    /// Whether hidden topics are found too.
+    pub hidden: bool,
+}
+
+impl TopicSearch {
+    /// Every topic that is not hidden.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only those with this text, in any case, in their name, description or schema.
+    pub fn text(self, text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..self }
+    }
+
+    /// Only those within whose name or description this matches.
+    pub fn regex(self, regex: impl Into<String>) -> Self {
+        Self { regex: regex.into(), ..self }
+    }
+
+    /// Hidden topics too.
+    pub fn with_hidden(self) -> Self {
+        Self { hidden: true, ..self }
+    }
 }
 
 /// One XSD of a schema.
@@ -146,6 +193,15 @@ pub struct TopicOptions {
     /// Where its messages are recorded for good. An empty URL stops that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<ArchiveOptions>,
+    /// How many brokers keep its messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u8>,
+    /// Which of them must have a message before it is acknowledged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acks: Option<Acks>,
+    /// Whether searches leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<bool>,
 }
 
 impl TopicOptions {
@@ -198,6 +254,21 @@ impl TopicOptions {
     pub fn archive(self, archive: ArchiveOptions) -> Self {
         Self { archive: Some(archive), ..self }
     }
+
+    /// Sets how many brokers keep its messages.
+    pub fn replicas(self, replicas: u8) -> Self {
+        Self { replicas: Some(replicas), ..self }
+    }
+
+    /// Sets which replicas must have a message before it is acknowledged.
+    pub fn acks(self, acks: Acks) -> Self {
+        Self { acks: Some(acks), ..self }
+    }
+
+    /// Sets whether searches leave it out.
+    pub fn hidden(self, hidden: bool) -> Self {
+        Self { hidden: Some(hidden), ..self }
+    }
 }
 
 /// A topic's settings and state. Counters run from the broker's start.
@@ -229,6 +300,16 @@ pub struct TopicInfo {
     pub archive: Option<ArchiveOptions>,
     /// Why the archive is not being written at the moment.
     pub archive_error: Option<String>,
+    /// How many brokers are to keep its messages.
+    pub replicas: u8,
+    /// Which of them must have a message before it is acknowledged.
+    pub acks: Acks,
+    /// Whether searches leave it out.
+    pub hidden: bool,
+    /// The broker that orders its messages. Without one, what it holds is not known.
+    pub leader: Option<String>,
+    /// Its replicas.
+    pub copies: Vec<ReplicaInfo>,
     /// How many messages it holds.
     pub messages: u64,
     /// How many bytes it holds.

@@ -1,0 +1,1 @@
+//! Makes several Tidings brokers act as one.
