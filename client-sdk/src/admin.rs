@@ -1,10 +1,11 @@
 //! An operator's requests.
 
-use tidings_wire::admin::{Answer, Request};
 pub use tidings_wire::admin::{
-    ArchiveOptions, ClientInfo, Column, Diagnosis, DurableInfo, DurableOptions, DurableSettings, Finding, Inquiry, Key,
-    Move, SchemaFile, Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, WhenFull,
+    Acks, ArchiveOptions, BrokerId, ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo, DurableOptions,
+    DurableSettings, Finding, Inquiry, Key, Move, Offer, Recovery, ReplicaInfo, SchemaFile, Standing, State, Storage,
+    Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
+use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Code, Filters, Refusal, Selection, Start};
 
 use crate::{Client, Error};
@@ -39,7 +40,7 @@ pub struct Found {
     pub position: u64,
 }
 
-/// Manages topics and durables, and inspects clients and subscriptions. Made by [`Client::admin`].
+/// Manages topics, durables and the cloud, and inspects clients and subscriptions. Made by [`Client::admin`].
 #[derive(Clone, Debug)]
 pub struct Admin(pub(crate) Client);
 
@@ -67,6 +68,11 @@ impl Admin {
     /// The topics whose names come after `after`: one page of them, which is empty when there are no more.
     pub async fn topics(&self, after: Option<&str>) -> Result<Vec<TopicInfo>, Error> {
         ask!(self, Request::ListTopics { after: after.map(str::to_owned) }, Answer::Topics(page) => page)
+    }
+
+    /// As [`topics`](Self::topics), but only those that `search` finds, in the whole cloud.
+    pub async fn search_topics(&self, search: TopicSearch, after: Option<&str>) -> Result<Vec<TopicInfo>, Error> {
+        ask!(self, Request::SearchTopics { search, after: after.map(str::to_owned) }, Answer::Topics(page) => page)
     }
 
     /// The XSDs of one version of a topic's schema, or of the version in force.
@@ -164,6 +170,26 @@ impl Admin {
     /// Asks why messages did or did not reach a subscription or a durable.
     pub async fn why(&self, subscriber: impl Into<Subscriber>, about: Inquiry) -> Result<Diagnosis, Error> {
         ask!(self, Request::Why { subscription: subscriber.into(), about }, Answer::Diagnosis(diagnosis) => diagnosis)
+    }
+
+    /// The cloud, as the broker in use sees it.
+    pub async fn cloud(&self) -> Result<CloudInfo, Error> {
+        ask!(self, Request::ShowCloud, Answer::Cloud(cloud) => *cloud)
+    }
+
+    /// Takes a broker out of the cloud: the one named, or else the one in use. `force` is for one that is gone for good.
+    pub async fn leave_cloud(&self, broker: Option<&str>, force: bool) -> Result<(), Error> {
+        ask!(self, Request::LeaveCloud { broker: broker.map(str::to_owned), force }, Answer::Done => ())
+    }
+
+    /// Brings back one topic that has lost its majority, or all that has. With `dry_run` it only says what it would do.
+    pub async fn recover_cloud(&self, topic: Option<&str>, dry_run: bool) -> Result<Vec<Recovery>, Error> {
+        ask!(self, Request::RecoverCloud { topic: topic.map(str::to_owned), dry_run }, Answer::Recovered(done) => done)
+    }
+
+    /// The cloud's brokers, with their URLs, their load and whether they take new clients.
+    pub async fn offers(&self) -> Result<Vec<Offer>, Error> {
+        ask!(self, Request::Discover, Answer::Offers(offers) => offers)
     }
 
     async fn request(&self, request: Request) -> Result<Answer, Error> {
