@@ -1,1 +1,4 @@
 //! Makes several Tidings brokers act as one.
+
+#[doc(hidden)]
+pub mod plan;

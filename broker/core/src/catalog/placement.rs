@@ -12,6 +12,14 @@ pub struct Member {
     pub name: String,
     /// Where it can be reached, if anywhere.
     pub urls: Vec<String>,
+    /// Drawn at random by the broker, so that asking to join twice makes one member.
+    pub token: u64,
+    /// Whether it is to vote on the catalog.
+    pub votes: bool,
+    /// Whether its topics are to move to others, after which it is removed.
+    pub is_leaving: bool,
+    /// Whether it only tells clients of the other brokers.
+    pub is_discovery_only: bool,
 }
 
 /// Where a log is to be kept.
@@ -22,15 +30,27 @@ pub struct Placement {
     pub replicas: u8,
     /// Which of them must have an entry before it counts.
     pub acks: Acks,
-    /// The brokers that are to have one. Others may have one still.
+    /// The brokers that are to have one, in the order in which they are to lead. Others may have one still.
     pub brokers: Vec<BrokerId>,
     /// Whether the log is a consensus group's. Until then it is its one broker's own, and afterwards never again.
     pub is_replicated: bool,
+    /// The broker from whose log this generation of the group begins.
+    pub founder: BrokerId,
+    /// How often the group has been recovered.
+    pub generation: u32,
 }
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { replicas: 1, acks: Acks::Majority, brokers: vec![BrokerId::FIRST], is_replicated: false }
+        Self::alone_on(BrokerId::FIRST)
+    }
+}
+
+impl Placement {
+    /// That of a log that is one broker's own.
+    pub fn alone_on(broker: BrokerId) -> Self {
+        let brokers = vec![broker];
+        Self { replicas: 1, acks: Acks::Majority, brokers, is_replicated: false, founder: broker, generation: 0 }
     }
 }
 

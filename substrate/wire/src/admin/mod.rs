@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::cloud::{BrokerId, CloudInfo, Recovery, ReplicaInfo};
-pub use self::discovery::Offer;
+pub use self::cloud::{BrokerId, BrokerInfo, BrokerState, CloudInfo, LinkInfo, Recovery, ReplicaInfo};
+pub use self::discovery::{Beacon, Offer};
 pub use self::durable::{DurableInfo, DurableOptions, DurableSettings, Key, Move, Standing};
 pub use self::topic::{
     Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
