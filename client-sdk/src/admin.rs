@@ -1,9 +1,9 @@
 //! An operator's requests.
 
 pub use tidings_wire::admin::{
-    Acks, ArchiveOptions, BrokerId, ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo, DurableOptions,
-    DurableSettings, Finding, Inquiry, Key, Move, Offer, Recovery, ReplicaInfo, SchemaFile, Standing, State, Storage,
-    Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, WhenFull,
+    Acks, ArchiveOptions, BrokerId, BrokerInfo, BrokerState, ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo,
+    DurableOptions, DurableSettings, Finding, Inquiry, Key, LinkInfo, Move, Offer, Recovery, ReplicaInfo, SchemaFile,
+    Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
 use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Code, Filters, Refusal, Selection, Start};
@@ -177,9 +177,9 @@ impl Admin {
         ask!(self, Request::ShowCloud, Answer::Cloud(cloud) => *cloud)
     }
 
-    /// Takes a broker out of the cloud: the one named, or else the one in use. `force` is for one that is gone for good.
-    pub async fn leave_cloud(&self, broker: Option<&str>, force: bool) -> Result<(), Error> {
-        ask!(self, Request::LeaveCloud { broker: broker.map(str::to_owned), force }, Answer::Done => ())
+    /// Takes a broker out of the cloud. `force` is for one that is gone for good.
+    pub async fn leave_cloud(&self, broker: &str, force: bool) -> Result<(), Error> {
+        ask!(self, Request::LeaveCloud { broker: Some(broker.to_owned()), force }, Answer::Done => ())
     }
 
     /// Brings back one topic that has lost its majority, or all that has. With `dry_run` it only says what it would do.

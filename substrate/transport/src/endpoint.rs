@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use url::Url;
@@ -34,6 +34,12 @@ impl Endpoint {
     pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         let address = format!("{}:{}", self.0.host_str().unwrap_or_default(), self.0.port().unwrap_or_default());
         Ok(tokio::net::lookup_host(address).await?.collect())
+    }
+
+    /// The address and port, unless the host is a name.
+    pub fn address(&self) -> Option<SocketAddr> {
+        let host: IpAddr = self.0.host_str()?.trim_matches(['[', ']']).parse().ok()?;
+        Some(SocketAddr::new(host, self.0.port()?))
     }
 
     /// The same endpoint with another port.

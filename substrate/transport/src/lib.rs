@@ -3,6 +3,7 @@
 mod endpoint;
 mod line;
 mod link;
+pub mod multicast;
 pub mod stream;
 pub mod tcp;
 

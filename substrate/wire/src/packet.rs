@@ -4,7 +4,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::admin::{Answer, Request, Storage};
+use crate::admin::{Answer, Offer, Request, Storage};
 use crate::codec::{Fields, Malformed};
 use crate::frame::{Channel, FrameBuffer};
 use crate::{Acknowledgement, Code, Draft, LogName, Notes, Notice, Record, Refusal, Selection, Timestamp};
@@ -68,6 +68,9 @@ pub struct Welcome {
     pub headers_size: usize,
     /// The longest path.
     pub path_size: usize,
+    /// This broker, and then some others of its cloud.
+    #[serde(default)]
+    pub brokers: Vec<Offer>,
 }
 
 /// What the records of a publish share.
@@ -293,6 +296,11 @@ impl FrameBuffer {
 
     pub fn heartbeat(&mut self) {
         self.packet(Channel::Urgent, &[&[HEARTBEAT]]);
+    }
+
+    /// A heartbeat with bytes that mean nothing, by which a link's speed is measured.
+    pub fn padding(&mut self, length: usize) {
+        self.packet(Channel::Main, &[&[HEARTBEAT], &vec![0; length]]);
     }
 
     /// Appends a record of `length` bytes, to the packet before it where that fits.

@@ -102,6 +102,7 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Du
         message_size: limits.message_size,
         headers_size: limits.headers_size,
         path_size: limits.path_size,
+        brokers: Vec::new(),
     });
     handle.reply(output.take());
     Ok((session, events, heartbeat))
