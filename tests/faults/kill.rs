@@ -13,6 +13,8 @@ async fn the_broker_is_killed_under_load() {
     let (shell, address, mut random) = (Shell::new(), Address::reserve(), seeded());
     let mut broker = address.serve(&shell).await;
     let workload = Workload::start(&address.url).await;
+    workload.advance(10).await;
+    workload.assert_undisturbed();
     for _ in 0..rounds(6) {
         workload.advance(random.usize(1..60)).await;
         broker.signal(Signal::KILL);

@@ -31,7 +31,8 @@ pub(super) async fn consume(
     loop {
         let consumer = recorder.arrive(name);
         let mut subscription = match client.subscribe(selection.clone()).await {
-            Err(Error::Refused(refusal)) if refusal.code == Code::Unavailable => {
+            Err(Error::Refused(refusal)) if matches!(refusal.code, Code::Unavailable | Code::NoMajority) => {
+                recorder.note_refusal(&refusal);
                 pause().await;
                 continue;
             }
@@ -45,11 +46,11 @@ pub(super) async fn consume(
                 message.ack();
                 unconfirmed.push(Event::Confirmed(seen(&message)));
             }
-            if random.u8(..20) == 0 && succeeded(client.flush().await)? {
+            if random.u8(..20) == 0 && succeeded(client.flush().await, &recorder)? {
                 unconfirmed.drain(..).for_each(|event| recorder.note(name, event));
             }
         }
-        if succeeded(subscription.close().await)? {
+        if succeeded(subscription.close().await, &recorder)? {
             unconfirmed.into_iter().for_each(|event| recorder.note(name, event));
         }
     }
@@ -70,7 +71,7 @@ pub(super) async fn transform(client: Client, selection: Selection, recorder: Re
             match commit(&client, &inputs).await {
                 // An attempt whose sync failed was stored after all.
                 Err(Error::Refused(refusal)) if refusal.code == Code::Conflict => break,
-                outcome if succeeded(outcome.clone())? => break,
+                outcome if succeeded(outcome.clone(), &recorder)? => break,
                 _ => pause().await,
             }
         }
@@ -98,10 +99,15 @@ async fn next_message(subscription: &mut Subscription, name: &str, recorder: &Re
     }
 }
 
-/// A broker whose disk fails, or that is stopping, may refuse.
-fn succeeded(outcome: Result<(), Error>) -> Result<bool, Error> {
+/// A broker whose disk fails, that is stopping or that has no majority may refuse.
+fn succeeded(outcome: Result<(), Error>, recorder: &Recorder) -> Result<bool, Error> {
     match outcome {
-        Err(Error::Refused(refusal)) if matches!(refusal.code, Code::Storage | Code::Unavailable) => Ok(false),
+        Err(Error::Refused(refusal))
+            if matches!(refusal.code, Code::Storage | Code::Unavailable | Code::NoMajority) =>
+        {
+            recorder.note_refusal(&refusal);
+            Ok(false)
+        }
         outcome => outcome.map(|()| true),
     }
 }

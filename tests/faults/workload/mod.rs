@@ -60,8 +60,14 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    pub(crate) async fn start(url: &str) -> Self {
-        let connect = async |name: &str| Client::builder().name(name).connect(url).await.unwrap();
+    /// Its clients begin at each of the comma-separated URLs in turn.
+    pub(crate) async fn start(urls: &str) -> Self {
+        let mut urls: Vec<_> = urls.split(',').collect();
+        let mut connect = async |name: &str| {
+            let client = Client::builder().name(name).connect(&urls.join(",")).await.unwrap();
+            urls.rotate_left(1);
+            client
+        };
         let (client, recorder) = (connect("checker").await, Recorder::default());
         for topic in TOPICS {
             let options = if topic == TICKS { TopicOptions::new().max_size(256 << 10) } else { TopicOptions::new() };
@@ -145,6 +151,13 @@ impl Workload {
         let has_drained = self.wait_until(async || self.have_caught_up(&[FILTERED, GROUP, TICKER]).await).await;
         let durables = self.client.admin().durables().await;
         assert!(has_drained, "{:?} {durables:?}", self.recorder.lock().history.surprises);
+    }
+
+    /// Requires that no client has met a refusal, not even one that a fault would excuse.
+    #[track_caller]
+    pub(crate) fn assert_undisturbed(&self) {
+        let record = self.recorder.lock();
+        assert!(record.refusals.is_empty(), "{:#?}", record.refusals);
     }
 
     /// Lets every client finish, and requires that no promise was broken.

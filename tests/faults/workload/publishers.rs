@@ -62,10 +62,15 @@ impl Publisher {
 
     /// Returns whether it was stored.
     async fn note(&self, key: Key, answer: Result<Option<u64>, Error>, recorder: &Recorder) -> Result<bool, Error> {
+        if let Err(Error::Refused(refusal)) = &answer {
+            recorder.note_refusal(refusal);
+        }
         let outcome = match answer {
             Ok(position) => Outcome::Stored(position),
             Err(Error::Refused(refusal)) => match refusal.code {
                 Code::Storage if refusal.message.contains("unknown until") => Outcome::Unknown,
+                // A leader that was cut off may have passed it on.
+                Code::NoMajority => Outcome::Unknown,
                 Code::Storage | Code::Full | Code::Sequence | Code::Unavailable => Outcome::Refused,
                 _ => return Err(refusal.into()),
             },

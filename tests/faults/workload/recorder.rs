@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
+use tidings_client::Refusal;
 
 use super::TRANSFORM;
 use crate::history::{Event, History, Outcome, Publish};
@@ -22,6 +23,8 @@ pub(super) struct Record {
     pub(super) received: BTreeMap<&'static str, usize>,
     /// The numbers of the messages stored, by producer.
     pub(super) stored: BTreeMap<u8, BTreeSet<u64>>,
+    /// The words of each refusal that a fault would excuse.
+    pub(super) refusals: BTreeSet<String>,
     /// Whether publishers go on however far ahead they are.
     pub(super) is_unpaced: bool,
     pub(super) is_ending: bool,
@@ -65,6 +68,10 @@ impl Recorder {
 
     pub(super) fn count(&self, reader: &'static str, messages: usize) {
         *self.lock().received.entry(reader).or_default() += messages;
+    }
+
+    pub(super) fn note_refusal(&self, refusal: &Refusal) {
+        self.lock().refusals.insert(format!("{:?}: {refusal}", refusal.code));
     }
 
     pub(super) fn surprise(&self, client: &str, what: impl Display) {
