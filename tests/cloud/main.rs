@@ -1,0 +1,30 @@
+//! Clouds of real `tidings serve` processes, driven as their users drive them.
+//!
+//! `partitions` and `topologies` give each broker a network namespace, and the rest run on loopback. Tests that strike
+//! faults print their seed. `TIDINGS_FAULTS_SEED` sets it, and `TIDINGS_FAULTS_ROUNDS` how many faults strike.
+
+#![allow(clippy::unwrap_used, reason = "the helpers of a test fail it by panicking")]
+
+mod anywhere;
+mod failover;
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[path = "../end-to-end/harness/mod.rs"]
+mod harness;
+mod healing;
+#[allow(dead_code, unused_imports, reason = "the fault suite uses the rest")]
+#[path = "../faults/history/mod.rs"]
+mod history;
+mod links;
+mod membership;
+mod partitions;
+mod recovery;
+mod rig;
+#[path = "../skip.rs"]
+mod skip;
+#[allow(dead_code, reason = "the fault suite uses the rest")]
+#[path = "../faults/stage.rs"]
+mod stage;
+mod topologies;
+#[allow(dead_code, unused_imports, reason = "the fault suite uses the rest")]
+#[path = "../faults/workload/mod.rs"]
+mod workload;

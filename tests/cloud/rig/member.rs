@@ -1,0 +1,164 @@
+//! One broker of a cloud, with its folder and its address, through all its runs.
+
+use std::fs;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::Value as Json;
+use tidings_client::{Client, TopicInfo};
+
+use super::network::Host;
+use super::{require, until};
+use crate::harness::{Process, Shell, soon};
+use crate::stage::Address;
+
+/// Where a broker listens.
+pub(super) enum Site {
+    Loopback(Address),
+    Namespace(Host),
+}
+
+pub(crate) struct Member {
+    pub(crate) name: String,
+    pub(crate) url: String,
+    pub(crate) stomp_url: String,
+    /// Every run so far, so that a failing test shows all their logs.
+    runs: Vec<Process>,
+    /// Neither ended nor frozen.
+    is_running: bool,
+    line: String,
+    shell: Shell,
+    site: Site,
+}
+
+impl Member {
+    pub(super) fn new(name: String, site: Site, flags: &str) -> Self {
+        let (url, insecure) = match &site {
+            Site::Loopback(address) => (address.url.clone(), ""),
+            Site::Namespace(host) => (format!("tcp://{}:7450", host.address), "--insecure"),
+        };
+        let line =
+            format!("serve --name {name} --data data --listen {url} --listen stomp://127.0.0.1:0 {insecure} {flags}");
+        let mut shell = Shell::new();
+        shell.export("TIDINGS_URL", &url);
+        Self { name, url, stomp_url: String::new(), runs: Vec::new(), is_running: false, line, shell, site }
+    }
+
+    pub(crate) async fn start(&mut self) {
+        self.launch();
+        self.become_ready().await;
+    }
+
+    pub(super) fn launch(&mut self) {
+        self.runs.push(match &self.site {
+            Site::Loopback(_) => self.shell.launch(&self.line),
+            Site::Namespace(host) => host.within(|| self.shell.launch(&self.line)),
+        });
+    }
+
+    pub(super) async fn become_ready(&mut self) {
+        let announcement = self.process().printed("ready\n").await.lines();
+        self.stomp_url = announcement[1].strip_prefix("listening ").unwrap().to_owned();
+        self.is_running = true;
+    }
+
+    /// SIGTERM, which must end it with status 0.
+    pub(crate) async fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        self.process().wait().await.ok();
+    }
+
+    /// SIGKILL, which must be what ends it.
+    pub(crate) async fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.process().wait().await.exits(-1);
+    }
+
+    pub(crate) fn freeze(&mut self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub(crate) fn thaw(&mut self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// Ends it, if it has not ended by itself.
+    pub(crate) fn dismiss(&mut self) {
+        self.runs.clear();
+        self.is_running = false;
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) {
+        self.process().signal(signal);
+        self.is_running = signal == Signal::CONT;
+    }
+
+    pub(super) fn process(&mut self) -> &mut Process {
+        self.runs.last_mut().unwrap()
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.is_running
+    }
+
+    /// One that never moves to another broker.
+    pub(crate) async fn client(&self) -> Client {
+        soon(Client::builder().give_up_after(Duration::ZERO).connect(&self.url)).await.unwrap()
+    }
+
+    /// The lines of `cloud status`.
+    pub(crate) async fn status(&self) -> Vec<Json> {
+        self.run("cloud status --json").await.ok().json()
+    }
+
+    /// Waits until its line about that broker has this value in that field.
+    pub(crate) async fn sees(&self, broker: &Self, field: &str, value: &str) {
+        let is_seen = |lines: &Vec<Json>| lines.iter().any(|line| line["name"] == *broker.name && line[field] == value);
+        let what = format!("{} sees {value} as the {field} of {}", self.name, broker.name);
+        until(&what, async || require(self.status().await, is_seen)).await;
+    }
+
+    /// Its links, by the names of their other ends, with the bytes that each has carried both ways.
+    pub(crate) async fn links(&self) -> Vec<(String, u64)> {
+        let status = self.status().await;
+        let own = status.iter().find(|line| line["name"] == *self.name).unwrap();
+        let bytes = |link: &Json| link["sent"].as_u64().unwrap() + link["received"].as_u64().unwrap();
+        own["links"].as_array().unwrap().iter().map(|link| (link["to"].as_str().unwrap().into(), bytes(link))).collect()
+    }
+
+    /// Waits until it describes the topic as wanted.
+    pub(crate) async fn topic_when(&self, name: &str, what: &str, holds: impl Fn(&TopicInfo) -> bool) -> TopicInfo {
+        let admin = self.client().await.admin();
+        let look = async || require(soon(admin.topic(name)).await.map_err(|error| error.to_string())?, &holds);
+        until(&format!("{} says that {name} {what}", self.name), look).await
+    }
+
+    pub(crate) fn log_folder(&self, topic: &TopicInfo) -> PathBuf {
+        self.path(&format!("data/logs/{}-0", topic.id))
+    }
+
+    /// The segment files of its replica, oldest first.
+    pub(crate) fn segments(&self, topic: &TopicInfo) -> Vec<PathBuf> {
+        let files = fs::read_dir(self.log_folder(topic)).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut segments: Vec<_> = files.filter(|file| file.extension().is_some_and(|it| it == "segment")).collect();
+        segments.sort();
+        segments
+    }
+
+    /// The most resident memory that this run has had, where the system tells.
+    pub(crate) fn peak_mebibytes(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.runs.last()?.id())).ok()?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10)
+    }
+}
+
+impl Deref for Member {
+    type Target = Shell;
+
+    fn deref(&self) -> &Shell {
+        &self.shell
+    }
+}
