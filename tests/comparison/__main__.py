@@ -9,14 +9,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import priority
+from . import clouds, priority
 from .brokers import measure
 from .programs import ROOT, TOOLS, output, prepare
 from .restarts import STAGED, restarts
-from .targets import COSTS, RATES, RESTART, Cost, Rate, Results
+from .targets import COSTS, RATES, Cost, Rate, Results
 
 PAGE = ROOT / "docs" / "performance.md"
 BEGIN, END = "<!-- tests/bench writes from here -->", "<!-- to here -->"
+# These take long to set up, so their rounds share that.
+SET_UP_ONCE = {"restart": restarts, "idle-topics": clouds.idle_topics}
 
 
 def machine() -> str:
@@ -32,25 +34,28 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="how often to run everything (about 6 minutes each)")
+    parser.add_argument("--rounds", type=int, default=3, help="how often to run everything (about 8 minutes each)")
     parser.add_argument("--only", metavar="TEXT", default="", help="print just the rows with this text; write nothing")
+    parser.add_argument("--profile", choices=("release", "profiling"), default="release", help="how to build Tidings")
     options = parser.parse_args()
 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    programs = prepare()
+    programs = prepare(options.profile)
     rates = [row for row in RATES if options.only in row.work]
     costs = [row for row in COSTS if options.only in row.work]
     rows: list[Rate | Cost] = [*rates, *costs]
-    results: Results = {run: [] for row in rows for run in row.runs() if run != RESTART}
+    runs = dict.fromkeys(run for row in rows for run in row.runs())
+    results: Results = {run: [] for run in runs if run.scenario not in SET_UP_ONCE}
     # Round by round, so that a slow minute on the machine falls on both sides of a ratio.
     for round_number in range(1, options.rounds + 1):
         for run, figures in results.items():
-            figures.append(STAGED.get(run.scenario, measure)(programs, run))
+            figures.append((STAGED | clouds.STAGED).get(run.scenario, measure)(programs, run))
             print(f"round {round_number}: {run}: {figures[-1]}", file=sys.stderr)
-    # Filling takes long, so its rounds share what is stored.
-    if any(row.ours == RESTART for row in costs):
-        results[RESTART] = restarts(programs, RESTART, options.rounds)
+    for run in runs:
+        if run.scenario in SET_UP_ONCE:
+            results[run] = SET_UP_ONCE[run.scenario](programs, run, options.rounds)
+            print(f"{run}: {results[run]}", file=sys.stderr)
     tables = [
         (Rate.HEADING, [row.cells(results) for row in rates]),
         (Cost.HEADING, [row.cells(results) for row in costs]),
@@ -65,7 +70,7 @@ def main() -> None:
         ]
     )
     print(report)
-    if not options.only:
+    if not options.only and options.profile == "release":
         before, rest = PAGE.read_text().split(BEGIN)
         PAGE.write_text(f"{before}{BEGIN}\n{report}\n{END}{rest.split(END)[1]}")
 

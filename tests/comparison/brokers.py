@@ -63,8 +63,11 @@ def measure(programs: Programs, run: Run) -> Figures:
 
 
 def load(*command: str | Path) -> Figures:
-    report = json.loads(output(*command))
-    return {name: float(figure) for name, figure in report.items() if isinstance(figure, int | float)}
+    return figures_of(output(*command))
+
+
+def figures_of(report: str) -> Figures:
+    return {name: float(figure) for name, figure in json.loads(report).items() if isinstance(figure, int | float)}
 
 
 @contextmanager
@@ -84,10 +87,10 @@ def started(folder: Path, command: tuple[str | Path, ...], stdout: int) -> Itera
 
 
 @contextmanager
-def tidings(folder: Path, program: Path) -> Iterator[tuple[str, str, str]]:
+def tidings(folder: Path, program: Path, *flags: str) -> Iterator[tuple[str, str, str]]:
     """Gives its process id and its two URLs, and ends it with SIGKILL."""
-    command = (program, "serve", "--listen", "tcp://127.0.0.1:0", "--listen", "stomp://127.0.0.1:0")
-    with started(folder, command, subprocess.PIPE) as process:
+    listeners = ("--listen", "tcp://127.0.0.1:0", "--listen", "stomp://127.0.0.1:0")
+    with started(folder, (program, "serve", *listeners, *flags), subprocess.PIPE) as process:
         assert process.stdout is not None
         native, stomp, _ready = (process.stdout.readline().split()[-1] for _ in range(3))
         yield str(process.pid), native, stomp

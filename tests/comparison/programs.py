@@ -29,7 +29,7 @@ def output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout.strip()
 
 
-def prepare() -> Programs:
+def prepare(profile: str) -> Programs:
     needs = [
         (YARDSTICK.is_dir(), "the load tool in ../shared/yardstick"),
         (shutil.which("go"), "Go, to build NATS"),
@@ -38,15 +38,15 @@ def prepare() -> Programs:
     if missing := [what for present, what in needs if not present]:
         sys.exit("the comparison needs " + "; and ".join(missing))
     for package in ("tidings", "tidings-comparison-driver"):
-        output("cargo", "build", "--release", "--locked", "-p", package, "--target-dir", ROOT / "target")
+        output("cargo", "build", "--profile", profile, "--locked", "-p", package, "--target-dir", ROOT / "target")
     output(
         "cargo", "build", "--release", "--locked", "--manifest-path", YARDSTICK / "Cargo.toml", "--target-dir", TOOLS
     )
     nats = install_nats()
     activemq = output("dpkg-query", "--show", "--showformat=${source:Upstream-Version}", "activemq").split("+")[0]
     return Programs(
-        tidings=ROOT / "target" / "release" / "tidings",
-        driver=ROOT / "target" / "release" / "comparison-driver",
+        tidings=ROOT / "target" / profile / "tidings",
+        driver=ROOT / "target" / profile / "comparison-driver",
         yardstick=TOOLS / "release" / "yardstick",
         nats=TOOLS / "nats-server",
         versions=f"NATS {nats}, ActiveMQ {activemq}",

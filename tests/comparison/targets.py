@@ -114,10 +114,14 @@ class Cost:
 
 BOTH: tuple[Through, ...] = ("stomp", "native")
 MILLION = 1_000_000
-KIB, MIB = ("KiB", 1024), ("MiB", 1024 * 1024)
+KIB, MIB, PERCENT = ("KiB", 1024), ("MiB", 1024 * 1024), ("%", 0.01)
 
 JETSTREAM, PUSHED = "JetStream, not synced", ("--push",)
 STORES: list[tuple[Through, str]] = [("nats", "JetStream, without acknowledgements"), ("activemq", "ActiveMQ")]
+REPLICATED_STORES = [
+    (Run("nats", "replicated", 256), "JetStream, 3 replicas, not synced", 1),
+    (Run("nats", "replicated", 256, ("sync_interval: always",)), "JetStream, 3 replicas, synced", None),
+]
 QUEUES = [
     ("a durable", Run("native", "queue", 256)),
     ("a group", Run("native", "queue", 256, ("--group",))),
@@ -203,6 +207,11 @@ RATES = [
         )
         for it, when in [("catch-up", ""), ("cold-catch-up", ", from the broker's start")]
     ),
+    *(
+        Rate("Cloud: 3 replicas, synced, 256 in flight", Run(it, "replicated", 256), against, name, times)
+        for against, name, times in REPLICATED_STORES
+        for it in BOTH
+    ),
 ]
 
 A_MILLION, IDLE = Run("native", "xpath", MILLION), 10_000
@@ -229,4 +238,31 @@ COSTS = [
     Cost("Restart after `kill -9` with 10 GiB, until serving", RESTART, "serving_seconds", ("s", 1), 2),
     Cost("Restart: memory by then", RESTART, "resident_bytes", MIB, 150),
     Cost("Restart: most memory until 5 s later", RESTART, "peak_resident_bytes", MIB, 150),
+    *(
+        Cost(
+            f"Cloud: from the leader's {fault} to the next receipt",
+            Run("native", "failover", flags=(signal,)),
+            "seconds",
+            ("s", 1),
+            1.5,
+            Run("nats", "failover", flags=(signal,)),
+        )
+        for fault, signal in [("`kill -9`", "SIGKILL"), ("SIGSTOP", "SIGSTOP")]
+    ),
+    Cost(
+        "Cloud: the same after `kill -9`, for a publisher on the leader",
+        Run("native", "failover", flags=("SIGKILL", "on the leader")),
+        "seconds",
+        ("s", 1),
+        1.5,
+    ),
+    Cost("Cloud: bytes on the link to a subscriber that matches 1%", Run("native", "link", 100), "share", PERCENT, 2),
+    Cost(
+        "Cloud: CPU of the busiest broker with 1,000 idle topics of 3 replicas",
+        Run("native", "idle-topics", 1000),
+        "cores",
+        ("% of a core", 0.01),
+        2,
+        Run("nats", "idle-topics", 1000),
+    ),
 ]

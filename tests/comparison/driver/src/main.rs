@@ -1,4 +1,4 @@
-//! Runs the work of `tidings bench queue` and `tidings bench replay` through STOMP and JetStream, against a fresh
+//! Runs the work of `tidings bench durable`, `queue` and `replay` through STOMP and JetStream, against a fresh
 //! broker on loopback. It speaks the protocols itself and batches its writes, so that the broker sets the pace.
 
 // The same documents, checks and figures as `tidings bench`.
@@ -38,7 +38,7 @@ struct Args {
     /// How many messages to store for a replay
     #[arg(long, default_value = "1000000", value_parser = clap::value_parser!(u64).range(1..1 << 32))]
     messages: u64,
-    /// Seconds of untimed traffic through a queue
+    /// Seconds of untimed publishing
     #[arg(long, default_value = "1")]
     warmup: u64,
     /// Have JetStream push messages, rather than pull them
@@ -51,6 +51,8 @@ struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Scenario {
+    /// Acknowledged publishes to the topic or stream `alarms`, which must exist. A replay must then find them all
+    Publish,
     /// A consumer acknowledges each message while they are published; timed until the last is confirmed
     Queue,
     /// Reading what is stored from its start. Through STOMP only Tidings can

@@ -13,9 +13,22 @@ use crate::{ALARM_BYTES, Args, Report, Scenario, TIMED};
 
 pub(crate) fn run<P: Protocol>(args: &Args, protocol: P) -> anyhow::Result<Report> {
     let (mut publisher, mut report) = (Link::open(protocol.clone(), args.port, "publisher")?, Report::default());
-    publisher.awaited += u64::from(publisher.protocol.create_store(&mut publisher.out));
-    publisher.settle(0)?;
+    if !matches!(args.scenario, Scenario::Publish) {
+        publisher.awaited += u64::from(publisher.protocol.create_store(&mut publisher.out));
+        publisher.settle(0)?;
+    }
     match args.scenario {
+        Scenario::Publish => {
+            let mut publish_for = |first, length| {
+                let began = Instant::now();
+                publish(args, &mut publisher, first, |_| began.elapsed() >= length)
+            };
+            let untimed = publish_for(0, Duration::from_secs(args.warmup))?;
+            let meter = Meter::start(args.pid)?;
+            let end = publish_for(untimed, TIMED)?;
+            meter.stop(end - untimed, &mut report)?;
+            replay(Link::open(protocol, args.port, "reader")?, end)?;
+        }
         Scenario::Queue => {
             let mut consumer = Link::open(protocol, args.port, "consumer")?;
             consumer.protocol.consume(&mut consumer.out);
@@ -64,23 +77,24 @@ fn pass<P: Protocol>(
     Ok(end.into_inner())
 }
 
-/// Keeps N publishes in flight, and returns once all are confirmed.
+/// Keeps N publishes in flight. Returns the next number, once all are confirmed.
 fn publish<P: Protocol>(
     args: &Args,
     link: &mut Link<P>,
     first: u64,
     is_last: impl Fn(u64) -> bool,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<u64> {
     let (mut alarms, is_queued) = (Alarms::new(ALARM_BYTES), matches!(args.scenario, Scenario::Queue));
-    for number in first.. {
+    let mut number = first;
+    loop {
         link.settle(args.n - 1)?;
         link.protocol.publish(alarms.write(number, 0), is_queued, &mut link.out);
         link.awaited += 1;
         if is_last(number) {
-            break;
+            return link.settle(0).map(|()| number + 1);
         }
+        number += 1;
     }
-    link.settle(0)
 }
 
 fn consume<P: Protocol>(link: &mut Link<P>, mut due: u64, end: &AtomicU64) -> anyhow::Result<()> {
