@@ -1,13 +1,11 @@
 //! Answers operators' requests.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
-use tidings_wire::admin::{Answer, Request};
+use tidings_wire::admin::{Answer, Request, TopicSearch};
 use tidings_wire::{Code, Refusal};
 
-use crate::directory::Directory;
+use crate::directory::{Directory, no_durable, no_topic};
 use crate::find::find;
 use crate::resend::resend;
 use crate::{Handle, why};
@@ -15,25 +13,32 @@ use crate::{Handle, why};
 /// The most items in one page of a list. With every filter at its largest, a page is 32 MiB.
 const PAGE: usize = 500;
 
-/// How long the description of a durable waits for its scans to reach the end, so that its lag is whole.
-const LONGEST_COUNTING: Duration = Duration::from_secs(1);
-
 pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Result<Answer, Refusal> {
+    match request {
+        Request::ShowCloud | Request::LeaveCloud { .. } | Request::RecoverCloud { .. } | Request::Discover => {
+            return directory.resources.peers.cloud()?.administer(request).await;
+        }
+        Request::ShowClient { .. } | Request::ListClients { .. } | Request::KickClient { .. } => {}
+        Request::ShowSubscription { .. } | Request::ListSubscriptions { .. } => {}
+        // Without the catalog's leader, what this broker knows is better than nothing. A change insists on more.
+        _ => drop(directory.refresh().await),
+    }
     Ok(match request {
         Request::CreateTopic { name, options } => {
             directory.create_topic(&name, options).await?;
-            Answer::Topic(directory.describe_topic(&name)?)
+            topic(directory, &name).await?
         }
         Request::SetTopic { name, options } => {
             directory.set_topic(&name, options).await?;
-            Answer::Topic(directory.describe_topic(&name)?)
+            topic(directory, &name).await?
         }
         Request::DeleteTopic { name } => {
             directory.delete_topic(&name).await?;
             Answer::Done
         }
-        Request::ShowTopic { name } => Answer::Topic(directory.describe_topic(&name)?),
-        Request::ListTopics { after } => Answer::Topics(directory.describe_topics(&after.unwrap_or_default(), PAGE)),
+        Request::ShowTopic { name } => topic(directory, &name).await?,
+        Request::ListTopics { after } => topics(directory, after, None).await?,
+        Request::SearchTopics { search, after } => topics(directory, after, Some(search)).await?,
         Request::ShowClient { id } => Answer::Client(directory.client(id)?.describe()),
         Request::ListClients { after } => {
             Answer::Clients(directory.clients(after.unwrap_or(0), PAGE).iter().map(|it| it.describe()).collect())
@@ -64,9 +69,9 @@ pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Resu
         }
         Request::ShowDurable { name } => durable(directory, &name).await?,
         Request::ListDurables { after } => {
-            let (page, give_up) =
-                (directory.durables(&after.unwrap_or_default(), PAGE), Instant::now() + LONGEST_COUNTING);
-            Answer::Durables(join_all(page.iter().map(|durable| directory.describe_durable(durable, give_up))).await)
+            let names =
+                directory.durables(&after.unwrap_or_default(), PAGE).iter().map(|it| it.name.to_string()).collect();
+            Answer::Durables(directory.describe_durables(names).await)
         }
         Request::Resend { to, selection } => resend(directory, to, selection).await?,
         Request::Find { id, topic } => find(directory, id, topic).await?,
@@ -75,7 +80,16 @@ pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Resu
     })
 }
 
+async fn topic(directory: &Directory, name: &str) -> Result<Answer, Refusal> {
+    directory.describe_topics(vec![name.to_owned()]).await.pop().map(Answer::Topic).ok_or_else(|| no_topic(name))
+}
+
+async fn topics(directory: &Directory, after: Option<String>, search: Option<TopicSearch>) -> Result<Answer, Refusal> {
+    let names = directory.topic_names(&after.unwrap_or_default(), search, PAGE).await?;
+    Ok(Answer::Topics(directory.describe_topics(names).await))
+}
+
 async fn durable(directory: &Directory, name: &str) -> Result<Answer, Refusal> {
-    let info = directory.describe_durable(&*directory.durable(name)?, Instant::now() + LONGEST_COUNTING).await;
-    Ok(Answer::Durable(Box::new(info)))
+    let info = directory.describe_durables(vec![name.to_owned()]).await.pop();
+    info.map(|info| Answer::Durable(Box::new(info))).ok_or_else(|| no_durable(name))
 }

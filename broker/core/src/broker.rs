@@ -7,10 +7,11 @@ use tidings_transport::Line;
 use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Limits, Refusal};
 
-use crate::catalog::LocalCatalog;
+use crate::catalog::{Catalog, LocalCatalog};
 use crate::cloud::Cloud;
 use crate::directory::{Directory, Keeper};
 use crate::log::storage_failure;
+use crate::remote::{self, Alone};
 use crate::resources::Resources;
 use crate::workers::blocking;
 use crate::{Caller, Events, Session, Settings};
@@ -23,33 +24,35 @@ impl Broker {
     /// Takes the data folder, which no other broker may have, and recovers its topics.
     pub async fn open(settings: &Settings) -> Result<Self, Refusal> {
         let (data, disk) = (settings.data.clone(), settings.disk.clone());
-        let keeper = blocking(move || {
+        let opened = blocking(move || {
             let folder = Arc::new(DataFolder::open_on(disk, &data).map_err(storage_failure)?);
-            LocalCatalog::open(folder.clone()).map(|catalog| Keeper { folder, catalog: Arc::new(catalog) })
+            LocalCatalog::open(folder.clone()).map(|catalog| (folder, catalog))
         });
-        Self::start(settings, keeper.await?).await
+        let (folder, catalog) = opened.await?;
+        if !catalog.current().members.is_empty() {
+            return Err(storage_failure("the data folder is that of a member of a cloud"));
+        }
+        Self::open_in(settings, folder, Arc::new(Alone(catalog))).await
     }
 
     /// As [`Broker::open`], as one of a cloud. The settings' `data` and `disk` are not used.
     pub async fn open_in(settings: &Settings, folder: Arc<DataFolder>, cloud: Arc<dyn Cloud>) -> Result<Self, Refusal> {
-        Self::start(settings, Keeper { folder, catalog: cloud }).await
-    }
-
-    /// Serves a line that another broker has [dialled](Cloud::dial). It never waits.
-    pub fn receive(&self, _from: BrokerId, _line: Line) {}
-
-    /// How many clients are connected.
-    pub fn connections(&self) -> usize {
-        self.0.clients(0, usize::MAX).len()
-    }
-
-    async fn start(settings: &Settings, keeper: Keeper) -> Result<Self, Refusal> {
-        let directory = Directory::new(Arc::new(Resources::new(settings)), keeper);
+        let directory = Directory::new(Arc::new(Resources::new(settings, &cloud)), Keeper { folder, cloud });
         if let Err(refusal) = directory.start().await {
             directory.stop().await;
             return Err(refusal);
         }
         Ok(Self(directory))
+    }
+
+    /// Serves a line that another broker has [dialled](Cloud::dial). It never waits.
+    pub fn receive(&self, from: BrokerId, line: Line) {
+        self.0.resources.workers.runtime.spawn(remote::receive(self.0.clone(), from, line));
+    }
+
+    /// How many clients are connected.
+    pub fn connections(&self) -> usize {
+        self.0.connections()
     }
 
     /// The id of the catalog in which this broker's topic ids and positions have meaning.

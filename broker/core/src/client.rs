@@ -15,6 +15,7 @@ use tidings_wire::{Acknowledgement, LogName, Refusal, Timestamp, build};
 use crate::Event;
 use crate::durable::Durable;
 use crate::outbox::Outbox;
+use crate::remote::Annex;
 use crate::subscription::Subscription;
 use crate::topic::Topic;
 
@@ -53,6 +54,8 @@ pub(crate) struct Client {
     pub(crate) published: AtomicU64,
     pub(crate) delivered: AtomicU64,
     refused: AtomicU64,
+    /// No message that the session has stamped with a lower sequence awaits its outcome.
+    pub(crate) settled: AtomicU64,
 }
 
 /// What a client has to do with durables.
@@ -60,8 +63,13 @@ pub(crate) struct Client {
 pub(crate) struct Consuming {
     /// By its keys.
     pub(crate) consumers: HashMap<u64, Arc<Subscription>>,
-    /// Those in which it has ever consumed, and so may have acknowledgements on their way to the log.
-    pub(crate) topics: HashMap<LogName, Weak<Topic>>,
+    /// Those in which it has ever consumed, and so may have acknowledgements on their way to the log. Each
+    /// has the tenure in which it did.
+    pub(crate) topics: HashMap<LogName, (Weak<Topic>, u64)>,
+    /// Its seats on other brokers, by key and log.
+    pub(crate) annexes: HashMap<(u64, LogName), Arc<Annex>>,
+    /// Why some of the acknowledgements since its last sync may be lost.
+    pub(crate) lost: Option<Refusal>,
     /// Durables, by id, whose word of deleted topics it has been sent. Its next sync shows that it lived to read that.
     pub(crate) told_of_deletions: HashMap<u64, Arc<Durable>>,
 }
@@ -84,6 +92,7 @@ impl Client {
             published: AtomicU64::new(0),
             delivered: AtomicU64::new(0),
             refused: AtomicU64::new(0),
+            settled: AtomicU64::new(0),
         }
     }
 
@@ -150,7 +159,10 @@ impl Handle {
         let found = self.0.consuming(|consuming| {
             let subscription = consuming.consumers.get(key)?;
             subscription.consumer().filter(|consumer| consumer.durable == grasp.durable)?;
-            Some((subscription.id, consuming.topics.get(&grasp.log)?.upgrade()?))
+            if let Some(annex) = consuming.annexes.get(&(*key, grasp.log)) {
+                annex.acknowledge(acknowledgement);
+            }
+            Some((subscription.id, consuming.topics.get(&grasp.log)?.0.upgrade()?))
         });
         if let Some((subscription, topic)) = found {
             topic.desk.judge(subscription, acknowledgement);

@@ -19,6 +19,9 @@ pub use crate::log::Slot;
 /// The other brokers that can be reached, each with the neighbour through which it is.
 pub type Routes = BTreeMap<BrokerId, BrokerId>;
 
+/// A look at a replica's store.
+pub type Inspection = Box<dyn FnOnce(&dyn Store) + Send>;
+
 /// The brokers around this one.
 pub trait Cloud: Catalog {
     /// This broker.
@@ -68,7 +71,7 @@ pub trait Replica: Send {
     fn trim_before(&mut self, index: u64) -> BoxFuture<'static, Option<Extent>>;
 
     /// Runs a job where it may block, or drops it if the replica closes first.
-    fn inspect(&mut self, job: Box<dyn FnOnce(&dyn Store) + Send>);
+    fn inspect(&mut self, job: Inspection);
 
     /// Sets the size past which a new segment begins.
     fn set_segment_size(&mut self, bytes: u64);

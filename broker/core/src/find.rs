@@ -3,51 +3,82 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use tidings_store::Read;
 use tidings_wire::admin::Answer;
 use tidings_wire::{Code, MessageId, Refusal};
 
 use crate::directory::{Directory, no_topic};
 use crate::log::storage_failure;
+use crate::remote::Call;
 use crate::topic::Topic;
 
 const TIME_ALLOWED: Duration = Duration::from_secs(20);
 const READ_BYTES: usize = 1 << 20;
 
-/// Asks the cheapest sources first: the topics' windows of ids, then their archives, and only then their logs.
+/// What one broker has found in the topics that it leads.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Finds {
+    places: Vec<(String, u64)>,
+    failure: Option<Refusal>,
+}
+
+/// Asks the cheapest sources first: the topics' windows of ids and their archives, and only then their logs.
 pub(crate) async fn find(directory: &Directory, id: String, topic: Option<String>) -> Result<Answer, Refusal> {
-    let topics = match topic {
-        Some(name) => vec![directory.topic(&name).ok_or_else(|| no_topic(&name))?],
-        None => directory.topics(),
-    };
-    let found = |topic: &Topic, position| Ok(Answer::Found { topic: topic.name.clone(), position });
-    let (mut places, mut failure) = (Vec::new(), None);
-    for topic in &topics {
-        match look_up(topic, &id).await {
-            Ok(position) => places.extend(position.map(|position| (topic, position))),
-            Err(refusal) => failure = Some(refusal),
-        }
+    if let Some(name) = &topic {
+        directory.topic(name).ok_or_else(|| no_topic(name))?.refresh().await?;
     }
-    match places[..] {
-        [] => {}
-        [(topic, position)] => return found(topic, position),
-        _ => {
-            let names: Vec<_> = places.iter().take(10).map(|(topic, _)| topic.name.as_str()).collect();
+    let mut failure = None;
+    for is_thorough in [false, true] {
+        let call = Call::Find { id: id.clone(), topic: topic.clone(), is_thorough };
+        let here = find_here(directory, id.clone(), topic.as_deref(), is_thorough);
+        let (here, elsewhere) = tokio::join!(here, directory.resources.peers.call_all::<Finds>(&call));
+        let mut places = Vec::new();
+        for finds in [here].into_iter().chain(elsewhere.into_iter().map(|(_, finds)| finds)) {
+            places.extend(finds.places);
+            failure = finds.failure.or(failure);
+        }
+        if places.len() > 1 && !is_thorough {
+            let names: Vec<_> = places.iter().take(10).map(|(topic, _)| topic.as_str()).collect();
             let cause = format_args!("the id {id:?} is in several topics: {}; name one with --topic", names.join(", "));
             return Err(Refusal::new(Code::Conflict, cause));
+        } else if let Some((topic, position)) = places.into_iter().next() {
+            return Ok(Answer::Found { topic, position });
         }
+    }
+    let cause = format_args!("no topic or archive has a message with the id {id:?}");
+    Err(failure.unwrap_or_else(|| Refusal::new(Code::NotFound, cause)))
+}
+
+pub(crate) async fn find_here(directory: &Directory, id: String, topic: Option<&str>, is_thorough: bool) -> Finds {
+    let mut topics = topic.map_or_else(|| directory.topics(), |name| directory.topic(name).into_iter().collect());
+    topics.retain(|topic| topic.is_leading());
+    let mut finds = Finds::default();
+    if !is_thorough {
+        for topic in &topics {
+            finds.add(topic, look_up(topic, &id).await);
+        }
+        return finds;
     }
     let search = move || {
         let give_up = Instant::now() + TIME_ALLOWED;
         for topic in &topics {
-            if let Some(position) = search_log(topic, &id, give_up)? {
-                return found(topic, position);
+            if finds.places.is_empty() && finds.failure.is_none() {
+                finds.add(topic, search_log(topic, &id, give_up));
             }
         }
-        let cause = format_args!("no topic or archive has a message with the id {id:?}");
-        Err(failure.unwrap_or_else(|| Refusal::new(Code::NotFound, cause)))
+        finds
     };
     directory.resources.workers.run_in_background(search).await
+}
+
+impl Finds {
+    fn add(&mut self, topic: &Topic, found: Result<Option<u64>, Refusal>) {
+        match found {
+            Ok(position) => self.places.extend(position.map(|position| (topic.name.clone(), position))),
+            Err(refusal) => self.failure = Some(refusal),
+        }
+    }
 }
 
 async fn look_up(topic: &Topic, id: &str) -> Result<Option<u64>, Refusal> {

@@ -6,12 +6,11 @@ use tidings_filter::{Content, Filter, Subject, Verdict};
 use tidings_schemas::Schema;
 use tidings_wire::{Code, Record, Refusal};
 
-use crate::directory::Directory;
+use crate::directory::{Directory, MOST_RESPONDERS};
 use crate::resources::Resources;
 use crate::topic::Topic;
 
-/// With more subscribers than this in a topic, or a filter that takes more than this, a request is taken to have one.
-const MOST_RESPONDERS: usize = 256;
+/// A filter that takes more than this is taken to match a request.
 const RESPONDER_FUEL: u64 = 100_000;
 
 pub(crate) struct Inspector {
@@ -24,7 +23,8 @@ pub(crate) struct Inspector {
 impl Inspector {
     /// For messages to a topic, or else to inboxes.
     pub(crate) fn new(directory: &Directory, topic: Option<&Arc<Topic>>, has_requests: bool) -> Self {
-        let responders = topic.filter(|_| has_requests).map(|topic| directory.listeners(topic, MOST_RESPONDERS + 1));
+        let responders =
+            topic.filter(|_| has_requests).map(|topic| directory.listeners(&topic.name, MOST_RESPONDERS + 1));
         Self {
             resources: directory.resources.clone(),
             schema: topic.and_then(|topic| topic.rules().schema),

@@ -5,7 +5,7 @@
 //!
 //! A message goes `session` (batched and parsed) → `topic` (ordered and committed by its `log`) → `lane` (matched)
 //! → `outbox` (one for each client). A `durable` takes its matches from a lane too, and serves its
-//! consumers from the log. `docs/architecture.md` has the picture.
+//! consumers from the log. What is led by another broker goes there by way of `remote`. `docs/architecture.md` has the picture.
 
 mod admin;
 pub mod archive;
@@ -21,10 +21,13 @@ mod inspector;
 mod lane;
 mod log;
 mod outbox;
+mod remote;
 mod resend;
 mod resources;
 mod session;
 mod settings;
+#[doc(hidden)]
+pub mod simulation;
 mod state;
 mod subscription;
 mod topic;
@@ -37,6 +40,8 @@ pub use broker::Broker;
 pub use client::{Caller, Handle};
 pub use event::{Delivered, Delivery, Event};
 pub use outbox::{Closed, Events};
+#[doc(hidden)]
+pub use remote::reread_letters;
 pub use session::Session;
 pub use settings::{DurableDefaults, Settings, StorageSettings};
 #[doc(hidden)]

@@ -8,7 +8,8 @@ use tidings_filter::{Content, Subject, Verdict};
 use tidings_wire::admin::{Answer, Subscriber};
 use tidings_wire::{Code, End, Limits, Notes, Notice, Record, Refusal, Selection, build};
 
-use crate::directory::Directory;
+use crate::directory::{Directory, is_stand_in};
+use crate::remote::Call;
 use crate::session::bad_request;
 use crate::subscription::Subscription;
 use crate::topic::stopping;
@@ -18,7 +19,25 @@ use crate::{Caller, Delivery, Event, Events, Session};
 const LONGEST_STALL: Duration = Duration::from_secs(30);
 const GLANCE: Duration = Duration::from_millis(5);
 
+/// A durable's consumer may be on any broker.
 pub(crate) async fn resend(
+    directory: &Arc<Directory>,
+    to: Subscriber,
+    selection: Selection,
+) -> Result<Answer, Refusal> {
+    let peers = &directory.resources.peers;
+    let mut outcome = resend_here(directory, to.clone(), selection.clone()).await;
+    let others = if matches!(to, Subscriber::Durable(_)) { peers.reachable() } else { Vec::new() };
+    let call = Call::Resend(to, Box::new(selection));
+    for other in others {
+        if outcome.as_ref().is_err_and(|refusal| refusal.code == Code::NotFound) {
+            outcome = peers.call(other, &call).await;
+        }
+    }
+    outcome
+}
+
+pub(crate) async fn resend_here(
     directory: &Arc<Directory>,
     to: Subscriber,
     mut selection: Selection,
@@ -68,7 +87,8 @@ fn addressee(directory: &Directory, to: &Subscriber) -> Result<Arc<Subscription>
     let subscription = match to {
         Subscriber::Id(id) => directory.subscription(*id)?,
         Subscriber::Durable(name) => {
-            let first = directory.durable(name)?.life.attendance.lock().consumers.first().cloned();
+            let first =
+                directory.durable(name)?.life.attendance.lock().consumers.iter().find(|it| !is_stand_in(it)).cloned();
             let cause = format_args!(
                 "the durable `{name}` has no consumer to send to; move it back with `tidings durable seek`"
             );

@@ -11,6 +11,8 @@ use tidings_wire::{Code, Limits, Refusal};
 use tokio::sync::Semaphore;
 
 use crate::archive::Archives;
+use crate::cloud::Cloud;
+use crate::remote::Peers;
 use crate::workers::Workers;
 use crate::{DurableDefaults, Settings, StorageSettings};
 
@@ -22,6 +24,7 @@ const SPARE_TAPE_BYTES: usize = 16 << 20;
 
 pub(crate) struct Resources {
     pub(crate) limits: Limits,
+    pub(crate) peers: Peers,
     pub(crate) storage: StorageSettings,
     pub(crate) durables: DurableDefaults,
     pub(crate) archives: Option<Arc<dyn Archives>>,
@@ -35,10 +38,11 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, cloud: &Arc<dyn Cloud>) -> Self {
         let storage = settings.storage.clone();
         Self {
             limits: settings.limits.clone(),
+            peers: Peers::new(cloud, &settings.name),
             durables: settings.durables.clone(),
             archives: settings.archives.clone(),
             backlog_runs: AtomicUsize::new(0),

@@ -15,6 +15,8 @@ use crate::archive::Archives;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Settings {
+    /// What the broker is called while it is on its own.
+    pub name: String,
     /// The folder that holds the catalog and the logs.
     pub data: PathBuf,
     /// The bounds on what is accepted.
@@ -33,6 +35,7 @@ impl Settings {
     /// The defaults, with data in that folder.
     pub fn new(data: impl Into<PathBuf>) -> Self {
         Self {
+            name: "tidings".to_owned(),
             data: data.into(),
             limits: Limits::default(),
             storage: StorageSettings::default(),
@@ -63,6 +66,8 @@ pub struct StorageSettings {
     /// The bytes that all memory topics may hold together.
     #[serde(deserialize_with = "units::size")]
     pub memory_budget: u64,
+    /// How many brokers keep a disk topic, unless it says otherwise or there are fewer.
+    pub replicas: u8,
 }
 
 impl Default for StorageSettings {
@@ -73,6 +78,7 @@ impl Default for StorageSettings {
             memory_topic_size: 64 << 20,
             disk_budget: 100 << 30,
             memory_budget: 4 << 30,
+            replicas: 1,
         }
     }
 }

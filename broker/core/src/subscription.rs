@@ -44,6 +44,8 @@ pub(crate) struct Subscription {
     unfinished: AtomicU32,
     role: Role,
     closed: AtomicBool,
+    /// How many brokers lie between this stand-in and its client.
+    pub(crate) hops: u8,
 }
 
 pub(crate) enum Role {
@@ -119,6 +121,7 @@ impl Subscription {
             unfinished: AtomicU32::new(topics as u32 + 1),
             role,
             closed: AtomicBool::new(false),
+            hops: 0,
         }
     }
 
@@ -159,6 +162,14 @@ impl Subscription {
     /// The position that was asked for before its topic existed, or 0.
     pub(crate) fn take_first_position(&self) -> u64 {
         self.window.as_ref().map_or(0, |window| window.first_position.swap(0, Relaxed))
+    }
+
+    pub(crate) fn window(&self) -> Option<&Window> {
+        self.window.as_deref()
+    }
+
+    pub(crate) fn credit(&self) -> i64 {
+        self.credit.load(Relaxed)
     }
 
     #[inline]

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tidings_filter::{Content, Filter, Subject, Verdict};
 use tidings_store::Read;
 use tidings_wire::admin::{Diagnosis, Finding, Inquiry, State, Subscriber};
-use tidings_wire::{Record, Refusal, Start, Timestamp, build};
+use tidings_wire::{LogName, Record, Refusal, Start, Timestamp, build};
 
 use crate::directory::Directory;
 use crate::durable::Durable;
 use crate::log::storage_failure;
+use crate::remote::Call;
 use crate::session::{bad_request, check_position};
 use crate::subscription::{Place, Subscription};
 use crate::topic::Topic;
@@ -39,17 +41,34 @@ pub(crate) async fn diagnose(
     if matches!(about, Inquiry::From(Start::Position(_))) {
         check_position(pattern)?;
     }
-    let mut inquest = Inquest::new(party, about);
+    let mut inquest = Inquest::new(party, about.clone());
     if topics.is_empty() {
-        let topics: Vec<_> = directory.describe_topics("", 10).into_iter().map(|topic| topic.name).collect();
+        let topics = directory.topic_names("", None, 10).await?;
         let others = if topics.is_empty() { String::new() } else { format!("; topics include {}", topics.join(", ")) };
         inquest.remark("no-topic", format!("no topic fits `{pattern}`: nothing has been published there{others}"));
     }
-    let examine = move || {
-        topics.iter().try_for_each(|topic| inquest.examine_topic(topic))?;
-        Ok(inquest.conclude())
-    };
-    directory.resources.workers.run_in_background(examine).await
+    for (topic, refreshed) in topics.iter().zip(join_all(topics.iter().map(|topic| topic.refresh())).await) {
+        if let Err(refusal) = refreshed {
+            inquest.remark("no-majority", refusal.message);
+            inquest.unreachable.push(topic.log);
+        }
+    }
+    // Only a topic's leader knows what has become of a durable's messages.
+    if let Party::Durable(durable) = &inquest.party {
+        let call = Call::Why(durable.name.to_string(), about);
+        for (_, part) in directory.resources.peers.call_all::<Diagnosis>(&call).await {
+            inquest.diagnosis.examined += part.examined;
+            inquest.diagnosis.complete &= part.complete;
+            inquest.diagnosis.findings.extend(part.findings);
+        }
+    }
+    Ok(inquest.examine(directory, topics).await?.conclude())
+}
+
+/// The part of a durable's diagnosis for the topics that are led here.
+pub(crate) async fn diagnose_here(directory: &Directory, durable: &str, about: Inquiry) -> Result<Diagnosis, Refusal> {
+    let (party, topics) = Party::find(directory, &Subscriber::Durable(durable.to_owned()))?;
+    Ok(Inquest::new(party, about).examine(directory, topics).await?.diagnosis)
 }
 
 /// Whose messages they are.
@@ -141,12 +160,20 @@ struct Inquest {
     deadline: Instant,
     content: Content,
     diagnosis: Diagnosis,
+    unreachable: Vec<LogName>,
 }
 
 impl Inquest {
     fn new(party: Party, about: Inquiry) -> Self {
         let (deadline, diagnosis) = (Instant::now() + TIME_ALLOWED, build!(Diagnosis { complete: true }));
-        Self { party, about, deadline, content: Content::default(), diagnosis }
+        Self { party, about, deadline, content: Content::default(), diagnosis, unreachable: Vec::new() }
+    }
+
+    async fn examine(mut self, directory: &Directory, mut topics: Vec<Arc<Topic>>) -> Result<Self, Refusal> {
+        let is_durable = matches!(self.party, Party::Durable(_));
+        topics.retain(|topic| if is_durable { topic.is_leading() } else { !self.unreachable.contains(&topic.log) });
+        let examine = move || topics.iter().try_for_each(|topic| self.examine_topic(topic)).map(|()| self);
+        directory.resources.workers.run_in_background(examine).await
     }
 
     fn conclude(mut self) -> Diagnosis {

@@ -7,6 +7,7 @@ use tidings_wire::{Entry, EntryKind, Refusal, Timestamp};
 
 use super::Stored;
 use crate::log::storage_failure;
+use crate::remote::Call;
 use crate::topic::Topic;
 
 impl Topic {
@@ -17,12 +18,24 @@ impl Topic {
 
     /// The oldest position that the archive has and the log has not.
     pub(crate) async fn oldest_archived(&self) -> Result<Option<u64>, Refusal> {
-        self.archived_at(Timestamp::from_micros(i64::MIN), self.extent().first_position).await
+        let here = || self.archived_at(Timestamp::from_micros(i64::MIN), self.extent().first_position);
+        if self.is_away() && self.rules().archive.is_some() {
+            return self.at_leader(|| (Call::OldestArchived(self.log.topic), Vec::new()), here).await;
+        }
+        here().await
     }
 
     /// The first position stored at or after `time`.
     pub(crate) async fn position_at(&self, time: Timestamp) -> Result<u64, Refusal> {
-        let reader = self.reader()?;
+        if self.is_away() {
+            let call = || (Call::PositionAt(self.log.topic, time.as_micros()), Vec::new());
+            return self.at_leader(call, || self.position_here_at(time)).await;
+        }
+        self.position_here_at(time).await
+    }
+
+    async fn position_here_at(&self, time: Timestamp) -> Result<u64, Refusal> {
+        let reader = self.near_reader().ok_or_else(|| self.why_stopped())?;
         let in_log = self.resources.workers.run(move || reader.position_at(time)).await.map_err(storage_failure)?;
         if in_log > self.extent().first_position {
             return Ok(in_log);

@@ -110,6 +110,14 @@ pub struct DurableDefinition {
     pub(crate) deleted: BTreeMap<u64, String>,
 }
 
+impl DurableDefinition {
+    /// Whether it matches the same messages, and serves them in the same way.
+    pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
+        (&self.pattern, &self.filters, self.settings.group, &self.settings.key)
+            == (&other.pattern, &other.filters, other.settings.group, &other.settings.key)
+    }
+}
+
 /// A cloud's brokers, topics and durables at one revision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CatalogState {

@@ -1,6 +1,7 @@
 //! Consumers coming to durables, and leaving them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tidings_filter::Filter;
@@ -8,9 +9,10 @@ use tidings_wire::admin::{DurableOptions, Key};
 use tidings_wire::{Code, LogName, Notice, Refusal, Selection};
 
 use super::{Directory, Registry, stopping};
-use crate::catalog::DurableDefinition;
+use crate::catalog::{Change, DurableDefinition};
 use crate::client::Client;
 use crate::durable::{Consumer, Durable};
+use crate::remote::Annex;
 use crate::session::bad_request;
 use crate::subscription::{Role, Subscription, Terms};
 use crate::topic::Topic;
@@ -26,6 +28,8 @@ pub(crate) struct Applicant {
     pub(crate) key: u64,
     pub(crate) credit: Option<u32>,
     pub(crate) only: Option<Arc<Filter>>,
+    /// The one topic that it is here for, if it stands in for another broker's consumer.
+    pub(crate) topic: Option<Arc<Topic>>,
 }
 
 fn has_filter(durable: &Durable, selection: &Selection) -> bool {
@@ -67,16 +71,22 @@ fn check_fit(durable: &Durable, wish: &Wish, selection: &Selection) -> Result<()
     Err(Refusal::new(Code::Conflict, cause))
 }
 
-pub(super) fn seat(topic: &Arc<Topic>, subscription: &Arc<Subscription>) {
-    if subscription.cover(topic, 1, None) {
-        subscription.client.consuming(|consuming| consuming.topics.insert(topic.log, Arc::downgrade(topic)));
-        topic.desk.seat(topic, subscription);
-    }
+pub(crate) fn is_stand_in(subscription: &Subscription) -> bool {
+    subscription.consumer().is_some_and(|consumer| consumer.stands_in_for.is_some() && !consumer.name.starts_with('$'))
 }
 
 impl Directory {
-    /// Waits a little for the durable to be free, and changes it as far as the consumer may ask.
-    pub(crate) async fn conform(self: &Arc<Self>, wish: &Wish, selection: &Selection) -> Result<(), Refusal> {
+    /// With `is_awaited`, the subscription waits for this topic before it is told that it is subscribed.
+    pub(super) fn seat(&self, topic: &Arc<Topic>, subscription: &Arc<Subscription>, is_awaited: bool) {
+        if subscription.cover(topic, 1, None) && !topic.desk.seat(topic, subscription) {
+            Annex::open(self.this.clone(), topic.clone(), subscription.clone(), is_awaited);
+        } else if is_awaited {
+            subscription.topic_attached();
+        }
+    }
+
+    /// Waits a little for the durable to be free, and returns it if it is.
+    pub(crate) async fn await_vacancy(&self, wish: &Wish) -> Result<Option<Arc<Durable>>, Refusal> {
         let free = async {
             loop {
                 let departure = self.departures.notified();
@@ -86,8 +96,12 @@ impl Directory {
                 }
             }
         };
-        let Ok(durable) = tokio::time::timeout(HANDOVER, free).await else { return Ok(()) };
-        let durable = durable?;
+        tokio::time::timeout(HANDOVER, free).await.ok().transpose()
+    }
+
+    /// Changes the durable, once it is free, as far as the consumer may ask.
+    pub(crate) async fn conform(self: &Arc<Self>, wish: &Wish, selection: &Selection) -> Result<(), Refusal> {
+        let Some(durable) = self.await_vacancy(wish).await? else { return Ok(()) };
         let (is_refiltered, is_promoted) = (!has_filter(&durable, selection), wish.group && !durable.settings().group);
         let is_allowed = (wish.change_filter || !is_refiltered) && (wish.group || !durable.settings().group);
         if !(is_allowed && (is_refiltered || is_promoted)) {
@@ -109,27 +123,35 @@ impl Directory {
         }
         let durable = registry.durable(&wish.name)?.clone();
         check_fit(&durable, wish, selection)?;
-        let earlier = durable.life.attendance.lock().consumers.iter().find(|other| is_same(other, wish)).cloned();
+        let Applicant { client, key, credit, only, topic } = applicant;
+        if let Some(topic) =
+            topic.as_ref().filter(|topic| topic.desk.tenure().is_none() || !durable.covers(&topic.name))
+        {
+            return Err(topic.not_leader());
+        }
+        let log = topic.as_ref().map(|topic| topic.log);
+        let mut earlier = durable.life.attendance.lock().consumers.clone();
+        // One consumer has a stand-in for each topic.
+        let is_beside = |other: &Subscription| {
+            other.consumer().and_then(|it| it.stands_in_for).zip(log).is_some_and(|(a, b)| a != b)
+        };
+        earlier.retain(|other| is_same(other, wish) && !is_beside(other));
         let replaced = Refusal::new(Code::Conflict, "the same consumer has attached again, on another connection");
         earlier.iter().for_each(|earlier| self.evict(registry, earlier, &replaced));
 
-        let Applicant { client, key, credit, only } = applicant;
-        let role = Role::Consumer(Arc::new(Consumer::new(&durable, wish, only)));
+        let role = Role::Consumer(Arc::new(Consumer::new(&durable, wish, only, log)));
         let terms = Terms { client, key, filter: durable.filter.clone(), window: None, credit, role };
-        let (subscription, topics) = registry.subscribe(terms, self.resources.limits.subscriptions)?;
+        let (subscription, topics) = registry.subscribe(terms, topic.as_ref(), self.resources.limits.subscriptions)?;
         durable.life.attendance.lock().consumers.push(subscription.clone());
         subscription.client.consuming(|consuming| consuming.consumers.insert(key, subscription.clone()));
-        for (&topic, name) in &durable.definition.deleted {
+        for (&topic, name) in durable.definition.deleted.iter().filter(|_| log.is_none()) {
             let log = LogName { topic, shard: 0 };
             // The word is left first, and the deletion may have failed.
             if !registry.by_log.contains_key(&log) {
                 subscription.notify(Notice::Deleted { log, topic: Some(name.clone()) });
             }
         }
-        for topic in &topics {
-            seat(topic, &subscription);
-            subscription.topic_attached();
-        }
+        topics.iter().for_each(|topic| self.seat(topic, &subscription, true));
         subscription.topic_attached();
         Ok(subscription)
     }
@@ -142,7 +164,7 @@ impl Directory {
                 let durable = directory.durable(name)?;
                 let mut definition = (*durable.definition).clone();
                 definition.deleted.retain(|topic, _| !told.definition.deleted.contains_key(topic));
-                directory.amend_durables(keeper, vec![durable.amended(definition)]).await
+                directory.commit(keeper, Change::UpdateDurables(vec![(name.to_owned(), definition)])).await
             })
         });
         if let Err(refusal) = forgetting.await {
@@ -162,19 +184,27 @@ impl Directory {
         consumers.iter().for_each(|consumer| self.evict(registry, consumer, reason));
     }
 
-    fn evict(&self, registry: &mut Registry, subscription: &Subscription, reason: &Refusal) {
-        self.dismiss(registry, subscription, false);
-        subscription.notify(Notice::Refused(reason.clone()));
+    pub(crate) fn send_away(&self, subscription: &Subscription, reason: &Refusal) {
+        self.evict(&mut self.registry.write(), subscription, reason);
+    }
+
+    pub(super) fn evict(&self, registry: &mut Registry, subscription: &Subscription, reason: &Refusal) {
+        if !subscription.is_closed() {
+            self.dismiss(registry, subscription, false);
+            subscription.notify(Notice::Refused(reason.clone()));
+        }
     }
 
     fn dismiss(&self, registry: &mut Registry, subscription: &Subscription, is_its_doing: bool) {
         let Some(consumer) = subscription.consumer().filter(|_| registry.deregister(subscription)) else { return };
+        consumer.is_evicted.store(!is_its_doing, Relaxed);
         subscription
             .close()
             .iter()
             .for_each(|place| place.topic.desk.unseat(consumer.durable, subscription.id, is_its_doing));
         subscription.client.consuming(|consuming| consuming.consumers.remove(&subscription.key));
         consumer.life.attendance.lock().remove(subscription.id);
+        consumer.bell.notify_waiters();
         self.departures.notify_waiters();
     }
 }

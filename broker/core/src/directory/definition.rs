@@ -38,6 +38,7 @@ impl TopicDefinition {
             storage: self.storage,
             retention: self.retention(),
             memory: self.memory(limits),
+            placement: self.placement.clone(),
         }
     }
 
@@ -50,6 +51,7 @@ impl TopicDefinition {
         self.keep_ms = options.keep_ms.unwrap_or(self.keep_ms);
         self.max_size = options.max_size.unwrap_or(self.max_size);
         self.about = options.about.unwrap_or(self.about);
+        self.hidden = options.hidden.unwrap_or(self.hidden);
         self.when_full = options.when_full.unwrap_or(self.when_full);
         self.id_window.count = options.id_count.unwrap_or(self.id_window.count);
         self.id_window.keep_ms = options.id_keep_ms.unwrap_or(self.id_window.keep_ms);

@@ -3,8 +3,12 @@
 mod archives;
 mod consumers;
 mod definition;
+mod describe;
 mod durables;
+mod follow;
+mod leading;
 mod lifetime;
+mod requests;
 mod topics;
 mod upkeep;
 
@@ -12,23 +16,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use hashbrown::HashMap;
 use parking_lot::RwLock;
-use tidings_filter::Filter;
 use tidings_store::DataFolder;
 use tidings_wire::admin::State;
 use tidings_wire::{Code, INBOX, LogName, Notice, Pattern, Refusal};
 use tokio::sync::Notify;
 
-pub(crate) use self::consumers::Applicant;
-pub(crate) use self::durables::check_durable_name;
+pub(crate) use self::consumers::{Applicant, is_stand_in};
+pub(crate) use self::durables::{check_durable_name, no_durable};
+use self::requests::Hearsay;
+pub(crate) use self::requests::MOST_RESPONDERS;
 pub(crate) use self::topics::no_topic;
 use self::upkeep::Upkeep;
 use crate::Caller;
-use crate::catalog::{Catalog, TopicDefinition};
+use crate::catalog::TopicDefinition;
 use crate::client::Client;
+use crate::cloud::Cloud;
 use crate::durable::Durable;
 use crate::resources::Resources;
 use crate::subscription::{Subscription, Terms};
@@ -36,10 +43,13 @@ use crate::topic::{Topic, stopping};
 use crate::transaction::Transactions;
 use crate::workers::joined;
 
+/// How long a change is begun again while other brokers' keep coming first.
+const LONGEST_CONTEST: Duration = Duration::from_secs(20);
+
 pub(crate) struct Directory {
     pub(crate) resources: Arc<Resources>,
     pub(crate) transactions: Transactions,
-    this: Weak<Self>,
+    pub(crate) this: Weak<Self>,
     cloud: String,
     /// Held while topics and durables are made, changed or deleted. Empty once the broker has stopped.
     keeper: tokio::sync::Mutex<Option<Keeper>>,
@@ -48,20 +58,13 @@ pub(crate) struct Directory {
     /// Signals that a consumer has left its durable.
     departures: Notify,
     upkeep: Upkeep,
+    hearsay: Hearsay,
 }
 
 /// What topics are made from.
 pub(crate) struct Keeper {
     pub(crate) folder: Arc<DataFolder>,
-    pub(crate) catalog: Arc<dyn Catalog>,
-}
-
-impl Keeper {
-    async fn commit(&self, change: crate::catalog::Change) -> Result<u64, Refusal> {
-        let seen = self.catalog.current().revision;
-        let is_made = self.catalog.propose(seen, change).await?;
-        is_made.then_some(seen + 1).ok_or_else(|| Refusal::new(Code::NotLeader, "the catalog has changed meanwhile"))
-    }
+    pub(crate) cloud: Arc<dyn Cloud>,
 }
 
 #[derive(Default)]
@@ -102,13 +105,24 @@ impl Registry {
         topics
     }
 
-    /// Registers a subscription, and returns the topics that it covers now. Later ones will find it.
-    fn subscribe(&mut self, terms: Terms, limit: usize) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
-        let (name, topics) = (terms.filter.pattern().topic(), self.covered(terms.filter.pattern()));
+    /// Registers a subscription, and returns the topics that it covers now. Later ones will find it. One
+    /// that stands in for another broker's is here for one topic alone.
+    fn subscribe(
+        &mut self,
+        terms: Terms,
+        stands_in: Option<&Arc<Topic>>,
+        limit: usize,
+    ) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
+        let (name, topics) = match stands_in {
+            Some(topic) => (Some(topic.name.as_str()), vec![topic.clone()]),
+            None => (terms.filter.pattern().topic(), self.covered(terms.filter.pattern())),
+        };
         self.check_subscriptions(name.is_some().into(), name.is_none().into(), 0, limit)?;
         self.last_subscription += 1;
         let id = self.last_subscription;
-        name.map_or(&mut self.covering_all, |name| self.naming.entry_ref(name).or_default()).insert(id);
+        if stands_in.is_none() {
+            name.map_or(&mut self.covering_all, |name| self.naming.entry_ref(name).or_default()).insert(id);
+        }
         terms.client.subscriptions.fetch_add(1, Relaxed);
         let subscription = Arc::new(Subscription::new(id, self.revision, topics.len(), terms));
         self.subscriptions.insert(id, subscription.clone());
@@ -169,11 +183,12 @@ impl Directory {
             resources,
             transactions: Transactions::default(),
             this: this.clone(),
-            cloud: keeper.catalog.current().cloud.clone(),
+            cloud: keeper.cloud.current().cloud.clone(),
             keeper: tokio::sync::Mutex::new(Some(keeper)),
             registry: RwLock::default(),
             departures: Notify::new(),
             upkeep: Upkeep::new(),
+            hearsay: Hearsay::default(),
         })
     }
 
@@ -207,6 +222,17 @@ impl Directory {
         Arc::new(Client::new(registry.last_client, caller))
     }
 
+    pub(crate) fn connections(&self) -> usize {
+        self.registry.read().clients.len()
+    }
+
+    /// For a subscription that is not registered.
+    pub(crate) fn next_subscription_id(&self) -> u64 {
+        let mut registry = self.registry.write();
+        registry.last_subscription += 1;
+        registry.last_subscription
+    }
+
     pub(crate) fn remove_client(&self, id: u64) {
         self.registry.write().clients.remove(&id);
     }
@@ -223,7 +249,7 @@ impl Directory {
     }
 
     pub(crate) fn subscribe(&self, terms: Terms) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
-        self.registry.write().subscribe(terms, self.resources.limits.subscriptions)
+        self.registry.write().subscribe(terms, None, self.resources.limits.subscriptions)
     }
 
     pub(crate) async fn unsubscribe(&self, subscription: &Subscription) {
@@ -236,27 +262,6 @@ impl Directory {
         tokio::task::consume_budget().await;
     }
 
-    /// The subscription that gets what is published to this path of an inbox.
-    pub(crate) fn inbox(&self, path: &str) -> Option<Arc<Subscription>> {
-        self.registry.read().inboxes.get(inbox_of(path)?).filter(|owner| owner.filter.pattern().matches(path)).cloned()
-    }
-
-    /// Whether there is no such topic, and nobody would read it.
-    pub(crate) fn is_unheard_of(&self, topic: &str) -> bool {
-        let registry = self.registry.read();
-        !registry.topics.contains_key(topic)
-            && registry.covering(topic).next().is_none()
-            && !registry.durables.values().any(|durable| durable.covers(topic))
-    }
-
-    /// The filters of at most `most` of the live subscriptions and durables that cover the topic.
-    pub(crate) fn listeners(&self, topic: &Topic, most: usize) -> Vec<Arc<Filter>> {
-        let (registry, mut filters) = (self.registry.read(), topic.desk.filters(most));
-        let live = registry.covering(&topic.name).filter(|subscription| subscription.is_live());
-        filters.extend(live.take(most - filters.len()).map(|subscription| subscription.filter.clone()));
-        filters
-    }
-
     pub(crate) fn subscription(&self, id: u64) -> Result<Arc<Subscription>, Refusal> {
         self.registry.read().subscriptions.get(&id).cloned().ok_or_else(|| {
             Refusal::new(Code::NotFound, format_args!("there is no subscription {id}; see `tidings subscription list`"))
@@ -267,16 +272,28 @@ impl Directory {
         page(&self.registry.read().subscriptions, after, most)
     }
 
-    /// Makes one change at a time, in a task of its own so that it is completed even if its client leaves.
+    /// Makes one change at a time, in a task of its own so that it is completed even if its client leaves. It is begun
+    /// again if another broker's change comes first.
     async fn change<T: Send + 'static>(
         self: &Arc<Self>,
         name: &str,
-        change: impl for<'a> FnOnce(&'a Self, &'a Keeper, &'a str) -> BoxFuture<'a, Result<T, Refusal>> + Send + 'static,
+        change: impl for<'a> FnOnce(&'a Self, &'a Keeper, &'a str) -> BoxFuture<'a, Result<T, Refusal>>
+        + Clone
+        + Send
+        + 'static,
     ) -> Result<T, Refusal> {
         let (directory, name) = (self.clone(), name.to_owned());
         let task = tokio::spawn(async move {
+            directory.refresh().await?;
             let keeper = directory.keeper.lock().await;
-            change(&directory, keeper.as_ref().ok_or_else(stopping)?, &name).await
+            let (keeper, give_up) = (keeper.as_ref().ok_or_else(stopping)?, Instant::now() + LONGEST_CONTEST);
+            loop {
+                directory.follow(keeper).await;
+                match change.clone()(&directory, keeper, &name).await {
+                    Err(refusal) if refusal.code == Code::NotLeader && Instant::now() < give_up => {}
+                    outcome => return outcome,
+                }
+            }
         });
         joined(task.await).await
     }

@@ -1,53 +1,23 @@
-//! Making, changing and deleting topics: first in the catalog, then among those that run.
+//! Making, changing and deleting topics: each is checked here and committed to the catalog.
 
 use std::collections::BTreeSet;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tidings_schemas::Schema;
-use tidings_wire::admin::{ArchiveOptions, SchemaFile, Storage, TopicInfo, TopicOptions, WhenFull};
+use tidings_wire::admin::{SchemaFile, Storage, TopicOptions, WhenFull};
 use tidings_wire::units::show_size;
-use tidings_wire::{Code, LogName, Refusal, build, check_path};
+use tidings_wire::{Code, LogName, Refusal, check_path};
 
-use super::{Directory, Keeper, Registry, consumers};
-use crate::catalog::{Change, IdWindow, TopicDefinition};
-use crate::log::storage_failure;
+use super::{Directory, Keeper};
+use crate::catalog::{Change, IdWindow, Placement, TopicDefinition};
+use crate::durable::Durable;
+use crate::remote::Call;
 use crate::session::bad_request;
-use crate::topic::{NewTopic, Rules, Topic};
+use crate::topic::{Rules, Topic};
 use crate::workers::blocking;
 
 /// How many deleted topics a durable remembers for its next consumer.
 const MOST_DELETED: usize = 16;
-
-impl Registry {
-    fn describe(&self, topic: &Topic, definition: &TopicDefinition) -> TopicInfo {
-        let extent = topic.extent();
-        build!(TopicInfo {
-            name: topic.name.clone(),
-            id: definition.id,
-            storage: definition.storage,
-            keep_ms: definition.keep_ms,
-            max_size: definition.max_size,
-            about: definition.about.clone(),
-            when_full: definition.when_full,
-            id_count: definition.id_window.count,
-            id_keep_ms: definition.id_window.keep_ms,
-            schema_version: definition.schema().map(|schema| schema.version),
-            archive: definition.archive.as_ref().map(ArchiveOptions::without_secrets),
-            archive_error: topic.archive_error.lock().clone(),
-            messages: extent.next_position - extent.first_position,
-            bytes: extent.bytes,
-            first: extent.first_position,
-            last: extent.next_position - 1,
-            subscriptions: (self.naming.get(&topic.name).map_or(0, BTreeSet::len) + self.covering_all.len()) as u64,
-            durables: topic.desk.len() as u64,
-            duplicates: topic.duplicates.load(Relaxed),
-            refused: topic.refusals().count,
-            not_xml: topic.not_xml.load(Relaxed),
-        })
-    }
-}
 
 pub(crate) fn no_topic(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format_args!("there is no topic `{name}`; see `tidings topic list`"))
@@ -62,20 +32,14 @@ impl Directory {
         self.registry.read().by_log.get(&log).cloned()
     }
 
+    /// That of transactions too.
+    pub(crate) fn topic_with_id(&self, topic: u64) -> Option<Arc<Topic>> {
+        let own = self.transactions.log().filter(|log| log.log.topic == topic);
+        own.or_else(|| self.topic_with_log(LogName { topic, shard: 0 }))
+    }
+
     pub(crate) fn topics(&self) -> Vec<Arc<Topic>> {
         self.registry.read().topics.values().map(|(topic, _)| topic.clone()).collect()
-    }
-
-    pub(crate) fn describe_topic(&self, name: &str) -> Result<TopicInfo, Refusal> {
-        let registry = self.registry.read();
-        let (topic, definition) = registry.topics.get(name).ok_or_else(|| no_topic(name))?;
-        Ok(registry.describe(topic, definition))
-    }
-
-    pub(crate) fn describe_topics(&self, after: &str, most: usize) -> Vec<TopicInfo> {
-        let registry = self.registry.read();
-        let page = registry.topics.range::<str, _>((Excluded(after), Unbounded)).take(most);
-        page.map(|(_, (topic, definition))| registry.describe(topic, definition)).collect()
     }
 
     pub(crate) fn schema(&self, name: &str, version: Option<u32>) -> Result<Vec<SchemaFile>, Refusal> {
@@ -101,7 +65,7 @@ impl Directory {
         }
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
-                if !keeper.catalog.current().topics.contains_key(name) {
+                if !keeper.cloud.current().topics.contains_key(name) {
                     directory.define(keeper, name, None).await?;
                 }
                 directory.start_topic(keeper, name).await
@@ -121,96 +85,137 @@ impl Directory {
             )));
         }
         self.try_archive(name, &options).await?;
+        let has_archive = options.archive.is_some();
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
-                if keeper.catalog.current().topics.contains_key(name) {
+                if keeper.cloud.current().topics.contains_key(name) {
                     let cause = format_args!("the topic `{name}` exists; change it with `tidings topic set`");
                     return Err(Refusal::new(Code::Exists, cause));
                 }
-                directory.define(keeper, name, Some(options)).await?;
-                directory.feed_archive(keeper, &directory.start_topic(keeper, name).await?).await
+                directory.define(keeper, name, Some(options)).await
             })
         })
-        .await
+        .await?;
+        self.await_leader(name).await;
+        if has_archive { self.tend_feed(name).await } else { Ok(()) }
     }
 
     pub(crate) async fn set_topic(self: &Arc<Self>, name: &str, options: TopicOptions) -> Result<(), Refusal> {
         self.try_archive(name, &options).await?;
-        self.change(name, |directory, keeper, name| {
+        let has_archive = options.archive.is_some();
+        let changed = self.change(name, |directory, keeper, name| {
             Box::pin(async move {
-                let limits = &directory.resources.limits;
-                let earlier = keeper.catalog.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
-                let (definition, topic) =
-                    (earlier.clone().with(options, limits)?, directory.start_topic(keeper, name).await?);
-                let mut rules = directory.rules(name, &definition).await?;
-                let place =
-                    |definition: &TopicDefinition| definition.archive.as_ref().map(|it| it.without_secrets().url);
+                let earlier = keeper.cloud.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
+                let placement = directory.placement(keeper, Some(&earlier), &options)?;
+                let definition =
+                    TopicDefinition { placement, ..earlier.clone() }.with(options, &directory.resources.limits)?;
+                directory.start_topic(keeper, name).await?;
+                directory.rules(name, &definition).await?;
+                let place = |it: &TopicDefinition| it.archive.as_ref().map(|it| it.without_secrets().url);
                 if place(&definition) != place(&earlier) {
                     // First, so that no crash leaves the old database's cursor to the new one.
                     directory.stop_feeding(keeper, name).await?;
                 }
-                let proposed = keeper.commit(Change::UpdateTopic(name.to_owned(), definition.clone())).await;
-                if proposed.is_ok() {
-                    if definition.archive == earlier.archive {
-                        rules.archive = topic.rules().archive;
-                    }
-                    topic.set_rules(rules);
-                    topic.retain(definition.retention(), definition.memory(limits)).await;
-                    directory.registry.write().topics.insert(name.to_owned(), (topic.clone(), definition.clone()));
-                    tracing::info!(topic = ?name, "topic changed");
-                }
-                if definition.archive != earlier.archive {
-                    *topic.archive_error.lock() = None;
-                    directory.feed_archive(keeper, &topic).await?;
-                }
-                proposed.map(drop)
+                directory.commit(keeper, Change::UpdateTopic(name.to_owned(), definition)).await?;
+                tracing::info!(topic = ?name, "topic changed");
+                Ok(())
             })
-        })
-        .await
+        });
+        let changed = changed.await;
+        self.await_leader(name).await;
+        if has_archive { changed.and(self.tend_feed(name).await) } else { changed }
+    }
+
+    /// So that what is said of a topic that has just been placed is whole. It is made or changed either way.
+    async fn await_leader(&self, name: &str) {
+        if let Some(topic) = self.topic(name) {
+            // Its task has taken the new placement by the time that it answers.
+            topic.copies().await;
+            let _ = topic.refresh().await;
+        }
     }
 
     pub(crate) async fn delete_topic(self: &Arc<Self>, name: &str) -> Result<(), Refusal> {
-        self.change(name, |directory, keeper, name| {
+        let deleted = self.change(name, |directory, keeper, name| {
             Box::pin(async move {
-                let log = keeper.catalog.current().topics.get(name).ok_or_else(|| no_topic(name))?.log();
+                let definition = keeper.cloud.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
                 directory.warn_absent_durables(keeper, name).await;
-                keeper.commit(Change::DeleteTopic(name.to_owned())).await?;
-                let running = {
-                    let registry = &mut *directory.registry.write();
-                    registry.topics.remove(name).and_then(|(topic, _)| registry.by_log.remove(&topic.log))
-                };
-                if let Some(topic) = running {
-                    topic.stop(true).await;
-                }
-                tracing::info!(topic = ?name, "topic deleted");
-                let folder = keeper.folder.clone();
-                let removed = blocking(move || folder.remove_log(log)).await.map_err(storage_failure);
-                removed.and(directory.stop_feeding(keeper, name).await)
+                directory.commit(keeper, Change::DeleteTopic(name.to_owned())).await?;
+                Ok(definition.archive.is_some())
             })
-        })
-        .await
+        });
+        if deleted.await? { self.tend_feed(name).await } else { Ok(()) }
     }
 
     /// Leaves word for the durables that have a backlog in the topic and no consumer to be told of its deletion.
     async fn warn_absent_durables(&self, keeper: &Keeper, name: &str) {
-        let Some(topic) = self.topic(name) else { return };
+        let covering: Vec<_> =
+            self.durables("", usize::MAX).into_iter().filter(|durable| durable.covers(name)).collect();
+        let Some(topic) = self.topic(name).filter(|_| !covering.is_empty()) else { return };
+        let asked =
+            topic.at_leader(|| (Call::Bereft(topic.log.topic), Vec::new()), async || Ok(self.bereft_by(&topic)));
+        // Without a leader to ask, any of them may have a backlog.
+        let ids: Option<BTreeSet<u64>> = asked.await.ok();
         let mut bereft = Vec::new();
-        for durable in self.durables("", usize::MAX).into_iter().filter(|durable| durable.covers(name)) {
-            let Some(tally) = topic.desk.tally(&topic, durable.id()) else { continue };
-            if tally.floor < topic.extent().next_position && durable.life.attendance.lock().consumers.is_empty() {
-                tracing::warn!(durable = ?durable.name, topic = ?name, tally.lag, "a durable loses its backlog with its topic");
-                let mut definition = (*durable.definition).clone();
-                definition.deleted.insert(topic.log.topic, name.to_owned());
-                if definition.deleted.len() > MOST_DELETED {
-                    definition.deleted.pop_first();
-                }
-                bereft.push(durable.amended(definition));
+        for durable in covering.iter().filter(|durable| ids.as_ref().is_none_or(|ids| ids.contains(&durable.id()))) {
+            let mut definition = (*durable.definition).clone();
+            definition.deleted.insert(topic.log.topic, name.to_owned());
+            if definition.deleted.len() > MOST_DELETED {
+                definition.deleted.pop_first();
             }
+            bereft.push((durable.name.to_string(), definition));
         }
         if !bereft.is_empty()
-            && let Err(refusal) = self.amend_durables(keeper, bereft).await
+            && let Err(refusal) = self.commit(keeper, Change::UpdateDurables(bereft)).await
+            && refusal.code != Code::NotLeader
         {
             tracing::error!(topic = ?name, %refusal, "durables' consumers will not be told of the deletion");
+        }
+    }
+
+    /// The ids of the durables that have a backlog in a topic that is led here, and no consumer.
+    pub(crate) fn bereft_by(&self, topic: &Topic) -> BTreeSet<u64> {
+        let is_bereft = |durable: &Arc<Durable>| {
+            let tally =
+                topic.desk.tally(topic, durable.id()).filter(|tally| tally.floor < topic.extent().next_position);
+            let Some(tally) = tally.filter(|_| durable.life.attendance.lock().consumers.is_empty()) else {
+                return false;
+            };
+            tracing::warn!(durable = ?durable.name, topic = ?topic.name, tally.lag, "a durable loses its backlog with its topic");
+            true
+        };
+        self.durables("", usize::MAX).into_iter().filter(is_bereft).map(|durable| durable.id()).collect()
+    }
+
+    /// Where a topic is to be kept with these options.
+    fn placement(
+        &self,
+        keeper: &Keeper,
+        earlier: Option<&TopicDefinition>,
+        options: &TopicOptions,
+    ) -> Result<Placement, Refusal> {
+        let is_in_memory = earlier.map(|it| it.storage).or(options.storage) == Some(Storage::Memory);
+        let archive = options.archive.as_ref().or(earlier.and_then(|it| it.archive.as_ref()));
+        let is_in_file = archive.is_some_and(|archive| archive.url.starts_with("sqlite"));
+        let earlier = earlier.map(|it| &it.placement);
+        let brokers = keeper.cloud.current().members.len().clamp(1, u8::MAX.into()) as u8;
+        let usual = if is_in_memory || is_in_file { 1 } else { self.resources.storage.replicas.clamp(1, brokers) };
+        let replicas = options.replicas.or(earlier.map(|it| it.replicas)).unwrap_or(usual);
+        let acks = options.acks.or(earlier.map(|it| it.acks)).unwrap_or_default();
+        match earlier {
+            _ if replicas == 0 => Err(bad_request("a topic needs a replica; give --replicas 1 or more")),
+            _ if replicas > 1 && is_in_memory => {
+                Err(bad_request("a memory topic has one replica; use --storage disk for more"))
+            }
+            _ if replicas > 1 && is_in_file => Err(bad_request(
+                "a SQLite archive is a file on one broker, so its topic has one replica; archive to PostgreSQL for more",
+            )),
+            Some(earlier) if (earlier.replicas, earlier.acks) == (replicas, acks) => Ok(earlier.clone()),
+            // The default is only a wish, and some members hold no data.
+            None if options.replicas.is_none() => {
+                keeper.cloud.place(None, replicas, acks).or_else(|_| keeper.cloud.place(None, 1, acks))
+            }
+            _ => keeper.cloud.place(earlier, replicas, acks),
         }
     }
 
@@ -222,7 +227,7 @@ impl Directory {
         Ok(())
     }
 
-    async fn rules(&self, name: &str, definition: &TopicDefinition) -> Result<Rules, Refusal> {
+    pub(super) async fn rules(&self, name: &str, definition: &TopicDefinition) -> Result<Rules, Refusal> {
         let log = LogName { topic: definition.id, shard: 0 };
         let archive = definition.archive.as_ref().map(|options| self.open_archive(name, log, options)).transpose()?;
         let Some(schema) = definition.schema().cloned() else { return Ok(Rules { schema: None, archive }) };
@@ -236,7 +241,7 @@ impl Directory {
     /// Adds a topic to the catalog. Without options it is one that a first publish makes.
     async fn define(&self, keeper: &Keeper, name: &str, options: Option<TopicOptions>) -> Result<(), Refusal> {
         let (limits, defaults) = (&self.resources.limits, &self.resources.storage);
-        let (catalog, automatic) = (keeper.catalog.current(), options.is_none());
+        let (catalog, automatic) = (keeper.cloud.current(), options.is_none());
         if catalog.topics.len() >= limits.topics {
             return Err(Refusal::limit(format_args!("making the topic `{name}`"), limits.topics, "limits.topics"));
         }
@@ -244,6 +249,7 @@ impl Directory {
             let what = format_args!("making the topic `{name}` by publishing to it, without `tidings topic create`,");
             return Err(Refusal::limit(what, limits.auto_topics, "limits.auto_topics"));
         }
+        drop(catalog);
         self.registry.read().check_subscriptions(0, 0, 1, limits.subscriptions)?;
 
         let options = options.unwrap_or_default();
@@ -261,35 +267,12 @@ impl Directory {
             has_schema: false,
             archive: None,
             hidden: false,
-            placement: Default::default(),
+            placement: self.placement(keeper, None, &options)?,
         };
         let definition = definition.with(options, limits)?;
         self.rules(name, &definition).await?;
-        keeper.commit(Change::CreateTopic(name.to_owned(), definition)).await?;
+        self.commit(keeper, Change::CreateTopic(name.to_owned(), definition)).await?;
         tracing::info!(topic = ?name, ?storage, automatic, "topic created");
         Ok(())
-    }
-
-    /// Opens the log of a topic in the catalog and starts its leader, unless it runs already.
-    pub(super) async fn start_topic(&self, keeper: &Keeper, name: &str) -> Result<Arc<Topic>, Refusal> {
-        if let Some(topic) = self.topic(name) {
-            return Ok(topic);
-        }
-        let definition = keeper.catalog.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
-        let (rules, plan) = (self.rules(name, &definition).await?, definition.plan(name, &self.resources.limits));
-        let new = NewTopic::open(plan, keeper.folder.clone(), self.resources.clone()).await?;
-        let topic = new.topic().clone();
-        topic.set_rules(rules);
-
-        let mut registry = self.registry.write();
-        registry.revision = registry.revision.max(definition.id);
-        registry.topics.insert(name.to_owned(), (topic.clone(), definition));
-        registry.by_log.insert(topic.log, topic.clone());
-        for durable in registry.durables.values().filter(|durable| durable.covers(name)) {
-            topic.desk.open(&topic, durable.clone(), &self.this);
-            durable.life.attendance.lock().consumers.iter().for_each(|consumer| consumers::seat(&topic, consumer));
-        }
-        new.start(registry.covering(name).filter(|it| it.is_live()).cloned().collect(), topic.desk.opened_all());
-        Ok(topic)
     }
 }

@@ -1,11 +1,13 @@
 //! What a subscription that consumes from a durable has besides.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
 use tidings_filter::Filter;
+use tidings_wire::LogName;
+use tokio::sync::Notify;
 
 use super::Life;
 use crate::subscription::Subscription;
@@ -18,15 +20,26 @@ pub(crate) struct Consumer {
     pub(crate) instance: u64,
     /// What it takes of a group's messages, if not all.
     pub(crate) only: Option<Arc<Filter>>,
-    most_in_flight: u32,
+    pub(crate) most_in_flight: u32,
     /// In all topics together.
     in_flight: AtomicU32,
     /// The topics that have messages for it, and wait until it can take them.
     awaited_by: Mutex<Vec<Arc<Topic>>>,
+    /// Wakes its seats on other brokers.
+    pub(crate) bell: Notify,
+    /// Of a stand-in for another broker's consumer, the one log that it is here for.
+    pub(crate) stands_in_for: Option<LogName>,
+    /// It did not leave by its own doing.
+    pub(crate) is_evicted: AtomicBool,
 }
 
 impl Consumer {
-    pub(crate) fn new(durable: &super::Durable, wish: &tidings_wire::Consumer, only: Option<Arc<Filter>>) -> Self {
+    pub(crate) fn new(
+        durable: &super::Durable,
+        wish: &tidings_wire::Consumer,
+        only: Option<Arc<Filter>>,
+        stands_in_for: Option<LogName>,
+    ) -> Self {
         use tidings_wire::Consumer as Wish;
         let usual = if wish.group { Wish::GROUP_IN_FLIGHT } else { Wish::MOST_IN_FLIGHT };
         Self {
@@ -38,6 +51,9 @@ impl Consumer {
             most_in_flight: if wish.in_flight == 0 { usual } else { wish.in_flight.min(Wish::MOST_IN_FLIGHT) },
             in_flight: AtomicU32::new(0),
             awaited_by: Mutex::default(),
+            bell: Notify::new(),
+            stands_in_for,
+            is_evicted: AtomicBool::new(false),
         }
     }
 
@@ -75,5 +91,6 @@ impl Consumer {
 
     pub(crate) fn wake(&self) {
         self.awaited_by.lock().drain(..).for_each(|topic| topic.desk.stir(self.durable));
+        self.bell.notify_waiters();
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tidings_filter::Filter;
@@ -21,7 +22,7 @@ use super::{Consumer, Durable};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::log::Holds;
-use crate::state::{Progress, Step};
+use crate::state::{Progress, Step, Steps};
 use crate::subscription::Subscription;
 use crate::topic::Topic;
 use crate::{Delivery, Event};
@@ -40,10 +41,12 @@ pub(crate) struct Desk {
 
 #[derive(Default)]
 pub(super) struct Drawers {
+    /// The topic's, while this broker leads it. At other times the desk is empty.
+    pub(super) tenure: Option<u64>,
     /// By the id of the durable.
     pub(super) queues: HashMap<u64, Box<Drawer>>,
-    /// What the log says of durables that have no queue yet.
-    recovered: HashMap<u64, Progress>,
+    /// What the log says of durables that have no queue yet, since this broker has yet to hear of them.
+    pub(super) recovered: HashMap<u64, Progress>,
     /// The durable of each scan, by its key.
     pub(super) scans: HashMap<u64, u64>,
     last_scan: u64,
@@ -170,14 +173,39 @@ impl Drawers {
     }
 }
 
+pub(super) fn hold_for_unknown(recovered: &HashMap<u64, Progress>, holds: &mut Holds) {
+    recovered.values().for_each(|progress| holds.add(&"(new)".into(), progress.floor(), None));
+}
+
 /// What the directory does.
 impl Desk {
-    pub(crate) fn new(recovered: HashMap<u64, Progress>) -> Self {
-        Self { drawers: Mutex::new(Box::new(Drawers { recovered, ..Drawers::default() })), ..Self::default() }
+    /// This broker leads, and this is what the log says of the durables.
+    pub(crate) fn begin(&self, tenure: u64, recovered: HashMap<u64, Progress>) {
+        self.with(|drawers| (drawers.tenure, drawers.recovered) = (Some(tenure), recovered));
+    }
+
+    /// It no longer does. Returns the consumers, and the steps that the log may lack.
+    pub(crate) fn resign(&self) -> (Vec<Arc<Subscription>>, Bytes) {
+        let mut drawers = self.with(|drawers| {
+            let (last_scan, client, is_over) = (drawers.last_scan, drawers.client.clone(), drawers.is_over);
+            std::mem::replace(drawers, Drawers { last_scan, client, is_over, ..Drawers::default() })
+        });
+        let (mut consumers, mut steps) = (Vec::new(), Steps::default());
+        for Drawer { queue, .. } in drawers.queues.values_mut().map(|drawer| &mut **drawer) {
+            consumers.extend(queue.unseat_all(Now::read()));
+            if drawers.saving.under_way.is_some() {
+                queue.save_whole();
+            }
+            queue.save_into(&mut steps);
+        }
+        (consumers, steps.into_bytes().into())
     }
 
     /// Gives the durable a queue or, if it has one, begins that anew under this definition with the same cursor.
     pub(crate) fn open(&self, topic: &Arc<Topic>, durable: Arc<Durable>, directory: &Weak<Directory>) {
+        if self.drawers.lock().tenure.is_none() {
+            return;
+        }
         self.with(|drawers| match drawers.take_out(durable.id()) {
             Some((mut earlier, _)) => {
                 earlier.advance();
@@ -193,13 +221,21 @@ impl Desk {
         }
     }
 
-    /// Every durable that covers the topic as it starts has been opened. Returns what they need kept.
-    pub(crate) fn opened_all(&self) -> Holds {
+    /// Every durable up to this id that covers the topic has been opened. Returns what all of them need kept.
+    pub(crate) fn opened_all(&self, known: u64) -> Holds {
         self.with(|drawers| {
-            drawers.is_opened = true;
-            drawers.saving.forgotten.extend(std::mem::take(&mut drawers.recovered).into_keys());
+            drawers.is_opened = drawers.tenure.is_some();
+            drawers.saving.forgotten.extend(drawers.recovered.extract_if(|&id, _| id <= known).map(|(id, _)| id));
+            hold_for_unknown(&drawers.recovered, &mut drawers.saving.holds);
             drawers.saving.holds.clone()
         })
+    }
+
+    /// This broker has heard of every durable up to this id, so any other up to there has been deleted.
+    pub(crate) fn forget_deleted(&self, known: u64) {
+        if !self.drawers.lock().recovered.is_empty() {
+            self.opened_all(known);
+        }
     }
 
     /// The durable has other settings, and the same filters and key.
@@ -210,16 +246,17 @@ impl Desk {
                 queue.durable = durable.clone();
                 queue.hold(&mut holds);
             });
-            (drawers.saving.holds, drawers.saving.is_due) = (holds, true);
+            (drawers.saving.holds, drawers.saving.is_due) = (holds, drawers.tenure.is_some());
         });
     }
 
     /// What it held back is let go at the next survey.
     pub(crate) fn remove(&self, durable: u64) {
         self.with(|drawers| {
-            drawers.take_out(durable);
-            drawers.saving.forgotten.push(durable);
-            drawers.saving.is_due = true;
+            if drawers.take_out(durable).is_some() {
+                drawers.saving.forgotten.push(durable);
+                drawers.saving.is_due = true;
+            }
         });
     }
 
@@ -237,10 +274,20 @@ impl Desk {
         self.ask_survey();
     }
 
-    pub(crate) fn seat(&self, topic: &Arc<Topic>, subscription: &Arc<Subscription>) {
-        if let Some(consumer) = subscription.consumer().filter(|_| !self.is_closed()) {
-            self.with(|drawers| drawers.seat(topic, subscription, consumer));
-        }
+    /// Says whether the consumer's place is here, which it is only while this broker leads.
+    pub(crate) fn seat(&self, topic: &Arc<Topic>, subscription: &Arc<Subscription>) -> bool {
+        let Some(consumer) = subscription.consumer().filter(|_| !self.is_closed()) else { return true };
+        self.with(|drawers| {
+            let Some(tenure) = drawers.tenure.filter(|_| drawers.is_opened) else { return false };
+            // Under the lock, which unseating takes after it has closed the subscription.
+            if !subscription.is_closed() {
+                subscription
+                    .client
+                    .consuming(|consuming| consuming.topics.insert(topic.log, (Arc::downgrade(topic), tenure)));
+                drawers.seat(topic, subscription, consumer);
+            }
+            true
+        })
     }
 
     /// `is_its_doing` unless the broker or an operator ended the subscription.
@@ -264,7 +311,7 @@ impl Desk {
         });
         if topic.is_deleted() {
             consumers.iter().for_each(|consumer| consumer.uncover(topic));
-        } else {
+        } else if topic.is_leading() {
             self.ask_survey();
             if let Some(Ok(Err(refusal))) = futures_util::future::OptionFuture::from(self.when_saved()).await {
                 tracing::error!(topic = ?topic.name, %refusal, "the last acknowledgements were not saved");
@@ -319,12 +366,12 @@ impl Desk {
     /// Answers once all that has happened so far is in the log. `None` if it is already.
     pub(crate) fn when_saved(&self) -> Option<oneshot::Receiver<Result<(), Refusal>>> {
         self.with(|drawers| {
-            let Drawers { saving, agenda, is_over, .. } = drawers;
+            let Drawers { saving, agenda, tenure, .. } = drawers;
             let (answer, saved) = oneshot::channel();
             let is_surveying = saving.surveyed < self.survey_asked.load(Relaxed);
             match &mut saving.under_way {
-                // The sender is dropped, which says that the topic has stopped.
-                _ if *is_over => {}
+                // The sender is dropped, which says that the topic has stopped, or is led elsewhere.
+                _ if tenure.is_none() => {}
                 _ if saving.is_due || is_surveying || !agenda.dirty.is_empty() => saving.waiting.push(answer),
                 Some(waiting) => waiting.push(answer),
                 None => return None,
@@ -377,6 +424,12 @@ impl Desk {
 
 /// What is asked about it.
 impl Desk {
+    /// The topic's, while the desk is open.
+    pub(crate) fn tenure(&self) -> Option<u64> {
+        let drawers = self.drawers.lock();
+        drawers.tenure.filter(|_| drawers.is_opened)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.drawers.lock().queues.len()
     }

@@ -12,7 +12,7 @@ use tidings_wire::{Entry, GapCause, Record, Refusal};
 use tokio::sync::oneshot;
 
 use super::dead_letter;
-use super::desk::{Desk, Drawers};
+use super::desk::{Desk, Drawers, hold_for_unknown};
 use super::queue::{Errand, Now, Queue, Turn};
 use super::shelf::{Shelf, Stretch};
 use crate::directory::Directory;
@@ -99,7 +99,7 @@ pub(super) async fn drive(topic: Arc<Topic>, directory: Weak<Directory>) {
                 tokio::spawn(run_errand(topic.clone(), directory.clone(), errand));
             }
             if let Some(from) = drawers.begin_reading(now.instant) {
-                tokio::spawn(read(topic.clone(), from));
+                tokio::spawn(read(topic.clone(), from, drawers.tenure));
             }
             if let Some((report, saved)) = drawers.begin_saving(&topic, now.instant) {
                 tokio::spawn(save(topic.clone(), report, saved));
@@ -234,6 +234,7 @@ impl Drawers {
         if std::mem::replace(&mut saving.surveyed, survey) < survey {
             let first_kept = topic.first_readable();
             saving.holds = Holds::default();
+            hold_for_unknown(&self.recovered, &mut saving.holds);
             for drawer in queues.values_mut() {
                 if drawer.queue.trimmed(first_kept) {
                     agenda.stir(drawer);
@@ -253,7 +254,8 @@ impl Drawers {
             }
         }
         (saving.is_due, saving.under_way) = (false, Some(std::mem::take(&mut saving.waiting)));
-        let report = Report { steps: steps.into_bytes().into(), holds: saving.holds.clone(), survey };
+        let report =
+            Report { steps: steps.into_bytes().into(), holds: saving.holds.clone(), survey, tenure: self.tenure? };
         Some((report, Saved { durables, forgotten }))
     }
 
@@ -285,8 +287,8 @@ struct Saved {
 }
 
 async fn save(topic: Arc<Topic>, report: Report, saved: Saved) {
-    let outcome = topic.record(report).await;
-    topic.desk.with(|drawers| drawers.finish_saving(saved, &outcome));
+    let (tenure, outcome) = (Some(report.tenure), topic.record(report).await);
+    topic.desk.with(|drawers| (drawers.tenure == tenure).then(|| drawers.finish_saving(saved, &outcome)));
 }
 
 enum Found {
@@ -295,12 +297,12 @@ enum Found {
     Nothing(Range<u64>, GapCause),
 }
 
-async fn read(topic: Arc<Topic>, from: u64) {
+async fn read(topic: Arc<Topic>, from: u64, tenure: Option<u64>) {
     let found = find(&topic, from).await;
     if let Some(refusal) = found.as_ref().err().filter(|_| !topic.desk.is_closed()) {
         tracing::error!(topic = ?topic.name, position = from, %refusal, "a durable's messages cannot be read");
     }
-    topic.desk.with(|drawers| drawers.finish_reading(from, found));
+    topic.desk.with(|drawers| (drawers.tenure == tenure).then(|| drawers.finish_reading(from, found)));
 }
 
 async fn find(topic: &Arc<Topic>, from: u64) -> Result<Found, Refusal> {

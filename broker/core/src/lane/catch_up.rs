@@ -30,6 +30,9 @@ const COSTLY_SLICE: Duration = Duration::from_millis(50);
 /// How long a costly filter stays apart. Each return to the live lane may cost the others one failed attempt.
 const QUARANTINE: Duration = Duration::from_secs(5);
 
+/// How long a lane that can do nothing waits before it looks again.
+const REST: Duration = Duration::from_millis(20);
+
 /// What a shared lane reads. The archive has a lane of its own, since a database may keep its readers waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
@@ -88,6 +91,7 @@ async fn serve_shared(topic: Arc<Topic>, source: Source) {
             catch_up.hand_over(0..trimmed.end, Source::Archive);
         }
         catch_up.join_live().await;
+        catch_up.rest().await;
     }
 }
 
@@ -106,9 +110,12 @@ async fn serve_costly(reader: Reader) {
         drop(turn);
         catch_up.consult_archive().await;
         let Some(next) = catch_up.lane.readers().map(|reader| reader.next).next() else { return };
-        let _ = tokio::time::timeout_at(released, topic.committed(next)).await;
-        if released <= tokio::time::Instant::now() {
+        if !topic.is_away() {
+            let _ = tokio::time::timeout_at(released, topic.committed(next)).await;
+        }
+        if released <= tokio::time::Instant::now() || topic.is_away() {
             catch_up.join_live().await;
+            catch_up.rest().await;
         }
     }
 }
@@ -121,6 +128,8 @@ struct CatchUp {
     last_turn: u64,
     reported: Instant,
     archive: Consultation,
+    /// No replica could be read in the last step.
+    is_hindered: bool,
 }
 
 /// The archive is read between two steps, so that no thread waits for a database.
@@ -141,6 +150,7 @@ impl CatchUp {
             last_turn: 0,
             reported: Instant::now(),
             archive: Consultation::None,
+            is_hindered: false,
         })
     }
 
@@ -148,7 +158,7 @@ impl CatchUp {
     fn step(mut self: Box<Self>, deadline: Option<Instant>) -> Box<Self> {
         let topic = self.lane.topic.clone();
         let extent = topic.extent();
-        let read = self.read(extent.next_position);
+        let read = if topic.is_away() { None } else { self.read(extent.next_position) };
         // Checked after reading, since a deletion takes the files away.
         if topic.is_stopped() {
             self.lane.unseat_all().for_each(Reader::abandon);
@@ -166,6 +176,7 @@ impl CatchUp {
             }
             Ok(Read::Trimmed { first }) => self.lane.advance(lost(first), Some(GapCause::Retention)),
             Ok(Read::Damaged { resume_at }) => self.lane.advance(lost(resume_at), Some(GapCause::Damage)),
+            Err(_) if topic.is_replicated() && topic.rules().archive.is_none() => self.is_hindered = true,
             Ok(Read::Entries(_)) => self.fail(from, "it ends before its last committed message"),
             Err(error) => self.fail(from, error),
         }
@@ -249,10 +260,24 @@ impl CatchUp {
         }
     }
 
-    /// Offers the live lane those who have read everything. It declines if it has moved on meanwhile.
+    /// A replay may ask for what this replica has yet to be given.
+    async fn rest(&mut self) {
+        let (topic, is_hindered) = (&self.lane.topic, std::mem::take(&mut self.is_hindered));
+        let end = topic.extent().next_position;
+        if is_hindered {
+            tokio::time::sleep(10 * REST).await;
+        } else if !self.lane.is_empty() && self.lane.readers().all(|it| it.next >= end && it.subscription.is_replay()) {
+            let _ = tokio::time::timeout(REST, topic.committed(end)).await;
+            let closed = self.lane.readers().filter(|it| it.subscription.is_closed()).map(|it| it.subscription.id);
+            closed.collect::<Vec<_>>().into_iter().for_each(|subscription| _ = self.lane.unseat(subscription));
+        }
+    }
+
+    /// Offers the live lane those who have read everything, which declines if it has moved on meanwhile. Where there is
+    /// no log to read, the relay takes them all.
     async fn join_live(&mut self) {
-        let end = self.lane.topic.extent().next_position;
-        let current = self.lane.readers().filter(|reader| reader.next >= end);
+        let (end, is_away) = (self.lane.topic.extent().next_position, self.lane.topic.is_away());
+        let current = self.lane.readers().filter(|it| is_away || (it.next >= end && !it.subscription.is_replay()));
         let offered: Vec<_> = current.take(JOINING_AT_ONCE).cloned().collect();
         if !offered.is_empty() {
             for subscription in self.lane.topic.clone().join_live(offered).await {

@@ -19,12 +19,12 @@ use hashbrown::HashMap;
 use slab::Slab;
 use tidings_filter::{Content, Index, Subject, Verdict};
 use tidings_wire::admin::State;
-use tidings_wire::{Entry, GapCause, Notice, Timestamp, Unevaluated, build};
+use tidings_wire::{Entry, EntryKind, GapCause, Notice, Timestamp, Unevaluated, build};
 
 pub(crate) use self::audience::Audience;
 use self::ration::Ration;
 pub(crate) use self::reader::Reader;
-use self::recipient::{Recipients, Source};
+pub(crate) use self::recipient::{Recipients, Source};
 use crate::Event;
 use crate::event::Pick;
 use crate::topic::Topic;
@@ -132,6 +132,9 @@ impl Lane {
     pub(crate) fn pass(&mut self, pass: Pass<'_>) -> u64 {
         let Pass { entry, parsed, audience, buffer_size, deadline } = pass;
         let from = audience.from;
+        if entry.kind == EntryKind::EPOCH {
+            return self.pass_epoch(entry, from);
+        }
         let topic = self.topic.clone();
         let limits = &topic.resources.limits;
         let source = Source { log: topic.log, entry, buffer_size };
@@ -227,6 +230,19 @@ impl Lane {
             self.scratch = Content::default();
         }
         reached
+    }
+
+    #[cold]
+    fn pass_epoch(&mut self, entry: &Entry, from: u64) -> u64 {
+        let (first, end) = (entry.first_position, entry.next_position());
+        // These have been scanned up to it, though they are not kept up.
+        for (_, Seat { reader, .. }) in &mut self.seats {
+            if (from..first).contains(&reader.next) {
+                reader.next = first.min(reader.last.saturating_add(1));
+            }
+        }
+        self.advance(first.max(from)..end, Some(GapCause::Recovery));
+        end
     }
 
     /// Moves the readers that stand within `span` to its end: it has been scanned for them or, with a cause, is lost.

@@ -15,7 +15,7 @@ use crate::outbox::DELIVERY_BYTES;
 const MOST_PICKS: usize = DELIVERY_BYTES / size_of::<Pick>();
 
 #[derive(Default)]
-pub(super) struct Recipients {
+pub(crate) struct Recipients {
     slots: Slab<Recipient>,
     /// By the id of the client.
     slot_of: HashMap<u64, u32>,
@@ -33,14 +33,14 @@ struct Recipient {
 }
 
 /// Where the picks point.
-pub(super) struct Source<'a> {
-    pub(super) log: LogName,
-    pub(super) entry: &'a Entry,
-    pub(super) buffer_size: usize,
+pub(crate) struct Source<'a> {
+    pub(crate) log: LogName,
+    pub(crate) entry: &'a Entry,
+    pub(crate) buffer_size: usize,
 }
 
 impl Recipients {
-    pub(super) fn join(&mut self, client: &Arc<Client>) -> u32 {
+    pub(crate) fn join(&mut self, client: &Arc<Client>) -> u32 {
         let slot = *self.slot_of.entry(client.id).or_insert_with(|| {
             self.slots.insert(Recipient {
                 client: client.clone(),
@@ -54,19 +54,19 @@ impl Recipients {
         slot
     }
 
-    pub(super) fn leave(&mut self, slot: u32) {
+    pub(crate) fn leave(&mut self, slot: u32) {
         self.slots[slot as usize].seats -= 1;
         self.remove_if_unused(slot);
     }
 
     #[inline]
-    pub(super) fn has_room(&self, slot: u32) -> bool {
+    pub(crate) fn has_room(&self, slot: u32) -> bool {
         let recipient = &self.slots[slot as usize];
         if recipient.picks.is_empty() { recipient.client.outbox.has_room() } else { recipient.picks.len() < MOST_PICKS }
     }
 
     #[inline]
-    pub(super) fn pick(&mut self, slot: u32, pick: Pick, is_urgent: bool) {
+    pub(crate) fn pick(&mut self, slot: u32, pick: Pick, is_urgent: bool) {
         let recipient = &mut self.slots[slot as usize];
         if recipient.picks.is_empty() {
             recipient.picks.reserve_exact(recipient.expected.max(1));
@@ -77,7 +77,7 @@ impl Recipients {
     }
 
     /// Queues what has been picked for one client so far.
-    pub(super) fn send(&mut self, slot: u32, source: &Source<'_>) {
+    pub(crate) fn send(&mut self, slot: u32, source: &Source<'_>) {
         let Some(recipient) = self.slots.get_mut(slot as usize).filter(|it| !it.picks.is_empty()) else { return };
         let picks = std::mem::take(&mut recipient.picks);
         recipient.expected = picks.len();
@@ -89,7 +89,7 @@ impl Recipients {
         self.remove_if_unused(slot);
     }
 
-    pub(super) fn send_all(&mut self, source: &Source<'_>) {
+    pub(crate) fn send_all(&mut self, source: &Source<'_>) {
         while let Some(slot) = self.touched.pop() {
             self.send(slot, source);
         }

@@ -8,16 +8,15 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tidings_store::{Extent, Reader, Store, StoreError};
+use tidings_store::{Extent, Store, StoreError};
 use tidings_wire::{Entry, EntryKind, Refusal, Timestamp};
 
 use super::retention::Trim;
-use super::{Commit, Holds, Log, Retention, Slot, storage_failure};
+use super::{Commit, Holds, Log, Retention, Slot, Turn, storage_failure};
 use crate::workers::joined;
 
 pub(crate) struct LocalLog {
     writer: Writer,
-    reader: Arc<dyn Reader>,
     staged: Vec<Entry>,
     committed: Extent,
     proposed: Extent,
@@ -69,7 +68,6 @@ impl LocalLog {
     pub(crate) fn new(store: Box<dyn Store>, retention: Retention, checkpointed: u64) -> Self {
         let extent = store.extent();
         Self {
-            reader: store.reader(),
             writer: Writer::Idle(store),
             staged: Vec::new(),
             committed: extent,
@@ -180,14 +178,14 @@ impl Log for LocalLog {
         Ok(self.stage(entry))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context<'_>) -> Poll<Commit> {
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Turn> {
         let written = match (self.start_round(true), &mut self.writer) {
             (Some(written), _) => written,
             (None, Writer::Writing { round, .. }) => ready!(Pin::new(round).poll(cx)),
             // The caller's own next proposal is what ends this wait.
             (None, Writer::Idle(_)) => return Poll::Pending,
         };
-        Poll::Ready(self.finish_round(written))
+        Poll::Ready(Turn::Commit(self.finish_round(written)))
     }
 
     fn is_idle(&self) -> bool {
@@ -229,10 +227,6 @@ impl Log for LocalLog {
 
     fn proposed(&self) -> Extent {
         self.proposed
-    }
-
-    fn reader(&self) -> Arc<dyn Reader> {
-        self.reader.clone()
     }
 }
 

@@ -1,17 +1,20 @@
-//! A topic's log as its leader sees it: entries are proposed, and come back committed.
+//! A topic's log as a broker that has it sees it: entries are proposed, and come back committed.
 
 mod local;
+mod replicated;
 mod retention;
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tidings_store::{Extent, Reader};
+use tidings_store::Extent;
+use tidings_wire::admin::ReplicaInfo;
 use tidings_wire::{Code, Entry, Refusal};
 
 pub(crate) use self::local::LocalLog;
+pub(crate) use self::replicated::ReplicatedLog;
 pub(crate) use self::retention::{Holds, Retention};
+use crate::cloud::{News, Replica};
 
 pub(crate) fn storage_failure(cause: impl Display) -> Refusal {
     Refusal::new(Code::Storage, cause)
@@ -23,7 +26,7 @@ pub(crate) trait Log: Send {
     fn propose(&mut self, entry: Entry) -> Result<Slot, Refusal>;
 
     /// Drives the log, and gives the outcome of the oldest proposals.
-    fn poll_commit(&mut self, cx: &mut Context<'_>) -> Poll<Commit>;
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Turn>;
 
     /// Whether every proposal has had its outcome.
     fn is_idle(&self) -> bool;
@@ -52,8 +55,28 @@ pub(crate) trait Log: Send {
     /// What will be, if every proposal is.
     fn proposed(&self) -> Extent;
 
-    /// Reads entries. Those past the committed extent must not be shown.
-    fn reader(&self) -> Arc<dyn Reader>;
+    fn is_replicated(&self) -> bool {
+        false
+    }
+
+    /// Answers [`News::Yield`].
+    fn yielded(&mut self) {}
+
+    /// Its replicas, if it has several.
+    fn copies(&self) -> Vec<ReplicaInfo> {
+        Vec::new()
+    }
+
+    /// Closes it, which may block, but for this broker's part among the replicas.
+    fn into_replica(self: Box<Self>) -> Option<Box<dyn Replica>> {
+        None
+    }
+}
+
+pub(crate) enum Turn {
+    Commit(Commit),
+    /// Of who leads.
+    News(News),
 }
 
 /// Names a proposal among the committed entries, which may include those of an earlier leader.

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tidings_wire::admin::{DurableOptions, Key};
 use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
 
 use super::Session;
-use super::subscribe::bad_request;
+use super::subscribe::{bad_request, compile};
 use crate::Event;
+use crate::client::Client;
 use crate::directory::{Applicant, check_durable_name};
 use crate::subscription::Subscription;
+use crate::topic::Topic;
 
 /// What an unanswered sync takes of the session's credit, which so bounds their number.
 const SYNC_CREDIT: u32 = 1024;
@@ -26,16 +29,18 @@ impl Session {
         {
             self.directory.forget_deleted(durable).await;
         }
-        let topics = self.client.consuming(|consuming| {
-            consuming.topics.retain(|_, topic| topic.strong_count() > 0);
-            consuming.topics.values().filter_map(|topic| topic.upgrade()).collect::<Vec<_>>()
+        let (topics, elsewhere) = self.client.consuming(|consuming| {
+            consuming.topics.retain(|_, (topic, _)| topic.strong_count() > 0);
+            let topics = consuming.topics.values().filter_map(|(topic, tenure)| Some((topic.upgrade()?, *tenure)));
+            (topics.collect::<Vec<_>>(), consuming.annexes.values().map(|annex| annex.sync()).collect::<Vec<_>>())
         });
         let (client, credit) = (self.client.clone(), self.publisher.credit.clone());
         let room = credit.acquire_many_owned(SYNC_CREDIT).await;
         tokio::spawn(async move {
-            let outcomes =
-                futures_util::future::join_all(topics.iter().map(|topic| topic.acknowledgements_saved())).await;
-            client.outbox.push(Event::Synced(number, outcomes.into_iter().collect()));
+            let here = join_all(topics.iter().map(|(topic, tenure)| saved_in(&client, topic, *tenure))).await;
+            let elsewhere = join_all(elsewhere).await.into_iter().flatten();
+            let lost = client.consuming(|consuming| consuming.lost.take()).map(Err);
+            client.outbox.push(Event::Synced(number, here.into_iter().chain(elsewhere).chain(lost).collect()));
             drop(room);
         });
     }
@@ -82,7 +87,7 @@ impl Session {
             (false, true) if wish.options.key.as_ref().is_some_and(|key| *key != Key::None) => {
                 return Err(bad_request("a group that has a key cannot let its members pick and choose"));
             }
-            (false, true) => Some(Arc::new(self.compile(pattern, wish.only.clone()).await?)),
+            (false, true) => Some(Arc::new(compile(&self.directory.resources, pattern, wish.only.clone()).await?)),
             (false, false) => {
                 return Err(bad_request("only a member of a group can leave some of its messages to others"));
             }
@@ -91,7 +96,7 @@ impl Session {
         self.create_if_missing(&wish.name, &selection, &wish.options).await?;
         self.directory.conform(&wish, &selection).await?;
         let durable = self.directory.durable(&wish.name).ok().filter(|durable| !durable.definition.deleted.is_empty());
-        let applicant = Applicant { client: self.client.clone(), key, credit, only };
+        let applicant = Applicant { client: self.client.clone(), key, credit, only, topic: None };
         let subscription = self.directory.attach(&wish, &selection, applicant)?;
         self.adopt(subscription);
         self.client.consuming(|consuming| consuming.told_of_deletions.extend(durable.map(|it| (it.id(), it))));
@@ -101,4 +106,14 @@ impl Session {
     pub(crate) fn adopt(&mut self, subscription: Arc<Subscription>) {
         self.subscriptions.insert(subscription.key, subscription);
     }
+}
+
+/// Waits until what the client has acknowledged in that tenure is stored. That it may not be is said once.
+async fn saved_in(client: &Client, topic: &Topic, tenure: u64) -> Result<(), Refusal> {
+    let saved = topic.acknowledgements_saved().await;
+    if topic.tenure_as_leader() == Some(tenure) || topic.is_deleted() {
+        return saved;
+    }
+    client.consuming(|consuming| consuming.topics.retain(|log, (_, since)| (*log, *since) != (topic.log, tenure)));
+    Err(topic.leader_changed())
 }

@@ -14,7 +14,7 @@ use tidings_wire::{Limits, Refusal};
 
 pub(crate) use self::batch::is_quick_to_read;
 use self::publish::Publisher;
-pub(crate) use self::subscribe::{bad_request, check_position};
+pub(crate) use self::subscribe::{bad_request, check_position, compile};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::subscription::Subscription;

@@ -1,6 +1,7 @@
 //! Publishing: records gather in a batch for each topic, and a flush sends the batches on.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 use tidings_wire::admin::Storage;
@@ -90,14 +91,23 @@ impl Session {
     #[inline]
     pub fn publish(&mut self, mut draft: Draft<'_>) -> u64 {
         self.stamp(&mut draft);
+        let (producer, settled) = if self.directory.resources.peers.exist() { self.provenance(&draft) } else { (0, 0) };
         let traits = Traits {
-            producer: 0,
-            settled: 0,
+            producer,
+            settled,
             declares_xml: draft.content_type.is_some_and(tidings_wire::is_xml_type),
             has_id: draft.id.is_some(),
             is_request: draft.reply_to.is_some(),
         };
         self.stage(draft.path, draft.check(self.limits()), traits, |out| draft.encode(out))
+    }
+
+    /// In a cloud the broker itself may have to send a message again, to the next leader.
+    fn provenance(&self, draft: &Draft<'_>) -> (u64, u64) {
+        if self.publisher.batches.is_empty() && self.publisher.credit.available_permits() == Self::PUBLISH_CREDIT {
+            self.client.settled.store(draft.sequence, Relaxed);
+        }
+        (draft.producer, self.client.settled.load(Relaxed))
     }
 
     /// Gives a message what [`Session::publish`] would, for one that is to be part of a transaction.
@@ -181,6 +191,9 @@ impl Session {
         // Other cores get their share before this one begins on its own.
         let mut started = Vec::with_capacity(batches.len());
         for batch in batches {
+            if batch.requests > 0 && batch.topic != INBOX && self.directory.resources.peers.exist() {
+                Box::pin(self.directory.ask_for_listeners(&batch.topic, &batch.records)).await;
+            }
             match batch.topic.as_str() {
                 INBOX => started.push(Started::Replies(batch)),
                 Transaction::PATH => started.push(Started::Transaction(batch)),
@@ -229,7 +242,9 @@ impl Session {
             let (ticket, provenance) =
                 (self.ticket(topic, vec![number], record.len()).await, Provenance { has_ids: false, ..provenance });
             let (tapes, unless_stored) = (Tapes::default(), Some(refusal));
-            topic.propose(Proposal { records: record, count: 1, provenance, tapes, ticket, unless_stored }).await;
+            topic
+                .propose(Proposal { records: record, count: 1, provenance, tapes, ticket, unless_stored, tenure: None })
+                .await;
         }
         if numbers.is_empty() {
             return;
@@ -242,7 +257,7 @@ impl Session {
             records = exact;
         }
         let (count, ticket) = (numbers.len() as u32, self.ticket(topic, numbers, records.len()).await);
-        topic.propose(Proposal { records, count, provenance, tapes, ticket, unless_stored: None }).await;
+        topic.propose(Proposal { records, count, provenance, tapes, ticket, unless_stored: None, tenure: None }).await;
     }
 
     /// Waits for room for that many more uncommitted bytes.
@@ -259,7 +274,7 @@ impl Session {
         let (Ok(record), &[number]) = (Record::read(&batch.records), batch.numbers.as_slice()) else { return };
         let sender =
             Sender { provenance: Provenance { has_ids: false, ..batch.provenance }, sequence: record.sequence() };
-        match self.directory.commit(record.body(), sender).await {
+        match self.directory.commit_transaction(record.body(), sender).await {
             Ok(Placed { position, is_duplicate: duplicate }) => {
                 let (log, storage) = (LogName::default(), Storage::Disk);
                 self.client.outbox.push(Event::Stored(Receipt { number, count: 1, log, position, storage, duplicate }));

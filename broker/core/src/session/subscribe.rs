@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tidings_filter::Filter;
 use tidings_wire::units::show_size;
 use tidings_wire::{
-    Clock, Code, Cursor, End, Filters, INBOX, Notice, Pattern, Refusal, Segment, Selection, Start, Timestamp,
+    Clock, Code, Cursor, End, Filters, INBOX, LogName, Notice, Pattern, Refusal, Segment, Selection, Start, Timestamp,
 };
 
 use super::Session;
+use crate::resources::Resources;
 use crate::subscription::{Role, Terms, Window};
 use crate::topic::{Attach, Origin, Topic};
 
@@ -45,13 +47,18 @@ impl Session {
             return Err(bad_request(format_args!("the subscription key {key} is in use")));
         }
         let pattern = self.check(&selection)?;
+        if self.directory.resources.peers.exist() {
+            Box::pin(self.heed_catalog(&selection)).await?;
+        }
         if let Some(consumer) = selection.consumer.take() {
             return Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await;
         }
         let terms = Terms {
             client: self.client.clone(),
             key,
-            filter: Arc::new(self.compile(pattern, std::mem::take(&mut selection.filters)).await?),
+            filter: Arc::new(
+                compile(&self.directory.resources, pattern, std::mem::take(&mut selection.filters)).await?,
+            ),
             window: window(&selection),
             credit,
             role: if selection.to.is_some() { Role::Replay } else { Role::Live },
@@ -66,8 +73,12 @@ impl Session {
                     .notify(Notice::Deleted { log, topic: subscription.filter.pattern().topic().map(str::to_owned) });
             }
         }
-        for topic in topics {
-            match bounds(&selection, &topic).await {
+        let doubts = match self.directory.resources.peers.exist() {
+            true => join_all(topics.iter().map(|topic| learn_extent(&selection, topic))).await,
+            false => Vec::new(),
+        };
+        for (topic, doubt) in topics.into_iter().zip(doubts.into_iter().chain(std::iter::repeat(None))) {
+            match bounds(&selection, &topic, doubt).await {
                 Ok((origin, until)) => {
                     topic.attach(Attach::new(topic.clone(), subscription.clone(), origin, until)).await
                 }
@@ -106,15 +117,31 @@ impl Session {
         Ok(pattern)
     }
 
-    pub(super) async fn compile(&self, pattern: Pattern, filters: Filters) -> Result<Filter, Refusal> {
-        let text: usize = filters.xpath.iter().chain(&filters.selector).map(String::len).sum();
-        if filters.regex.is_empty() && filters.path_regex.is_empty() && text <= QUICK_TO_COMPILE {
-            return Ok(Filter::compile(pattern, &filters, self.limits())?);
+    /// Catches up with the catalog if the selection rests on more of it than new topics being read from their start.
+    async fn heed_catalog(&self, selection: &Selection) -> Result<(), Refusal> {
+        let followed = self.directory.followed();
+        let is_ahead = selection.resume.as_ref().is_some_and(|cursor| {
+            let next = LogName { topic: followed + 1, shard: 0 };
+            cursor.logs().any(|log| log >= next) || (cursor.has_begun() && cursor.through(next).is_none())
+        });
+        if !(is_ahead || selection.to.is_some() || selection.consumer.is_some()) {
+            return Ok(());
         }
-        let resources = self.directory.resources.clone();
-        let compile = move || Filter::compile(pattern, &filters, &resources.limits);
-        Ok(self.directory.resources.workers.run(compile).await?)
+        // Otherwise what this broker knows is better than nothing.
+        self.directory
+            .refresh()
+            .await
+            .or_else(|cause| if is_ahead { Err(Refusal::new(Code::Unavailable, cause)) } else { Ok(()) })
     }
+}
+
+pub(crate) async fn compile(resources: &Arc<Resources>, pattern: Pattern, filters: Filters) -> Result<Filter, Refusal> {
+    let text: usize = filters.xpath.iter().chain(&filters.selector).map(String::len).sum();
+    if filters.regex.is_empty() && filters.path_regex.is_empty() && text <= QUICK_TO_COMPILE {
+        return Ok(Filter::compile(pattern, &filters, &resources.limits)?);
+    }
+    let shared = resources.clone();
+    Ok(resources.workers.run(move || Filter::compile(pattern, &filters, &shared.limits)).await?)
 }
 
 /// Whether a position can be given with this pattern.
@@ -142,11 +169,31 @@ fn window(selection: &Selection) -> Option<Box<Window>> {
     is_needed.then(|| Box::new(Window { first_position: position.into(), clock: selection.by, times }))
 }
 
+/// Asks the topic's leader where its log ends, if the selection depends on that. Returns why that is not known.
+async fn learn_extent(selection: &Selection, topic: &Topic) -> Option<Refusal> {
+    let is_needed = match selection.resume.as_ref().and_then(|cursor| cursor.through(topic.log)) {
+        _ if selection.to.is_some() => true,
+        Some(through) => through >= topic.extent().next_position,
+        None => !matches!(selection.from, Start::Now | Start::Position(_)),
+    };
+    if is_needed { topic.refresh().await.err() } else { None }
+}
+
 /// Where the selection begins in this topic and, for a replay, the last position that it reads.
-async fn bounds(selection: &Selection, topic: &Arc<Topic>) -> Result<(Origin, Option<u64>), Refusal> {
-    let newest = topic.extent().next_position - 1;
+async fn bounds(
+    selection: &Selection,
+    topic: &Arc<Topic>,
+    doubt: Option<Refusal>,
+) -> Result<(Origin, Option<u64>), Refusal> {
+    let resumed = selection.resume.as_ref().and_then(|cursor| cursor.through(topic.log));
+    let newest = match doubt {
+        None => topic.extent().next_position - 1,
+        // What goes on from where it was can wait for the topic to come back.
+        Some(_) if resumed.is_some() && (selection.to.is_none() || selection.ends.is_some()) => u64::MAX - 1,
+        Some(refusal) => return Err(refusal),
+    };
     let is_indexed = selection.by == Clock::Stored;
-    let origin = match (selection.resume.as_ref().and_then(|cursor| cursor.through(topic.log)), selection.from) {
+    let origin = match (resumed, selection.from) {
         (Some(through), _) if through > newest && !matches!(selection.from, Start::Position(_)) => {
             return Err(bad_request(format_args!(
                 "the cursor is at position {through} of {}, which ends at {newest}: the broker's data is older than \

@@ -1,6 +1,6 @@
 //! Saving a topic's state, and getting it back from that and the entries since.
 
-use tidings_store::{Store, StoreError};
+use tidings_store::{Extent, Store, StoreError};
 use tidings_wire::{Fields, Malformed, Refusal};
 
 use super::{Ids, Memory, Producers, Steps, TopicState, TransactionMark, put};
@@ -30,7 +30,7 @@ impl TopicState {
         out
     }
 
-    pub(super) fn from_checkpoint(bytes: &[u8], memory: Memory) -> Result<Self, Malformed> {
+    pub(crate) fn from_checkpoint(bytes: &[u8], memory: Memory) -> Result<Self, Malformed> {
         let (mut fields, mut state) = (Fields(bytes), Self::new(memory));
         if fields.u8()? != VERSION {
             return Err(Malformed("it has a version that this program does not know"));
@@ -46,6 +46,13 @@ impl TopicState {
             }
         }
         state.carried_if_committed = state.carried;
+        Ok(state)
+    }
+
+    /// The state of a replica whose checkpoint `extent` ends at.
+    pub(crate) fn resume(checkpoint: Option<&[u8]>, extent: Extent, memory: Memory) -> Result<Self, Malformed> {
+        let mut state = checkpoint.map_or(Ok(Self::new(memory)), |bytes| Self::from_checkpoint(bytes, memory))?;
+        (state.next_index, state.next_position) = (extent.next_index, extent.next_position);
         Ok(state)
     }
 

@@ -10,6 +10,7 @@ mod provenance;
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 use tidings_wire::{Entry, EntryKind, MessageId, Record, Records, Timestamp};
 
 pub use self::checkpoint::reread_checkpoint;
@@ -27,7 +28,8 @@ pub(crate) struct Memory {
 }
 
 /// Whether a record has been offered before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Novelty {
     New,
     StoredAt(u64),

@@ -1,5 +1,6 @@
 //! Where an entry's records came from: the block by which a topic knows what to remember of them.
 
+use serde::{Deserialize, Serialize};
 use tidings_wire::{Entry, Fields, Malformed, Timestamp};
 
 use super::put;
@@ -7,7 +8,7 @@ use super::put;
 const TAG: u8 = 1;
 
 /// A transaction's place in the log of transactions. The time keeps marks rising even if that log loses its end.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TransactionMark {
     pub(crate) stored_time: Timestamp,
     pub(crate) position: u64,
@@ -23,7 +24,7 @@ impl TransactionMark {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Provenance {
     /// The producer of all the records, if it may send them again; else 0.
     pub(crate) producer: u64,

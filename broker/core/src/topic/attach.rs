@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tidings_wire::{Notice, Refusal};
+
 use super::Topic;
 use crate::lane::Reader;
 use crate::subscription::Subscription;
@@ -33,12 +35,23 @@ impl Attach {
         let subscription = self.subscription.take()?;
         let next = match self.origin {
             Origin::Now => head,
-            Origin::Oldest => self.topic.extent().first_position,
+            Origin::Oldest => self.topic.extent().first_position.max(1),
             Origin::At(position) => position.max(1),
         };
         let reader = begin(&self.topic, subscription.clone(), next, self.until);
         subscription.topic_attached();
         reader
+    }
+
+    /// For a broker without a replica, which cannot begin anywhere unless the leader says where.
+    pub(super) fn settle(mut self, head: Result<u64, Refusal>) -> Option<Reader> {
+        match head {
+            Ok(head) => self.into_reader(head),
+            Err(refusal) => {
+                self.subscription.take()?.notify(Notice::Refused(refusal));
+                None
+            }
+        }
     }
 }
 

@@ -7,12 +7,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use tidings_wire::admin::State;
 use tidings_wire::{Entry, Refusal};
 
-use super::attach::{Attach, Origin, begin};
-use super::{Ticket, Topic};
+use super::attach::{Attach, Origin};
+use super::{Proposal, Ticket, Topic};
 use crate::lane::{Audience, Lane, Pass, Reader, catch_up};
 use crate::log::Slot;
 use crate::resources::Tapes;
-use crate::subscription::Subscription;
 
 pub(super) struct Head {
     topic: Arc<Topic>,
@@ -21,6 +20,8 @@ pub(super) struct Head {
     next: u64,
     /// One for each entry of messages that has been proposed and not yet delivered.
     proposed: VecDeque<Proposed>,
+    /// Those that the log turned away, since it no longer leads, before the news of that came.
+    stranded: Vec<Ticket>,
     /// Every live reader has been told of the positions before this one.
     reported: u64,
     /// Where the head stood when the current round of reports began.
@@ -35,13 +36,16 @@ struct Proposed {
     followers: Vec<Attach>,
     /// Later proposals with nothing new to store, whose answers may name this one's positions.
     riders: Vec<Ticket>,
+    /// It has been answered, though it may be committed yet.
+    is_given_up: bool,
 }
 
 impl Head {
     pub(super) fn new(topic: Arc<Topic>) -> Self {
         let next = topic.extent().next_position;
+        topic.passed.store(next, Release);
         let lane = Lane::new(topic.clone(), State::Live);
-        Self { topic, lane, next, proposed: VecDeque::new(), reported: next, reporting: None }
+        Self { topic, lane, next, proposed: VecDeque::new(), stranded: Vec::new(), reported: next, reporting: None }
     }
 
     pub(super) fn reads_bodies(&self) -> bool {
@@ -49,12 +53,27 @@ impl Head {
     }
 
     pub(super) fn expect(&mut self, slot: Slot, ticket: Ticket, tapes: Tapes) {
-        self.proposed.push_back(Proposed { slot, ticket, tapes, followers: Vec::new(), riders: Vec::new() });
+        self.proposed.push_back(Proposed {
+            slot,
+            ticket,
+            tapes,
+            followers: Vec::new(),
+            riders: Vec::new(),
+            is_given_up: false,
+        });
     }
 
     /// Answers a proposal that adds no entry, once everything before it is committed.
     pub(super) fn expect_nothing(&mut self, mut ticket: Ticket) {
         match self.proposed.back_mut() {
+            Some(proposed) => proposed.riders.push(ticket),
+            None => ticket.confirm(self.next),
+        }
+    }
+
+    /// Answers with the position after everything that is on its way.
+    pub(super) fn mark(&mut self, mut ticket: Ticket) {
+        match self.proposed.back_mut().filter(|proposed| !proposed.is_given_up) {
             Some(proposed) => proposed.riders.push(ticket),
             None => ticket.confirm(self.next),
         }
@@ -66,7 +85,7 @@ impl Head {
 
     /// Whether every proposal of messages has been delivered, or has failed.
     pub(super) fn is_settled(&self) -> bool {
-        self.proposed.is_empty()
+        self.proposed.is_empty() && self.stranded.is_empty()
     }
 
     /// Sends the receipts for committed entries of messages.
@@ -108,17 +127,46 @@ impl Head {
         }
     }
 
+    pub(super) fn has_stranded(&self) -> bool {
+        !self.stranded.is_empty()
+    }
+
+    pub(super) fn strand(&mut self, ticket: Ticket) {
+        self.stranded.push(ticket);
+    }
+
+    /// Another leader decides what becomes of the open proposals. Returns those to offer it, in order.
+    pub(super) fn resign(&mut self) -> Vec<Proposal> {
+        let mut tickets = Vec::new();
+        while let Some(Proposed { ticket, riders, followers, .. }) = self.proposed.pop_front() {
+            tickets.extend([ticket].into_iter().chain(riders));
+            followers.into_iter().for_each(|attach| self.attach_at(attach, None));
+        }
+        tickets.into_iter().chain(self.stranded.drain(..)).filter_map(Ticket::offer_again).collect()
+    }
+
+    /// Nobody waits any longer for the open proposals, which stay open.
+    pub(super) fn give_up(&mut self, refusal: &Refusal) {
+        let mut followers = Vec::new();
+        for proposed in &mut self.proposed {
+            proposed.is_given_up = true;
+            proposed.ticket.refuse(refusal);
+            proposed.riders.drain(..).for_each(|mut ticket| ticket.refuse(refusal));
+            followers.append(&mut proposed.followers);
+        }
+        followers.into_iter().for_each(|attach| self.attach(attach));
+    }
+
+    /// For a subscription from "now", which the leader has said is at `end`.
+    pub(super) fn attach_at(&mut self, attach: Attach, end: Option<u64>) {
+        self.place(attach.into_reader(end.unwrap_or(self.next)));
+    }
+
     pub(super) fn attach(&mut self, attach: Attach) {
-        match self.proposed.back_mut() {
+        match self.proposed.back_mut().filter(|proposed| !proposed.is_given_up) {
             Some(proposed) if attach.origin == Origin::Now => proposed.followers.push(attach),
             _ => self.place(attach.into_reader(self.next)),
         }
-    }
-
-    /// For subscriptions that are older than the topic: they read it from its start, unless they named a position.
-    pub(super) fn welcome(&mut self, subscription: Arc<Subscription>) {
-        let first = self.topic.extent().epoch_start.max(subscription.take_first_position());
-        self.place(begin(&self.topic, subscription, first, None));
     }
 
     pub(super) fn detach(&mut self, subscription: u64) {
@@ -128,7 +176,7 @@ impl Head {
 
     /// Seats the readers that need nothing earlier than the head, and returns their subscriptions' ids.
     pub(super) fn join(&mut self, mut readers: Vec<Reader>) -> Vec<u64> {
-        readers.retain(|reader| reader.next >= self.next);
+        readers.retain(|reader| reader.next >= self.next && !reader.subscription.is_replay());
         let taken = readers.iter().map(|reader| reader.subscription.id).collect();
         readers.into_iter().for_each(|reader| self.lane.seat(reader));
         self.reported = 0;
@@ -149,12 +197,11 @@ impl Head {
         }
     }
 
-    /// The topic has stopped.
-    pub(super) fn dismiss(&mut self) {
+    /// The log is no longer here.
+    pub(super) fn dismiss(&mut self) -> Vec<Reader> {
         self.report_progress();
-        for reader in self.lane.unseat_all() {
-            Reader { next: reader.next.max(self.next), ..reader }.abandon();
-        }
+        self.topic.wants_xml.store(false, Relaxed);
+        self.lane.unseat_all().map(|reader| Reader { next: reader.next.max(self.next), ..reader }).collect()
     }
 
     fn retire(&mut self, proposed: Proposed) {
@@ -164,7 +211,7 @@ impl Head {
         }
     }
 
-    fn place(&mut self, reader: Option<Reader>) {
+    pub(super) fn place(&mut self, reader: Option<Reader>) {
         match reader {
             None => {}
             Some(reader) if reader.is_finished() => reader.finish(),

@@ -1,40 +1,48 @@
 //! A topic: the handle that everyone shares, and the task that alone orders its changes.
 
 mod attach;
+mod custodian;
 mod fence;
 mod gate;
 mod head;
-mod leader;
 mod proposal;
 mod rules;
 mod scribe;
+mod standing;
+mod steward;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 use tidings_store::{DataFolder, Extent, LogId};
-use tidings_wire::admin::Storage;
-use tidings_wire::{Code, LogName, Refusal};
+use tidings_wire::admin::{ReplicaInfo, Storage};
+use tidings_wire::{Code, LogName, Refusal, build};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
 pub(crate) use self::attach::{Attach, Origin};
-use self::leader::{Command, Joining, Leader};
+use self::custodian::Custodian;
+pub(crate) use self::fence::Fences;
 pub(crate) use self::proposal::{Outcome, Placed, Proposal, Ticket, reject_all};
 pub(crate) use self::rules::Rules;
 pub(crate) use self::scribe::Report;
 use self::scribe::Scribe;
+use self::standing::Standing;
+use self::steward::{Command, Home, Joining, Steward};
+use crate::cloud::Placement;
+use crate::directory::Directory;
 use crate::durable::Desk;
 use crate::lane::Reader;
 use crate::lane::catch_up::Arrivals;
-use crate::log::{Holds, LocalLog, Log, Retention, storage_failure};
+use crate::log::{LocalLog, Retention, storage_failure};
+use crate::remote::Envoy;
 use crate::resources::Resources;
 use crate::state::{Memory, TopicState};
 use crate::subscription::Subscription;
 use crate::workers::blocking;
 
-/// Commands that may wait for a topic's leader. Publishes are bounded by their bytes too.
+/// Commands that may wait for a topic's task. Publishes are bounded by their bytes too.
 const QUEUED_COMMANDS: usize = 1024;
 
 const UNCOMMITTED_BYTES: usize = 32 << 20;
@@ -43,8 +51,8 @@ pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) log: LogName,
     pub(crate) storage: Storage,
-    /// Let go when the topic stops, so that a parked reader does not keep a deleted log's memory or files.
-    reader: Mutex<Option<Arc<dyn tidings_store::Reader>>>,
+    this: Weak<Self>,
+    standing: Mutex<Standing>,
     /// Its share of the broker's room for uncommitted bytes, so that one slow topic cannot take it all.
     pub(crate) uncommitted: Arc<Semaphore>,
     pub(crate) resources: Arc<Resources>,
@@ -61,7 +69,7 @@ pub(crate) struct Topic {
     pub(crate) not_xml: AtomicU64,
     refusals: Mutex<Refusals>,
     extent: Mutex<Extent>,
-    /// Signals a commit, and stopping.
+    /// Signals a commit, a change of role, and stopping.
     moved: Notify,
     commands: mpsc::Sender<Command>,
     /// Apart from the commands, since a reader can join only before the next commit.
@@ -89,66 +97,98 @@ pub(crate) struct Plan {
     pub(crate) storage: Storage,
     pub(crate) retention: Retention,
     pub(crate) memory: Memory,
+    pub(crate) placement: Placement,
 }
 
-/// A topic whose leader has not started, so that waiting subscriptions and durables can go before any publish or trim.
-pub(crate) struct NewTopic(Leader);
+/// A topic whose task has not started, so that waiting subscriptions and durables can go before any publish or trim.
+pub(crate) struct NewTopic(Steward, Home);
 
 impl NewTopic {
-    /// Opens the log, and recovers the topic's state from it.
-    pub(crate) async fn open(plan: Plan, folder: Arc<DataFolder>, resources: Arc<Resources>) -> Result<Self, Refusal> {
-        let Plan { name, log: id, storage, retention, memory } = plan.clone();
-        let recovered = blocking(move || {
-            let store = match storage {
-                Storage::Memory => folder.open_memory_log(id),
-                _ => folder.open_disk_log(id, retention.segment_size()),
-            };
-            let mut store = store.map_err(storage_failure)?;
-            TopicState::recover(store.as_mut(), &plan.name, memory).map(|recovered| (store, recovered))
-        });
-        let (store, (state, checkpointed)) =
-            recovered.await.map_err(|cause| storage_failure(format_args!("topic `{name}`: {cause}")))?;
-        // A memory log's state goes with it, so no trim need wait for a checkpoint.
-        let log = LocalLog::new(store, retention, if storage == Storage::Memory { u64::MAX } else { checkpointed });
-        let extent = log.extent();
+    /// If the log is this broker's own, opens it and recovers the topic's state from it.
+    pub(crate) async fn open(plan: Plan, folder: Arc<DataFolder>, directory: &Arc<Directory>) -> Result<Self, Refusal> {
+        let (Plan { name, log, storage, retention, memory, placement }, resources) =
+            (plan.clone(), directory.resources.clone());
+        let is_own = !placement.is_replicated && placement.brokers.contains(&resources.peers.me);
+        let own = if is_own { Some(blocking(move || open_own(&plan, &folder)).await) } else { None };
+        let own = own.transpose().map_err(|cause| storage_failure(format_args!("topic `{name}`: {cause}")))?;
         let (commands, command_queue) = mpsc::channel(QUEUED_COMMANDS);
         let (joining, joining_queue) = mpsc::channel(16);
-        resources.budget(storage).change(0, extent.bytes);
-        let topic = Arc::new(Topic {
+        let topic = Arc::new_cyclic(|this| Topic {
             name,
-            log: LogName { topic: id.topic, shard: id.shard },
+            log: LogName { topic: log.topic, shard: log.shard },
             storage,
-            reader: Mutex::new(Some(log.reader())),
+            this: this.clone(),
+            standing: Mutex::new(Standing::new(placement)),
             uncommitted: Arc::new(Semaphore::new(UNCOMMITTED_BYTES)),
             resources,
             arrivals: Arrivals::default(),
-            desk: Desk::new(state.durables().clone()),
+            desk: Desk::default(),
             rules: RwLock::default(),
             archive_error: Mutex::default(),
-            passed: AtomicU64::new(extent.next_position),
+            passed: AtomicU64::new(0),
             duplicates: AtomicU64::new(0),
             wants_xml: AtomicBool::new(false),
             not_xml: AtomicU64::new(0),
             refusals: Mutex::default(),
-            extent: Mutex::new(extent),
+            extent: Mutex::new(build!(Extent { first_position: 1, next_position: 1, epoch_start: 1 })),
             moved: Notify::new(),
             commands,
             joining,
             deleted: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
         });
-        let scribe = Scribe::new(Box::new(log), state, storage != Storage::Memory, checkpointed);
-        Ok(Self(Leader::new(topic, scribe, retention, command_queue, joining_queue)))
+        let home = own.map_or(Home::Away(None), |(scribe, reader)| {
+            topic.set_reader(Some(reader));
+            topic.publish_extent(scribe.log.extent());
+            topic.passed.store(scribe.log.extent().next_position, Release);
+            // At once, so that nobody who finds the topic looks for it elsewhere.
+            topic.set_role(standing::Role::Following(None));
+            Home::Here(Custodian::new(topic.clone(), scribe, retention))
+        });
+        let steward = Steward {
+            envoy: Envoy::new(topic.clone()),
+            topic,
+            directory: Arc::downgrade(directory),
+            commands: command_queue,
+            joining: joining_queue,
+            retention,
+            memory,
+            is_stopping: false,
+        };
+        Ok(Self(steward, home))
     }
 
     pub(crate) fn topic(&self) -> &Arc<Topic> {
-        self.0.topic()
+        &self.0.topic
     }
 
-    pub(crate) fn start(mut self, waiting: Vec<Arc<Subscription>>, holds: Holds) {
-        self.0.hold(holds);
-        tokio::spawn(self.0.run(waiting));
+    /// The topic must be in the directory by now.
+    pub(crate) fn start(self, directory: &Directory, waiting: Vec<Arc<Subscription>>) {
+        let Self(steward, mut home) = self;
+        if let Home::Here(custodian) = &mut home {
+            custodian.lead(directory);
+        }
+        tokio::spawn(steward.run(home, waiting));
     }
+}
+
+/// Blocks.
+fn open_own(plan: &Plan, folder: &DataFolder) -> Result<(Scribe, Arc<dyn tidings_store::Reader>), Refusal> {
+    let is_in_memory = plan.storage == Storage::Memory;
+    let store = if is_in_memory {
+        folder.open_memory_log(plan.log)
+    } else {
+        folder.open_disk_log(plan.log, plan.retention.segment_size())
+    };
+    let mut store = store.map_err(storage_failure)?;
+    if store.vote().term > 0 {
+        return Err(storage_failure("its log is a replica, and the catalog beside it is older; restore them together"));
+    }
+    let ((state, checkpointed), reader) =
+        (TopicState::recover(store.as_mut(), &plan.name, plan.memory)?, store.reader());
+    // A memory log's state goes with it, so no trim need wait for a checkpoint.
+    let log = LocalLog::new(store, plan.retention, if is_in_memory { u64::MAX } else { checkpointed });
+    Ok((Scribe::new(Box::new(log), state, !is_in_memory, checkpointed), reader))
 }
 
 impl Topic {
@@ -160,10 +200,6 @@ impl Topic {
     /// Waits until `position` is committed, or the topic stops.
     pub(crate) async fn committed(&self, position: u64) {
         self.wait(|| self.extent().next_position > position).await;
-    }
-
-    pub(crate) fn reader(&self) -> Result<Arc<dyn tidings_store::Reader>, Refusal> {
-        self.reader.lock().clone().ok_or_else(|| self.why_stopped())
     }
 
     pub(crate) fn why_stopped(&self) -> Refusal {
@@ -223,7 +259,22 @@ impl Topic {
     /// Waits until all that its durables have done so far is in its log.
     pub(crate) async fn acknowledgements_saved(&self) -> Result<(), Refusal> {
         let Some(saved) = self.desk.when_saved() else { return Ok(()) };
-        saved.await.unwrap_or_else(|_| if self.is_deleted() { Ok(()) } else { Err(stopping()) })
+        saved.await.unwrap_or_else(|_| match (self.is_deleted(), self.is_replicated() && !self.desk.is_closed()) {
+            (true, _) => Ok(()),
+            (_, true) => Err(self.leader_changed()),
+            _ => Err(stopping()),
+        })
+    }
+
+    /// Returns the first position that the durable needed. With an epoch, it needs `to` and on from now.
+    pub(crate) async fn seek_here(self: &Arc<Self>, durable: u64, to: u64, epoch: Option<u64>) -> Result<u64, Refusal> {
+        let tenure = self.tenure_as_leader();
+        let from = self.desk.tally(self, durable).ok_or_else(|| self.not_leader())?.floor;
+        if let Some(epoch) = epoch {
+            self.desk.seek(self, durable, to, epoch);
+            self.acknowledgements_saved().await?;
+        }
+        (tenure == self.tenure_as_leader()).then_some(from).ok_or_else(|| self.not_leader())
     }
 
     /// The position of the message with this id of its publisher's, if the id is remembered.
@@ -231,6 +282,21 @@ impl Topic {
         let (answer, position) = oneshot::channel();
         self.send(Command::Locate(id.to_owned(), answer)).await;
         position.await.ok().flatten()
+    }
+
+    /// Of a replicated log that is led here.
+    pub(crate) async fn copies(&self) -> Vec<ReplicaInfo> {
+        let (answer, copies) = oneshot::channel();
+        self.send(Command::Copies(answer)).await;
+        copies.await.unwrap_or_default()
+    }
+
+    pub(crate) async fn mark(&self, ticket: Ticket, tenure: u64) {
+        self.send(Command::Mark(Box::new(ticket), tenure)).await;
+    }
+
+    pub(crate) async fn place(&self, placement: Placement) {
+        self.send(Command::Place(placement)).await;
     }
 
     pub(crate) async fn attach(&self, attach: Attach) {
@@ -257,6 +323,10 @@ impl Topic {
         self.deleted.store(deleted, Release);
         self.desk.close(self).await;
         self.send(Command::Stop).await;
+        self.stopped().await;
+    }
+
+    pub(crate) async fn stopped(&self) {
         self.wait(|| false).await;
     }
 
@@ -283,10 +353,8 @@ impl Topic {
 
     fn mark_stopped(&self) {
         self.resources.budget(self.storage).change(self.extent().bytes, 0);
-        self.wants_xml.store(false, Relaxed);
         self.stopped.store(true, Release);
-        let reader = self.reader.lock().take();
-        drop(reader);
+        drop(self.set_reader(None));
         self.moved.notify_waiters();
     }
 }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tidings_wire::packet::Receipt;
 use tidings_wire::{Code, Records, Refusal};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use super::Topic;
 use crate::Event;
 use crate::client::Client;
+use crate::remote::Ruling;
 use crate::resources::Tapes;
 use crate::state::{Novelty, Provenance};
 
@@ -21,10 +24,12 @@ pub(crate) struct Proposal {
     pub(crate) ticket: Ticket,
     /// It only asks whether its records are stored already, and gets this answer if they are not.
     pub(crate) unless_stored: Option<Refusal>,
+    /// Only this broker may store it, and only in this tenure. Without one it goes to whoever leads.
+    pub(crate) tenure: Option<u64>,
 }
 
 /// Where the first record of the broker's own proposal is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Placed {
     pub(crate) position: u64,
     pub(crate) is_duplicate: bool,
@@ -37,20 +42,24 @@ impl Proposal {
     pub(crate) fn own(topic: &Arc<Topic>, records: Vec<u8>, provenance: Provenance) -> (Self, Outcome) {
         let (answer, outcome) = oneshot::channel();
         let asker = Asker::Broker { answer, earlier: None };
-        let ticket = Ticket { topic: topic.clone(), asker: Some(asker), _room: Default::default() };
+        let ticket = Ticket::of(topic.clone(), asker, Default::default());
         let count = Records::new(&records).count() as u32;
-        (Self { records, count, provenance, tapes: Tapes::default(), ticket, unless_stored: None }, outcome)
+        (
+            Self { records, count, provenance, tapes: Tapes::default(), ticket, unless_stored: None, tenure: None },
+            outcome,
+        )
     }
 
-    /// Keeps only the new records. The ticket answers for the others.
+    /// Keeps only the new records, and returns all that there were. The ticket answers for the others.
     #[cold]
-    pub(super) fn sift(&mut self, verdicts: &[Novelty]) {
+    pub(super) fn sift(&mut self, verdicts: Vec<Novelty>) -> Vec<u8> {
         let offered = std::mem::take(&mut self.records);
-        let new = Records::new(&offered).zip(verdicts).filter(|(_, novelty)| **novelty == Novelty::New);
+        let new = Records::new(&offered).zip(&verdicts).filter(|(_, novelty)| **novelty == Novelty::New);
         self.count = new.map(|(record, _)| self.records.extend_from_slice(record.as_bytes())).count() as u32;
         // They no longer line up with the records.
         self.ticket.topic.resources.tapes.give_back(std::mem::take(&mut self.tapes));
-        self.ticket.set_aside(verdicts);
+        self.ticket.judge(verdicts);
+        offered
     }
 }
 
@@ -61,6 +70,16 @@ pub(crate) struct Ticket {
     asker: Option<Asker>,
     /// The session's, the topic's and the broker's room for uncommitted bytes, held until the batch has been delivered.
     _room: [Option<OwnedSemaphorePermit>; 3],
+    /// What the leader made of each record; none if all are new.
+    verdicts: Vec<Novelty>,
+    /// While it is in a replicated log, what to offer the next leader if this one does not commit it.
+    offered: Option<Box<Offered>>,
+}
+
+pub(super) struct Offered {
+    pub(super) records: Bytes,
+    pub(super) provenance: Provenance,
+    pub(super) unless_stored: Option<Refusal>,
 }
 
 enum Asker {
@@ -74,6 +93,11 @@ enum Asker {
     Broker {
         answer: oneshot::Sender<Result<Placed, Refusal>>,
         earlier: Option<Result<Placed, Refusal>>,
+    },
+    /// Another broker, which has the ticket of whoever asked.
+    Envoy {
+        number: u64,
+        rulings: mpsc::UnboundedSender<Ruling>,
     },
 }
 
@@ -90,10 +114,61 @@ impl Ticket {
         numbers: Vec<u64>,
         room: [Option<OwnedSemaphorePermit>; 3],
     ) -> Self {
-        Self { topic, asker: Some(Asker::Client { client, numbers, duplicates: Vec::new() }), _room: room }
+        Self::of(topic, Asker::Client { client, numbers, duplicates: Vec::new() }, room)
     }
 
-    fn set_aside(&mut self, verdicts: &[Novelty]) {
+    pub(crate) fn for_envoy(
+        topic: Arc<Topic>,
+        number: u64,
+        rulings: mpsc::UnboundedSender<Ruling>,
+        room: Option<OwnedSemaphorePermit>,
+    ) -> Self {
+        Self::of(topic, Asker::Envoy { number, rulings }, [room, None, None])
+    }
+
+    fn of(topic: Arc<Topic>, asker: Asker, room: [Option<OwnedSemaphorePermit>; 3]) -> Self {
+        Self { topic, asker: Some(asker), _room: room, verdicts: Vec::new(), offered: None }
+    }
+
+    pub(super) fn keep(&mut self, offered: Offered) {
+        self.offered = Some(Box::new(offered));
+    }
+
+    /// Its leader has gone. What cannot be offered again without the risk of a second copy is refused.
+    pub(super) fn offer_again(mut self) -> Option<Proposal> {
+        self.verdicts.clear();
+        let can_repeat =
+            |offered: &Offered| offered.provenance.producer != 0 && matches!(self.asker, Some(Asker::Client { .. }));
+        let Some(Offered { records, provenance, unless_stored }) = self.offered.take().map(|it| *it).filter(can_repeat)
+        else {
+            self.refuse(&self.topic.leader_changed());
+            return None;
+        };
+        let (count, tapes) = (Records::new(&records).count() as u32, Tapes::default());
+        Some(Proposal { records: records.into(), count, provenance, tapes, ticket: self, unless_stored, tenure: None })
+    }
+
+    pub(crate) fn judge(&mut self, verdicts: Vec<Novelty>) {
+        self.verdicts = verdicts;
+    }
+
+    fn rule(&mut self, number: u64, outcome: Result<u64, Refusal>) -> Ruling {
+        let (extent, verdicts) = (self.topic.extent(), std::mem::take(&mut self.verdicts));
+        Ruling {
+            number,
+            verdicts,
+            outcome,
+            positions: [extent.first_position, extent.next_position, extent.epoch_start],
+        }
+    }
+
+    /// Acts on the verdicts.
+    #[inline]
+    fn set_aside(&mut self) {
+        if self.verdicts.is_empty() || matches!(self.asker, Some(Asker::Envoy { .. })) {
+            return;
+        }
+        let verdicts = &std::mem::take(&mut self.verdicts);
         let repeats = verdicts.iter().filter(|novelty| matches!(novelty, Novelty::StoredAt(_))).count();
         self.topic.duplicates.fetch_add(repeats as u64, Relaxed);
         match &mut self.asker {
@@ -113,12 +188,13 @@ impl Ticket {
                 Some(Novelty::Passed) => *earlier = Some(Err(passed())),
                 _ => {}
             },
-            None => {}
+            Some(Asker::Envoy { .. }) | None => {}
         }
     }
 
     /// Its new records are committed from `position` on, and so is everything before them.
-    pub(super) fn confirm(&mut self, mut position: u64) {
+    pub(crate) fn confirm(&mut self, mut position: u64) {
+        self.set_aside();
         let (log, storage) = (self.topic.log, self.topic.storage);
         match self.asker.take() {
             Some(Asker::Client { client, numbers, duplicates }) => {
@@ -135,13 +211,18 @@ impl Ticket {
             Some(Asker::Broker { answer, earlier }) => {
                 let _ = answer.send(earlier.unwrap_or(Ok(Placed { position, is_duplicate: false })));
             }
+            Some(Asker::Envoy { number, rulings }) => drop(rulings.send(self.rule(number, Ok(position)))),
             None => {}
         }
     }
 
-    pub(super) fn refuse(&mut self, refusal: &Refusal) {
-        // What was committed before is stored whatever becomes of this batch.
-        let committed = self.topic.extent().next_position;
+    pub(crate) fn refuse(&mut self, refusal: &Refusal) {
+        self.refuse_from(self.topic.extent().next_position, refusal);
+    }
+
+    /// What lies before `committed` is stored whatever becomes of this batch.
+    pub(crate) fn refuse_from(&mut self, committed: u64, refusal: &Refusal) {
+        self.set_aside();
         match self.asker.take() {
             Some(Asker::Client { client, mut numbers, mut duplicates }) => {
                 numbers.extend(
@@ -157,6 +238,9 @@ impl Ticket {
             Some(Asker::Broker { answer, earlier }) => {
                 let stored = earlier.filter(|earlier| earlier.as_ref().is_ok_and(|placed| placed.position < committed));
                 let _ = answer.send(stored.unwrap_or_else(|| Err(refusal.clone())));
+            }
+            Some(Asker::Envoy { number, rulings }) => {
+                let _ = rulings.send(self.rule(number, Err(refusal.clone())));
             }
             None => {}
         }

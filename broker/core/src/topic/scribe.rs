@@ -2,12 +2,13 @@
 //! applied to it.
 
 use bytes::Bytes;
-use tidings_wire::{Entry, EntryKind, Records, Refusal, Timestamp};
+use tidings_wire::{Code, Entry, EntryKind, Records, Refusal, Timestamp};
 use tokio::sync::oneshot;
 
 use super::Proposal;
 use super::fence::Fences;
 use super::head::Head;
+use super::proposal::Offered;
 use crate::log::{Holds, Log, Slot};
 use crate::state::{Novelty, TopicState};
 use crate::workers::blocking;
@@ -25,6 +26,8 @@ pub(crate) struct Report {
     pub(crate) holds: Holds,
     /// The last survey that `holds` reflects.
     pub(crate) survey: u64,
+    /// In which the desk was opened.
+    pub(crate) tenure: u64,
 }
 
 pub(super) type Answer = oneshot::Sender<Result<(), Refusal>>;
@@ -73,20 +76,24 @@ impl Scribe {
         let now = tail.last_time.max(Timestamp::now());
         let verdicts = self.state.admit(&proposal.provenance, Records::new(&proposal.records), tail.next_position, now);
         // A record that has a refusal of its own is better told that.
-        if let Some(verdicts) = verdicts.filter(|it| proposal.unless_stored.is_none() || it[..] != [Novelty::Passed]) {
-            proposal.sift(&verdicts);
-        }
-        let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored } = proposal;
+        let verdicts = verdicts.filter(|it| proposal.unless_stored.is_none() || it[..] != [Novelty::Passed]);
+        let unsifted = verdicts.map(|verdicts| Bytes::from(proposal.sift(verdicts)));
+        let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored, .. } = proposal;
         let first = Records::new(&records).next().map(|record| record.sequence());
         let fence = first.and_then(|sequence| self.fences.check(&provenance, sequence));
+        let (length, blocks_length) = (records.len(), provenance.append_to(&mut records));
+        let payload = Bytes::from(records);
+        if self.log.is_replicated() {
+            let records = unsifted.unwrap_or_else(|| payload.slice(..length));
+            ticket.keep(Offered { records, provenance, unless_stored: unless_stored.clone() });
+        }
         let proposed = match unless_stored.as_ref().or(obstacle).or(fence.as_ref()).filter(|_| count > 0 || is_probe) {
             Some(refusal) => Err(refusal.clone()),
             // A transaction's part leaves its mark even if all of it was repeats, whose ids may be forgotten later.
             None if count == 0 && provenance.transaction.is_none() => return head.expect_nothing(ticket),
             None => {
-                let blocks_length = provenance.append_to(&mut records);
                 let mut entry =
-                    Entry::new(if count > 0 { EntryKind::MESSAGES } else { EntryKind::EMPTY }, count, records.into());
+                    Entry::new(if count > 0 { EntryKind::MESSAGES } else { EntryKind::EMPTY }, count, payload);
                 entry.blocks_length = blocks_length;
                 self.log.propose(entry)
             }
@@ -97,12 +104,30 @@ impl Scribe {
                 head.expect(slot, ticket, tapes);
             }
             Err(refusal) => {
+                self.state.withdraw(&provenance, tail.next_position);
+                if refusal.code == Code::NotLeader {
+                    return head.strand(ticket);
+                }
                 if let (Some(sequence), None) = (first, unless_stored) {
                     self.fences.raise(provenance.producer, sequence, &refusal);
                 }
-                self.state.withdraw(&provenance, tail.next_position);
                 ticket.refuse(&refusal);
             }
+        }
+    }
+
+    /// Refuses it unseen, and so also what its producer has sent behind it.
+    pub(super) fn refuse(&mut self, proposal: &mut Proposal, refusal: &Refusal) {
+        if let Some(first) = Records::new(&proposal.records).next().filter(|_| refusal.code != Code::NotLeader) {
+            self.fences.raise(proposal.provenance.producer, first.sequence(), refusal);
+        }
+        proposal.ticket.refuse(refusal);
+    }
+
+    /// If these are lost, their messages are delivered again.
+    pub(super) fn record_unanswered(&mut self, steps: Bytes) {
+        if !steps.is_empty() {
+            let _ = self.log.propose(Entry::new(EntryKind::PROGRESS, 0, steps));
         }
     }
 
@@ -116,7 +141,7 @@ impl Scribe {
         }
         match self.log.propose(Entry::new(EntryKind::PROGRESS, 0, steps)) {
             Ok(slot) => self.recording = Some(Recording { slot, steps: spare, answer }),
-            Err(refusal) => drop(answer.send(Err(refusal))),
+            Err(refusal) => drop(answer.send(Err(Refusal::new(Code::Unavailable, refusal)))),
         }
     }
 
@@ -145,6 +170,18 @@ impl Scribe {
             Some(Recording { answer, .. }) => drop(answer.send(Err(refusal.clone()))),
             None => {}
         }
+    }
+
+    /// Nobody waits any longer for the open proposals, which stay open.
+    pub(super) fn give_up(&mut self, refusal: &Refusal) {
+        self.recording.take().into_iter().for_each(|recording| _ = recording.answer.send(Err(refusal.clone())));
+    }
+
+    /// Another leader decides what becomes of the open proposals.
+    pub(super) fn resign(&mut self, refusal: &Refusal) {
+        self.give_up(refusal);
+        self.state.forget_uncommitted();
+        self.fences = Fences::default();
     }
 
     pub(super) fn is_checkpoint_due(&self, is_at_rest: bool) -> bool {

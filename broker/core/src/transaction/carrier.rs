@@ -7,37 +7,45 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
-use tidings_store::{DataFolder, LogId, Read};
-use tidings_wire::admin::{Storage, WhenFull};
-use tidings_wire::{LogName, MessageId, Refusal, Transaction, Value, topic_of};
-use tokio::sync::{Mutex, Notify};
+use tidings_store::{DataFolder, Read};
+use tidings_wire::admin::Storage;
+use tidings_wire::{Input, LogName, MessageId, Refusal, Transaction, Value, topic_of};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::REVISION;
+use super::inputs::{self, Part};
 use crate::directory::Directory;
-use crate::log::{Holds, Retention, storage_failure};
-use crate::state::{Memory, Provenance, TransactionMark};
-use crate::topic::{NewTopic, Plan, Proposal, Report, Topic};
+use crate::log::{Holds, storage_failure};
+use crate::state::{Provenance, Step, Steps, TransactionMark};
+use crate::topic::{Report, Topic};
 use crate::workers::blocking;
 
-const NAME: &str = "$transactions";
+pub(super) const NAME: &str = "$transactions";
 const DOCUMENT: &str = "carried";
 
-/// What has been carried is kept a while, for a backup that is being taken meanwhile.
-const RETENTION: Retention =
-    Retention { keep: Duration::from_secs(24 * 3600), max_size: 256 << 20, when_full: WhenFull::Refuse };
+/// The durable as whose progress a replicated log holds how far they have been carried.
+pub(super) const BOOKMARK: u64 = 0;
 
 const READ_BYTES: usize = 1 << 20;
 const SAVE_AFTER: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
+/// It serves one tenure of the log's.
 pub(crate) struct Carrier {
-    pub(crate) log: Arc<Topic>,
-    stopping: Arc<Notify>,
+    pub(super) tenure: u64,
+    /// The inputs of transactions that are being checked, or are committed and not yet carried.
+    pub(super) claimed: parking_lot::Mutex<HashSet<Input>>,
+    /// Every transaction before this position has reached its topics.
+    pub(super) carried: watch::Sender<u64>,
+    /// A transaction that is sent again waits here for the first attempt, whose claims it would take for a rival's.
+    pub(super) turns: [Mutex<()>; 64],
+    stopping: Notify,
     task: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -54,14 +62,8 @@ struct Committed {
     transaction: Transaction,
 }
 
-/// The records of one transaction for one topic.
-struct Part<'a> {
-    of: &'a Committed,
-    records: Vec<u8>,
-    has_ids: bool,
-}
-
 struct Rounds {
+    carrier: Arc<Carrier>,
     directory: Arc<Directory>,
     folder: Arc<DataFolder>,
     log: Arc<Topic>,
@@ -74,49 +76,47 @@ struct Rounds {
 }
 
 impl Carrier {
-    /// Opens the log of transactions. Those that a crash left unfinished are carried before this returns or, if their
-    /// topics refuse them, have claimed their inputs.
-    pub(crate) async fn start(directory: &Arc<Directory>, folder: Arc<DataFolder>) -> Result<Self, Refusal> {
-        let resources = directory.resources.clone();
-        let memory = Memory { producers: resources.limits.producers, ids: 0, id_age: Duration::ZERO };
-        let plan = Plan {
-            name: NAME.to_owned(),
-            log: LogId::TRANSACTIONS,
-            storage: Storage::Disk,
-            retention: RETENTION,
-            memory,
-        };
-        let bookmark = read_bookmark(folder.clone()).await;
-        let new = NewTopic::open(plan, folder.clone(), resources).await?;
-        let (log, extent) = (new.topic().clone(), new.topic().extent());
+    /// What an earlier one left unfinished is carried before this returns or, if its topics refuse it, has claimed its
+    /// inputs.
+    pub(super) async fn start(
+        directory: &Arc<Directory>,
+        log: &Arc<Topic>,
+        tenure: u64,
+        folder: Arc<DataFolder>,
+        recorded: u64,
+    ) -> Result<Arc<Self>, Refusal> {
+        let (bookmark, extent) = (read_bookmark(folder.clone()).await.max(recorded), log.extent());
         let next = bookmark.clamp(extent.first_position, extent.next_position);
-        new.start(Vec::new(), holding(next));
-
-        let (directory, first_of_this_run) = (directory.clone(), extent.next_position);
+        let (claimed, carried, stopping, task) = Default::default();
+        let carrier =
+            Arc::new(Self { tenure, claimed, carried, turns: std::array::from_fn(|_| Mutex::new(())), stopping, task });
         let mut rounds = Rounds {
-            directory,
+            carrier: carrier.clone(),
+            directory: directory.clone(),
             folder,
             log: log.clone(),
             next,
             saved: next,
-            first_of_this_run,
+            first_of_this_run: extent.next_position,
             acknowledged: HashMap::new(),
         };
-        if let Err(refusal) = rounds.recover().await {
-            log.stop(false).await;
-            return Err(refusal);
-        }
-        let stopping = Arc::new(Notify::new());
-        Ok(Self { log, task: Mutex::new(Some(tokio::spawn(rounds.run(stopping.clone())))), stopping })
+        log.record(Report { steps: Bytes::new(), holds: holding(next), survey: 0, tenure }).await?;
+        rounds.recover().await?;
+        *carrier.task.lock().await = Some(tokio::spawn(rounds.run()));
+        Ok(carrier)
     }
 
-    /// Takes no more transactions, and carries what it can of those that are committed.
-    pub(crate) async fn stop(&self) {
+    /// Carries what it can of what is committed.
+    pub(super) async fn stop(&self) {
         self.stopping.notify_one();
         if let Some(task) = self.task.lock().await.take() {
             crate::workers::joined(task.await).await;
         }
-        self.log.stop(false).await;
+    }
+
+    pub(super) fn release<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) {
+        let mut claimed = self.claimed.lock();
+        inputs.into_iter().for_each(|input| _ = claimed.remove(input));
     }
 }
 
@@ -128,7 +128,7 @@ async fn read_bookmark(folder: Arc<DataFolder>) -> u64 {
     bookmark.filter(|bookmark| bookmark.format == 1).map_or(0, |bookmark| bookmark.next)
 }
 
-fn holding(position: u64) -> Holds {
+pub(super) fn holding(position: u64) -> Holds {
     let mut holds = Holds::default();
     holds.add(&NAME.into(), position, None);
     holds
@@ -137,22 +137,23 @@ fn holding(position: u64) -> Holds {
 impl Rounds {
     async fn recover(&mut self) -> Result<(), Refusal> {
         while self.has_work() && self.carry().await.is_ok() {}
-        self.directory.transactions.carried.send_replace(self.next);
+        self.carrier.carried.send_replace(self.next);
         let mut unclaimed = self.next;
         while unclaimed < self.first_of_this_run {
             let stuck;
             (stuck, unclaimed) = self.read(unclaimed).await?;
-            self.directory.transactions.claimed.lock().extend(stuck.iter().flat_map(|it| it.transaction.inputs()));
+            self.carrier.claimed.lock().extend(stuck.iter().flat_map(|it| it.transaction.inputs()));
         }
         Ok(())
     }
 
-    async fn run(mut self, stopping: Arc<Notify>) {
+    async fn run(mut self) {
         let mut save_at = Instant::now() + SAVE_AFTER;
         loop {
             tokio::select! {
                 biased;
-                () = stopping.notified() => break,
+                () = self.carrier.stopping.notified() => break,
+                () = self.log.tenure_ended(self.carrier.tenure) => break,
                 () = sleep_until(save_at), if self.saved < self.next => {
                     self.save().await;
                     save_at = Instant::now() + SAVE_AFTER;
@@ -168,13 +169,15 @@ impl Rounds {
                 }
             }
         }
-        if self.has_work() {
-            // What is left is carried at the next start.
-            let _ = self.carry().await;
+        if self.log.tenure_as_leader() == Some(self.carrier.tenure) {
+            if self.has_work() {
+                // What is left is carried at the next start.
+                let _ = self.carry().await;
+            }
+            self.save().await;
         }
-        self.save().await;
         // Nobody is to wait for what will not be carried now.
-        self.directory.transactions.carried.send_replace(u64::MAX);
+        self.carrier.carried.send_replace(u64::MAX);
     }
 
     fn has_work(&self) -> bool {
@@ -216,57 +219,56 @@ impl Rounds {
 
     async fn carry(&mut self) -> Result<(), Refusal> {
         let (committed, next) = self.read(self.next).await?;
-        let mut loads: BTreeMap<&str, Vec<Part<'_>>> = BTreeMap::new();
+        let is_alone = !self.directory.resources.peers.exist();
+        // A topic that this broker has yet to hear of would pass for a deleted one.
+        if !is_alone && committed.iter().any(|one| one.revision > self.directory.followed()) {
+            self.directory.refresh().await?;
+        }
+        let mut loads: BTreeMap<&str, (Arc<Topic>, Vec<Part>)> = BTreeMap::new();
         for one in &committed {
             for record in one.transaction.records() {
-                let parts = loads.entry(topic_of(record.path())).or_default();
-                if parts.last().is_none_or(|part| part.of.mark != one.mark) {
-                    parts.push(Part { of: one, records: Vec::new(), has_ids: false });
+                let name = topic_of(record.path());
+                let Some(topic) = self.directory.topic(name).filter(|topic| self.is_meant(one, topic, is_alone)) else {
+                    continue;
+                };
+                let (_, parts) = loads.entry(name).or_insert((topic, Vec::new()));
+                if parts.last().is_none_or(|(provenance, _)| provenance.transaction != Some(one.mark)) {
+                    parts.push((Provenance { transaction: Some(one.mark), ..Provenance::default() }, Vec::new()));
                 }
-                if let Some(part) = parts.last_mut() {
-                    part.records.extend_from_slice(record.as_bytes());
-                    part.has_ids |= matches!(record.id(), MessageId::Given(_));
+                if let Some((provenance, records)) = parts.last_mut() {
+                    records.extend_from_slice(record.as_bytes());
+                    provenance.has_ids |= matches!(record.id(), MessageId::Given(_));
                 }
             }
         }
-        let deliveries =
-            loads.into_iter().filter_map(|(name, parts)| Some(self.deliver(self.directory.topic(name)?, parts)));
+        let unless_deleted =
+            |topic: &Topic, outcome: Result<(), Refusal>| if topic.is_deleted() { Ok(()) } else { outcome };
+        let deliveries = loads
+            .into_values()
+            .map(|(topic, parts)| async move { unless_deleted(&topic, inputs::carry(&topic, &parts).await) });
         join_all(deliveries).await.into_iter().collect::<Result<(), _>>()?;
 
-        for inputs in committed.iter().map(|one| one.transaction.inputs()) {
-            for input in inputs {
-                if let Some(topic) = self.directory.topic_with_log(input.grasp.log) {
-                    topic.desk.consume(input);
-                    self.acknowledged.insert(topic.log, topic);
-                }
+        let consumed: Vec<_> = committed.iter().flat_map(|one| one.transaction.inputs()).collect();
+        for (log, these) in inputs::by_log(consumed.iter().copied()) {
+            let Some(topic) = self.directory.topic_with_log(log) else { continue };
+            if is_alone {
+                // Whatever loses these takes the claims with it, and the next carrier makes them again.
+                these.iter().for_each(|input| topic.desk.consume(input));
+                self.acknowledged.insert(log, topic);
+            } else {
+                unless_deleted(&topic, inputs::consume(&topic, &these).await)?;
             }
-            self.directory.transactions.release(inputs);
         }
+        self.carrier.release(consumed);
         self.next = next;
-        self.directory.transactions.carried.send_replace(next);
+        self.carrier.carried.send_replace(next);
         Ok(())
     }
 
-    async fn deliver(&self, topic: Arc<Topic>, parts: Vec<Part<'_>>) -> Result<(), Refusal> {
-        // A memory topic cannot say what it had before the restart, and would have lost it by now.
-        let is_meant = |one: &Committed| {
-            topic.log.topic <= one.revision
-                && (topic.storage != Storage::Memory || one.mark.position >= self.first_of_this_run)
-        };
-        let propose = |Part { of, records, has_ids }: Part<'_>| {
-            Proposal::own(&topic, records, Provenance { transaction: Some(of.mark), has_ids, ..Provenance::default() })
-        };
-        let (parts, outcomes): (Vec<_>, Vec<_>) =
-            parts.into_iter().filter(|part| is_meant(part.of)).map(propose).unzip();
-        topic.carry(parts).await;
-        for outcome in outcomes {
-            topic
-                .outcome(outcome)
-                .await
-                .map(drop)
-                .or_else(|refusal| if topic.is_deleted() { Ok(()) } else { Err(refusal) })?;
-        }
-        Ok(())
+    /// A lone broker's memory topic cannot say what it had before the restart, and would have lost it by now.
+    fn is_meant(&self, one: &Committed, topic: &Topic, is_alone: bool) -> bool {
+        let is_lost = is_alone && topic.storage == Storage::Memory && one.mark.position < self.first_of_this_run;
+        topic.log.topic <= one.revision && !is_lost
     }
 
     async fn save(&mut self) {
@@ -275,12 +277,15 @@ impl Rounds {
         }
         let (folder, next) = (self.folder.clone(), self.next);
         let saving = async {
-            for topic in self.acknowledged.values() {
+            for topic in self.acknowledged.values().filter(|topic| !topic.is_replicated()) {
                 topic.acknowledgements_saved().await?;
             }
             let bookmark = serde_json::to_vec(&Bookmark { format: 1, next }).map_err(storage_failure)?;
             blocking(move || folder.write_document(DOCUMENT, &bookmark)).await.map_err(storage_failure)?;
-            self.log.record(Report { steps: bytes::Bytes::new(), holds: holding(next), survey: 0 }).await
+            let mut steps = Steps::default();
+            steps.extend(BOOKMARK, self.log.is_replicated().then_some(Step::Done(0..next)));
+            let (steps, tenure) = (steps.into_bytes().into(), self.carrier.tenure);
+            self.log.record(Report { steps, holds: holding(next), survey: 0, tenure }).await
         };
         match saving.await {
             Ok(()) => (self.saved, self.acknowledged) = (next, HashMap::new()),

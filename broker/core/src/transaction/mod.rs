@@ -4,19 +4,22 @@
 //! them, so of two transactions that consume one message only one commits.
 
 mod carrier;
+mod inputs;
+mod log;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashbrown::HashSet;
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tidings_wire::{Code, Draft, HeaderBlock, INBOX, Input, Record, Refusal, Transaction, topic_of};
-use tokio::sync::watch;
 
-pub(crate) use self::carrier::Carrier;
+use self::carrier::Carrier;
+pub(crate) use self::inputs::{carry_here, consume_here, first_spent_here};
+pub(crate) use self::log::Transactions;
 use crate::directory::Directory;
 use crate::inspector::Inspector;
+use crate::remote::Call;
 use crate::state::Provenance;
 use crate::topic::{Placed, Proposal, Topic};
 use crate::workers::joined;
@@ -30,29 +33,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// The most transactions that may be committed and not yet carried.
 const MOST_PENDING: u64 = 1024;
 
-pub(crate) struct Transactions {
-    /// Started on first use.
-    pub(crate) carrier: Mutex<Option<Arc<Carrier>>>,
-    claimed: Mutex<HashSet<Input>>,
-    /// Every transaction before this position has reached its topics.
-    carried: watch::Sender<u64>,
-}
-
-impl Default for Transactions {
-    fn default() -> Self {
-        Self { carrier: Mutex::default(), claimed: Mutex::default(), carried: watch::Sender::new(0) }
-    }
-}
-
-impl Transactions {
-    fn release(&self, inputs: &[Input]) {
-        let mut claimed = self.claimed.lock();
-        inputs.iter().for_each(|input| _ = claimed.remove(input));
-    }
-}
-
 /// Who sent a transaction, so that it is known if it is sent again.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sender {
     pub(crate) provenance: Provenance,
     pub(crate) sequence: u64,
@@ -60,51 +42,75 @@ pub(crate) struct Sender {
 
 impl Directory {
     /// Commits a client's transaction.
-    pub(crate) async fn commit(self: &Arc<Self>, body: &[u8], sender: Sender) -> Result<Placed, Refusal> {
-        let transaction = Transaction::decode(body)
-            .map_err(|cause| Refusal::new(Code::BadRequest, format_args!("bad transaction: {cause}")))?;
-        let (directory, transaction) = (self.clone(), Arc::new(transaction));
+    pub(crate) async fn commit_transaction(self: &Arc<Self>, body: &[u8], sender: Sender) -> Result<Placed, Refusal> {
+        let (directory, transaction) = (self.clone(), Arc::new(decode(body)?));
         // In a task of its own, so that claims are given up even if the client leaves.
         let task = tokio::spawn(async move {
             let checked = directory.check_messages(&transaction).await;
-            directory.commit_checked(&transaction, checked, sender).await
+            directory.commit_checked(&transaction, checked.err(), sender).await
         });
         joined(task.await).await
     }
 
     /// Commits one whose messages were checked when they were first published.
     pub(crate) async fn commit_own(self: &Arc<Self>, transaction: Transaction) -> Result<(), Refusal> {
-        let targets = self.targets(&transaction).await;
-        self.commit_checked(&transaction, targets, Sender::default()).await.map(drop)
+        self.commit_checked(&transaction, None, Sender::default()).await.map(drop)
+    }
+
+    /// Commits one that another broker has checked.
+    pub(crate) async fn commit_for_another(
+        self: &Arc<Self>,
+        body: &[u8],
+        sender: Sender,
+        fault: Option<Refusal>,
+    ) -> Result<Placed, Refusal> {
+        self.commit_here(&self.transaction_log().await?, &decode(body)?, fault, sender).await
     }
 
     async fn commit_checked(
         self: &Arc<Self>,
         transaction: &Transaction,
-        targets: Result<Targets, Refusal>,
+        fault: Option<Refusal>,
         sender: Sender,
     ) -> Result<Placed, Refusal> {
         let log = self.transaction_log().await?;
-        let claimed = match targets {
-            Ok(targets) => self.check_room(&log, &targets).await.and_then(|()| self.claim(transaction.inputs())),
-            Err(refusal) => Err(refusal),
+        let call = || (Call::Commit(sender, fault.clone()), transaction.encode());
+        log.at_leader(call, || self.commit_here(&log, transaction, fault.clone(), sender)).await
+    }
+
+    async fn commit_here(
+        self: &Arc<Self>,
+        log: &Arc<Topic>,
+        transaction: &Transaction,
+        fault: Option<Refusal>,
+        sender: Sender,
+    ) -> Result<Placed, Refusal> {
+        let (carrier, producer) = (self.carrier(log).await?, sender.provenance.producer);
+        let has_room = match fault {
+            Some(refusal) => Err(refusal),
+            None => self.check_room(log, &carrier, transaction).await,
+        };
+        let turn = carrier.turns[(producer % carrier.turns.len() as u64) as usize].lock().await;
+        let claimed = match has_room {
+            Ok(()) => self.claim(&carrier, transaction.inputs()).await,
+            refused => refused,
         };
         let (mut headers, mut record, body) = (HeaderBlock::default(), Vec::new(), transaction.encode());
         headers.push(REVISION, self.revision().cast_signed());
         let mut draft = Draft::new(Transaction::PATH, &body);
-        (draft.headers, draft.producer, draft.sequence) =
-            (headers.headers(), sender.provenance.producer, sender.sequence);
+        (draft.headers, draft.producer, draft.sequence) = (headers.headers(), producer, sender.sequence);
         draft.encode(&mut record);
 
-        let (mut proposal, outcome) = Proposal::own(&log, record, sender.provenance);
+        let (mut proposal, outcome) = Proposal::own(log, record, sender.provenance);
         // One that is sent again may fail a check for the very reason that it has committed.
-        proposal.unless_stored = claimed.clone().err();
+        (proposal.unless_stored, proposal.tenure) = (claimed.clone().err(), Some(carrier.tenure));
         log.propose(proposal).await;
+        drop(turn);
         let placed = log.outcome(outcome).await;
         if claimed.is_ok() && !matches!(placed, Ok(Placed { is_duplicate: false, .. })) {
-            self.transactions.release(transaction.inputs());
+            carrier.release(transaction.inputs());
         }
-        let (placed, mut carried) = (placed?, self.transactions.carried.subscribe());
+        let (placed, mut carried) = (placed?, carrier.carried.subscribe());
         // It is committed, however long the rest takes.
         let _ = tokio::time::timeout(LONGEST_WAIT, carried.wait_for(|&next| next > placed.position)).await;
         Ok(placed)
@@ -120,7 +126,7 @@ impl Directory {
         Ok(targets)
     }
 
-    async fn check_messages(self: &Arc<Self>, transaction: &Arc<Transaction>) -> Result<Targets, Refusal> {
+    async fn check_messages(self: &Arc<Self>, transaction: &Arc<Transaction>) -> Result<(), Refusal> {
         for (nth, record) in transaction.records().enumerate() {
             record.check(&self.resources.limits).map_err(|refusal| of_message(nth, &record, &refusal))?;
             if [INBOX, Transaction::PATH].contains(&topic_of(record.path())) {
@@ -145,15 +151,20 @@ impl Directory {
                     .map_err(|refusal| of_message(nth, &record, &refusal))
             })
         };
-        self.resources.workers.run(inspect).await.map(|()| targets)
+        self.resources.workers.run(inspect).await
     }
 
-    async fn check_room(&self, log: &Topic, targets: &Targets) -> Result<(), Refusal> {
-        if log.extent().next_position.saturating_sub(*self.transactions.carried.borrow()) >= MOST_PENDING {
+    async fn check_room(
+        self: &Arc<Self>,
+        log: &Topic,
+        carrier: &Carrier,
+        transaction: &Transaction,
+    ) -> Result<(), Refusal> {
+        if log.extent().next_position.saturating_sub(*carrier.carried.borrow()) >= MOST_PENDING {
             let cause = "earlier transactions cannot reach their topics; the broker's log says why";
             return Err(Refusal::new(Code::Full, cause));
         }
-        for topic in targets.values() {
+        for topic in self.targets(transaction).await?.values() {
             let (probe, outcome) = Proposal::own(topic, Vec::new(), Provenance::default());
             topic.propose(probe).await;
             topic.outcome(outcome).await.inspect_err(|refusal| topic.note_refusal(1, refusal))?;
@@ -161,25 +172,34 @@ impl Directory {
         Ok(())
     }
 
-    fn claim(&self, inputs: &[Input]) -> Result<(), Refusal> {
-        // Held throughout: the carrier acknowledges an input before it lets go of it.
-        let mut claimed = self.transactions.claimed.lock();
-        let is_free = |input: &Input| {
-            let topic = self.topic_with_log(input.grasp.log);
-            !claimed.contains(input)
-                && topic.is_some_and(|topic| input.position < topic.extent().next_position && topic.desk.is_owed(input))
-        };
-        if let Some(input) = inputs.iter().find(|input| !is_free(input)) {
-            let cause = format_args!(
-                "the transaction is refused, and nothing of it is published: its input at position {} has been \
-                 acknowledged or consumed already, or its durable was moved or deleted",
-                input.position
-            );
-            return Err(Refusal::new(Code::Conflict, cause));
+    /// The claim comes before the look at the durables, since the carrier acknowledges an input before it lets go of it.
+    async fn claim(&self, carrier: &Carrier, inputs: &[Input]) -> Result<(), Refusal> {
+        {
+            let mut claimed = carrier.claimed.lock();
+            inputs.iter().find(|input| claimed.contains(*input)).map_or(Ok(()), |input| Err(spent(input.position)))?;
+            claimed.extend(inputs);
         }
-        claimed.extend(inputs);
-        Ok(())
+        let are_owed = async {
+            for (log, these) in inputs::by_log(inputs) {
+                let topic = self.topic_with_log(log).ok_or_else(|| spent(these[0].position))?;
+                inputs::first_spent(&topic, &these).await?.map_or(Ok(()), |position| Err(spent(position)))?;
+            }
+            Ok(())
+        };
+        are_owed.await.inspect_err(|_| carrier.release(inputs))
     }
+}
+
+fn decode(body: &[u8]) -> Result<Transaction, Refusal> {
+    Transaction::decode(body).map_err(|cause| Refusal::new(Code::BadRequest, format_args!("bad transaction: {cause}")))
+}
+
+fn spent(position: u64) -> Refusal {
+    let cause = format_args!(
+        "the transaction is refused, and nothing of it is published: its input at position {position} has been \
+         acknowledged or consumed already, or its durable was moved or deleted"
+    );
+    Refusal::new(Code::Conflict, cause)
 }
 
 type Targets = BTreeMap<String, Arc<Topic>>;

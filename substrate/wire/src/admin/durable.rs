@@ -198,6 +198,8 @@ pub struct DurableInfo {
     pub missed: u64,
     /// Where it stands in each topic.
     pub topics: Vec<Standing>,
+    /// Topics that have no leader to say where it stands, so that its lag may be higher than shown.
+    pub unknown: Vec<String>,
 }
 
 /// Where a durable stands in one topic.
