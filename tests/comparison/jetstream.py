@@ -4,7 +4,9 @@ import json
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from .brokers import START_SECONDS, peer
 from .programs import Programs
 
 NAMES = ("a", "b", "c")
+CREATED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Client:
     def __init__(self, server: Server) -> None:
         self.socket = socket.create_connection(("127.0.0.1", server.port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.socket.sendall(b'CONNECT {"verbose":false}\r\nSUB answers.* 1\r\n')
+        self.inboxes = f"answers.{uuid.uuid4().hex}"
+        self.socket.sendall(f'CONNECT {{"verbose":false}}\r\nSUB {self.inboxes}.* 1\r\n'.encode())
         self.unread = b""
         self.questions = 0
 
@@ -36,7 +40,7 @@ class Client:
     def insist(self, subject: str, body: str = "", every: float = 1) -> Any:
         """Asks again and again, until any of the attempts is answered without an error."""
         self.questions += 1
-        inbox, deadline, refusal = f"answers.{self.questions}", time.monotonic() + START_SECONDS, None
+        inbox, deadline, refusal = f"{self.inboxes}.{self.questions}", time.monotonic() + START_SECONDS, None
         while time.monotonic() < deadline:
             self.socket.sendall(f"PUB {subject} {inbox} {len(body)}\r\n{body}\r\n".encode())
             for address, answer in self.answers(time.monotonic() + every):
@@ -70,7 +74,7 @@ class Client:
         while sum(replica["current"] for replica in replicas.get("replicas", [])) < len(NAMES) - 1:
             if time.monotonic() > deadline:
                 sys.exit(f"the replicas of {name} did not start: {replicas}")
-            time.sleep(0.001)
+            time.sleep(0.02)
             replicas = self.insist(f"$JS.API.STREAM.INFO.{name}")["cluster"]
         return str(replicas["leader"])
 
@@ -96,5 +100,10 @@ def cluster(folder: Path, programs: Programs, *settings: str) -> Iterator[dict[s
 
 def create_streams(servers: dict[str, Server], *names: str) -> str:
     """Returns the name of the last one's leader."""
-    with closing(Client(servers[NAMES[0]])) as client:
-        return [client.create_stream(name) for name in names][-1]
+
+    def create(name: str) -> str:
+        with closing(Client(servers[NAMES[0]])) as client:
+            return client.create_stream(name)
+
+    with ThreadPoolExecutor(CREATED_AT_ONCE) as pool:
+        return list(pool.map(create, names))[-1]
