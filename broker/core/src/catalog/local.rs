@@ -72,6 +72,16 @@ impl LocalCatalog {
         let revision = watch::Sender::new(state.revision);
         Ok(Self(Arc::new(Files { folder, revision, state: Mutex::new(Arc::new(state)), journal: Mutex::new(journal) })))
     }
+
+    /// Durably takes another state, as a member of a cloud does that is given one. Blocks.
+    pub fn replace(&self, state: CatalogState) -> Result<(), Refusal> {
+        let mut journal = self.0.journal.lock();
+        journal.fold(&self.0.folder, &state)?;
+        let revision = state.revision;
+        *self.0.state.lock() = Arc::new(state);
+        self.0.revision.send_replace(revision);
+        Ok(())
+    }
 }
 
 impl Catalog for LocalCatalog {

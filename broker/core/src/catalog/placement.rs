@@ -37,7 +37,7 @@ pub struct Placement {
     /// The broker from whose log this generation of the group begins.
     pub founder: BrokerId,
     /// How often the group has been recovered.
-    pub generation: u32,
+    pub generation: u64,
 }
 
 impl Default for Placement {
