@@ -1,14 +1,22 @@
 //! An operator's requests.
 
+use std::time::Duration;
 pub use tidings_wire::admin::{
     Acks, ArchiveOptions, BrokerId, BrokerInfo, BrokerState, ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo,
     DurableOptions, DurableSettings, Finding, Inquiry, Key, LinkInfo, Move, Offer, Recovery, ReplicaInfo, SchemaFile,
     Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
+
 use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Code, Filters, Refusal, Selection, Start};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::connection::Connection;
+use crate::publishing::RETRY_PAUSE;
 use crate::{Client, Error};
+
+/// How long a call waits for the client to find another broker, or for a topic to find another leader.
+const LONGEST_MOVE: Duration = Duration::from_secs(5);
 
 /// Sends a request and takes the one kind of answer that it has.
 macro_rules! ask {
@@ -193,7 +201,53 @@ impl Admin {
     }
 
     async fn request(&self, request: Request) -> Result<Answer, Error> {
-        let answer = self.0.shared().change(|connection| connection.request(&request))?;
-        answer.await.unwrap_or_else(|_| Err(Error::stopped()))
+        let (shared, care, give_up) = (self.0.shared(), Care::of(&request), Instant::now() + LONGEST_MOVE);
+        loop {
+            if care != Care::ThisBroker {
+                let is_settled = |it: &mut Connection| (it.is_linked() || it.check_open().is_err()).then_some(());
+                let _ = timeout_at(give_up, shared.wait_for(is_settled)).await;
+            }
+            let answer = shared.change(|connection| connection.request(&request))?;
+            let answer = answer.await.unwrap_or_else(|_| Err(Error::stopped()));
+            let may_pass = match &answer {
+                Err(Error::Refused(refusal)) => refusal.code == Code::Unavailable,
+                other => matches!(other, Err(Error::Interrupted(_))),
+            };
+            if !may_pass || care != Care::Repeatable || Instant::now() >= give_up {
+                return answer;
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+/// What may become of a request when the client moves to another broker.
+#[derive(PartialEq)]
+enum Care {
+    /// Doing it twice is as doing it once.
+    Repeatable,
+    /// It can wait for a link, but is sent only once.
+    Once,
+    /// It is about numbers that mean something else elsewhere.
+    ThisBroker,
+}
+
+impl Care {
+    fn of(request: &Request) -> Self {
+        use Request::*;
+        match request {
+            ShowTopic { .. } | ListTopics { .. } | SearchTopics { .. } | ShowSchema { .. } | SetTopic { .. } => {
+                Self::Repeatable
+            }
+            ShowDurable { .. } | ListDurables { .. } | SetDurable { .. } | Find { .. } | ShowCloud | Discover => {
+                Self::Repeatable
+            }
+            SeekDurable { dry_run: true, .. } | RecoverCloud { dry_run: true, .. } => Self::Repeatable,
+            Why { subscription: Subscriber::Durable(_), .. } => Self::Repeatable,
+            CreateTopic { .. } | DeleteTopic { .. } | LeaveCloud { .. } | RecoverCloud { .. } => Self::Once,
+            CreateDurable { .. } | SeekDurable { .. } | DeleteDurable { .. } => Self::Once,
+            Resend { to: Subscriber::Durable(_), .. } => Self::Once,
+            _ => Self::ThisBroker,
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tidings_wire::packet::{Hello, VERSION};
 
 use crate::connection::Connection;
-use crate::dialer::Dialer;
+use crate::failover::{Failover, Place};
 use crate::outbox::Outbox;
 use crate::shared::Shared;
 use crate::{Client, Error, driver};
@@ -22,6 +22,7 @@ pub struct Builder {
     heartbeat: Option<Duration>,
     window: u32,
     give_up_after: Option<Duration>,
+    learns: bool,
     outbox: Option<PathBuf>,
     outbox_size: u64,
 }
@@ -29,7 +30,7 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new() -> Self {
         let (name, heartbeat, give_up_after, outbox) = Default::default();
-        Self { name, heartbeat, window: 4 << 20, give_up_after, outbox, outbox_size: 1 << 30 }
+        Self { name, heartbeat, window: 4 << 20, give_up_after, learns: true, outbox, outbox_size: 1 << 30 }
     }
 
     /// A name for operators to know this client by.
@@ -48,9 +49,15 @@ impl Builder {
     }
 
     /// How long to go on reconnecting before everything fails with [`Error::Unreachable`]. The default is 10 minutes,
-    /// or for ever with an outbox.
+    /// or for ever with an outbox. With zero, the client never leaves its first broker.
     pub fn give_up_after(self, time: Duration) -> Self {
         Self { give_up_after: Some(time), ..self }
+    }
+
+    /// Uses only the URLs that it is given, and not those that brokers give of each other: for a client behind a proxy
+    /// or a NAT.
+    pub fn fixed_urls(self) -> Self {
+        Self { learns: false, ..self }
     }
 
     /// Keeps publishes in this folder until a broker has answered them; see [`outbox`](crate::outbox).
@@ -63,13 +70,13 @@ impl Builder {
         Self { outbox_size: bytes, ..self }
     }
 
-    /// Connects to the first of the comma-separated URLs that answers. With an outbox it succeeds even if none does,
-    /// and goes on trying.
+    /// Connects to the first of the comma-separated URLs that answers; a [`discover://`](crate::discovery) URL stands
+    /// for the best broker that it finds. With an outbox it succeeds even if none answers, and goes on trying.
     pub async fn connect(self, urls: &str) -> Result<Client, Error> {
-        let endpoints = urls.split(',').map(|url| url.parse().map_err(|cause| Error::BadUrl(format!("{cause}"))));
         let heartbeat_ms = self.heartbeat.map_or(0, |interval| interval.as_millis().clamp(1, 3_600_000) as u64);
-        let dialer = Dialer {
-            endpoints: endpoints.collect::<Result<_, _>>()?,
+        let failover = Failover {
+            given: Place::parse_list(urls)?,
+            learns: self.learns,
             hello: Hello { versions: vec![VERSION], name: self.name, heartbeat_ms, peer: None },
             give_up_after: self.give_up_after.unwrap_or(self.outbox.as_ref().map_or(GIVE_UP_AFTER, |_| Duration::MAX)),
         };
@@ -81,9 +88,9 @@ impl Builder {
         };
         let client = Client::new(shared.clone(), outbox, self.window)?;
 
-        let first = match dialer.dial().await {
-            Ok((line, welcome)) => {
-                shared.connection.lock().link_made(welcome);
+        let first = match failover.connect().await {
+            Ok(line) => {
+                shared.connection.lock().link_made(&line.contact.welcome);
                 shared.announce();
                 Ok(line)
             }
@@ -94,7 +101,7 @@ impl Builder {
                 Err(error)
             }
         };
-        driver::spawn(shared, dialer, first);
+        driver::spawn(shared, failover, first);
         Ok(client)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
+use tidings_wire::admin::Offer;
 use tidings_wire::{Code, End, Refusal, Selection, Start};
 use tokio::sync::Semaphore;
 
@@ -121,6 +122,16 @@ impl Client {
     /// The number by which operators know this client. It changes when the client reconnects.
     pub fn id(&self) -> u64 {
         self.shared().connection.lock().welcome().client
+    }
+
+    /// The name of the broker that it uses, or used last.
+    pub fn broker(&self) -> String {
+        self.shared().connection.lock().welcome().broker.clone()
+    }
+
+    /// The brokers of its cloud, as it last heard of them.
+    pub fn brokers(&self) -> Vec<Offer> {
+        self.shared().connection.lock().roster.offers().to_vec()
     }
 
     /// The largest body that the broker takes.

@@ -1,6 +1,7 @@
 //! The client's side of the protocol, across any number of links. Calls and packets go in, frames come out; no I/O.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -12,6 +13,7 @@ use tidings_wire::{Code, Draft, Refusal, Selection};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::failover::Roster;
 use crate::publishing::{Publisher, Report};
 use crate::receiving::{Confirmation, Inbox, Order, SYNC, Subscriptions};
 use crate::replies::{Expected, Replies};
@@ -21,6 +23,7 @@ use crate::{Error, PendingReceipt};
 pub(crate) struct Connection {
     status: Status,
     welcome: Welcome,
+    pub(crate) roster: Roster,
     pub(crate) publisher: Publisher,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) replies: Replies,
@@ -52,6 +55,7 @@ impl Connection {
         Self {
             status: Status::Broken(String::new()),
             welcome: Welcome::default(),
+            roster: Roster::default(),
             publisher: Publisher::new(producer),
             subscriptions: Subscriptions::new(window),
             replies: Replies::default(),
@@ -150,6 +154,31 @@ impl Connection {
         Ok(answer)
     }
 
+    /// Whether the broker owes an answer.
+    pub(crate) fn awaits_answer(&self) -> bool {
+        self.publisher.awaits_answer() || !self.requests.is_empty() || self.subscriptions.awaits_answer()
+    }
+
+    /// Whether the broker could not do something for the moment, and is to be asked again after a pause.
+    #[inline]
+    pub(crate) fn awaits_retry(&self) -> bool {
+        self.publisher.awaits_retry() || self.subscriptions.awaits_retry()
+    }
+
+    /// Asks again, except for what has been failing for longer than `patience`.
+    pub(crate) fn retry(&mut self, patience: Duration) {
+        if self.publisher.awaits_retry() {
+            self.publisher.retry(patience);
+        }
+        self.subscriptions.retry(patience, &mut self.control);
+    }
+
+    /// Whether something is held up that a broker on the other side of a partition might do.
+    #[inline]
+    pub(crate) fn is_stranded(&self) -> bool {
+        self.publisher.is_stranded() || self.subscriptions.is_stranded()
+    }
+
     /// Called twice a heartbeat interval.
     pub(crate) fn tick(&mut self, was_silent: bool) {
         if was_silent {
@@ -186,11 +215,14 @@ impl Connection {
             Packet::Delivery(head, items) if Some(head.key) == replies => self.replies.deliver(&head, items, out)?,
             Packet::Delivery(head, items) => self.subscriptions.deliver(&head, items, out)?,
             Packet::Notice(key, notice) if Some(key) == replies => self.replies.notice(notice, out)?,
-            Packet::Notice(key, notice) => self.subscriptions.notice(key, notice, out)?,
+            Packet::Notice(key, notice) => self.subscriptions.notice(key, notice, out),
             Packet::Receipt(receipt) => self.publisher.stored(&receipt),
             Packet::Rejection(rejection) => self.publisher.rejected(rejection),
-            Packet::Answer(SYNC, answer) => self.subscriptions.synced(answer.map(drop), out)?,
+            Packet::Answer(SYNC, answer) => self.subscriptions.synced(answer.map(drop), out),
             Packet::Answer(number, answer) => {
+                if let Ok(Answer::Offers(offers)) = &*answer {
+                    self.roster.learn(offers);
+                }
                 if let Some(caller) = self.requests.remove(&number) {
                     let _ = caller.send(answer.map_err(Error::from));
                 }
@@ -210,7 +242,7 @@ impl Connection {
         }
     }
 
-    pub(crate) fn link_made(&mut self, welcome: Welcome) {
+    pub(crate) fn link_made(&mut self, welcome: &Welcome) {
         if self.check_open().is_err() {
             return;
         }
@@ -221,8 +253,9 @@ impl Connection {
         self.control.take();
         self.replies.ask(&mut self.control);
         self.subscriptions.link_made(&welcome.cloud, &mut self.control);
-        self.publisher.link_made(&welcome, is_elsewhere);
-        (self.status, self.welcome) = (Status::Linked, welcome);
+        self.publisher.link_made(welcome, is_elsewhere);
+        self.roster.learn(&welcome.brokers);
+        (self.status, self.welcome) = (Status::Linked, welcome.clone());
     }
 
     pub(crate) fn abandon(&mut self, awaits_publishes: bool) {

@@ -8,15 +8,20 @@ use tidings_transport::{FrameSink, FrameSource};
 use tidings_wire::frame::{Assembler, MAX_PAYLOAD};
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet};
 use tidings_wire::{Code, Limits, Record, Refusal};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Error;
-use crate::dialer::{Dialer, Line};
+use crate::dialer::Line;
+use crate::failover::{BackOff, Escapes, Failover, Pulse};
 use crate::publishing::RETRY_PAUSE;
 use crate::shared::Shared;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A link that breaks sooner than this after it is made must not be made again at full speed.
+const SHORT_LIVED: Duration = Duration::from_secs(1);
+/// How long a broker has to say its last words.
+const LAST_READS: Duration = Duration::from_secs(2);
+/// Even a client that never reconnects waits this long for a topic's next leader.
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Ends the connection even if the runtime drops the driver, so that no caller waits for ever.
 struct Running(Arc<Shared>);
@@ -28,67 +33,79 @@ impl Drop for Running {
 }
 
 /// `first` is the outcome of the first attempt to connect.
-pub(crate) fn spawn(shared: Arc<Shared>, dialer: Dialer, first: Result<Line, Error>) {
+pub(crate) fn spawn(shared: Arc<Shared>, failover: Failover, first: Result<Line, Error>) {
     let running = Running(shared);
     tokio::spawn(async move {
-        if let Err(error) = run(&running.0, &dialer, first).await {
+        if let Err(error) = run(&running.0, &failover, first).await {
             running.0.end(error);
         }
     });
 }
 
-async fn run(shared: &Shared, dialer: &Dialer, mut attempt: Result<Line, Error>) -> Result<(), Error> {
-    let (mut pause, mut broke) = (FIRST_PAUSE, Instant::now());
-    loop {
-        let failure = match attempt {
-            Err(failure) => failure,
-            Ok(line) => {
-                let linked = Instant::now();
-                let Err(reason) = converse(shared, line, dialer.give_up_after).await else { return Ok(()) };
-                if matches!(reason.code, Code::Protocol | Code::Limit | Code::Kicked) {
-                    return Err(Error::Closed(reason.message));
-                }
+async fn run(shared: &Shared, failover: &Failover, first: Result<Line, Error>) -> Result<(), Error> {
+    let (mut back_off, mut escapes) = (BackOff::new(), Escapes::default());
+    let mut next = match first {
+        Ok(line) => Some(line),
+        Err(failure) => failover.reconnect(shared, None, failure, &mut back_off).await?.inspect(|it| adopt(shared, it)),
+    };
+    while let Some(Line { source, sink, input, contact }) = next {
+        let (linked, pulse) = (Instant::now(), Pulse::default());
+        let patience = failover.give_up_after.max(LEAST_PATIENCE);
+        let outcome = tokio::select! {
+            biased;
+            ended = converse(shared, (source, sink, input), &pulse, patience) => match ended {
+                Ok(()) => return Ok(()),
+                Err(reason) => Err(reason),
+            },
+            better = failover.watch(shared, &contact, &pulse, &mut escapes) => Ok(better),
+        };
+        next = match outcome {
+            Ok((line, reason)) => {
+                tracing::warn!("{reason}; moving to another");
+                shared.connection.lock().link_broke(reason);
+                Some(line)
+            }
+            Err(reason) if matches!(reason.code, Code::Protocol | Code::Limit | Code::Kicked) => {
+                return Err(Error::Closed(reason.message));
+            }
+            Err(reason) => {
                 shared.connection.lock().link_broke(&reason.message);
                 shared.announce();
                 tracing::warn!("the connection broke ({reason}); reconnecting");
-                // A link that breaks as soon as it is made must not be made again at full speed.
-                if linked.elapsed() > LONGEST_PAUSE {
-                    pause = FIRST_PAUSE;
+                if linked.elapsed() > SHORT_LIVED {
+                    back_off = BackOff::new();
                 }
-                broke = Instant::now();
-                Error::Unreachable(format!("the connection broke: {reason}"))
+                let failure = Error::Unreachable(format!("the connection broke: {reason}"));
+                failover.reconnect(shared, Some(&contact), failure, &mut back_off).await?
             }
         };
-        if broke.elapsed() >= dialer.give_up_after {
-            return Err(failure);
-        }
-        // Jitter, so that a broker's clients do not all come back at once.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-        if shared.connection.lock().is_done() {
-            return Ok(());
-        }
-        attempt = dialer.dial().await.map(|(line, welcome)| {
-            shared.connection.lock().link_made(welcome);
-            shared.announce();
-            tracing::info!("reconnected");
-            line
-        });
+        next.iter().for_each(|line| adopt(shared, line));
     }
+    Ok(())
+}
+
+fn adopt(shared: &Shared, line: &Line) {
+    shared.connection.lock().link_made(&line.contact.welcome);
+    shared.announce();
+    tracing::info!("reconnected to {}", line.contact.endpoint);
 }
 
 /// Runs one link until the client is done with it, or until it breaks.
-async fn converse(shared: &Shared, line: Line, patience: Duration) -> Result<(), Refusal> {
-    let Line { mut source, mut sink, mut input } = line;
+async fn converse(
+    shared: &Shared,
+    (mut source, mut sink, mut input): (Box<dyn FrameSource>, Box<dyn FrameSink>, ReadBuffer),
+    pulse: &Pulse,
+    patience: Duration,
+) -> Result<(), Refusal> {
     let heartbeat = Duration::from_millis(shared.connection.lock().welcome().heartbeat_ms.clamp(2, 3_600_000));
-    let mut reading = std::pin::pin!(read(shared, &mut *source, &mut input, heartbeat));
+    let mut reading = std::pin::pin!(read(shared, &mut *source, &mut input, pulse, heartbeat));
     let written = tokio::select! {
         biased;
         reason = &mut reading => return Err(reason),
-        written = write(shared, &mut *sink, heartbeat, patience) => written,
+        written = write(shared, &mut *sink, pulse, heartbeat, patience) => written,
     };
     // What the broker sent last may hold receipts and its reason, and leaving it unread could reset the link.
-    let reason = timeout(LONGEST_PAUSE, reading).await;
+    let reason = timeout(LAST_READS, reading).await;
     written.map_err(|error| reason.unwrap_or_else(|_| unavailable(error)))
 }
 
@@ -96,6 +113,7 @@ async fn read(
     shared: &Shared,
     source: &mut (dyn FrameSource + 'static),
     input: &mut ReadBuffer,
+    pulse: &Pulse,
     heartbeat: Duration,
 ) -> Refusal {
     // A broker may hold messages from when its limits were higher.
@@ -107,7 +125,10 @@ async fn read(
             while let Some(packet) = assembler.next(&mut unread)? {
                 connection.handle(Packet::decode(packet)?)?;
             }
-            Ok(connection.is_done() || connection.publisher.awaits_retry())
+            if connection.is_stranded() {
+                pulse.stranded.notify_one();
+            }
+            Ok(connection.is_done() || connection.awaits_retry())
         });
         input.keep_last(unread.len());
         shared.announce();
@@ -119,7 +140,10 @@ async fn read(
         tokio::select! {
             biased;
             received = source.receive(input) => match received {
-                Ok(true) => silent_ticks = 0,
+                Ok(true) => {
+                    silent_ticks = 0;
+                    pulse.heard();
+                }
                 Ok(false) => return unavailable("the broker closed it"),
                 Err(error) => return unavailable(error),
             },
@@ -132,6 +156,7 @@ async fn read(
 async fn write(
     shared: &Shared,
     sink: &mut (dyn FrameSink + 'static),
+    pulse: &Pulse,
     heartbeat: Duration,
     patience: Duration,
 ) -> std::io::Result<()> {
@@ -139,23 +164,26 @@ async fn write(
     loop {
         let (frames, is_done, awaits_retry) = {
             let mut connection = shared.connection.lock();
-            (connection.take_output(), connection.is_done(), connection.publisher.awaits_retry())
+            (connection.take_output(), connection.is_done(), connection.awaits_retry())
         };
         if !frames.is_empty() {
+            pulse.writing.notify_one();
             sink.send(&frames).await?;
             has_written = true;
-            continue;
         } else if is_done {
             return sink.close().await;
         }
         retry_at = awaits_retry.then(|| retry_at.unwrap_or_else(|| Instant::now() + RETRY_PAUSE));
+        if retry_at.take_if(|due| *due <= Instant::now()).is_some() {
+            shared.connection.lock().retry(patience);
+            shared.announce();
+            continue;
+        } else if !frames.is_empty() {
+            continue;
+        }
         tokio::select! {
             biased;
-            () = async { sleep_until(retry_at.unwrap_or_else(Instant::now)).await }, if awaits_retry => {
-                retry_at = None;
-                shared.connection.lock().publisher.retry(patience);
-                shared.announce();
-            }
+            () = async { sleep_until(retry_at.unwrap_or_else(Instant::now)).await }, if awaits_retry => {}
             () = shared.wake_writer.notified() => {}
             _ = clock.tick() => shared.connection.lock().tick(!std::mem::take(&mut has_written)),
         }

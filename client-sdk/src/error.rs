@@ -15,8 +15,9 @@ pub enum Error {
     /// The broker said no, or would have. Nothing was done, unless the message says that a sync failed.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The connection broke before the answer to an [`Admin`](crate::Admin) call came, so the broker may or may not have
-    /// done what was asked. Likewise for the last acknowledgements of a consumer that was dropped and not closed.
+    /// The connection broke before the answer to an [`Admin`](crate::Admin) call that cannot be repeated, so the broker
+    /// may or may not have done what was asked. Likewise for the last acknowledgements of a consumer that was dropped
+    /// and not closed.
     #[error("the connection broke before the broker answered, so the outcome is unknown ({0})")]
     Interrupted(String),
     /// The client was closed, by its owner or by the broker, and will not reconnect.

@@ -24,18 +24,21 @@
 //! # }
 //! ```
 //!
-//! A client reconnects by itself. Unanswered publishes are sent again and stored once, and each subscription goes on
-//! where it was. It needs a tokio runtime.
+//! A client reconnects by itself, in a cloud to any of its brokers. Unanswered publishes are sent again and stored
+//! once, and each subscription goes on where it was. It needs a tokio runtime.
 
 pub mod admin;
 mod builder;
 mod client;
 mod connection;
 mod dialer;
+pub mod discovery;
 mod driver;
 mod error;
+mod failover;
 mod message;
 pub mod outbox;
+mod probe;
 mod provider;
 mod publication;
 mod publishing;

@@ -25,9 +25,10 @@ async fn a_publish_whose_receipt_is_lost_is_stored_once_and_one_that_is_lost_its
     proxy.ration(0);
     let lost = client.publish(Publication::raw("orders", "lost")).await.unwrap();
     let admin = client.admin();
-    let (question, ()) = tokio::join!(admin.topics(None), async { proxy.cut() });
+    let (question, order, ()) = tokio::join!(admin.topics(None), admin.delete_topic("orders"), async { proxy.cut() });
 
-    assert!(matches!(question, Err(Error::Interrupted(_))));
+    assert_eq!(question.unwrap().len(), 1, "a question is asked again");
+    assert!(matches!(order, Err(Error::Interrupted(_))));
     assert_eq!(soon(unanswered).await.map(|it| (it.position, it.duplicate)), Ok((1, true)));
     assert_eq!(soon(lost).await.map(|it| (it.position, it.duplicate)), Ok((2, false)));
     assert_eq!(client.flush().await, Ok(()));

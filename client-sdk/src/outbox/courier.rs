@@ -13,7 +13,9 @@ use super::folder::{Folder, REFUSED};
 use super::{Outbox, failed};
 use crate::{Error, PendingReceipt};
 
-/// How long to wait before offering again what a broker had no room for.
+/// Refusals for want of room or of brokers, which say nothing against the message.
+const NOT_YET: [Code; 3] = [Code::Full, Code::Storage, Code::NoMajority];
+/// How long to wait before offering such a message again.
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Courier {
@@ -24,7 +26,7 @@ pub(super) struct Courier {
     unsent: VecDeque<(u64, Bytes)>,
     sent: VecDeque<(u64, Bytes, PendingReceipt)>,
     sent_bytes: usize,
-    /// Set while the oldest of `sent` is one that the broker had no room for.
+    /// Set while the oldest of `sent` is one that the broker could not take yet.
     paused_until: Option<Instant>,
 }
 
@@ -97,7 +99,7 @@ impl Courier {
             let outcome = match receipt.peek() {
                 None => break,
                 Some(Ok(receipt)) => Ok(receipt),
-                Some(Err(Error::Refused(Refusal { code: code @ (Code::Full | Code::Storage), message, .. }))) => {
+                Some(Err(Error::Refused(Refusal { code, message, .. }))) if NOT_YET.contains(&code) => {
                     let told = format_args!("{message} (the messages stay in {})", self.outbox.path.display());
                     obstacle = Some(Refusal::new(code, told).into());
                     break;

@@ -36,6 +36,10 @@ pub(crate) struct Publisher {
     on_link: u64,
     /// What the broker could not take for the moment. While there is any, nothing new is sent, to keep the order.
     deferred: Vec<(Range<u64>, Refusal)>,
+    /// What it refused for want of a majority. That waits likewise, while another broker is looked for.
+    stranded: Vec<(Range<u64>, Refusal)>,
+    /// No other broker would do better.
+    is_resigned: bool,
     /// Retries since anything was stored.
     fruitless: u32,
 }
@@ -76,6 +80,8 @@ impl Publisher {
             hasher: DefaultHashBuilder::default(),
             on_link: 0,
             deferred: Vec::new(),
+            stranded: Vec::new(),
+            is_resigned: false,
             fruitless: 0,
         }
     }
@@ -156,7 +162,7 @@ impl Publisher {
 
     #[inline]
     fn may_write(&self, lane: &Lane) -> bool {
-        if self.deferred.is_empty() { lane.has_output() } else { lane.is_amid_parcel() }
+        if self.deferred.is_empty() && self.stranded.is_empty() { lane.has_output() } else { lane.is_amid_parcel() }
     }
 
     /// Whether a packet may be half written on the urgent channel, so that no other can go there.
@@ -184,11 +190,29 @@ impl Publisher {
     pub(crate) fn rejected(&mut self, Rejection { number, count, refusal }: Rejection) {
         let was_awaited = self.on_link > 0;
         let run = self.answered(number, count);
-        if refusal.code != Code::Unavailable {
+        let waiting = match refusal.code {
+            Code::Unavailable => &mut self.deferred,
+            Code::NoMajority if !self.is_resigned => &mut self.stranded,
+            _ => return self.settle(run, &Err(refusal.into())),
+        };
+        waiting.extend(was_awaited.then_some((run, refusal)));
+    }
+
+    #[inline]
+    pub(crate) fn is_stranded(&self) -> bool {
+        !self.stranded.is_empty()
+    }
+
+    /// While it is resigned, and on this link only, a refusal for want of a majority is final.
+    pub(crate) fn resign(&mut self, is_resigned: bool) {
+        self.is_resigned = is_resigned;
+        for (run, refusal) in std::mem::take(&mut self.stranded) {
             self.settle(run, &Err(refusal.into()));
-        } else if was_awaited {
-            self.deferred.push((run, refusal));
         }
+    }
+
+    pub(crate) fn awaits_answer(&self) -> bool {
+        self.on_link > 0
     }
 
     fn answered(&mut self, number: u64, count: u32) -> Range<u64> {
@@ -198,7 +222,7 @@ impl Publisher {
 
     /// Whether publishes were deferred, and all others that were sent have been answered.
     pub(crate) fn awaits_retry(&self) -> bool {
-        !self.deferred.is_empty() && self.on_link == 0
+        !self.deferred.is_empty() && self.stranded.is_empty() && self.on_link == 0
     }
 
     /// Sends what was deferred again, or fails it if that has been going on for longer than `patience`.
@@ -217,13 +241,13 @@ impl Publisher {
     pub(crate) fn link_made(&mut self, welcome: &Welcome, is_elsewhere: bool) {
         let &Welcome { message_size, headers_size, path_size, publish_credit, .. } = welcome;
         self.limits = build!(Limits { message_size: message_size, headers_size: headers_size, path_size: path_size });
-        self.credit = publish_credit;
+        (self.credit, self.is_resigned) = (publish_credit, false);
         self.requeue(is_elsewhere);
     }
 
     /// Puts every record without an outcome in line again, in the order in which they were published.
     fn requeue(&mut self, is_elsewhere: bool) {
-        (self.on_link, self.deferred) = Default::default();
+        (self.on_link, self.deferred, self.stranded) = Default::default();
         let mut packets = Vec::new();
         for frames in self.main.take_all().into_iter().chain(self.urgent.take_all()) {
             let (mut assembler, mut unread) = (Assembler::new(usize::MAX), frames.as_ref());

@@ -116,6 +116,25 @@ fn what_a_stopping_broker_refuses_goes_again_before_anything_later() {
 }
 
 #[test]
+fn what_finds_no_majority_waits_for_another_broker_and_fails_if_there_is_none() {
+    let mut rig = Rig::new();
+    let first = rig.publish("orders", 10, 4).unwrap();
+    rig.write_all();
+    rig.refuse(0, Code::NoMajority);
+    let second = rig.publish("orders", 10, 4).unwrap();
+    assert!(rig.publisher.is_stranded() && !rig.publisher.has_output() && !rig.publisher.awaits_retry());
+
+    rig.reconnect(16 << 20, false);
+    assert_eq!(rig.write_all(), [0, 1]);
+    rig.refuse(0, Code::NoMajority);
+    assert_eq!(outcome(&first), None);
+    rig.publisher.resign(true);
+    rig.refuse(1, Code::NoMajority);
+
+    assert_eq!([&first, &second].map(outcome), [Some(Err(Code::NoMajority)); 2]);
+}
+
+#[test]
 fn another_broker_is_sent_no_transaction_and_nothing_beyond_its_limits() {
     let mut rig = Rig::new();
     let receipts = [("a", 2000), (Transaction::PATH, 10), ("a", 10)].map(|it| rig.publish(it.0, it.1, 4).unwrap());

@@ -171,13 +171,13 @@ impl Holding {
         is_new
     }
 
-    /// Returns how many ranges and verdicts it wrote.
-    pub(super) fn write(&mut self, out: &mut FrameBuffer) -> usize {
+    /// `key` is the one by which the broker knows the consumer. Returns how many ranges and verdicts it wrote.
+    pub(super) fn write(&mut self, key: u64, out: &mut FrameBuffer) -> usize {
         self.is_listed = false;
         if !self.is_attached {
             return 0;
         }
-        let (key, grasp, count) = (self.claim.key, self.claim.grasp, self.unsent.len() + self.queued.len());
+        let (grasp, count) = (self.claim.grasp, self.unsent.len() + self.queued.len());
         if !self.unsent.is_empty() {
             let positions: Vec<_> = std::mem::take(&mut self.unsent).into_iter().collect();
             self.sent.extend(positions.iter().cloned());

@@ -3,6 +3,7 @@
 mod holding;
 mod inbox;
 mod rounds;
+mod setbacks;
 #[cfg(test)]
 mod tests;
 
@@ -18,10 +19,12 @@ use self::inbox::Consuming;
 pub(crate) use self::inbox::{Arrival, Inbox, Messages, Order};
 use self::rounds::Rounds;
 pub(crate) use self::rounds::{Confirmation, SYNC};
+use self::setbacks::{Setback, Wire, is_passing};
 use crate::Error;
 use crate::connection::other_data;
 use crate::shared::Shared;
 
+#[derive(Default)]
 pub(crate) struct Subscriptions {
     /// Each one's credit when it has nothing unread.
     window: u32,
@@ -33,9 +36,18 @@ pub(crate) struct Subscriptions {
     /// Consumers whose acknowledgements wait until the broker has confirmed them on the present link.
     returning: HashSet<u64>,
     rounds: Rounds,
+    /// Those that the broker cannot serve for the moment, until it has confirmed them again.
+    setbacks: HashMap<u64, Setback>,
+    /// Likewise of syncs.
+    sync_setback: Option<Setback>,
+    /// Whether any of those is still to be asked for again, and whether any has lasted.
+    awaits_retry: bool,
+    is_stranded: bool,
+    last_asked: u64,
 }
 
 struct Subscribed {
+    wire: Wire,
     selection: Selection,
     inbox: Arc<Mutex<Inbox>>,
     /// Credit spent on what has arrived, and not yet granted again.
@@ -55,7 +67,7 @@ enum Standing {
 }
 
 impl Subscribed {
-    fn ask(&mut self, key: u64, window: u32, cloud: &str, out: &mut FrameBuffer) {
+    fn ask(&mut self, window: u32, cloud: &str, out: &mut FrameBuffer) {
         let mut inbox = self.inbox.lock();
         if inbox.cursor == Cursor::default() {
             inbox.cursor = Cursor::new(cloud);
@@ -69,7 +81,7 @@ impl Subscribed {
             selection.ends = selection.to.and_then(|_| inbox.ends());
         }
         let credit = if self.is_parting { 0 } else { (window as usize).saturating_sub(self.spent) as u32 };
-        out.subscribe(key, credit, &selection);
+        out.subscribe(self.wire.0, credit, &selection);
         self.standing = Standing::Asked;
     }
 
@@ -77,16 +89,16 @@ impl Subscribed {
         matches!(self.standing, Standing::Asked | Standing::Confirmed)
     }
 
-    fn grant(&mut self, key: u64, credit: usize, out: &mut FrameBuffer) {
+    fn grant(&mut self, credit: usize, out: &mut FrameBuffer) {
         self.spent = self.spent.saturating_sub(credit);
         if credit > 0 && self.is_on_link() {
-            out.credit(key, credit as u32);
+            out.credit(self.wire.0, credit as u32);
         }
     }
 
-    fn regain_wasted(&mut self, key: u64, out: &mut FrameBuffer) {
+    fn regain_wasted(&mut self, out: &mut FrameBuffer) {
         let wasted = std::mem::take(&mut self.inbox.lock().wasted);
-        self.grant(key, wasted, out);
+        self.grant(wasted, out);
     }
 
     /// Writes its last verdicts, gives back what was never handed over, and unsubscribes.
@@ -98,17 +110,26 @@ impl Subscribed {
         inbox.discard(|_, _| true);
         for holding in inbox.holdings() {
             holding.leave();
-            rounds.wrote(key, holding.claim.grasp.log, holding.write(out));
+            rounds.wrote(key, holding.claim.grasp.log, holding.write(self.wire.0, out));
         }
-        out.unsubscribe(key);
+        out.unsubscribe(self.wire.0);
         self.standing = Standing::Left;
+    }
+
+    /// The broker has forgotten it. Says whether it has acknowledgements to say again.
+    fn come_loose(&mut self) -> bool {
+        self.standing = Standing::Unknown;
+        let mut inbox = self.inbox.lock();
+        inbox.discard(|_, _| true);
+        inbox.holdings().for_each(holding::Holding::link_broke);
+        self.spent = self.spent.saturating_sub(std::mem::take(&mut inbox.wasted));
+        inbox.has_unconfirmed()
     }
 }
 
 impl Subscriptions {
     pub(crate) fn new(window: u32) -> Self {
-        let (cloud, all, listed, returning, rounds) = Default::default();
-        Self { window, cloud, all, listed, returning, rounds }
+        Self { window, ..Self::default() }
     }
 
     pub(crate) fn add(
@@ -126,10 +147,12 @@ impl Subscriptions {
         let mut cursor = selection.resume.take_if(|_| consuming.is_none()).unwrap_or_default();
         cursor.sort();
         let inbox = Arc::new(Mutex::new(Inbox::new(cursor, order, consuming)));
+        let (wire, standing) = (Wire(key), Standing::Unknown);
         let mut subscribed =
-            Subscribed { selection, inbox: inbox.clone(), spent: 0, standing: Standing::Unknown, is_parting: false };
+            Subscribed { wire, selection, inbox: inbox.clone(), spent: 0, standing, is_parting: false };
         if let Some(cloud) = &self.cloud {
-            subscribed.ask(key, self.window, cloud, out);
+            subscribed.ask(self.window, cloud, out);
+            self.last_asked = key;
         }
         self.all.insert(key, subscribed);
         inbox
@@ -137,6 +160,7 @@ impl Subscriptions {
 
     pub(crate) fn remove(&mut self, key: u64, out: &mut FrameBuffer) {
         let Some(mut subscribed) = self.all.remove(&key) else { return };
+        self.setbacks.remove(&key);
         subscribed.leave(key, &mut self.rounds, out);
         let mut inbox = subscribed.inbox.lock();
         if self.returning.remove(&key) && inbox.has_unconfirmed() {
@@ -170,7 +194,7 @@ impl Subscriptions {
     }
 
     pub(crate) fn grant(&mut self, key: u64, credit: usize, out: &mut FrameBuffer) {
-        self.all.get_mut(&key).into_iter().for_each(|subscribed| subscribed.grant(key, credit, out));
+        self.all.get_mut(&key).into_iter().for_each(|subscribed| subscribed.grant(credit, out));
     }
 
     pub(crate) fn judge(&mut self, key: u64, grasp: Grasp, position: u64, verdict: Verdict<'_>) {
@@ -184,24 +208,32 @@ impl Subscriptions {
     }
 
     pub(crate) fn deliver(&mut self, head: &DeliveryHead, items: &[u8], out: &mut FrameBuffer) -> Result<(), Refusal> {
-        let Some(subscribed) = self.all.get_mut(&head.key).filter(|it| !it.is_parting) else { return Ok(()) };
+        let (wire, key) = (Wire(head.key), Wire(head.key).key());
+        let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.wire == wire && !it.is_parting) else {
+            return Ok(());
+        };
         let mut inbox = subscribed.inbox.lock();
         subscribed.spent += inbox.deliver(head, items)?;
-        enlist(&mut self.listed, head.key, &mut inbox, head.log);
+        enlist(&mut self.listed, key, &mut inbox, head.log);
         let wasted = std::mem::take(&mut inbox.wasted);
         drop(inbox);
-        subscribed.grant(head.key, wasted, out);
+        subscribed.grant(wasted, out);
         Ok(())
     }
 
-    /// An error is the reason to try another link.
-    pub(crate) fn notice(&mut self, key: u64, notice: Notice, out: &mut FrameBuffer) -> Result<(), Refusal> {
-        let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.is_on_link()) else { return Ok(()) };
+    pub(crate) fn notice(&mut self, wire: u64, notice: Notice, out: &mut FrameBuffer) {
+        let (wire, key) = (Wire(wire), Wire(wire).key());
+        let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.wire == wire) else { return };
         let mut inbox = subscribed.inbox.lock();
         let (is_confirmed, has_ended) = match &notice {
-            Notice::Refused(refusal) if refusal.code == Code::Unavailable && inbox.id.is_some() => {
-                return Err(refusal.clone());
+            // Without a majority a durable cannot be made, which whoever waits for that should hear.
+            Notice::Refused(refusal)
+                if is_passing(refusal) && (inbox.id.is_some() || refusal.code != Code::NoMajority) =>
+            {
+                drop(inbox);
+                return self.set_back(key, refusal, out);
             }
+            _ if !subscribed.is_on_link() => return,
             Notice::Refused(_) | Notice::Ended => (false, true),
             other => (matches!(other, Notice::Subscribed { .. }), false),
         };
@@ -209,11 +241,12 @@ impl Subscriptions {
         log.into_iter().for_each(|log| enlist(&mut self.listed, key, &mut inbox, log));
         drop(inbox);
         subscribed.spent += spent;
-        subscribed.regain_wasted(key, out);
+        subscribed.regain_wasted(out);
         if has_ended {
             self.remove(key, out);
         } else if is_confirmed {
             subscribed.standing = Standing::Confirmed;
+            self.is_stranded &= self.setbacks.remove(&key).is_none();
             if subscribed.is_parting {
                 subscribed.leave(key, &mut self.rounds, out);
             }
@@ -221,7 +254,10 @@ impl Subscriptions {
                 self.write(out);
             }
         }
-        Ok(())
+    }
+
+    pub(crate) fn awaits_answer(&self) -> bool {
+        self.rounds.is_running() || self.all.get(&self.last_asked).is_some_and(|it| it.standing == Standing::Asked)
     }
 
     #[inline]
@@ -233,9 +269,9 @@ impl Subscriptions {
     pub(crate) fn write(&mut self, out: &mut FrameBuffer) {
         for (key, log) in self.listed.drain(..) {
             let Some(subscribed) = self.all.get_mut(&key) else { continue };
-            let written = subscribed.inbox.lock().holding(log).map_or(0, |holding| holding.write(out));
+            let written = subscribed.inbox.lock().holding(log).map_or(0, |it| it.write(subscribed.wire.0, out));
             self.rounds.wrote(key, log, written);
-            subscribed.regain_wasted(key, out);
+            subscribed.regain_wasted(out);
         }
         self.advance(out);
     }
@@ -250,37 +286,38 @@ impl Subscriptions {
 
     /// Begins a round if one is due and can cover all that it must. Nothing may be listed.
     fn advance(&mut self, out: &mut FrameBuffer) {
-        if !self.returning.is_empty() {
+        if !self.returning.is_empty() || self.sync_setback.as_ref().is_some_and(|setback| setback.is_pausing) {
             return;
         } else if self.cloud.is_none() {
             return self.rounds.conclude(&Ok(()));
         }
         let Some(covered) = self.rounds.begin() else { return };
         for (key, log) in covered {
-            if let Some(holding) = self.all.get(key).map(|it| it.inbox.lock()).as_mut().and_then(|it| it.holding(*log))
+            if let Some(subscribed) = self.all.get(key)
+                && let Some(holding) = subscribed.inbox.lock().holding(*log)
             {
-                holding.write(out);
+                holding.write(subscribed.wire.0, out);
                 holding.begin_sync();
             }
         }
         out.sync(SYNC);
     }
 
-    /// An error is the reason to try another link.
-    pub(crate) fn synced(&mut self, outcome: Result<(), Refusal>, out: &mut FrameBuffer) -> Result<(), Refusal> {
-        if outcome.as_ref().is_err_and(|refusal| refusal.code == Code::Unavailable) {
-            return outcome;
-        }
-        let outcome = outcome.map_err(Error::from);
+    pub(crate) fn synced(&mut self, outcome: Result<(), Refusal>, out: &mut FrameBuffer) {
         for (key, log) in self.rounds.covered() {
             if let Some(holding) = self.all.get(key).map(|it| it.inbox.lock()).as_mut().and_then(|it| it.holding(*log))
             {
                 holding.end_sync(outcome.is_ok());
             }
         }
-        self.rounds.finish(&outcome);
+        match outcome {
+            Err(refusal) if is_passing(&refusal) => self.set_sync_back(&refusal, out),
+            outcome => {
+                self.is_stranded &= self.sync_setback.take().is_none();
+                self.rounds.finish(&outcome.map_err(Error::from));
+            }
+        }
         self.write(out);
-        Ok(())
     }
 
     pub(crate) fn take_failure(&mut self) -> Option<Error> {
@@ -288,15 +325,11 @@ impl Subscriptions {
     }
 
     pub(crate) fn link_broke(&mut self, cause: &str, out: &mut FrameBuffer) {
-        (self.cloud, self.listed) = Default::default();
+        (self.cloud, self.listed, self.setbacks, self.sync_setback) = Default::default();
+        (self.awaits_retry, self.is_stranded) = (false, false);
         self.rounds.link_broke(cause);
         self.all.retain(|&key, subscribed| {
-            subscribed.standing = Standing::Unknown;
-            let mut inbox = subscribed.inbox.lock();
-            inbox.discard(|_, _| true);
-            inbox.holdings().for_each(holding::Holding::link_broke);
-            subscribed.spent = subscribed.spent.saturating_sub(std::mem::take(&mut inbox.wasted));
-            self.returning.extend(inbox.has_unconfirmed().then_some(key));
+            self.returning.extend(subscribed.come_loose().then_some(key));
             self.returning.contains(&key) || !subscribed.is_parting
         });
         self.advance(out);
@@ -312,7 +345,10 @@ impl Subscriptions {
                 self.remove(key, out);
             }
         }
-        self.all.iter_mut().for_each(|(&key, subscribed)| subscribed.ask(key, self.window, cloud, out));
+        for (&key, subscribed) in &mut self.all {
+            subscribed.ask(self.window, cloud, out);
+            self.last_asked = key;
+        }
         self.cloud = Some(cloud.to_owned());
     }
 
@@ -324,7 +360,7 @@ impl Subscriptions {
                 self.rounds.adopt_orphans();
             }
         }
-        (self.cloud, self.listed, self.returning) = Default::default();
+        (self.cloud, self.listed, self.returning, self.setbacks) = Default::default();
         self.rounds.conclude(&Err(error.clone()));
     }
 

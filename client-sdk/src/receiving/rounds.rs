@@ -83,6 +83,23 @@ impl Rounds {
         Some(&self.running.insert(std::mem::take(&mut self.next)).holdings)
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// The round under way cannot vouch for all that it covers, so the next must. Those who wait go on waiting.
+    pub(super) fn doubt(&mut self) {
+        if let Some(round) = &mut self.running {
+            self.next.holdings.extend(&round.holdings);
+            self.next.awaited.extend(round.awaited.drain(..).filter(|awaited| Arc::strong_count(awaited) > 1));
+        }
+    }
+
+    /// Answers those who wait for the next round, which is still to cover the same.
+    pub(super) fn disappoint(&mut self, error: Error) {
+        self.next.conclude(&Err(error));
+    }
+
     /// What the round under way covers.
     pub(super) fn covered(&self) -> impl Iterator<Item = &(u64, LogName)> {
         self.running.iter().flat_map(|round| &round.holdings)

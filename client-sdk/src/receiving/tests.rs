@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use tidings_wire::frame::Assembler;
 use tidings_wire::packet::Packet;
 use tidings_wire::{Consumer, Draft, Gap, Notes, Timestamp, build};
@@ -12,6 +14,8 @@ struct Rig {
     subscriptions: Subscriptions,
     inbox: Arc<Mutex<Inbox>>,
     out: FrameBuffer,
+    /// By which the broker knows it.
+    key: u64,
 }
 
 impl Rig {
@@ -19,7 +23,7 @@ impl Rig {
         let (mut subscriptions, mut out) = (Subscriptions::new(1 << 20), FrameBuffer::default());
         let selection = Selection::new("a").consumed_by(consumer);
         let inbox = subscriptions.add(KEY, selection, Order::Arrival, Weak::new(), &mut out);
-        let mut rig = Self { subscriptions, inbox, out };
+        let mut rig = Self { subscriptions, inbox, out, key: KEY };
         rig.link();
         rig
     }
@@ -36,14 +40,14 @@ impl Rig {
     }
 
     fn notice(&mut self, notice: Notice) {
-        self.subscriptions.notice(KEY, notice, &mut self.out).unwrap();
+        self.subscriptions.notice(self.key, notice, &mut self.out);
     }
 
     fn deliver(&mut self, positions: impl IntoIterator<Item = u64>) {
         let mut record = Vec::new();
         Draft::new("a", b"").encode(&mut record);
         for through in positions {
-            let head = DeliveryHead { key: KEY, log: GRASP.log, stored_time: Timestamp::default(), through };
+            let head = DeliveryHead { key: self.key, log: GRASP.log, stored_time: Timestamp::default(), through };
             let mut frames = FrameBuffer::default();
             frames.deliver(&head, Notes::default(), &record);
             let frames = frames.take();
@@ -84,7 +88,19 @@ impl Rig {
     }
 
     fn synced(&mut self) {
-        self.subscriptions.synced(Ok(()), &mut self.out).unwrap();
+        self.subscriptions.synced(Ok(()), &mut self.out);
+    }
+
+    /// After the pause: it must subscribe under a key that is new, which is then confirmed.
+    fn attach_again(&mut self) {
+        assert!(self.subscriptions.awaits_retry());
+        self.subscriptions.retry(Duration::MAX, &mut self.out);
+        let frames = self.out.take();
+        let Ok(Packet::Subscribe(wish)) = Packet::decode(&frames[4..]) else { panic!("not only a subscribe") };
+        assert!(wish.key > self.key);
+        self.key = wish.key;
+        self.notice(Notice::Attached(GRASP));
+        self.notice(Notice::Subscribed { id: 2, revision: 1 });
     }
 }
 
@@ -209,5 +225,77 @@ fn closing_survives_a_break_and_dropping_says_that_it_did_not() {
 
         assert_eq!(rig.written(), goodbye[..if is_closed { 4 } else { 0 }]);
         assert_eq!(rig.subscriptions.take_failure().is_none(), is_closed);
+    }
+}
+
+fn passing(code: Code) -> Refusal {
+    Refusal::new(code, "not now")
+}
+
+#[test]
+fn a_change_of_leader_is_ridden_out_on_the_same_link_and_a_sync_that_crossed_it_vouches_for_nothing() {
+    let mut rig = Rig::new(Consumer::durable("d"));
+    rig.deliver(1..=4);
+    rig.take(3);
+    rig.judge(1, Verdict::Done);
+    let mut confirmation = Box::pin(rig.subscriptions.confirm(&mut rig.out).wait());
+    rig.written();
+
+    rig.notice(Notice::Refused(passing(Code::Unavailable)));
+    rig.deliver([5]);
+    rig.synced();
+    rig.judge(2, Verdict::Done);
+    assert_eq!((rig.written(), rig.take(9)), (vec!["Unsubscribe(1)".to_owned()], vec![]));
+    assert_eq!(outcome(&mut confirmation), None);
+
+    rig.attach_again();
+    assert_eq!(rig.written(), ["Done [1..3]", "Sync(0)"]);
+    rig.deliver(1..=5);
+    rig.synced();
+    assert_eq!((rig.take(9), outcome(&mut confirmation)), (vec![4, 5], Some(Ok(()))));
+    assert!(!rig.subscriptions.awaits_retry() && rig.inbox.lock().end.is_none());
+}
+
+#[test]
+fn a_consumer_that_is_not_yet_confirmed_asks_again_until_patience_ends() {
+    let (mut subscriptions, mut out) = (Subscriptions::new(1 << 20), FrameBuffer::default());
+    subscriptions.link_made("cloud", &mut out);
+    let selection = Selection::new("a").consumed_by(Consumer::group("g"));
+    let inbox = subscriptions.add(KEY, selection, Order::Arrival, Weak::new(), &mut out);
+    let mut rig = Rig { subscriptions, inbox, out, key: KEY };
+
+    rig.notice(Notice::Refused(passing(Code::Unavailable)));
+    rig.written();
+    rig.attach_again();
+    assert_eq!(rig.inbox.lock().id, Some(2));
+
+    rig.notice(Notice::Refused(passing(Code::Unavailable)));
+    rig.subscriptions.retry(Duration::ZERO, &mut rig.out);
+    assert_eq!(rig.inbox.lock().end, Some(Err(passing(Code::Unavailable).into())));
+}
+
+#[test]
+fn a_sync_that_fails_for_the_moment_is_repeated_after_a_pause_and_brings_back_a_consumer_that_had_left() {
+    for code in [Code::Unavailable, Code::NoMajority] {
+        let mut rig = Rig::new(Consumer::durable("d"));
+        rig.deliver([1]);
+        rig.take(1);
+        rig.judge(1, Verdict::Done);
+        let mut confirmation = Box::pin(rig.subscriptions.confirm(&mut rig.out).wait());
+        rig.written();
+
+        rig.subscriptions.synced(Err(passing(code)), &mut rig.out);
+        assert_eq!((rig.written(), rig.subscriptions.is_stranded()), (vec![], code == Code::NoMajority));
+        rig.subscriptions.retry(Duration::MAX, &mut rig.out);
+        assert_eq!(rig.written(), ["Done [1..2]", "Sync(0)"]);
+
+        rig.subscriptions.part(KEY, &mut rig.out);
+        rig.written();
+        rig.subscriptions.synced(Err(passing(code)), &mut rig.out);
+        rig.attach_again();
+        assert_eq!(rig.written(), ["Done [1..2]", "Leave [0..]", &format!("Unsubscribe({})", rig.key), "Sync(0)"]);
+        assert_eq!(outcome(&mut confirmation), None);
+        rig.synced();
+        assert_eq!((outcome(&mut confirmation), rig.subscriptions.is_stranded()), (Some(Ok(())), false));
     }
 }

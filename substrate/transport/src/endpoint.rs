@@ -42,6 +42,12 @@ impl Endpoint {
         Some(SocketAddr::new(host, self.0.port()?))
     }
 
+    /// The same endpoint with nothing after `?`.
+    pub fn without_options(mut self) -> Self {
+        self.0.set_query(None);
+        self
+    }
+
     /// The same endpoint with another port.
     pub fn with_port(mut self, port: u16) -> Self {
         // Only a URL without a host has no port to set, and parsing refused those.

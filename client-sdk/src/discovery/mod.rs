@@ -1,0 +1,104 @@
+//! Finding brokers, and ranking them by what is measured from here.
+//!
+//! A client does this by itself for a `discover://` URL.
+
+mod measure;
+mod search;
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tidings_transport::Endpoint;
+use tidings_wire::admin::Offer;
+use tidings_wire::packet::{Hello, VERSION};
+
+pub(crate) use self::search::Search;
+use crate::Error;
+use crate::failover::Place;
+
+/// The most brokers that [`discover`] measures.
+const MOST_LISTED: usize = 256;
+/// The most URLs of one broker that are tried.
+const MOST_URLS: usize = 4;
+
+/// A broker that was found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Its name in its cloud.
+    pub name: String,
+    /// Its cloud's id, if that is known.
+    pub cloud: String,
+    /// The URL at which it answered, or else the first that it gives.
+    pub url: String,
+    /// Whether it would take this client.
+    pub availability: Availability,
+    /// How busy it is, from 0 to 100.
+    pub load: u8,
+    /// The way to it, if it is open or busy.
+    pub path: Option<Path>,
+}
+
+/// Whether a broker takes clients that are looking for one, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Availability {
+    /// It does.
+    Open,
+    /// It declines, because of its load.
+    Busy,
+    /// It declines, because it is draining or only a discovery node.
+    Closed,
+    /// It did not answer.
+    Unreachable,
+}
+
+/// What was measured of the way to a broker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The median round trip.
+    pub ping: Duration,
+    /// The share of pings, from 0 to 1, that came as late as one that is lost and sent again.
+    pub loss: f64,
+    /// Bytes a second towards the broker, in one short burst.
+    pub bandwidth: u64,
+}
+
+/// Asks the broker at each of the comma-separated URLs, or for `discover://` the local network, and measures every
+/// broker that they name. The best comes first.
+pub async fn discover(urls: &str) -> Result<Vec<Candidate>, Error> {
+    let hello = Hello { versions: vec![VERSION], name: "tidings-discover".to_owned(), ..Hello::default() };
+    let searches: Vec<_> = Place::parse_list(urls)?.into_iter().map(Search::at).collect();
+    let (mut leads, mut causes) = (Vec::new(), Vec::new());
+    for outcome in join_all(searches.iter().map(|search| search.leads(&hello))).await {
+        match outcome {
+            Ok(found) => leads.extend(found),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    if leads.is_empty() {
+        return Err(Error::Unreachable(format!("cannot connect to {}", causes.join("; nor to "))));
+    }
+    Ok(measure::rank(leads, MOST_LISTED, &hello).await)
+}
+
+/// A broker that has been heard of.
+struct Lead {
+    cloud: String,
+    offer: Offer,
+    endpoints: Vec<Endpoint>,
+}
+
+/// Those of an offer's URLs that a client can use. One for all of a machine's addresses needs the `host` that sent it.
+pub(crate) fn endpoints(offer: &Offer, host: Option<IpAddr>) -> impl Iterator<Item = Endpoint> {
+    let usable = move |url: &String| {
+        let endpoint = url.parse::<Endpoint>().ok().filter(|endpoint| endpoint.scheme() == "tcp")?;
+        match endpoint.address().filter(|address| address.ip().is_unspecified()) {
+            Some(any) => format!("tcp://{}", SocketAddr::new(host?, any.port())).parse().ok(),
+            None => Some(endpoint),
+        }
+    };
+    offer.urls.iter().filter_map(usable).take(MOST_URLS)
+}

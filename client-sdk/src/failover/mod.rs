@@ -1,0 +1,125 @@
+//! Choosing a broker: at first, after a break, and in place of one that is of no use any more.
+
+mod race;
+mod roster;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::time::Duration;
+
+use tidings_transport::Endpoint;
+use tidings_wire::packet::Hello;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use self::race::{Fit, Race};
+pub(crate) use self::roster::Roster;
+pub(crate) use self::watch::{Escapes, Pulse};
+use crate::Error;
+use crate::dialer::{Contact, Line};
+use crate::discovery::Search;
+use crate::shared::Shared;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// Where a broker may be.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Place {
+    Given(Endpoint),
+    /// A broker named it, so it counts only while it leads to the same cloud.
+    Learned(Endpoint),
+    Search(Search),
+}
+
+impl Place {
+    pub(crate) fn parse_list(urls: &str) -> Result<Vec<Self>, Error> {
+        let parse = |url: &str| match Search::from_url(url) {
+            Some(search) => search.map(Self::Search),
+            None => url.parse().map(Self::Given).map_err(|cause| Error::BadUrl(format!("{cause}"))),
+        };
+        urls.split(',').map(parse).collect()
+    }
+
+    fn endpoint(&self) -> Option<&Endpoint> {
+        if let Self::Given(endpoint) | Self::Learned(endpoint) = self { Some(endpoint) } else { None }
+    }
+}
+
+/// The pause between attempts, which grows while they lead nowhere.
+pub(crate) struct BackOff(Duration);
+
+impl BackOff {
+    pub(crate) fn new() -> Self {
+        Self(FIRST_PAUSE)
+    }
+
+    /// With jitter, so that a broker's clients do not all come back at once.
+    fn next(&mut self) -> Instant {
+        let pause = self.0.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.0 = (self.0 * 2).min(LONGEST_PAUSE);
+        Instant::now() + pause
+    }
+}
+
+/// How a client gets its links.
+pub(crate) struct Failover {
+    pub(crate) given: Vec<Place>,
+    pub(crate) learns: bool,
+    pub(crate) hello: Hello,
+    pub(crate) give_up_after: Duration,
+}
+
+impl Failover {
+    /// Tries each URL once, in order.
+    pub(crate) async fn connect(&self) -> Result<Line, Error> {
+        let mut race = Race::new(&self.hello, "");
+        race.enter(self.given.clone());
+        let winner = race.winner(|_| Fit::Good).await;
+        winner.ok_or_else(|| race.failure().unwrap_or_else(Error::stopped))
+    }
+
+    /// Tries until a broker answers, or the client is done. `left` is the broker that `failure` is about.
+    pub(crate) async fn reconnect(
+        &self,
+        shared: &Shared,
+        left: Option<&Contact>,
+        failure: Error,
+        back_off: &mut BackOff,
+    ) -> Result<Option<Line>, Error> {
+        let (broke, cloud) = (Instant::now(), left.map_or("", |left| &left.welcome.cloud));
+        let (mut race, mut round) = (Race::new(&self.hello, cloud), 0);
+        let fit = |contact: &Contact| match contact.is_open() && ["", &contact.welcome.cloud].contains(&cloud) {
+            true => Fit::Good,
+            false => Fit::LastResort,
+        };
+        let mut next_round = back_off.next();
+        while broke.elapsed() < self.give_up_after {
+            sleep_until(next_round).await;
+            if shared.connection.lock().is_done() {
+                return Ok(None);
+            }
+            let mut places = self.places(shared, round);
+            if let (Some(left), 0) = (left, round) {
+                places.sort_by_key(|place| place.endpoint().is_none_or(|it| *it == left.endpoint));
+            }
+            race.enter(places);
+            (next_round, round) = (back_off.next(), round + u32::from(round < u32::MAX));
+            if let Ok(Some(line)) = timeout_at(next_round, race.winner(fit)).await {
+                return Ok(Some(line));
+            }
+        }
+        Err(race.failure().unwrap_or(failure))
+    }
+
+    /// Those given, and then a few that were learned, which vary more from round to round.
+    fn places(&self, shared: &Shared, round: u32) -> Vec<Place> {
+        self.with_learned(|| shared.connection.lock().roster.pick(|_| true, round))
+    }
+
+    fn with_learned(&self, learned: impl FnOnce() -> Vec<Endpoint>) -> Vec<Place> {
+        let is_new = |endpoint: &Endpoint| self.given.iter().all(|given| given.endpoint() != Some(endpoint));
+        let learned = self.learns.then(learned).into_iter().flatten().filter(is_new).map(Place::Learned);
+        self.given.iter().cloned().chain(learned).collect()
+    }
+}

@@ -1,0 +1,110 @@
+//! Trying places in order, without letting one that hangs hold up the rest.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use tidings_wire::packet::Hello;
+use tokio::time::{Instant, sleep_until};
+
+use super::Place;
+use crate::Error;
+use crate::dialer::{CONNECT_TIME, Contact, Line, dial};
+
+/// How long a place has to itself before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// How long a last resort waits for something better.
+const SECOND_THOUGHTS: Duration = Duration::from_secs(1);
+/// The most places that an error names.
+const MOST_CAUSES: usize = 16;
+
+/// What a broker that has answered is worth.
+pub(super) enum Fit {
+    Good,
+    LastResort,
+    Useless,
+}
+
+pub(super) struct Race<'a> {
+    hello: &'a Hello,
+    /// The client's, or empty before its first link.
+    cloud: &'a str,
+    waiting: VecDeque<Place>,
+    running: Vec<Place>,
+    attempts: FuturesUnordered<BoxFuture<'a, (Place, Result<Line, String>)>>,
+    next_start: Instant,
+    last_resort: Option<(Line, Instant)>,
+    causes: Vec<(Place, String)>,
+}
+
+impl<'a> Race<'a> {
+    pub(super) fn new(hello: &'a Hello, cloud: &'a str) -> Self {
+        let (waiting, running, attempts, last_resort, causes) = Default::default();
+        Self { hello, cloud, waiting, running, attempts, next_start: Instant::now(), last_resort, causes }
+    }
+
+    /// These are to be tried next, except those that are being tried.
+    pub(super) fn enter(&mut self, places: Vec<Place>) {
+        self.waiting = places.into_iter().filter(|place| !self.running.contains(place)).collect();
+    }
+
+    /// `None` once all have failed. Nothing is lost if the wait is cancelled.
+    pub(super) async fn winner(&mut self, fit: impl Fn(&Contact) -> Fit) -> Option<Line> {
+        loop {
+            let now = Instant::now();
+            if let Some(place) = self.waiting.pop_front_if(|_| now >= self.next_start) {
+                self.next_start = now + HEAD_START;
+                self.running.push(place.clone());
+                self.attempts.push(Box::pin(attempt(place, self.hello, self.cloud)));
+            }
+            let settle_at = self.last_resort.as_ref().map(|&(_, at)| at);
+            if self.attempts.is_empty() || settle_at.is_some_and(|at| now >= at) {
+                return self.last_resort.take().map(|(line, _)| line);
+            }
+            let wake_at = settle_at.into_iter().chain(self.waiting.front().map(|_| self.next_start)).min();
+            let (place, outcome) = tokio::select! {
+                biased;
+                Some(finished) = self.attempts.next() => finished,
+                () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => continue,
+            };
+            self.running.retain(|running| *running != place);
+            self.next_start = now;
+            match outcome.map(|line| (fit(&line.contact), line)) {
+                Ok((Fit::Good, line)) => return Some(line),
+                Ok((Fit::LastResort, line)) => {
+                    self.last_resort.get_or_insert((line, Instant::now() + SECOND_THOUGHTS));
+                }
+                Ok((Fit::Useless, _)) => {}
+                Err(cause) => self.blame(place, cause),
+            }
+        }
+    }
+
+    fn blame(&mut self, place: Place, cause: String) {
+        match self.causes.iter().position(|(blamed, _)| *blamed == place) {
+            Some(at) => self.causes[at].1 = cause,
+            None if self.causes.len() < MOST_CAUSES => self.causes.push((place, cause)),
+            None => {}
+        }
+    }
+
+    /// Why places failed, if any has.
+    pub(super) fn failure(&self) -> Option<Error> {
+        let causes: Vec<_> = self.causes.iter().map(|(_, cause)| cause.as_str()).collect();
+        (!causes.is_empty()).then(|| Error::Unreachable(format!("cannot connect to {}", causes.join("; nor to "))))
+    }
+}
+
+async fn attempt(place: Place, hello: &Hello, cloud: &str) -> (Place, Result<Line, String>) {
+    let outcome = match &place {
+        Place::Given(endpoint) => dial(endpoint, hello, CONNECT_TIME).await,
+        Place::Learned(endpoint) => dial(endpoint, hello, CONNECT_TIME).await.and_then(|line| {
+            let is_ours = line.contact.welcome.cloud == cloud;
+            is_ours.then_some(line).ok_or_else(|| format!("{endpoint}: it is now a broker of another cloud"))
+        }),
+        Place::Search(search) => search.connect(hello, cloud).await,
+    };
+    (place, outcome)
+}
