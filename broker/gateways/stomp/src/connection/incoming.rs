@@ -9,11 +9,11 @@ use tidings_wire::admin;
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Limits, Refusal};
 use tokio::io::AsyncRead;
-use tokio::time::{Interval, timeout};
+use tokio::time::{Interval, sleep, timeout};
 
 use super::{Shared, tick};
 use crate::codec::{Fault, Parser};
-use crate::session::{Conversation, Errand, Request, Scratch, Terms};
+use crate::session::{Conversation, Errand, Reattachment, Request, Scratch, Terms};
 
 /// Whole heart-beat intervals that a client may be silent for.
 const MISSED_BEATS: u32 = 2;
@@ -23,6 +23,9 @@ const LARGE_READ: usize = 32 << 10;
 
 /// How long the receipts of earlier frames can hold up the end of a connection, and a write that of a consumer.
 const LAST_RECEIPTS: Duration = Duration::from_secs(5);
+
+/// The wait before the core is asked again for what a change of leader has undone.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Incoming<'c, 'o> {
     session: Session,
@@ -60,7 +63,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
 
     /// Only time spent here counts as silence, not time in which the broker held the client back.
     async fn listen(&mut self, source: &mut (impl AsyncRead + Unpin)) -> ControlFlow<Option<Box<Fault>>> {
-        let has_sequels = self.shared.conversation.lock().has_sequels();
+        let has_chores = self.shared.conversation.lock().may_have_chores();
         // The first tick may come at once.
         for _ in 0..=MISSED_BEATS {
             tokio::select! {
@@ -70,7 +73,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
                     Ok(false) | Err(_) => ControlFlow::Break(None),
                 },
                 () = tick(&mut self.clock) => {}
-                () = async { Box::pin(sequel_due(self.shared)).await }, if has_sequels => return ControlFlow::Continue(()),
+                () = async { Box::pin(chore_due(self.shared)).await }, if has_chores => return ControlFlow::Continue(()),
             }
         }
         let silence = show_duration(self.clock.as_ref().map_or(Duration::ZERO, Interval::period) * MISSED_BEATS);
@@ -132,8 +135,10 @@ impl<'c, 'o> Incoming<'c, 'o> {
             Errand::OpenQueue { name, path, options } => self.session.ensure_durable(&name, &path, &options).await?,
             Errand::OpenInbox { key, selection } => Box::pin(self.session.subscribe(key, *selection, None)).await?,
             Errand::Subscribe { key, selection } => {
-                Box::pin(self.session.subscribe(key, *selection, None)).await?;
-                self.shared.conversation.lock().subscribing(key, receipt);
+                let outcome = Box::pin(self.session.subscribe(key, *selection, None)).await;
+                let mut conversation = self.shared.conversation.lock();
+                outcome.or_else(|refusal| conversation.set_back(key, refusal))?;
+                conversation.subscribing(key, receipt);
             }
             Errand::Unsubscribe { keys, delete } => {
                 self.detach(keys).await;
@@ -165,11 +170,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
     }
 
     async fn leave(&mut self, keys: Vec<u64>) {
-        {
-            let mut conversation = self.shared.conversation.lock();
-            conversation.leave(&keys, &mut self.session);
-            conversation.pass_verdicts(&self.shared.handle);
-        }
+        let keys = self.shared.conversation.lock().leave(keys, &mut self.session, &self.shared.handle);
         for key in keys {
             self.session.unsubscribe(key).await;
         }
@@ -177,6 +178,9 @@ impl<'c, 'o> Incoming<'c, 'o> {
 
     /// Sends on all that waits for the core: publishes, verdicts, and one sync for all the receipts that need it.
     async fn flush(&mut self) {
+        if self.shared.conversation.lock().is_retry_due() {
+            Box::pin(self.retry()).await;
+        }
         let sync = {
             let mut conversation = self.shared.conversation.lock();
             conversation.follow_commits(&mut self.session);
@@ -187,6 +191,21 @@ impl<'c, 'o> Incoming<'c, 'o> {
             Box::pin(self.session.sync(number)).await;
         }
         self.session.flush().await;
+    }
+
+    /// Attaches the consumers that have come loose.
+    async fn retry(&mut self) {
+        self.session.flush().await;
+        sleep(RETRY_PAUSE).await;
+        let loose = self.shared.conversation.lock().retry();
+        for Reattachment { refused_key, key, selection } in loose {
+            self.session.unsubscribe(refused_key).await;
+            if let Err(refusal) = self.session.subscribe(key, *selection, None).await
+                && let Err(refusal) = self.shared.conversation.lock().set_back(key, refusal)
+            {
+                self.shared.handle.close(Some(refusal));
+            }
+        }
     }
 
     async fn settle(&mut self) {
@@ -201,7 +220,11 @@ impl<'c, 'o> Incoming<'c, 'o> {
             self.shared.handle.reply(Vec::new());
         }
         while must_wait(&self.shared.conversation.lock()) {
-            self.shared.answered.notified().await;
+            if self.shared.conversation.lock().has_retry_or_sync_due() {
+                Box::pin(self.flush()).await;
+            } else {
+                self.shared.answered.notified().await;
+            }
         }
     }
 
@@ -222,9 +245,9 @@ impl<'c, 'o> Incoming<'c, 'o> {
     }
 }
 
-/// Waits until a transaction has been committed that leaves the reading half something to do.
-async fn sequel_due(shared: &Shared<'_>) {
-    while !shared.conversation.lock().has_sequel_due() {
+/// Waits until an event, such as a transaction's outcome, leaves the reading half something to do.
+async fn chore_due(shared: &Shared<'_>) {
+    while !shared.conversation.lock().has_chore_due() {
         shared.answered.notified().await;
     }
 }

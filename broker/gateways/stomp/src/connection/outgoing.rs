@@ -68,7 +68,7 @@ impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
             if let Event::Delivery(delivery) = &event {
                 self.deliver(delivery, &mut stamp, output).await;
             } else {
-                let announced = self.shared.conversation.lock().announce(event, output);
+                let announced = self.shared.conversation.lock().announce(event, output, &self.shared.handle);
                 // Closing starts the clock on a client that does not read its ERROR.
                 announced.inspect_err(|refusal| self.shared.handle.close(Some(refusal.clone())))?;
                 self.shared.answered.notify_waiters();

@@ -89,8 +89,10 @@ impl Conversation<'_> {
 
     /// Hands the core the verdicts that are due.
     pub(crate) fn pass_verdicts(&mut self, handle: &Handle) {
-        if let Some(ledger) = &mut self.ledger {
-            std::mem::take(&mut ledger.due).pass(|acknowledgement| handle.acknowledge(acknowledgement));
+        let Some(ledger) = &mut self.ledger else { return };
+        let due = std::mem::take(&mut ledger.due);
+        if ledger.attachments.pass(due, self.receipts.next_sync(), |run| handle.acknowledge(run)) {
+            self.receipts.want_sync();
         }
     }
 
@@ -117,22 +119,25 @@ impl Conversation<'_> {
         self.ledger.as_ref().is_some_and(|ledger| keys.iter().any(|&key| ledger.has_account(key)))
     }
 
-    /// Whether a write or a COMMIT that is under way has yet to decide about some messages.
+    /// Whether a write, a COMMIT or a change of leader that is under way has yet to decide about some messages.
     pub(crate) fn awaits_outcomes(&self) -> bool {
         let is_publishing = !self.receipts.is_all_stored() && !self.receipts.has_rejection();
-        is_publishing || self.ledger.as_ref().is_some_and(|ledger| ledger.awaits_write())
+        is_publishing || self.is_recovering() || self.ledger.as_ref().is_some_and(|ledger| ledger.awaits_write())
     }
 
-    /// Ends subscriptions' accounts. Their last verdicts must be passed before the core hears that they have ended.
-    pub(crate) fn leave(&mut self, keys: &[u64], session: &mut Session) {
+    /// Ends subscriptions' accounts and passes their last verdicts. Returns the keys by which the core knows them.
+    pub(crate) fn leave(&mut self, keys: Vec<u64>, session: &mut Session, handle: &Handle) -> Vec<u64> {
         // A COMMIT that fails has taken messages out of the ledger, which the client has seen.
         let is_complete = self.receipts.is_all_stored();
         self.follow_commits(session);
-        for &key in keys {
+        for &key in &keys {
             self.forget(key);
             if let Some(ledger) = &mut self.ledger {
                 ledger.close(key, is_complete);
             }
         }
+        self.pass_verdicts(handle);
+        let Some(ledger) = &mut self.ledger else { return keys };
+        keys.into_iter().map(|key| ledger.attachments.close(key)).collect()
     }
 }

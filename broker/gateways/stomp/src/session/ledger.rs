@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use hashbrown::HashMap;
 use tidings_wire::{Grasp, Input, LogName, Verdict};
 
+use super::attachments::Attachments;
 use super::verdicts::Verdicts;
 
 /// Room in an account for frames that the core does not count against its prefetch.
@@ -85,6 +86,7 @@ pub(super) struct Ledger {
     accounts: HashMap<u64, Account>,
     index: Index,
     hasher: RandomState,
+    pub(super) attachments: Attachments,
     /// Ready for the core.
     pub(super) due: Verdicts,
     /// Due once the frames encoded so far have been written.
@@ -113,20 +115,34 @@ impl Ledger {
         self.accounts.get(&key).is_some_and(|account| account.mode != Mode::Auto)
     }
 
-    /// A log was attached, sought or, without a grasp, deleted. What was held from it is void.
+    /// A log was attached, sought or, without a grasp, deleted. Unless the grasp is the same, what was held from it is void.
     pub(super) fn set_grasp(&mut self, key: u64, log: LogName, grasp: Option<Grasp>) {
         let Some(account) = self.accounts.get_mut(&key) else { return };
         let earlier = match grasp {
             Some(grasp) => account.grasps.insert(log, grasp),
             None => account.grasps.remove(&log),
         };
-        if earlier.is_some() {
+        if earlier.is_some() && earlier != grasp {
+            self.attachments.forget_seen(key, log);
             let is_void = |_: &u64, held: &mut Held| held.input.is_some_and(|input| input.grasp.log == log);
             for (serial, held) in account.held.extract_if(.., is_void) {
                 self.index.remove(Tag { serial, key }, &held);
             }
             account.untold.retain(|input| input.grasp.log != log);
         }
+    }
+
+    /// The messages that this subscription's client has been sent, and of which the core has heard nothing yet.
+    pub(super) fn sent(&self, key: u64) -> Verdicts {
+        let mut sent = Verdicts::default();
+        self.unwritten
+            .iter()
+            .chain(self.due.iter())
+            .filter(|run| run.key == key)
+            .for_each(|run| sent.push(run.clone()));
+        let held = self.accounts.get(&key).into_iter().flat_map(|account| account.held.values());
+        held.filter_map(|held| held.input).for_each(|input| sent.add(key, input, Verdict::Done));
+        sent
     }
 
     /// Enters a loss for the next MESSAGE to name. `false` means that no more may wait for one.
@@ -268,9 +284,7 @@ mod tests {
     }
 
     fn due(ledger: &mut Ledger) -> Vec<(u64, u64)> {
-        let mut ranges = Vec::new();
-        std::mem::take(&mut ledger.due).pass(|run| ranges.extend(run.positions.iter().map(|it| (it.start, it.end))));
-        ranges
+        std::mem::take(&mut ledger.due).into_runs().flat_map(|run| run.positions).map(|it| (it.start, it.end)).collect()
     }
 
     #[test]

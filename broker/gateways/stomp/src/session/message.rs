@@ -69,10 +69,17 @@ impl Conversation<'_> {
         stamp: &mut Stamp,
         out: &mut Vec<u8>,
     ) {
-        let subscription = self.subscriptions.get_mut(message.key).filter(|found| found.role != Role::Leaving);
+        let Some(key) = self.key_of(message.key) else { return };
+        let subscription = self.subscriptions.get_mut(key).filter(|found| found.role != Role::Leaving);
         let (Some(subscription), Ok(record)) = (subscription, message.record()) else { return };
+        if let Some(ledger) = &mut self.ledger
+            && !delivery.notes().resent
+            && ledger.attachments.is_repeat(key, delivery.log(), message.position)
+        {
+            return;
+        }
         self.serial += 1;
-        let (version, notes, tag) = (self.version, delivery.notes(), Tag { serial: self.serial, key: message.key });
+        let (version, notes, tag) = (self.version, delivery.notes(), Tag { serial: self.serial, key });
         put_start(self.options, version, record.path(), subscription, out);
         out.extend_from_slice(b"\ncontent-length:");
         put_number(record.body().len(), out);
@@ -101,7 +108,7 @@ impl Conversation<'_> {
         out.push(b'\n');
         if subscription.has_notes {
             subscription.has_notes = false;
-            take_notes(&mut self.extras, message.key).put_headers(version, out);
+            take_notes(&mut self.extras, key).put_headers(version, out);
         }
         put_publishers_headers(&record, self.options, version, out);
         out.push(b'\n');

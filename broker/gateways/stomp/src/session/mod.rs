@@ -1,6 +1,7 @@
 //! One client's conversation as a state machine: frames and the core's events go in, requests and bytes come out.
 
 mod acknowledge;
+mod attachments;
 mod destination;
 mod ledger;
 mod message;
@@ -9,6 +10,7 @@ mod receipts;
 mod requests;
 mod selector;
 mod send;
+mod setbacks;
 mod subscribe;
 mod subscriptions;
 mod temporary;
@@ -19,9 +21,10 @@ mod verdicts;
 use std::hash::{BuildHasher, RandomState};
 
 use hashbrown::HashMap;
-use tidings_core::Event;
+use tidings_core::{Event, Handle};
 use tidings_wire::{Grasp, LogName, Notice, Refusal};
 
+pub(crate) use self::attachments::Reattachment;
 use self::ledger::Ledger;
 pub(crate) use self::message::Stamp;
 use self::notes::{Loss, LossKind, Notes};
@@ -86,25 +89,42 @@ impl<'o> Conversation<'o> {
     /// Takes any event but a delivery, and appends what is then due.
     ///
     /// An error means that the conversation is over, and that [`Conversation::finish`] comes next.
-    pub(crate) fn announce(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(crate) fn announce(&mut self, event: Event, out: &mut Vec<u8>, handle: &Handle) -> Result<(), Refusal> {
         match event {
             Event::Stored(receipt) => self.receipts.note_stored(receipt.number, receipt.count),
             Event::Rejected(it) => self.receipts.note_rejected(it.number, it.count, it.refusal),
-            Event::Synced(number, Ok(())) => self.receipts.note_synced(number),
-            Event::Synced(number, Err(refusal)) => return Err(self.blame(Asker::Verdict(number), refusal)),
+            Event::Synced(number, outcome) => self.synced(number, outcome)?,
             Event::Reply(bytes) => out.extend_from_slice(&bytes),
-            Event::Notice(key, notice) => self.notice(key, notice, out)?,
+            Event::Notice(key, notice) => {
+                self.notice(key, notice, out)?;
+                // Verdicts may have waited for a consumer that is now attached again.
+                self.pass_verdicts(handle);
+            }
             Event::Progress { .. } | Event::Delivery(_) => return Ok(()),
         }
         self.receipts.release(self.version, |key| self.subscriptions.is_settled(key), out);
         self.receipts.due_rejection().map_or(Ok(()), |fault| Err(fault.refusal))
     }
 
-    fn notice(&mut self, key: u64, notice: Notice, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    /// The subscription that the core means by this key, unless the event is from before it was attached again.
+    #[inline]
+    fn key_of(&self, core_key: u64) -> Option<u64> {
+        self.ledger.as_ref().map_or(Some(core_key), |ledger| ledger.attachments.key_of(core_key))
+    }
+
+    fn notice(&mut self, core_key: u64, notice: Notice, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        let Some(key) = self.key_of(core_key) else { return Ok(()) };
         match notice {
-            Notice::Subscribed { .. } => self.subscriptions.confirm(key),
-            Notice::Refused(refusal) if self.subscriptions.get_mut(key).is_some() => {
-                return Err(self.blame(Asker::Subscribe(key), refusal));
+            Notice::Subscribed { .. } => {
+                self.subscriptions.confirm(key);
+                self.ledger.iter_mut().for_each(|ledger| ledger.attachments.confirm(key));
+            }
+            Notice::Refused(refusal) => {
+                if let Err(refusal) = self.set_back(core_key, refusal)
+                    && self.subscriptions.get_mut(key).is_some()
+                {
+                    return Err(self.blame(Asker::Subscribe(key), refusal));
+                }
             }
             Notice::Attached(grasp) => self.set_grasp(key, grasp.log, Some(grasp)),
             Notice::Deleted { log, topic } => {
@@ -143,7 +163,7 @@ impl<'o> Conversation<'o> {
 
     /// The number of the sync to ask the core for, once the verdicts that are due have been passed.
     pub(crate) fn take_sync(&mut self) -> Option<u64> {
-        self.receipts.take_sync()
+        if self.is_recovering() { None } else { self.receipts.take_sync() }
     }
 
     /// Lets DISCONNECT's receipt, if it asked for one, say that every verdict is stored.

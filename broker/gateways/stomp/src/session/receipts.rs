@@ -56,6 +56,8 @@ struct Rare {
     sync_wanted: u64,
     sync_asked: u64,
     synced: u64,
+    /// The last whose answer counts for nothing, since a leader changed while it was under way.
+    doubted: u64,
 }
 
 impl Receipts {
@@ -86,6 +88,30 @@ impl Receipts {
         rare.sync_wanted
     }
 
+    pub(super) fn next_sync(&self) -> u64 {
+        self.rare.as_ref().map_or(0, |rare| rare.sync_asked) + 1
+    }
+
+    pub(super) fn wants_sync(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.sync_asked < rare.sync_wanted)
+    }
+
+    /// Another sync is to stand in for those that are under way.
+    pub(super) fn doubt_syncs(&mut self) {
+        if let Some(rare) = self.rare.as_mut().filter(|rare| rare.synced < rare.sync_asked) {
+            (rare.doubted, rare.sync_wanted) = (rare.sync_asked, rare.sync_asked + 1);
+        }
+    }
+
+    pub(super) fn is_doubted(&self, sync: u64) -> bool {
+        self.rare.as_ref().is_some_and(|rare| sync <= rare.doubted)
+    }
+
+    /// Whether a receipt is to vouch for verdicts.
+    pub(super) fn awaits_sync(&self) -> bool {
+        self.owed.iter().any(|owed| matches!(owed.asker, Asker::Verdict(_)))
+    }
+
     /// The number of the sync to ask for now, if one is wanted.
     pub(super) fn take_sync(&mut self) -> Option<u64> {
         let rare = self.rare.as_mut().filter(|rare| rare.sync_asked < rare.sync_wanted)?;
@@ -104,7 +130,11 @@ impl Receipts {
 
     /// The id of the first receipt that this asker is owed.
     pub(super) fn owed_to(&self, asker: Asker) -> Option<String> {
-        let at = self.owed.iter().position(|owed| owed.asker == asker)?;
+        let at = self.owed.iter().position(|owed| match (owed.asker, asker) {
+            // A later sync may have stood in for its own.
+            (Asker::Verdict(own), Asker::Verdict(sync)) => own == sync || self.is_doubted(own) && own < sync,
+            (own, _) => own == asker,
+        })?;
         let before: usize = self.owed.range(..at).map(|owed| owed.id_length).sum();
         Some(self.ids[self.ids_start + before..][..self.owed[at].id_length].to_owned())
     }

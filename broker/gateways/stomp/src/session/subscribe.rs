@@ -1,5 +1,7 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
+use std::hash::{BuildHasher, RandomState};
+
 use tidings_wire::{Code, Consumer, Refusal, Selection, Start};
 
 use super::destination::{Destination, durable_name, unusable};
@@ -42,13 +44,18 @@ impl Conversation<'_> {
             other => return Err(unknown("ack", other, "auto, client or client-individual")),
         };
 
-        let (key, selection) = self.add_subscription(frame, id, destination)?;
-        let consumer = selection.as_ref().and_then(|selection| selection.consumer.as_ref());
-        if let Some(consumer) = consumer {
-            self.ledger.get_or_insert_default().open(key, consumer.name.clone(), mode, consumer.in_flight);
+        let (key, mut selection) = self.add_subscription(frame, id, destination)?;
+        let mut role = Role::Reader;
+        if let Some(selection) = &mut selection
+            && let Some(consumer) = &mut selection.consumer
+        {
+            (role, consumer.instance) = (Role::Consumer, RandomState::new().hash_one(()).max(1));
+            let ledger = self.ledger.get_or_insert_default();
+            ledger.open(key, consumer.name.clone(), mode, consumer.in_flight);
+            ledger.attachments.open(key, selection.clone());
         }
         if let Some(subscription) = self.subscriptions.get_mut(key) {
-            subscription.role = if consumer.is_some() { Role::Consumer } else { Role::Reader };
+            subscription.role = role;
             subscription.is_acknowledged = mode != Mode::Auto && self.version >= Version::V1_2;
             subscription.wants_notices = is_set(frame, "tidings-notices");
         }

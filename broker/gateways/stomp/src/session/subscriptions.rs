@@ -84,8 +84,7 @@ impl Subscriptions {
         version: Version,
     ) -> Result<u64, Refusal> {
         self.check_unused(id, version)?;
-        let spent = || Refusal::new(Code::Limit, "this connection has used up its subscription keys; connect again");
-        self.made = self.made.checked_add(1).ok_or_else(spent)?;
+        self.count_key()?;
 
         let mut names = Vec::new();
         version.put_text(id.unwrap_or_default(), &mut names);
@@ -109,6 +108,17 @@ impl Subscriptions {
         });
         self.list(place);
         Ok(self.slab[place].key(place))
+    }
+
+    /// A key that this connection has never used, and that names none of these.
+    pub(super) fn spare_key(&mut self) -> Result<u64, Refusal> {
+        self.count_key().map(|()| u64::from(self.made) << 32 | u64::from(u32::MAX))
+    }
+
+    fn count_key(&mut self) -> Result<(), Refusal> {
+        let spent = || Refusal::new(Code::Limit, "this connection has used up its subscription keys; connect again");
+        self.made = self.made.checked_add(1).ok_or_else(spent)?;
+        Ok(())
     }
 
     /// Gives one another id. `key` must be in use.

@@ -176,7 +176,7 @@ impl Conversation<'_> {
     }
 
     /// Whether a COMMIT has left something for [`Conversation::follow_commits`] to do, now or later.
-    pub(crate) fn has_sequels(&self) -> bool {
+    pub(super) fn has_sequels(&self) -> bool {
         self.next_sequel().is_some()
     }
 
@@ -184,7 +184,7 @@ impl Conversation<'_> {
         self.transactions.as_ref()?.sequels.front()
     }
 
-    pub(crate) fn has_sequel_due(&self) -> bool {
+    pub(super) fn has_sequel_due(&self) -> bool {
         self.next_sequel().is_some_and(|sequel| self.receipts.has_stored(sequel.after))
     }
 
