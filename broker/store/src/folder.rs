@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::Store;
 use crate::disk::{Disk, SystemDisk};
 use crate::document::{DOCUMENT, DRAFT, Document, ensure_folder, sync_parent};
 use crate::error::{Context, StoreError, if_found, unless_full};
@@ -13,6 +12,7 @@ use crate::memory::MemoryLog;
 use crate::names::{LOGS, LogId, MANIFEST, Root};
 use crate::reserve::{LogDisk, Reserve};
 use crate::segmented::{DiskLog, OpenSegments};
+use crate::{ReplicaStore, Store};
 
 /// The ending of a log's folder while it is being removed.
 const REMOVED: &str = "removed";
@@ -97,8 +97,18 @@ impl DataFolder {
 
     /// Makes or recovers a log on disk.
     pub fn open_disk_log(&self, id: LogId, segment_size: u64) -> Result<Box<dyn Store>, StoreError> {
+        Ok(self.open_replica(id, segment_size)?)
+    }
+
+    /// Like [`DataFolder::open_disk_log`], for a log that is, or is to be, one of several replicas.
+    pub fn open_replica(&self, id: LogId, segment_size: u64) -> Result<Box<dyn ReplicaStore>, StoreError> {
         let log = DiskLog::open(self.log_disk(), self.log_folder(id)?, segment_size, self.open_segments.clone())?;
         Ok(Box::new(log))
+    }
+
+    /// Whether a log has any file.
+    pub fn has_log(&self, id: LogId) -> Result<bool, StoreError> {
+        Ok(!self.root.list(&self.root.log_folder(id))?.is_empty())
     }
 
     /// Makes an empty log in memory, whose positions begin above any that it gave before.

@@ -29,6 +29,7 @@ mod maintenance;
 mod memory;
 mod names;
 mod point;
+mod replica;
 mod reserve;
 mod segmented;
 
@@ -37,3 +38,4 @@ pub use folder::DataFolder;
 pub use log::{Extent, Read, Reader, Store, Vote};
 pub use maintenance::{Effect, Fault, Maintenance, Report};
 pub use names::LogId;
+pub use replica::{Condition, ReplicaStore};

@@ -32,6 +32,8 @@ impl LogId {
     pub const CATALOG: Self = Self { topic: 0, shard: 0 };
     /// The transactions that are committed.
     pub const TRANSACTIONS: Self = Self { topic: 0, shard: 1 };
+    /// The catalog of a cloud, as its members replicate it.
+    pub const CLOUD_CATALOG: Self = Self { topic: 0, shard: 2 };
 
     /// Whether it is a topic's log, rather than one of the broker's own.
     pub fn is_topic(self) -> bool {

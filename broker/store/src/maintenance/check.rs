@@ -28,7 +28,8 @@ pub(super) fn check(root: &Root) -> Result<Report> {
     }
     let is_backup = manifest::check(root, &mut report)?;
     let (logs, documents) = (root.logs()?, root.documents()?);
-    if logs.iter().any(|log| log.is_topic()) && !documents.iter().any(|name| name == CATALOG) {
+    let has_catalog = logs.contains(&LogId::CLOUD_CATALOG) || documents.iter().any(|name| name == CATALOG);
+    if logs.iter().any(|log| log.is_topic()) && !has_catalog {
         report.faults.push(Fault::new(&root.document(CATALOG).path, "it is missing", Effect::Fatal));
     }
     for document in documents.iter().map(|name| root.document(name)) {

@@ -44,6 +44,7 @@ impl Snapshot {
         if snapshot.add_log(root, LogId::TRANSACTIONS)?.is_some_and(|first| first > first_needed) {
             return Ok(None);
         }
+        snapshot.add_log(root, LogId::CLOUD_CATALOG)?;
         snapshot.add_log(root, LogId::CATALOG)?;
         snapshot.add_document(root, CATALOG)?;
         for name in root.documents()?.iter().filter(|name| ![CARRIED, CATALOG].contains(&name.as_str())) {

@@ -6,6 +6,7 @@ use super::checkpoint;
 use super::frame::Scanner;
 use super::index::SCAN_WINDOW;
 use super::pinned::{Pinned, Segment};
+use super::record;
 use super::recovery::is_blank;
 use super::state::State;
 use crate::error::{Context, Result, if_found};
@@ -23,6 +24,9 @@ impl Pinned {
         if let Some(file) = &self.checkpoint {
             let document = checkpoint::document(&self.files);
             report.note_copies(&document.path, &document.examine_opened(&**file)?, Effect::Lost);
+        }
+        if let Some(copies) = &self.record {
+            report.note_copies(&record::document(&self.files).path, copies, Effect::Lost);
         }
         let mut walk = Walk { start: self.state.start, salt: self.state.salt, next: self.state.start, report };
         let mut previous = None;

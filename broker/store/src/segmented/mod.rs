@@ -6,6 +6,7 @@ mod files;
 mod frame;
 mod index;
 mod pinned;
+mod record;
 mod recovery;
 mod state;
 mod view;

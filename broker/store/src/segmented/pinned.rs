@@ -11,9 +11,12 @@ use super::checkpoint;
 use super::files::{Files, SegmentFile};
 use super::frame::Scanner;
 use super::index::{self, SCAN_WINDOW};
+use super::record;
+use super::recovery::has_documents;
 use super::state::State;
+use crate::Condition;
 use crate::disk::{Disk, DiskFile};
-use crate::document::ensure_folder;
+use crate::document::{Copies, ensure_folder};
 use crate::error::{Result, StoreError};
 use crate::point::Point;
 
@@ -27,6 +30,7 @@ pub(crate) struct Pinned {
     pub(super) state: State,
     pub(super) state_is_intact: bool,
     pub(super) checkpoint: Option<Arc<dyn DiskFile>>,
+    pub(super) record: Option<Copies>,
     /// Oldest first.
     pub(super) segments: Vec<Segment>,
 }
@@ -46,13 +50,14 @@ impl Pinned {
         let files = Files { disk, folder };
         for _ in 0..ATTEMPTS {
             let Some((before, _)) = read_state(&files)? else { return Ok(None) };
-            // Before the segments, so that it is not ahead of them.
+            // Before the segments, so that they are not ahead of them.
+            let record = record::document(&files).examine()?;
             let checkpoint = checkpoint::document(&files).open_to_read()?;
             let Some((state, state_is_intact)) = read_state(&files)? else { return Ok(None) };
             let opened = open_segments(&files, &state)?;
             if read_state(&files)?.is_some_and(|(after, _)| after.start == before.start) {
                 let segments = measure(&files, &state, opened)?;
-                return Ok(Some(Self { files, state, state_is_intact, checkpoint, segments }));
+                return Ok(Some(Self { files, state, state_is_intact, checkpoint, record, segments }));
             }
         }
         Err(StoreError::unsuitable(&files.folder, "is trimmed faster than its files can be opened; try again"))
@@ -74,6 +79,9 @@ impl Pinned {
         if let Some(file) = self.checkpoint {
             checkpoint::document(&copy).replace_with(&checkpoint::document(&self.files).examine_opened(&*file)?)?;
         }
+        if let Some(copies) = &self.record {
+            record::document(&copy).replace_with(copies)?;
+        }
         for segment in self.segments {
             let file = copy_segment(&segment, &copy)?;
             match segment.start {
@@ -89,15 +97,17 @@ impl Pinned {
             }
             file.sync()?;
         }
+        // The original goes on to promise things that the copy will not know of.
+        let state = State { fence: 0, condition: Condition { has_lost: true, ..self.state.condition }, ..self.state };
         // This syncs the folder too.
-        State::document(&copy).replace(&self.state.encode())
+        State::document(&copy).replace(&state.encode())
     }
 }
 
 /// The state, and whether both its copies are intact.
 fn read_state(files: &Files) -> Result<Option<(State, bool)>> {
     let document = State::document(files);
-    let is_used = || Ok(!files.list()?.is_empty() || checkpoint::document(files).open_to_read()?.is_some());
+    let is_used = || Ok(!files.list()?.is_empty() || has_documents(files)?);
     // The state is made before any other file, and goes with all the others at once.
     let used_before: bool = is_used()?;
     match document.examine()? {

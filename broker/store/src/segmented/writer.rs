@@ -16,14 +16,15 @@ use super::checkpoint;
 use super::files::{Files, SegmentFile};
 use super::frame::{self, HEAD_LENGTH};
 use super::index;
+use super::record;
 use super::recovery::{Recovered, recover};
 use super::state::State;
 use super::view::{Indexed, OpenSegments, Sealed, View};
 use crate::document::Document;
-use crate::error::{Result, StoreError};
+use crate::error::{Result, StoreError, unless_full};
 use crate::point::{Goal, Point, Span, check_truncate};
 use crate::reserve::LogDisk;
-use crate::{Extent, Reader, Store, Vote};
+use crate::{Condition, Extent, Reader, ReplicaStore, Store, Vote};
 
 /// Bounds the scan at opening, and the memory of an index.
 const LARGEST_SEGMENT: u64 = 1 << 30;
@@ -37,6 +38,10 @@ const MOST_ZEROED: u64 = 2 << 20;
 const LONGEST_ZEROED_GROUP: u64 = 96 << 10;
 /// Zeros are written this many at a time, which measures faster than one large write.
 const ZEROS_LENGTH: usize = 256 << 10;
+/// A replica's fence is put ahead of the log by half of what that holds, within these bounds.
+const FENCE_STEP: Range<u64> = 16 << 10..16 << 20;
+/// The least room between the last entry and the fence: for a sync mark, and then zeros.
+const FENCE_MARGIN: u64 = 512;
 
 pub(crate) struct DiskLog {
     view: Arc<View>,
@@ -62,8 +67,10 @@ impl DiskLog {
         let files = Files { disk: Arc::new(disk.clone()), folder };
         let state_file = State::document(&files);
         let Recovered { state, layout, unsynced } = recover(&files, &state_file)?;
-        let filled = layout.active.as_ref().map_or(Ok(0), |active| active.file.end())?;
         let span = layout.span;
+        // The room before a fence may be a hole in the file.
+        let active = layout.active.as_ref().filter(|_| state.fence == 0);
+        let filled = active.map_or(Ok(span.end.address), |active| active.file.end())?;
         let view = View { files, salt: state.salt, layout: Mutex::new(layout), open_segments, reported: 0.into() };
         let (view, written_commit_mark) = (Arc::new(view), state.commit_mark);
         let mut log =
@@ -72,6 +79,7 @@ impl DiskLog {
             log.clear(span.start)?;
         }
         log.sync()?;
+        log.mend_fence()?;
         Ok(log)
     }
 
@@ -118,6 +126,26 @@ impl DiskLog {
         Ok(())
     }
 
+    /// Makes a replica's newest file durably longer than its entries will be, so that a cut can be told from a write
+    /// that never finished.
+    fn fence_beyond(&mut self, file: &SegmentFile, address: u64) -> Result<()> {
+        if !self.state.condition.is_replica || address + FENCE_MARGIN <= self.state.fence {
+            return Ok(());
+        }
+        let fence = address + (self.view.span().bytes() / 2).clamp(FENCE_STEP.start, FENCE_STEP.end);
+        if file.end()? < fence {
+            file.write(fence - 1, &mut [IoSlice::new(&[0])])?;
+        }
+        self.or_halt(file.sync())?;
+        self.save(State { fence, ..self.state })
+    }
+
+    /// After the file was shortened on purpose. On a full disk it is left to the next append.
+    fn mend_fence(&mut self) -> Result<()> {
+        let Some(file) = self.active().filter(|_| self.state.fence == 0) else { return Ok(()) };
+        unless_full(self.fence_beyond(&file, self.view.span().end.address))
+    }
+
     /// The segment to which `length` more bytes should go.
     fn segment_for(&mut self, length: u64) -> Result<Arc<SegmentFile>> {
         let end = self.view.span().end.address;
@@ -134,14 +162,15 @@ impl DiskLog {
     fn begin_segment(&mut self) -> Result<Arc<SegmentFile>> {
         self.sync()?;
         let start = self.view.span().end;
-        if let Some(full) = self.active() {
-            full.cut(start.address)?;
-        }
+        // A fenced file is cut only once it has ceased to be the newest.
+        let (fenced, unfenced) = if self.state.fence > 0 { (self.active(), None) } else { (None, self.active()) };
+        unfenced.map_or(Ok(()), |full| full.cut(start.address))?;
         // A segment without a state file would pass for damage.
         self.state_file.open_or_make(&self.state.encode())?;
         self.filled = start.address;
         let created = self.view.files.create_segment(&start);
-        let file = match created.and_then(|file| self.save(State { newest: Some(start), ..self.state }).map(|()| file))
+        let file = match created
+            .and_then(|file| self.save(State { newest: Some(start), fence: 0, ..self.state }).map(|()| file))
         {
             Ok(file) => Arc::new(file),
             Err(error) if self.halted => return Err(error),
@@ -155,6 +184,7 @@ impl DiskLog {
         let full = layout.active.replace(Indexed { file: file.clone(), points: vec![start] });
         layout.sealed.extend(full.as_ref().map(|full| Sealed::new(full.points[0])));
         drop(layout);
+        fenced.map_or(Ok(()), |full| full.cut(start.address))?;
         Ok(file)
     }
 
@@ -186,7 +216,7 @@ impl DiskLog {
     fn clear(&mut self, point: Point) -> Result<()> {
         // Addresses go on rising, so that no new segment takes the name of one that outlives this.
         let start = Point { address: point.address.max(self.view.span().end.address), ..point };
-        self.save(State { start, newest: None, commit_mark: start.index - 1, ..self.state })?;
+        self.save(State { start, newest: None, fence: 0, commit_mark: start.index - 1, ..self.state })?;
         self.unsynced = false;
         let mut layout = self.view.layout.lock();
         let (sealed, active) = (mem::take(&mut layout.sealed), layout.active.take());
@@ -225,6 +255,7 @@ impl Store for DiskLog {
         let length = entries.iter().map(frame_length).sum();
         let file = self.segment_for(length)?;
         let from = self.view.span().end.address;
+        self.fence_beyond(&file, from + length)?;
         let mut address = from;
         let mut heads = Vec::with_capacity(entries.len());
         for entry in entries {
@@ -235,7 +266,9 @@ impl Store for DiskLog {
         if let Err(error) = file.write(from, &mut parts.map(IoSlice::new).collect::<Vec<_>>()) {
             // Whole entries of the group may have been written, and must not come back after a restart.
             self.filled = from;
-            return self.or_halt(file.cut(from).and_then(|()| file.sync())).and(Err(error));
+            let unfenced = if self.state.fence > 0 { self.save(State { fence: 0, ..self.state }) } else { Ok(()) };
+            self.or_halt(unfenced.and_then(|()| file.cut(from)).and_then(|()| file.sync()))?;
+            return self.mend_fence().and(Err(error));
         }
         self.unsynced = true;
         let mut layout = self.view.layout.lock();
@@ -290,11 +323,11 @@ impl Store for DiskLog {
         let mut later = Vec::new();
         if let Some((n, sealed)) = sealed {
             let segment = self.view.load(&sealed)?.ok_or_else(|| self.view.lost(index))?;
-            self.save(State { newest: Some(sealed.start), ..self.state })?;
+            self.save(State { newest: Some(sealed.start), fence: 0, ..self.state })?;
             later = self.unseal(n, &segment, end);
         } else {
             // The sync marks that are about to go may be the only record of the commit mark.
-            self.save(self.state)?;
+            self.save(State { fence: 0, ..self.state })?;
             self.view.layout.lock().end_at(end);
         }
         self.filled = end.address;
@@ -303,7 +336,8 @@ impl Store for DiskLog {
             let removed = self.remove_segments(later).and_then(|()| self.view.files.remove_index(file.base));
             self.or_halt(removed.and_then(|()| self.view.files.sync_folder()).and_then(|()| file.cut(end.address)))?;
         }
-        self.sync()
+        self.sync()?;
+        self.mend_fence()
     }
 
     fn trim_before(&mut self, index: u64) -> Result<()> {
@@ -409,5 +443,49 @@ impl Store for DiskLog {
         self.view.span().check_holds(&(self.state.commit_mark + 1..index.saturating_add(1)), self.folder())?;
         self.state.commit_mark = self.state.commit_mark.max(index);
         Ok(())
+    }
+}
+
+impl ReplicaStore for DiskLog {
+    fn condition(&self) -> Condition {
+        self.state.condition
+    }
+
+    fn vouch(&mut self) -> Result<()> {
+        self.check_writable()?;
+        let condition = Condition { is_replica: true, was_torn: false, has_lost: false, ..self.state.condition };
+        if condition != self.state.condition {
+            self.sync()?;
+            self.save(State { condition, ..self.state })?;
+        }
+        self.mend_fence()
+    }
+
+    fn record(&self) -> Result<Option<Vec<u8>>> {
+        record::document(&self.view.files).read()
+    }
+
+    fn save_record(&mut self, bytes: &[u8]) -> Result<()> {
+        self.sync()?;
+        self.drawing(true, |log| {
+            log.state_file.open_or_make(&log.state.encode())?;
+            record::document(&log.view.files).replace(bytes)
+        })
+    }
+
+    fn restart_after(&mut self, last: &Entry) -> Result<()> {
+        self.check_writable()?;
+        self.state.condition.is_damaged = false;
+        self.clear(Point::after(last, 0))
+    }
+
+    fn extent_before(&self, index: u64) -> Result<Extent> {
+        let Span { start, end } = self.view.span();
+        let end = match index {
+            index if index >= end.index => end,
+            index if index <= start.index => start,
+            index => self.view.seek(Goal::Index(index))?.before,
+        };
+        Ok(Span { start, end }.extent(Point::ORIGIN.position))
     }
 }
