@@ -6,9 +6,13 @@
 mod driver;
 mod group;
 mod host;
+mod member;
 mod news;
+mod packet;
 mod plan;
 mod proposer;
+mod roster;
+mod scene;
 
 pub use driver::{Dial, Replica, Replication};
 pub use group::{Group, Output};

@@ -75,6 +75,10 @@ impl Proposer {
         self.0.lock().stage(entry, Timestamp::from_micros(0))
     }
 
+    pub(crate) fn has_staged(&self) -> bool {
+        !self.0.lock().staged.is_empty()
+    }
+
     pub(crate) fn take(&self) -> Vec<Entry> {
         std::mem::take(&mut self.0.lock().staged)
     }

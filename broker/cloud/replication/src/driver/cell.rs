@@ -17,8 +17,8 @@ use crate::{Group, Holding, News, Output, Plan, Status};
 
 /// Once this many bytes of packets wait for a group, more are dropped. Their senders send them again.
 const MOST_WAITING: usize = 64 << 20;
-/// After this many pieces of work, a group reads its mail and lets others have the thread.
-const LONGEST_TURN: usize = 4;
+/// After this many pieces of work, which is to send and then to store, a group reads its mail and lets others have the thread.
+const LONGEST_TURN: usize = 2;
 
 type Surveyor = mpsc::Sender<(BrokerId, Option<Holding>)>;
 type Job = Box<dyn FnOnce(&mut Group, Duration) + Send>;
