@@ -20,6 +20,8 @@ pub(super) struct Holding {
     pub(super) claim: Arc<Claim>,
     /// Whether the present link knows the grasp.
     is_attached: bool,
+    /// Whether it did not when the sync under way began, although the consumer was confirmed.
+    was_absent: bool,
     /// Whether it is on the list of those with something to write.
     is_listed: bool,
     stages: HashMap<u64, Stage>,
@@ -72,7 +74,20 @@ impl Holding {
     pub(super) fn new(claim: Claim) -> Self {
         let (stages, unsent, sent, syncing, rejected, told, queued) = Default::default();
         let (claim, is_attached, is_listed) = (Arc::new(claim), true, false);
-        Self { claim, is_attached, is_listed, stages, unsent, sent, syncing, rejected, told, queued, releases: 0 }
+        Self {
+            claim,
+            is_attached,
+            is_listed,
+            stages,
+            unsent,
+            sent,
+            syncing,
+            rejected,
+            told,
+            queued,
+            was_absent: false,
+            releases: 0,
+        }
     }
 
     /// Whether a message that has arrived is to be handed over.
@@ -196,14 +211,16 @@ impl Holding {
         count
     }
 
-    pub(super) fn begin_sync(&mut self) {
+    pub(super) fn begin_sync(&mut self, is_confirmed: bool) {
+        self.was_absent = is_confirmed && !self.is_attached;
         self.syncing = std::mem::take(&mut self.sent);
         for (_, progress) in self.rejected.values_mut().filter(|(_, progress)| *progress == Rejection::Sent) {
             *progress = Rejection::Syncing;
         }
     }
 
-    pub(super) fn end_sync(&mut self, is_stored: bool) {
+    /// Says whether the log still exists. Were it only without a leader, the sync would have failed.
+    pub(super) fn end_sync(&mut self, is_stored: bool) -> bool {
         let synced = std::mem::take(&mut self.syncing);
         if is_stored {
             self.rejected.retain(|_, (_, progress)| *progress != Rejection::Syncing);
@@ -211,6 +228,7 @@ impl Holding {
         } else {
             self.unsent.extend(synced);
         }
+        !(std::mem::take(&mut self.was_absent) && is_stored)
     }
 
     pub(super) fn has_unconfirmed(&self) -> bool {
@@ -222,11 +240,11 @@ impl Holding {
     }
 
     pub(super) fn attach(&mut self) {
-        self.is_attached = true;
+        (self.is_attached, self.was_absent) = (true, false);
     }
 
     pub(super) fn link_broke(&mut self) {
-        (self.is_attached, self.is_listed, self.releases, self.queued) = Default::default();
+        (self.is_attached, self.was_absent, self.is_listed, self.releases, self.queued) = Default::default();
         self.unsent.extend(std::mem::take(&mut self.sent).into_iter().chain(std::mem::take(&mut self.syncing)));
         let is_crowded = self.stages.len() + self.rejected.len() > MOST_ADRIFT;
         self.stages.retain(|_, stage| match std::mem::replace(stage, Stage::Adrift) {

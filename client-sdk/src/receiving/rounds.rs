@@ -87,6 +87,14 @@ impl Rounds {
         self.running.is_some()
     }
 
+    /// A sync has failed, which may be about any acknowledgement so far. Returns the subscriptions that have made some.
+    pub(super) fn fail_for_now(&mut self, error: Error) -> HashSet<u64> {
+        self.doubt();
+        self.failure = self.failure.take().or(self.next.has_orphans.then(|| error.clone()));
+        self.finish(&Err(error));
+        self.next.holdings.iter().map(|&(key, _)| key).collect()
+    }
+
     /// The round under way cannot vouch for all that it covers, so the next must. Those who wait go on waiting.
     pub(super) fn doubt(&mut self) {
         if let Some(round) = &mut self.running {

@@ -68,12 +68,8 @@ impl Subscriptions {
 
     /// Consumers that are still attached say their acknowledgements again, and those that had left come back to.
     pub(super) fn set_sync_back(&mut self, refusal: &Refusal, out: &mut FrameBuffer) {
-        let has_left = |key: &u64| self.all.get(key).is_some_and(|it| it.standing == Standing::Left);
-        let mut left: Vec<_> = self.rounds.covered().map(|&(key, _)| key).filter(has_left).collect();
-        left.sort_unstable();
-        left.dedup();
-        self.rounds.doubt();
-        self.rounds.finish(&Err(refusal.clone().into()));
+        let mut left = self.rounds.fail_for_now(refusal.clone().into());
+        left.retain(|key| self.all.get(key).is_some_and(|it| it.standing == Standing::Left));
         let setback = Setback::after(self.sync_setback.take(), refusal);
         (self.awaits_retry, self.is_stranded) = (true, self.is_stranded || setback.is_lasting());
         self.sync_setback = Some(setback);

@@ -167,6 +167,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
             let _ = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::awaits_outcomes)).await;
         }
         self.leave(keys).await;
+        self.shared.conversation.lock().sync_orphans();
     }
 
     async fn leave(&mut self, keys: Vec<u64>) {

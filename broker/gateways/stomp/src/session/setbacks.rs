@@ -22,16 +22,23 @@ impl Conversation<'_> {
         let sent = ledger.sent(key);
         ledger.attachments.come_loose(key, self.subscriptions.spare_key()?, sent);
         self.receipts.doubt_syncs();
+        // The next sync may fail for what is past, and had better not be the one for DISCONNECT.
+        self.receipts.want_sync();
         Ok(())
+    }
+
+    /// Learns soon that the last acknowledgements of consumers that have ended are stored, since none can be repeated.
+    pub(crate) fn sync_orphans(&mut self) {
+        if self.ledger.as_ref().is_some_and(|ledger| ledger.attachments.has_orphans()) {
+            self.receipts.want_sync();
+        }
     }
 
     pub(super) fn synced(&mut self, number: u64, outcome: Result<(), Refusal>) -> Result<(), Refusal> {
         let is_awaited = self.receipts.awaits_sync() || matches!(self.farewell.as_deref(), Some(Farewell::Receipt(_)));
-        if self.receipts.is_doubted(number) {
-            return Ok(());
-        }
         let attachments = &mut self.ledger.get_or_insert_default().attachments;
         match outcome {
+            Ok(()) if self.receipts.is_doubted(number) => return Ok(()),
             Ok(()) => attachments.note_synced(number),
             Err(refusal) => {
                 let is_passing = matches!(refusal.code, Code::Unavailable | Code::NoMajority);
