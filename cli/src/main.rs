@@ -57,6 +57,7 @@ enum Command {
     Client(client::Args),
     Subscription(subscription::Args),
     Why(why::Args),
+    Discover(commands::discover::Args),
     Store(commands::store::Args),
     Bench(bench::Args),
 }
@@ -82,6 +83,7 @@ fn main() -> ExitCode {
         Command::Client(args) => console::run(client::run(args)),
         Command::Subscription(args) => console::run(subscription::run(args)),
         Command::Why(args) => console::run(why::run(args)),
+        Command::Discover(args) => console::run(commands::discover::run(args)),
         Command::Store(args) => commands::store::run(args),
         Command::Bench(args) => bench::run(args),
     };

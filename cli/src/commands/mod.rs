@@ -4,6 +4,7 @@ pub(crate) mod apply;
 pub(crate) mod bench;
 pub(crate) mod client;
 pub(crate) mod demo;
+pub(crate) mod discover;
 pub(crate) mod durable;
 pub(crate) mod get;
 pub(crate) mod matching;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures_util::{FutureExt, StreamExt};
-use tidings_client::{Admin, Code, Error, Item, State};
+use tidings_client::{Admin, Code, Error, Item, Refusal, State};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Source;
@@ -68,6 +68,9 @@ impl Lull {
         let info = admin.subscription(id).await?;
         if let Some(name) = durable {
             let it = admin.durable(name).await?;
+            if let Some(topic) = it.unknown.first() {
+                return Err(Refusal::new(Code::Unavailable, format_args!("the topic `{topic}` has no leader")).into());
+            }
             // What is out with another consumer, or waits to be tried again, may hold up the rest for any time.
             return Ok(it.lag + it.unscanned == 0 || it.retrying > 0 || (it.settings.group && it.in_flight > 0));
         }
@@ -82,6 +85,6 @@ impl Lull {
 fn is_passing(error: &Error) -> bool {
     match error {
         Error::Refused(refusal) => matches!(refusal.code, Code::NotFound | Code::Unavailable),
-        other => matches!(other, Error::Interrupted(_)),
+        other => matches!(other, Error::Interrupted(_) | Error::Unreachable(_)),
     }
 }

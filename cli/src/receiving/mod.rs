@@ -29,9 +29,9 @@ const SETTLE_WITHIN: Duration = Duration::from_secs(30);
 pub(crate) async fn check_start(client: &Client, pattern: &Pattern, from: Start) {
     let (Some(topic), Start::Position(position)) = (pattern.topic(), from) else { return };
     let next = match client.admin().topic(topic).await {
-        Ok(info) => info.last + 1,
+        Ok(info) if info.leader.is_some() => info.last + 1,
         Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => 1,
-        Err(_) => return,
+        _ => return,
     };
     if position > next {
         say(format_args!("warning: --from {position} lies beyond the end of `{topic}`, whose next position is {next}"));

@@ -1,6 +1,7 @@
 //! The file of `apply`, as it is written. Each kind of thing has a table of its own, with an entry for each name.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tidings_wire::units;
 use toml::Spanned;
 
 use crate::commands::durable::duration_or_never;
-use crate::commands::topic::{Full, Kept};
+use crate::commands::topic::{Full, Kept, Quorum};
 
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 
@@ -31,7 +32,10 @@ pub(super) struct Topic {
     pub(super) keep: Option<Time>,
     pub(super) max_size: Option<Size>,
     pub(super) when_full: Option<Full>,
+    pub(super) replicas: Option<NonZeroU8>,
+    pub(super) acks: Option<Quorum>,
     pub(super) about: Option<String>,
+    pub(super) hidden: Option<bool>,
     pub(super) id_count: Option<u32>,
     pub(super) id_keep: Option<Time>,
     pub(super) schema: Option<Spanned<PathBuf>>,

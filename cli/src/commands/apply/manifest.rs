@@ -91,7 +91,10 @@ fn topic(name: &Spanned<String>, written: file::Topic, folder: &Path) -> Result<
         storage: written.storage.map(Into::into),
         max_size: written.max_size.map(|size| size.0),
         when_full: written.when_full.map(Into::into),
+        replicas: written.replicas.map(Into::into),
+        acks: written.acks.map(Into::into),
         about: written.about,
+        hidden: written.hidden,
         id_count: written.id_count,
     });
     options = written.keep.into_iter().fold(options, |options, time| options.keep(time.0));

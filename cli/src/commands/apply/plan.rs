@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use serde::Serialize;
-use tidings_client::admin::{ArchiveOptions, DurableInfo, DurableOptions, SchemaFile};
+use tidings_client::admin::{ArchiveOptions, DurableInfo, DurableOptions, SchemaFile, TopicSearch};
 use tidings_client::{Admin, Error, Filters, TopicInfo, TopicOptions};
 use tidings_wire::topic_of;
 use tidings_wire::units::{parse_size, show_duration, show_size};
@@ -117,7 +117,7 @@ impl Step {
 /// Topics come before the durables that read them, and deletions last, so that a refusal comes before any loss.
 pub(super) async fn make(admin: &Admin, manifest: Manifest, prune: bool) -> anyhow::Result<Vec<Step>> {
     let mut topics: BTreeMap<_, _> =
-        topics(admin, |_| true).await?.into_iter().map(|it| (it.name.clone(), it)).collect();
+        topics(admin, TopicSearch::new().with_hidden()).await?.into_iter().map(|it| (it.name.clone(), it)).collect();
     let mut durables: BTreeMap<_, _> = admin.durables().await?.into_iter().map(|it| (it.name.clone(), it)).collect();
     let mut steps = Vec::new();
     for (name, options) in manifest.topics {
@@ -177,6 +177,9 @@ async fn change_topic(
         options.keep_ms.and_then(|it| difference("keep", time(present.keep_ms), time(it))),
         options.max_size.and_then(|it| difference("max-size", size(present.max_size), size(it))),
         options.when_full.and_then(|it| difference("when-full", word(present.when_full), word(it))),
+        options.replicas.and_then(|it| difference("replicas", present.replicas.to_string(), it.to_string())),
+        options.acks.and_then(|it| difference("acks", word(present.acks), word(it))),
+        options.hidden.and_then(|it| difference("hidden", present.hidden.to_string(), it.to_string())),
         options.about.clone().and_then(|it| difference("about", present.about.clone(), it)),
         options.id_count.and_then(|it| difference("id-count", present.id_count.to_string(), it.to_string())),
         options.id_keep_ms.and_then(|it| difference("id-keep", time(present.id_keep_ms), time(it))),

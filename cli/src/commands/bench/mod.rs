@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value as Json;
 use tidings_client::admin::DurableInfo;
@@ -27,7 +27,9 @@ use tokio::runtime::Runtime;
 
 use self::report::Report;
 use crate::args::Connection;
+use crate::commands::topic::Replication;
 use crate::console::{Progress, allow_many_files};
+use crate::failure::WrongCall;
 use crate::listing::{Format, write_json, write_table};
 
 /// How long a message may take before it counts as lost.
@@ -44,6 +46,7 @@ Examples:
   tidings bench stream -n 16
   tidings bench xpath -n 10000 --pid $(pgrep -f 'tidings serve') --json
   tidings bench durable -n 256 --time 10s
+  tidings bench durable --replicas 3 --acks all
   tidings bench queue --group
   tidings bench durables -n 10000
   tidings bench priority
@@ -73,6 +76,8 @@ pub(crate) struct Args {
     /// How long to measure, after a third as long untimed
     #[arg(long, value_name = "D", default_value = "3s", value_parser = parse_duration)]
     time: Duration,
+    #[command(flatten)]
+    replication: Replication,
     /// queue: consume as a member of a group, rather than from a plain durable
     #[arg(long)]
     group: bool,
@@ -234,6 +239,11 @@ async fn measure(args: Args) -> anyhow::Result<Report> {
         Scenario::Idle => (1000, Storage::Memory),
         _ => (1, Storage::Memory),
     };
+    let Replication { replicas, acks } = args.replication;
+    if storage != Storage::Disk && (replicas.is_some() || acks.is_some()) {
+        let cause = "--replicas and --acks are only for the scenarios durable, queue, replay and durables";
+        bail!(WrongCall(cause.to_owned()));
+    }
     let topic = if phase.is_some() { KEPT_TOPIC.to_owned() } else { format!("bench-{}", std::process::id()) };
     let (publisher, args) = (connect(&args.connection).await?, Arc::new(args));
     let bench = Bench { n: args.n.unwrap_or(n) as usize, args, path: format!("{topic}/all"), topic, publisher };
@@ -247,11 +257,16 @@ async fn measure(args: Args) -> anyhow::Result<Report> {
         admin.topic(&bench.topic).await.context("run with `--phase fill` first")?;
     } else {
         let mut options = TopicOptions::new().storage(storage).about("made by tidings bench");
+        bench.args.replication.set(&mut options);
         if matches!(scenario, Scenario::Replay | Scenario::Durables) {
             // These read back all that they publish.
             options = options.max_size(u64::MAX);
         }
-        admin.create_topic(&bench.topic, options).await?;
+        let made = admin.create_topic(&bench.topic, options).await?;
+        if made.replicas > 1 {
+            report.add("replicas", made.replicas.into());
+            report.figures.push(("acks", serde_json::to_value(made.acks)?));
+        }
     }
     let measuring = async {
         match scenario {

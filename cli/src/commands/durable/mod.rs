@@ -236,7 +236,9 @@ impl Listed for DurableInfo {
             ("expired", self.expired),
             ("missed", self.missed),
         ];
-        fields.extend(counts.map(|(name, count)| (name, count.to_string())));
+        let at_least = if self.unknown.is_empty() { "" } else { "+" };
+        fields.extend(counts.map(|(name, count)| (name, format!("{count}{at_least}"))));
+        fields.extend(self.unknown.iter().map(|topic| ("topic", format!("{topic}: unknown, since it has no leader"))));
         let standings = self.topics.iter();
         fields.extend(
             standings

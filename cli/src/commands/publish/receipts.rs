@@ -105,7 +105,7 @@ impl<'a> Printer<'a> {
 
 /// Whether the broker may have stored what it refused.
 pub(super) fn is_in_doubt(refusal: &Refusal) -> bool {
-    matches!(refusal.code, Code::Unavailable | Code::Storage | Code::Kicked)
+    matches!(refusal.code, Code::Unavailable | Code::NoMajority | Code::Storage | Code::Kicked)
 }
 
 /// Whether the fault is the broker's or the connection's rather than the message's, so that going on would leave a hole.

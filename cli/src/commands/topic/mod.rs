@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::Regex;
-use tidings_client::admin::ArchiveOptions;
+use tidings_client::admin::{ArchiveOptions, TopicSearch};
 use tidings_client::{Admin, Error, TopicInfo};
 use tidings_wire::units::{show_duration, show_size};
 
 use self::settings::Settings;
-pub(super) use self::settings::{Full, Kept, read_schema};
+pub(super) use self::settings::{Full, Kept, Quorum, Replication, read_schema};
 use crate::args::Connection;
 use crate::console::say;
 use crate::listing::{Format, Listed, collect, word};
@@ -26,15 +26,23 @@ Examples:
 const CREATE_EXAMPLES: &str = "\
 Examples:
   tidings topic create payments --keep 90d --about 'ISO 20022 credits' --schema xsd/
+  tidings topic create orders --replicas 3
   tidings topic create ticks --storage memory --when-full drop
   tidings topic create alarms --archive sqlite:alarms.db --column severity=/Alarm/severity";
 
 const SET_EXAMPLES: &str = "\
 Examples:
   tidings topic set alarms --keep 30d --max-size 50GiB
+  tidings topic set alarms --replicas 3 --acks all
   tidings topic set alarms --schema alarm-v2.xsd
   tidings topic set alarms --archive env:DATABASE_URL
   tidings topic set alarms --no-archive";
+
+const LIST_EXAMPLES: &str = "\
+Examples:
+  tidings topic list
+  tidings topic list --search 'ISO 20022'
+  tidings topic list --regex '^alarm' --all --json";
 
 /// Create, inspect, change and delete topics
 #[derive(clap::Args)]
@@ -61,12 +69,18 @@ enum Action {
         #[command(flatten)]
         settings: Settings,
     },
-    /// List the topics
-    #[command(after_help = "Examples:\n  tidings topic list\n  tidings topic list --regex '^alarm' --json")]
+    /// List the topics of the whole cloud, or search them
+    #[command(after_help = LIST_EXAMPLES)]
     List {
+        /// Only those with this text, in any case, in their name, description or schema
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
         /// Only those whose name or description this finds
         #[arg(long, value_name = "RE")]
         regex: Option<Regex>,
+        /// Hidden topics too
+        #[arg(long)]
+        all: bool,
     },
     /// Show a topic's settings and counts
     #[command(after_help = "Examples:\n  tidings topic show alarms\n  tidings topic show alarms --json")]
@@ -78,6 +92,7 @@ enum Action {
     #[command(after_help = SET_EXAMPLES)]
     #[command(group = clap::ArgGroup::new("change").multiple(true).required(true).args([
         "keep", "max_size", "about", "when_full", "id_count", "id_keep", "schema", "no_schema", "archive", "no_archive",
+        "replicas", "acks", "hidden", "no_hidden",
     ]))]
     Set {
         /// The topic
@@ -90,6 +105,9 @@ enum Action {
         /// Stop archiving. The database keeps what it has
         #[arg(long, conflicts_with = "archive")]
         no_archive: bool,
+        /// List it again
+        #[arg(long, conflicts_with = "hidden")]
+        no_hidden: bool,
     },
     /// Give back the XSDs of a topic's schema
     #[command(
@@ -123,17 +141,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Action::Create { name, storage, settings } => {
             changed("created", admin.create_topic(&name, settings.read()?.storage(storage.into())).await?)?;
         }
-        Action::List { regex } => {
-            let wanted = |topic: &TopicInfo| {
-                regex.as_ref().is_none_or(|it| it.is_match(&topic.name) || it.is_match(&topic.about))
-            };
-            format.list(&topics(&admin, wanted).await?)?;
+        Action::List { search, regex, all } => {
+            let regex = regex.as_ref().map_or("", Regex::as_str);
+            let search = TopicSearch::new().text(search.unwrap_or_default()).regex(regex);
+            format.list(&topics(&admin, if all { search.with_hidden() } else { search }).await?)?;
         }
         Action::Show { name } => format.show(&admin.topic(&name).await?)?,
-        Action::Set { name, settings, no_schema, no_archive } => {
+        Action::Set { name, settings, no_schema, no_archive, no_hidden } => {
             let mut options = settings.read()?;
             options.schema = options.schema.or(no_schema.then(Vec::new));
             options.archive = options.archive.or(no_archive.then(ArchiveOptions::default));
+            options.hidden = options.hidden.or(no_hidden.then_some(false));
             changed("changed", admin.set_topic(&name, options).await?)?;
         }
         Action::Schema { name, version, out } => schema::give(&admin.schema(&name, version).await?, out, format)?,
@@ -145,8 +163,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(super) async fn topics(admin: &Admin, keep: impl Fn(&TopicInfo) -> bool) -> Result<Vec<TopicInfo>, Error> {
-    collect(async |last: Option<&TopicInfo>| admin.topics(last.map(|it| it.name.as_str())).await, keep).await
+pub(super) async fn topics(admin: &Admin, search: TopicSearch) -> Result<Vec<TopicInfo>, Error> {
+    let page = async |last: Option<&TopicInfo>| admin.search_topics(search.clone(), last.map(|it| &*it.name)).await;
+    collect(page, |_| true).await
 }
 
 /// An archive on one line, without its secrets, and with its columns in the order of their names.
@@ -160,8 +179,19 @@ pub(super) fn show_archive(archive: Option<&ArchiveOptions>) -> String {
 }
 
 impl Listed for TopicInfo {
-    const COLUMNS: &[&str] =
-        &["name", "storage", "messages", "size", "keep", "max-size", "subscriptions", "durables", "about"];
+    const COLUMNS: &[&str] = &[
+        "name",
+        "storage",
+        "replicas",
+        "leader",
+        "messages",
+        "size",
+        "keep",
+        "max-size",
+        "subscriptions",
+        "durables",
+        "about",
+    ];
 
     fn fields(&self) -> Vec<(&'static str, String)> {
         let positions = if self.messages == 0 { "none".to_owned() } else { format!("{} to {}", self.first, self.last) };
@@ -170,6 +200,9 @@ impl Listed for TopicInfo {
             ("id", self.id.to_string()),
             ("about", self.about.clone()),
             ("storage", word(self.storage)),
+            ("hidden", self.hidden.to_string()),
+            ("replicas", self.replicas.to_string()),
+            ("acks", word(self.acks)),
             ("keep", show_duration(Duration::from_millis(self.keep_ms))),
             ("max-size", show_size(self.max_size)),
             ("when-full", word(self.when_full)),
@@ -179,7 +212,9 @@ impl Listed for TopicInfo {
             ("archive", show_archive(self.archive.as_ref())),
         ];
         fields.extend(self.archive_error.clone().map(|cause| ("archive-error", cause)));
-        fields.extend([
+        fields.push(("leader", self.leader.clone().unwrap_or_else(|| "none".to_owned())));
+        fields.extend(self.copies.iter().map(|it| ("copy", format!("{}: {}, lag {}", it.broker, it.state, it.lag))));
+        let counts = [
             ("size", show_size(self.bytes)),
             ("messages", self.messages.to_string()),
             ("positions", positions),
@@ -188,7 +223,9 @@ impl Listed for TopicInfo {
             ("duplicates", self.duplicates.to_string()),
             ("refused", self.refused.to_string()),
             ("not-xml", self.not_xml.to_string()),
-        ]);
+        ];
+        let known = |count| if self.leader.is_some() { count } else { "unknown".to_owned() };
+        fields.extend(counts.map(|(name, count)| (name, known(count))));
         fields
     }
 }

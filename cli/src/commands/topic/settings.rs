@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tidings_client::admin::{ArchiveOptions, SchemaFile, WhenFull};
+use tidings_client::admin::{Acks, ArchiveOptions, SchemaFile, WhenFull};
 use tidings_client::{Storage, TopicOptions};
 use tidings_schemas::{Schema, SchemaError};
 use tidings_wire::units::{parse_duration, parse_size};
@@ -43,6 +43,38 @@ impl From<Full> for WhenFull {
     }
 }
 
+#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Quorum {
+    /// More than half of the replicas
+    Majority,
+    /// Every replica, so that any survivor has everything, and one that is down stops publishing
+    All,
+}
+
+impl From<Quorum> for Acks {
+    fn from(quorum: Quorum) -> Self {
+        if matches!(quorum, Quorum::All) { Self::All } else { Self::Majority }
+    }
+}
+
+/// How a cloud keeps a topic.
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Replication {
+    /// How many brokers keep a disk topic's messages [a broker's default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub(crate) replicas: Option<u8>,
+    /// Which replicas must have a message before it is acknowledged [default: majority]
+    #[arg(long, value_enum)]
+    pub(crate) acks: Option<Quorum>,
+}
+
+impl Replication {
+    pub(crate) fn set(self, options: &mut TopicOptions) {
+        (options.replicas, options.acks) = (self.replicas, self.acks.map(Into::into));
+    }
+}
+
 #[derive(clap::Args)]
 pub(super) struct Settings {
     /// How long messages are kept [a broker's default: 7d]
@@ -54,9 +86,14 @@ pub(super) struct Settings {
     /// What to do when durables' backlogs fill the topic [default: refuse]
     #[arg(long, value_enum, value_name = "POLICY")]
     when_full: Option<Full>,
-    /// What the topic is for
+    #[command(flatten)]
+    replication: Replication,
+    /// What the topic is for. Searches find it by this, its name and its schema
     #[arg(long, value_name = "TEXT")]
     about: Option<String>,
+    /// Leave it out of `topic list`, unless that is given --all. It can be used all the same
+    #[arg(long)]
+    hidden: bool,
     /// How many of the latest message ids are remembered, to store each message once [default: 100000]
     #[arg(long, value_name = "N")]
     id_count: Option<u32>,
@@ -84,6 +121,8 @@ impl Settings {
         options = self.id_keep.into_iter().fold(options, TopicOptions::id_keep);
         (options.max_size, options.about, options.id_count) = (self.max_size, self.about, self.id_count);
         options.when_full = self.when_full.map(Into::into);
+        options.hidden = self.hidden.then_some(true);
+        self.replication.set(&mut options);
         if let Some(path) = self.schema {
             options = options.schema(read_schema(&path).map_err(|error| WrongCall(format!("--schema: {error}")))?);
         }
