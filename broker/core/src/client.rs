@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tidings_wire::admin::ClientInfo;
 use tidings_wire::packet::Rejection;
-use tidings_wire::{Acknowledgement, LogName, Refusal, Timestamp, build};
+use tidings_wire::{Acknowledgement, Code, LogName, Refusal, Timestamp, build};
 
 use crate::Event;
 use crate::durable::Durable;
@@ -159,8 +159,9 @@ impl Handle {
         let found = self.0.consuming(|consuming| {
             let subscription = consuming.consumers.get(key)?;
             subscription.consumer().filter(|consumer| consumer.durable == grasp.durable)?;
-            if let Some(annex) = consuming.annexes.get(&(*key, grasp.log)) {
-                annex.acknowledge(acknowledgement);
+            if consuming.annexes.get(&(*key, grasp.log)).is_some_and(|annex| !annex.acknowledge(acknowledgement)) {
+                consuming.lost =
+                    Some(Refusal::new(Code::Unavailable, "the consumer is not attached to that topic yet"));
             }
             Some((subscription.id, consuming.topics.get(&grasp.log)?.0.upgrade()?))
         });

@@ -54,7 +54,7 @@ impl Directory {
         if self.durable(&durable).is_ok() {
             return Ok(());
         }
-        topic.refresh().await?;
+
         let selection = Selection::new(format!("{name}/**")).starting(Start::Position(topic.extent().first_position));
         let options = DurableOptions::new().expires(std::time::Duration::ZERO).dead_letter("dead-letters/archive");
         self.define_durable(keeper, &durable, selection, options).await

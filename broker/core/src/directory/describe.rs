@@ -189,7 +189,7 @@ fn describe_topic(topic: &Topic, definition: &TopicDefinition) -> TopicInfo {
         acks: definition.placement.acks,
         hidden: definition.hidden,
         leader: topic.is_leading().then(|| peers.name_of(peers.me)),
-        messages: extent.next_position - extent.first_position,
+        messages: (extent.next_position - extent.first_position).saturating_sub(topic.skipped.load(Relaxed)),
         bytes: extent.bytes,
         first: extent.first_position,
         last: extent.next_position - 1,

@@ -70,12 +70,23 @@ impl Directory {
         options: DurableOptions,
     ) -> Result<(), Refusal> {
         check_durable_name(name)?;
+        self.learn_ends(&selection.pattern, |_| true).await?;
         self.change(name, |directory, keeper, name| {
             Box::pin(directory.define_durable(keeper, name, selection, options))
         })
         .await?;
         self.await_holds(name).await;
         Ok(())
+    }
+
+    /// Asks the leaders of those of the pattern's topics where they end. That may take seconds, for which no other
+    /// change should wait. A faulty pattern is left for later checks.
+    pub(super) async fn learn_ends(&self, pattern: &str, is_wanted: impl Fn(&Topic) -> bool) -> Result<(), Refusal> {
+        let topics = pattern.parse().map(|pattern| self.registry.read().covered(&pattern)).unwrap_or_default();
+        join_all(topics.iter().filter(|topic| is_wanted(topic)).map(|topic| topic.refresh()))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// From then on, retention spares what the durable needs. A leader that cannot be told now learns of it by itself.
@@ -126,6 +137,10 @@ impl Directory {
         options: DurableOptions,
     ) -> Result<(), Refusal> {
         check_durable_name(name)?;
+        if let Some(pattern) = &pattern {
+            let earlier = self.durable(name)?;
+            self.learn_ends(pattern, |topic| !earlier.covers(&topic.name)).await?;
+        }
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 let earlier = directory.durable(name)?;
@@ -161,6 +176,7 @@ impl Directory {
     ) -> Result<Vec<Move>, Refusal> {
         check_durable_name(name)?;
         let (durable, name) = (self.durable(name)?, name.to_owned());
+        self.learn_ends(&durable.definition.pattern, |_| true).await?;
         let topics = self.covered_by(&durable);
         let epoch = (!dry_run).then_some(getrandom::u64().map_err(storage_failure)?.max(1));
         // In a task of its own, so that it is completed even if its client leaves.
@@ -237,10 +253,9 @@ impl Directory {
 
 /// Where `start` lies in each of the topics that the pattern covers.
 async fn positions(pattern: &Pattern, topics: &[Arc<Topic>], start: Start) -> Result<Vec<u64>, Refusal> {
-    join_all(topics.iter().map(|topic| topic.refresh())).await.into_iter().collect::<Result<(), _>>()?;
     if let Start::Position(position) = start {
         check_position(pattern)?;
-        let end = topics.first().map_or(1, |topic| topic.extent().next_position);
+        let end = topics.first().map_or(1, |topic| topic.known_end());
         if position > end {
             let (topic, last) = (pattern.topic().unwrap_or_default(), end - 1);
             return Err(bad_request(format_args!(
@@ -250,12 +265,12 @@ async fn positions(pattern: &Pattern, topics: &[Arc<Topic>], start: Start) -> Re
     }
     let mut positions = Vec::new();
     for topic in topics {
-        let extent = topic.extent();
+        let end = topic.known_end();
         positions.push(match start {
-            Start::Oldest => topic.oldest_archived().await?.unwrap_or(extent.first_position),
+            Start::Oldest => topic.oldest_archived().await?.unwrap_or(topic.extent().first_position),
             Start::Position(position) => position.max(1),
-            Start::Time(time) => topic.position_at(time).await?.min(extent.next_position),
-            _ => extent.next_position,
+            Start::Time(time) => topic.position_at(time).await?.min(end),
+            _ => end,
         });
     }
     Ok(positions)

@@ -55,6 +55,11 @@ pub(crate) trait Log: Send {
     /// What will be, if every proposal is.
     fn proposed(&self) -> Extent;
 
+    /// Whether any proposal has yet to be committed.
+    fn has_open_proposals(&self) -> bool {
+        !self.is_idle()
+    }
+
     fn is_replicated(&self) -> bool {
         false
     }

@@ -212,6 +212,10 @@ impl Log for ReplicatedLog {
         self.replica.proposed()
     }
 
+    fn has_open_proposals(&self) -> bool {
+        self.open.is_some()
+    }
+
     fn is_replicated(&self) -> bool {
         true
     }

@@ -30,7 +30,8 @@ pub(super) const KEY: u64 = 1;
 /// The number of the sync that follows its leaving.
 const LAST_SYNC: u64 = 0;
 
-/// The most that may be on its way to the consumer.
+/// What may be on its way to the consumer. It doubles with each grant, so that quiet topics hold little.
+const FIRST_CREDIT: i64 = 16 << 10;
 const MOST_CREDIT: i64 = 1 << 20;
 
 /// More verdicts than this are more than a consumer can have to give.
@@ -78,17 +79,29 @@ impl Annex {
         annex.said.lock().standing = Some(Ok(()));
         subscription.client.consuming(|consuming| consuming.annexes.insert(place, annex.clone()));
         let runtime = topic.resources.workers.runtime.clone();
-        let seat = Seat { annex, directory, topic, subscription, consumer, is_awaited, is_taken: false };
+        let seat = Seat {
+            annex,
+            directory,
+            topic,
+            subscription,
+            consumer,
+            is_awaited,
+            is_taken: false,
+            most_credit: FIRST_CREDIT,
+        };
         runtime.spawn(seat.run());
     }
 
-    pub(crate) fn acknowledge(&self, acknowledgement: &Acknowledgement<'_>) {
+    /// Says whether it could take the verdict.
+    pub(crate) fn acknowledge(&self, acknowledgement: &Acknowledgement<'_>) -> bool {
         let mut said = self.said.lock();
         said.is_overrun |= said.frames.len() > MOST_UNSENT;
-        if !said.is_overrun && said.standing.is_none() {
+        let is_taken = !said.is_overrun && said.standing.is_none();
+        if is_taken {
             said.frames.acknowledge(&Acknowledgement { key: KEY, ..acknowledgement.clone() });
         }
         self.bell.notify_one();
+        is_taken
     }
 
     /// Answers once every verdict so far is stored.
@@ -121,6 +134,7 @@ struct Seat {
     is_awaited: bool,
     /// The consumer has been told that it is attached.
     is_taken: bool,
+    most_credit: i64,
 }
 
 impl Seat {
@@ -165,7 +179,6 @@ impl Seat {
                 }
                 // The consumer's other topics need not wait for this one.
                 Err(refusal) if refusal.code == Code::NoMajority => {
-                    self.annex.hang_up(&Err(refusal));
                     self.stop_waiting();
                     deadline = Instant::now() + PATIENCE;
                 }
@@ -207,9 +220,12 @@ impl Seat {
             } else if line.out.has_room() {
                 self.write(line, &mut credit)?;
             }
-            let post = tokio::select! {
-                biased;
-                post = line.exchange() => post,
+            let outbox = &self.subscription.client.outbox;
+            if !outbox.has_room() {
+                outbox.wake_when_there_is_room(&self.subscription);
+                line.flush().await?;
+            }
+            let post = tokio::select! { biased; post = line.exchange(), if outbox.has_room() => post,
                 () = annex.bell.notified() => continue,
                 () = woken => continue,
             };
@@ -237,12 +253,13 @@ impl Seat {
         }
     }
 
-    fn write(&self, line: &mut Correspondence, credit: &mut i64) -> Option<()> {
-        let (allowed, outbox) = (self.subscription.credit().min(MOST_CREDIT), &self.subscription.client.outbox);
+    fn write(&mut self, line: &mut Correspondence, credit: &mut i64) -> Option<()> {
+        let (allowed, outbox) = (self.subscription.credit().min(self.most_credit), &self.subscription.client.outbox);
         let mut said = self.annex.said.lock();
         if allowed > 0 && *credit <= allowed / 2 && self.is_taken {
             if outbox.has_room() {
                 said.frames.credit(KEY, (allowed - std::mem::replace(credit, allowed)) as u32);
+                self.most_credit = MOST_CREDIT.min(2 * self.most_credit);
             } else {
                 outbox.wake_when_there_is_room(&self.subscription);
             }

@@ -9,14 +9,14 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tidings_store::Extent;
 use tidings_wire::admin::BrokerId;
-use tidings_wire::{Code, Records, Refusal, build};
+use tidings_wire::{Refusal, build};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::letter::{Correspondence, Post};
 use super::{PATIENCE, Purpose};
 use crate::state::{Novelty, Provenance};
-use crate::topic::{Attach, Fences, Proposal, Topic};
+use crate::topic::{Attach, Proposal, Topic};
 
 const PAUSE_AFTER_BREAK: Duration = Duration::from_millis(10);
 
@@ -60,7 +60,6 @@ pub(crate) struct Envoy {
     link: Link,
     /// Since when errands have waited with no leader answering.
     lost_since: Option<Instant>,
-    fences: Fences,
 }
 
 enum Link {
@@ -71,16 +70,13 @@ enum Link {
 
 impl Envoy {
     pub(crate) fn new(topic: Arc<Topic>) -> Self {
-        let (errands, next_number, first_unsent, lost_since, fences) = Default::default();
-        Self { topic, errands, next_number, first_unsent, link: Link::Closed, lost_since, fences }
+        let (errands, next_number, first_unsent, lost_since) = Default::default();
+        Self { topic, errands, next_number, first_unsent, link: Link::Closed, lost_since }
     }
 
     pub(crate) fn publish(&mut self, mut proposal: Box<Proposal>) {
         if proposal.tenure.is_some() {
             return proposal.ticket.refuse(&self.topic.not_leader());
-        }
-        if let Some(refusal) = first_sequence(&proposal).and_then(|it| self.fences.check(&proposal.provenance, it)) {
-            return proposal.ticket.refuse(&refusal);
         }
         self.topic.resources.tapes.give_back(std::mem::take(&mut proposal.tapes));
         self.push(Errand::Publish(proposal));
@@ -139,11 +135,16 @@ impl Envoy {
                     Err(refusal) => return self.give_up(&refusal),
                 },
                 Link::Open(leader, line) => {
-                    for (&number, errand) in self.errands.range(self.first_unsent..) {
-                        if !line.out.has_room() {
-                            break;
-                        }
+                    while line.out.has_room()
+                        && let Some((&number, errand)) = self.errands.range_mut(self.first_unsent..).next()
+                    {
                         self.first_unsent = number + 1;
+                        if let Errand::Publish(proposal) = errand
+                            && proposal.is_fenced()
+                        {
+                            self.errands.remove(&number);
+                            continue;
+                        }
                         match errand {
                             Errand::Publish(proposal) => {
                                 let (provenance, unless_stored) = (proposal.provenance, proposal.unless_stored.clone());
@@ -202,21 +203,12 @@ impl Envoy {
         let mut attaches = Vec::new();
         for errand in self.recall() {
             match errand {
-                Errand::Publish(mut proposal) => {
-                    if let Some(sequence) = first_sequence(&proposal).filter(|_| refusal.code == Code::NoMajority) {
-                        self.fences.raise(proposal.provenance.producer, sequence, refusal);
-                    }
-                    proposal.ticket.refuse(refusal);
-                }
+                Errand::Publish(mut proposal) => proposal.ticket.refuse(refusal),
                 Errand::Mark(markers) => attaches.extend(settle(markers, &Err(refusal.clone()))),
             }
         }
         attaches
     }
-}
-
-fn first_sequence(proposal: &Proposal) -> Option<u64> {
-    Records::new(&proposal.records).next().map(|record| record.sequence())
 }
 
 fn settle(markers: Vec<Marker>, outcome: &Result<(u64, Extent), Refusal>) -> Vec<(Attach, Result<u64, Refusal>)> {

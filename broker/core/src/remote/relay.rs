@@ -162,7 +162,7 @@ impl Relay {
                         return;
                     }
                 };
-                let (source, buffer_size) = (*source, line.buffer_size);
+                let buffer_size = line.buffer_size;
                 let event = match post {
                     Post::Sent => return,
                     Post::Came(head, tail) => dispatch::read(head, tail, self.topic.log),
@@ -172,12 +172,17 @@ impl Relay {
                     Some(Event::Delivery(delivery)) => self.deliver(delivery, buffer_size),
                     Some(Event::Progress { key, through, .. }) => self.advance(key as u32, through),
                     Some(Event::Notice(key, notice)) => self.notify(key as u32, notice),
-                    _ => {
-                        self.topic.doubt_leader(source);
-                        self.hang_up(true);
-                    }
+                    _ => self.reroute(),
                 }
             }
+        }
+    }
+
+    /// Its source may no longer lead, or have a replica.
+    pub(crate) fn reroute(&mut self) {
+        if let Link::Open { source, .. } = self.link {
+            self.topic.doubt_leader(source);
+            self.hang_up(true);
         }
     }
 

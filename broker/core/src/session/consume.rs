@@ -34,12 +34,14 @@ impl Session {
             let topics = consuming.topics.values().filter_map(|(topic, tenure)| Some((topic.upgrade()?, *tenure)));
             (topics.collect::<Vec<_>>(), consuming.annexes.values().map(|annex| annex.sync()).collect::<Vec<_>>())
         });
+        // After the annexes are asked: one that has ended meanwhile has left word here.
+        let lost = self.client.consuming(|consuming| consuming.lost.take()).map(Err);
         let (client, credit) = (self.client.clone(), self.publisher.credit.clone());
         let room = credit.acquire_many_owned(SYNC_CREDIT).await;
         tokio::spawn(async move {
             let here = join_all(topics.iter().map(|(topic, tenure)| saved_in(&client, topic, *tenure))).await;
             let elsewhere = join_all(elsewhere).await.into_iter().flatten();
-            let lost = client.consuming(|consuming| consuming.lost.take()).map(Err);
+
             client.outbox.push(Event::Synced(number, here.into_iter().chain(elsewhere).chain(lost).collect()));
             drop(room);
         });

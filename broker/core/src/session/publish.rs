@@ -256,7 +256,10 @@ impl Session {
             exact.extend_from_slice(&records);
             records = exact;
         }
-        let (count, ticket) = (numbers.len() as u32, self.ticket(topic, numbers, records.len()).await);
+        let (count, mut ticket) = (numbers.len() as u32, self.ticket(topic, numbers, records.len()).await);
+        if topic.resources.peers.exist() {
+            ticket.keep_order(provenance.producer, &records);
+        }
         topic.propose(Proposal { records, count, provenance, tapes, ticket, unless_stored: None, tenure: None }).await;
     }
 

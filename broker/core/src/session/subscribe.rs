@@ -173,7 +173,7 @@ fn window(selection: &Selection) -> Option<Box<Window>> {
 async fn learn_extent(selection: &Selection, topic: &Topic) -> Option<Refusal> {
     let is_needed = match selection.resume.as_ref().and_then(|cursor| cursor.through(topic.log)) {
         _ if selection.to.is_some() => true,
-        Some(through) => through >= topic.extent().next_position,
+        Some(through) => through >= topic.known_end(),
         None => !matches!(selection.from, Start::Now | Start::Position(_)),
     };
     if is_needed { topic.refresh().await.err() } else { None }
@@ -187,7 +187,7 @@ async fn bounds(
 ) -> Result<(Origin, Option<u64>), Refusal> {
     let resumed = selection.resume.as_ref().and_then(|cursor| cursor.through(topic.log));
     let newest = match doubt {
-        None => topic.extent().next_position - 1,
+        None => topic.known_end() - 1,
         // What goes on from where it was can wait for the topic to come back.
         Some(_) if resumed.is_some() && (selection.to.is_none() || selection.ends.is_some()) => u64::MAX - 1,
         Some(refusal) => return Err(refusal),

@@ -13,6 +13,7 @@ const PRODUCERS: u8 = 1;
 const IDS: u8 = 2;
 const DURABLES: u8 = 3;
 const CARRIED: u8 = 4;
+const SKIPPED: u8 = 5;
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -24,6 +25,9 @@ impl TopicState {
         section(&mut out, PRODUCERS, |out| self.producers.encode(self.next_position, out));
         section(&mut out, IDS, |out| self.ids.encode(self.next_position, out));
         section(&mut out, CARRIED, |out| self.carried.encode(out));
+        for skip in &self.skipped {
+            section(&mut out, SKIPPED, |out| put(out, &[skip.start, skip.end]));
+        }
         let mut steps = Steps::default();
         self.durables.iter().for_each(|(&durable, progress)| steps.extend(durable, progress.whole()));
         section(&mut out, DURABLES, |out| out.extend(steps.into_bytes()));
@@ -41,6 +45,7 @@ impl TopicState {
                 (PRODUCERS, section) => state.producers = Producers::decode(section)?,
                 (IDS, section) => state.ids = Ids::decode(section)?,
                 (DURABLES, section) => Steps::apply(section.0, &mut state.durables)?,
+                (SKIPPED, mut section) => state.skipped.push(section.u64()?..section.u64()?),
                 (CARRIED, mut section) => state.carried = TransactionMark::decode(&mut section)?,
                 _ => return Err(Malformed("it has a section that this program does not know")),
             }

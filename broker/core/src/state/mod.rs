@@ -7,6 +7,7 @@ mod producers;
 mod progress;
 mod provenance;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -18,6 +19,8 @@ use self::ids::Ids;
 use self::producers::Producers;
 pub(crate) use self::progress::{Death, Progress, Step, Steps, Tries};
 pub(crate) use self::provenance::{Provenance, TransactionMark};
+
+const MOST_SKIPS: usize = 64;
 
 /// How much a topic remembers of what it has stored.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +52,8 @@ pub(crate) struct TopicState {
     carried_if_committed: TransactionMark,
     /// By the id of the durable.
     durables: HashMap<u64, Progress>,
+    /// The latest positions that recoveries took without messages.
+    skipped: Vec<Range<u64>>,
 }
 
 impl TopicState {
@@ -62,6 +67,7 @@ impl TopicState {
             carried: TransactionMark::default(),
             carried_if_committed: TransactionMark::default(),
             durables: HashMap::new(),
+            skipped: Vec::new(),
         }
     }
 
@@ -71,6 +77,14 @@ impl TopicState {
 
     pub(crate) fn durables(&self) -> &HashMap<u64, Progress> {
         &self.durables
+    }
+
+    /// How many of these positions have no message.
+    pub(crate) fn skipped_within(&self, positions: Range<u64>) -> u64 {
+        self.skipped
+            .iter()
+            .map(|skip| skip.end.min(positions.end).saturating_sub(skip.start.max(positions.start)))
+            .sum()
     }
 
     pub(crate) fn position_of(&self, id: &str) -> Option<u64> {
@@ -161,6 +175,10 @@ impl TopicState {
             EntryKind::MESSAGES => {
                 self.producers.settle(&provenance, self.next_position, &self.memory);
                 self.ids.shed(self.next_position, entry.stored_time, &self.memory);
+            }
+            EntryKind::EPOCH => {
+                self.skipped.drain(..self.skipped.len().saturating_sub(MOST_SKIPS - 1));
+                self.skipped.push(entry.first_position..entry.next_position());
             }
             EntryKind::PROGRESS => {
                 if let Err(cause) = Steps::apply(&entry.payload, &mut self.durables) {

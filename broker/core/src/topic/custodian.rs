@@ -4,6 +4,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -42,7 +43,7 @@ pub(super) struct Custodian {
     /// Why nothing can be committed, although it leads.
     stall: Option<Refusal>,
     /// What follows once its last proposals are committed.
-    parting: Option<Parting>,
+    pending: Option<Pending>,
     /// Whether any durable covers the topic, and the last survey that they answered.
     has_holds: bool,
     surveyed: u64,
@@ -51,7 +52,9 @@ pub(super) struct Custodian {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Parting {
+enum Pending {
+    /// It is to lead. After a yield that was called off, the state must first have all that it proposed before.
+    Lead,
     /// Another replica is to lead.
     Yield,
     /// The log was this broker's own, and is to be replicated.
@@ -66,16 +69,16 @@ pub(super) struct Departure {
 
 impl Custodian {
     pub(super) fn new(topic: Arc<Topic>, scribe: Scribe, retention: Retention) -> Box<Self> {
-        let (gate, tenure, stall, parting, has_holds, surveyed) = Default::default();
+        let (gate, tenure, stall, pending, has_holds, surveyed) = Default::default();
         let time_per_message = Duration::MAX;
-        Box::new(Self { topic, scribe, retention, gate, tenure, stall, parting, has_holds, surveyed, time_per_message })
+        Box::new(Self { topic, scribe, retention, gate, tenure, stall, pending, has_holds, surveyed, time_per_message })
     }
 
     /// Opens the durables' desk, whose holds come before any trim.
     pub(super) fn lead(&mut self, directory: &Directory) {
         let holds =
             directory.lead(&self.topic, self.scribe.state.durables().clone(), || self.topic.set_role(Role::Leading));
-        (self.tenure, self.stall, self.parting) = (self.topic.tenure_as_leader(), None, None);
+        self.tenure = self.topic.tenure_as_leader();
         self.hold(holds);
     }
 
@@ -91,9 +94,9 @@ impl Custodian {
         }
         let mut commands = Vec::new();
         let mut tick = pin!(tokio::time::sleep(self.idle_tick()));
-        let (mut is_reporting, mut tidied) = (false, Instant::now());
+        let (mut is_reporting, mut is_log_ignored, mut tidied) = (false, false, Instant::now());
 
-        while !((steward.is_stopping || self.parting == Some(Parting::Release)) && self.scribe.log.is_idle()) {
+        while !((steward.is_stopping || self.pending == Some(Pending::Release)) && self.scribe.log.is_idle()) {
             let mut is_at_rest = false;
             tokio::select! {
                 biased;
@@ -115,8 +118,13 @@ impl Custodian {
                 settled = steward.envoy.step(), if self.tenure.is_none() && head.is_settled() => {
                     settled.into_iter().for_each(|(attach, end)| head.attach_at(attach, end.ok()));
                 }
-                turn = poll_fn(|cx| self.scribe.log.poll_turn(cx)) => match turn {
-                    Turn::Commit(commit) => head = self.apply(head, commit).await,
+                turn = poll_fn(|cx| self.scribe.log.poll_turn(cx)), if !is_log_ignored => match turn {
+                    Turn::Commit(commit) => {
+                        head = self.apply(head, commit).await;
+                        // A follower that is behind always has more, and must not starve everything else.
+                        is_log_ignored = self.tenure.is_none() && !steward.commands.is_empty() && !steward.is_stopping;
+                        tokio::task::consume_budget().await;
+                    }
                     Turn::News(News::Closed) => {
                         self.follow(steward, &mut head, None);
                         break;
@@ -125,6 +133,7 @@ impl Custodian {
                 },
                 _ = steward.commands.recv_many(&mut commands, COMMANDS_AT_ONCE), if !steward.is_stopping => {
                     let retained = self.retention.keep;
+                    is_log_ignored = false;
                     commands.drain(..).for_each(|command| self.obey(steward, &mut head, command));
                     if retained != self.retention.keep {
                         tick.as_mut().reset(Instant::now());
@@ -133,14 +142,13 @@ impl Custodian {
             }
             if self
                 .scribe
-                .is_checkpoint_due(is_at_rest || steward.is_stopping || self.parting == Some(Parting::Release))
+                .is_checkpoint_due(is_at_rest || steward.is_stopping || self.pending == Some(Pending::Release))
             {
                 Box::pin(self.scribe.checkpoint()).await;
             }
             while self.move_gate(&mut head) {}
-            if self.parting == Some(Parting::Yield) && self.scribe.log.is_idle() {
-                self.parting = None;
-                self.scribe.log.yielded();
+            if self.pending.is_some() && !self.scribe.log.has_open_proposals() {
+                self.move_on(steward, &mut head);
             }
             if !is_reporting && head.owes_reports() {
                 is_reporting = true;
@@ -177,25 +185,13 @@ impl Custodian {
     fn hear(&mut self, steward: &mut Steward, head: &mut Head, news: News) {
         match news {
             News::Leading => {
-                // A yield that is called off leaves its proposals open, but the log takes none that it once turned away.
-                if self.tenure.is_some() || head.has_stranded() {
+                if self.tenure.is_some() {
                     self.follow(steward, head, None);
                 }
-                let Some(directory) = steward.directory.upgrade() else { return };
-                self.lead(&directory);
-                tracing::debug!(topic = ?self.topic.name, "leading");
-                for errand in steward.envoy.recall() {
-                    match errand {
-                        Errand::Publish(proposal) => self.obey(steward, head, Command::Publish(proposal)),
-                        Errand::Mark(markers) => markers.into_iter().for_each(|marker| match marker {
-                            Marker::Attach(attach) => head.attach(attach),
-                            Marker::Refresh(answer) => self.obey(steward, head, Command::Refresh(answer)),
-                        }),
-                    }
-                }
+                (self.pending, self.stall) = (Some(Pending::Lead), None);
             }
             News::Following(leader) => self.follow(steward, head, leader),
-            News::Yield => self.part(steward, Parting::Yield),
+            News::Yield => self.part(steward, Pending::Yield),
             News::Stalled(cause) => {
                 if let Some(refusal) = &cause {
                     tracing::warn!(topic = ?self.topic.name, cause = %refusal, "nothing can be stored");
@@ -209,11 +205,33 @@ impl Custodian {
         }
     }
 
+    fn move_on(&mut self, steward: &mut Steward, head: &mut Head) {
+        match self.pending.take_if(|pending| *pending != Pending::Release) {
+            Some(Pending::Yield) => self.scribe.log.yielded(),
+            Some(Pending::Lead) => {
+                let Some(directory) = steward.directory.upgrade() else { return };
+                steward.envoy.publish_first(head.resign());
+                self.lead(&directory);
+                tracing::debug!(topic = ?self.topic.name, "leading");
+                for errand in steward.envoy.recall() {
+                    match errand {
+                        Errand::Publish(proposal) => self.obey(steward, head, Command::Publish(proposal)),
+                        Errand::Mark(markers) => markers.into_iter().for_each(|marker| match marker {
+                            Marker::Attach(attach) => head.attach(attach),
+                            Marker::Refresh(answer) => self.obey(steward, head, Command::Refresh(answer)),
+                        }),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// Takes no more proposals, and stores what the durables have done.
-    fn part(&mut self, steward: &mut Steward, parting: Parting) {
+    fn part(&mut self, steward: &mut Steward, pending: Pending) {
         let steps = self.resign(steward);
         self.scribe.record_unanswered(steps);
-        self.parting = Some(parting);
+        self.pending = Some(pending);
     }
 
     fn follow(&mut self, steward: &mut Steward, head: &mut Head, leader: Option<BrokerId>) {
@@ -221,7 +239,7 @@ impl Custodian {
         self.topic.set_role(Role::Following(leader));
         steward.envoy.publish_first(head.resign());
         self.scribe.resign(&self.topic.leader_changed());
-        self.parting = None;
+        self.pending = None;
     }
 
     /// Returns the durables' steps that the log has not been given.
@@ -249,6 +267,7 @@ impl Custodian {
         };
         match command {
             Command::Publish(mut proposal) => match hindrance(proposal.tenure) {
+                _ if proposal.is_fenced() => {}
                 Some(refusal) => self.scribe.refuse(&mut proposal, &refusal),
                 None if !self.gate.is_open() || self.may_be_full() => self.gate.hold(*proposal),
                 None => self.admit(head, *proposal, None),
@@ -276,10 +295,11 @@ impl Custodian {
             }
             Command::Place(placement) => {
                 if placement.is_replicated && !self.topic.is_replicated() {
-                    self.part(steward, Parting::Release);
+                    self.part(steward, Pending::Release);
                 }
                 self.topic.set_placement(placement);
             }
+            Command::Reroute => {}
             Command::Stop => steward.is_stopping = true,
         }
     }
@@ -353,6 +373,8 @@ impl Custodian {
             }
         };
         self.scribe.commit(&head, &entries);
+        let kept = self.scribe.log.extent();
+        self.topic.skipped.store(self.scribe.state.skipped_within(kept.first_position..kept.next_position), Relaxed);
         entries.retain(|entry| entry.count > 0 || head.expects(entry));
         if entries.is_empty() {
             return head;

@@ -14,7 +14,7 @@ use crate::state::Provenance;
 const LONGEST: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(crate) struct Fences {
+pub(super) struct Fences {
     /// By producer.
     raised: HashMap<u64, Fence>,
     /// The producer and first sequence of each proposal that may yet fail.
@@ -29,7 +29,7 @@ struct Fence {
 
 impl Fences {
     /// Why records from this sequence on must wait, unless their producer has begun again or given up on the refused.
-    pub(crate) fn check(&mut self, provenance: &Provenance, sequence: u64) -> Option<Refusal> {
+    pub(super) fn check(&mut self, provenance: &Provenance, sequence: u64) -> Option<Refusal> {
         let fence = self.raised.get(&provenance.producer)?;
         // A client that never says what is settled could not show that it has given up.
         if sequence > fence.sequence
@@ -42,7 +42,7 @@ impl Fences {
         None
     }
 
-    pub(crate) fn raise(&mut self, producer: u64, sequence: u64, refusal: &Refusal) {
+    pub(super) fn raise(&mut self, producer: u64, sequence: u64, refusal: &Refusal) {
         if producer == 0 {
             return;
         }

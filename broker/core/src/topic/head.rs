@@ -127,10 +127,6 @@ impl Head {
         }
     }
 
-    pub(super) fn has_stranded(&self) -> bool {
-        !self.stranded.is_empty()
-    }
-
     pub(super) fn strand(&mut self, ticket: Ticket) {
         self.stranded.push(ticket);
     }
@@ -150,8 +146,8 @@ impl Head {
         let mut followers = Vec::new();
         for proposed in &mut self.proposed {
             proposed.is_given_up = true;
-            proposed.ticket.refuse(refusal);
-            proposed.riders.drain(..).for_each(|mut ticket| ticket.refuse(refusal));
+            proposed.ticket.give_up(refusal);
+            proposed.riders.iter_mut().for_each(|ticket| ticket.give_up(refusal));
             followers.append(&mut proposed.followers);
         }
         followers.into_iter().for_each(|attach| self.attach(attach));

@@ -23,7 +23,7 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
 pub(crate) use self::attach::{Attach, Origin};
 use self::custodian::Custodian;
-pub(crate) use self::fence::Fences;
+use self::fence::Fences;
 pub(crate) use self::proposal::{Outcome, Placed, Proposal, Ticket, reject_all};
 pub(crate) use self::rules::Rules;
 pub(crate) use self::scribe::Report;
@@ -68,6 +68,12 @@ pub(crate) struct Topic {
     pub(crate) wants_xml: AtomicBool,
     pub(crate) not_xml: AtomicU64,
     refusals: Mutex<Refusals>,
+    /// For this broker's own clients, whoever leads. A leader's own last only as long as its tenure.
+    fences: Mutex<Fences>,
+    /// The highest end of the log that a leader has told of.
+    heard_end: AtomicU64,
+    /// How many of the positions kept have no message.
+    pub(crate) skipped: AtomicU64,
     extent: Mutex<Extent>,
     /// Signals a commit, a change of role, and stopping.
     moved: Notify,
@@ -130,6 +136,9 @@ impl NewTopic {
             wants_xml: AtomicBool::new(false),
             not_xml: AtomicU64::new(0),
             refusals: Mutex::default(),
+            fences: Mutex::default(),
+            heard_end: AtomicU64::new(0),
+            skipped: AtomicU64::new(0),
             extent: Mutex::new(build!(Extent { first_position: 1, next_position: 1, epoch_start: 1 })),
             moved: Notify::new(),
             commands,
@@ -293,6 +302,11 @@ impl Topic {
 
     pub(crate) async fn mark(&self, ticket: Ticket, tenure: u64) {
         self.send(Command::Mark(Box::new(ticket), tenure)).await;
+    }
+
+    /// Has its relay, if it has one, look for the way anew.
+    pub(crate) async fn reroute(&self) {
+        self.send(Command::Reroute).await;
     }
 
     pub(crate) async fn place(&self, placement: Placement) {

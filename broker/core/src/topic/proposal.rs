@@ -50,6 +50,13 @@ impl Proposal {
         )
     }
 
+    /// Refuses it if it would overtake something of its producer's that this broker has refused, and says whether it did.
+    pub(crate) fn is_fenced(&mut self) -> bool {
+        let Some((_, sequence)) = self.ticket.first else { return false };
+        let fence = self.ticket.topic.fences.lock().check(&self.provenance, sequence);
+        fence.inspect(|refusal| self.ticket.refuse(refusal)).is_some()
+    }
+
     /// Keeps only the new records, and returns all that there were. The ticket answers for the others.
     #[cold]
     pub(super) fn sift(&mut self, verdicts: Vec<Novelty>) -> Vec<u8> {
@@ -74,6 +81,8 @@ pub(crate) struct Ticket {
     verdicts: Vec<Novelty>,
     /// While it is in a replicated log, what to offer the next leader if this one does not commit it.
     offered: Option<Box<Offered>>,
+    /// In a cloud, the producer and first sequence of a client's records.
+    first: Option<(u64, u64)>,
 }
 
 pub(super) struct Offered {
@@ -127,7 +136,19 @@ impl Ticket {
     }
 
     fn of(topic: Arc<Topic>, asker: Asker, room: [Option<OwnedSemaphorePermit>; 3]) -> Self {
-        Self { topic, asker: Some(asker), _room: room, verdicts: Vec::new(), offered: None }
+        Self { topic, asker: Some(asker), _room: room, verdicts: Vec::new(), offered: None, first: None }
+    }
+
+    /// From now on, a refusal that its client will answer by sending it again holds back what was sent behind it.
+    pub(crate) fn keep_order(&mut self, producer: u64, records: &[u8]) {
+        self.first = Records::new(records).next().map(|record| (producer, record.sequence()));
+    }
+
+    /// Nobody waits any longer. A transaction does, since its claims must last until its fate is known.
+    pub(super) fn give_up(&mut self, refusal: &Refusal) {
+        if !self.topic.holds_transactions() {
+            self.refuse(refusal);
+        }
     }
 
     pub(super) fn keep(&mut self, offered: Offered) {
@@ -136,6 +157,7 @@ impl Ticket {
 
     /// Its leader has gone. What cannot be offered again without the risk of a second copy is refused.
     pub(super) fn offer_again(mut self) -> Option<Proposal> {
+        self.asker.as_ref()?;
         self.verdicts.clear();
         let can_repeat =
             |offered: &Offered| offered.provenance.producer != 0 && matches!(self.asker, Some(Asker::Client { .. }));
@@ -229,6 +251,11 @@ impl Ticket {
                     duplicates.extract_if(.., |(_, position)| *position >= committed).map(|(number, _)| number),
                 );
                 if !numbers.is_empty() {
+                    let is_passing =
+                        matches!(refusal.code, Code::NoMajority | Code::Full | Code::Storage | Code::Unavailable);
+                    if let Some((producer, sequence)) = self.first.filter(|_| is_passing) {
+                        self.topic.fences.lock().raise(producer, sequence, refusal);
+                    }
                     self.topic.note_refusal(numbers.len(), refusal);
                     reject_all(&client, &numbers, refusal);
                 }

@@ -1,6 +1,7 @@
 //! What this broker is to a topic, and how it reaches the one that leads.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -185,7 +186,7 @@ impl Topic {
         }
     }
 
-    /// Brings [`Topic::extent`] up to all that was acknowledged before, wherever that was.
+    /// Brings [`Topic::known_end`], and any replica here, up to all that was acknowledged before, wherever that was.
     pub(crate) async fn refresh(&self) -> Result<(), Refusal> {
         if self.is_leading() {
             return Ok(());
@@ -201,8 +202,14 @@ impl Topic {
         })
     }
 
+    /// The next position, as far as this broker has heard. A replica that has just opened may be behind it.
+    pub(crate) fn known_end(&self) -> u64 {
+        self.extent().next_position.max(self.heard_end.load(Relaxed))
+    }
+
     /// What the leader says is committed, which is all that a broker without a replica knows.
     pub(crate) fn hear_extent(&self, told: Extent) {
+        self.heard_end.fetch_max(told.next_position, Relaxed);
         if self.is_away() {
             let mut extent = self.extent.lock();
             *extent = if told.next_position >= extent.next_position { told } else { *extent };
@@ -220,7 +227,7 @@ impl Topic {
         )
     }
 
-    fn no_majority(&self) -> Refusal {
+    pub(crate) fn no_majority(&self) -> Refusal {
         let (peers, brokers) = (&self.resources.peers, self.placement().brokers);
         let lost = brokers.iter().filter(|&&broker| broker != peers.me && peers.way_to(broker).is_none());
         let lost: Vec<_> = lost.map(|&broker| peers.name_of(broker)).collect();

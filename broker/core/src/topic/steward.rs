@@ -39,6 +39,7 @@ pub(super) enum Command {
     Detach(u64),
     Retain(Retention, Memory),
     Place(Placement),
+    Reroute,
     Stop,
 }
 
@@ -160,7 +161,11 @@ impl Steward {
             Some(Command::Attach(attach)) => attach.into_reader(0).into_iter().for_each(|reader| relay.seat(reader)),
             Some(Command::Detach(subscription)) => relay.detach(subscription),
             Some(Command::Retain(retention, memory)) => (self.retention, self.memory) = (retention, memory),
-            Some(Command::Place(placement)) => self.topic.set_placement(placement),
+            Some(Command::Place(placement)) => {
+                self.topic.set_placement(placement);
+                relay.reroute();
+            }
+            Some(Command::Reroute) => relay.reroute(),
             Some(Command::Stop) => self.is_stopping = true,
             // Questions about a log, which go unanswered.
             _ => {}

@@ -34,7 +34,7 @@ pub(super) const BOOKMARK: u64 = 0;
 
 const READ_BYTES: usize = 1 << 20;
 const SAVE_AFTER: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+pub(super) const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 /// It serves one tenure of the log's.
 pub(crate) struct Carrier {
@@ -228,6 +228,9 @@ impl Rounds {
         for one in &committed {
             for record in one.transaction.records() {
                 let name = topic_of(record.path());
+                if !is_alone && self.directory.topic(name).is_none() && self.is_defined(name)? {
+                    return Err(storage_failure(format_args!("the topic `{name}` has not started on this broker")));
+                }
                 let Some(topic) = self.directory.topic(name).filter(|topic| self.is_meant(one, topic, is_alone)) else {
                     continue;
                 };
@@ -263,6 +266,10 @@ impl Rounds {
         self.next = next;
         self.carrier.carried.send_replace(next);
         Ok(())
+    }
+
+    fn is_defined(&self, topic: &str) -> Result<bool, Refusal> {
+        Ok(self.directory.resources.peers.cloud()?.current().topics.contains_key(topic))
     }
 
     /// A lone broker's memory topic cannot say what it had before the restart, and would have lost it by now.

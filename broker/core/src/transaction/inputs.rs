@@ -33,7 +33,7 @@ pub(super) async fn first_spent(topic: &Topic, inputs: &[Input]) -> Result<Optio
 }
 
 pub(crate) fn first_spent_here(topic: &Topic, inputs: &[Input]) -> Result<Option<u64>, Refusal> {
-    let (tenure, end) = (topic.desk.tenure(), topic.extent().next_position);
+    let (tenure, end) = (tenure_for(topic, inputs), topic.extent().next_position);
     let spent = inputs.iter().find(|input| input.position >= end || !topic.desk.is_owed(input));
     same_tenure(topic, tenure).map(|()| spent.map(|input| input.position))
 }
@@ -46,10 +46,16 @@ pub(super) async fn consume(topic: &Topic, inputs: &[Input]) -> Result<(), Refus
 }
 
 pub(crate) async fn consume_here(topic: &Topic, inputs: &[Input]) -> Result<(), Refusal> {
-    let tenure = topic.desk.tenure();
+    let tenure = tenure_for(topic, inputs);
     inputs.iter().for_each(|input| topic.desk.consume(input));
     topic.acknowledgements_saved().await?;
     same_tenure(topic, tenure)
+}
+
+/// None unless the desk is open, and this broker has heard of the inputs' durables.
+fn tenure_for(topic: &Topic, inputs: &[Input]) -> Option<u64> {
+    let followed = *topic.resources.peers.revision.borrow();
+    topic.desk.tenure().filter(|_| inputs.iter().all(|input| input.grasp.durable <= followed))
 }
 
 fn same_tenure(topic: &Topic, tenure: Option<u64>) -> Result<(), Refusal> {

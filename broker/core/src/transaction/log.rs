@@ -11,7 +11,7 @@ use tidings_store::{DataFolder, LogId};
 use tidings_wire::Refusal;
 use tidings_wire::admin::{Storage, WhenFull};
 
-use super::carrier::{BOOKMARK, Carrier, NAME, holding};
+use super::carrier::{BOOKMARK, Carrier, NAME, PAUSE_AFTER_FAILURE, holding};
 use crate::cloud::Placement;
 use crate::directory::Directory;
 use crate::log::{Holds, Retention};
@@ -94,12 +94,14 @@ impl Directory {
     ) -> Holds {
         self.transactions.recorded.store(recorded.get(&BOOKMARK).map_or(0, Progress::floor), Relaxed);
         take_office();
-        let (directory, log) = (self.this.upgrade(), log.clone());
+        let (directory, log, tenure) = (self.this.clone(), log.clone(), log.tenure_as_leader());
         tokio::spawn(async move {
-            let started = directory?.carrier(&log).await;
-            started
-                .inspect_err(|refusal| tracing::debug!(%refusal, "the carrier starts with the next transaction"))
-                .ok()
+            while log.tenure_as_leader() == tenure && !log.is_stopped() {
+                let refusal = directory.upgrade()?.carrier(&log).await.err()?;
+                tracing::debug!(%refusal, "transactions cannot be carried yet");
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            }
+            Some(())
         });
         holding(0)
     }

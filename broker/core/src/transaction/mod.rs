@@ -19,7 +19,7 @@ pub(crate) use self::inputs::{carry_here, consume_here, first_spent_here};
 pub(crate) use self::log::Transactions;
 use crate::directory::Directory;
 use crate::inspector::Inspector;
-use crate::remote::Call;
+use crate::remote::{Call, PATIENCE};
 use crate::state::Provenance;
 use crate::topic::{Placed, Proposal, Topic};
 use crate::workers::joined;
@@ -106,10 +106,18 @@ impl Directory {
         (proposal.unless_stored, proposal.tenure) = (claimed.clone().err(), Some(carrier.tenure));
         log.propose(proposal).await;
         drop(turn);
-        let placed = log.outcome(outcome).await;
-        if claimed.is_ok() && !matches!(placed, Ok(Placed { is_duplicate: false, .. })) {
-            carrier.release(transaction.inputs());
-        }
+        let (of, by, inputs) = (log.clone(), carrier.clone(), claimed.map(|()| transaction.inputs().to_vec()));
+        let fate = tokio::spawn(async move {
+            let placed = of.outcome(outcome).await;
+            if !matches!(placed, Ok(Placed { is_duplicate: false, .. })) {
+                by.release(inputs.iter().flatten());
+            }
+            placed
+        });
+        let placed = match log.is_replicated() {
+            true => joined(tokio::time::timeout(PATIENCE, fate).await.map_err(|_| log.no_majority())?).await,
+            false => joined(fate.await).await,
+        };
         let (placed, mut carried) = (placed?, carrier.carried.subscribe());
         // It is committed, however long the rest takes.
         let _ = tokio::time::timeout(LONGEST_WAIT, carried.wait_for(|&next| next > placed.position)).await;
@@ -172,6 +180,10 @@ impl Directory {
         Ok(())
     }
 
+    fn knows(&self, input: &Input) -> bool {
+        input.grasp.durable.max(input.grasp.log.topic) <= self.followed()
+    }
+
     /// The claim comes before the look at the durables, since the carrier acknowledges an input before it lets go of it.
     async fn claim(&self, carrier: &Carrier, inputs: &[Input]) -> Result<(), Refusal> {
         {
@@ -180,6 +192,12 @@ impl Directory {
             claimed.extend(inputs);
         }
         let are_owed = async {
+            if let Some(newest) = inputs.iter().max_by_key(|input| input.grasp.durable.max(input.grasp.log.topic))
+                && !self.knows(newest)
+            {
+                self.refresh().await?;
+                self.knows(newest).then_some(()).ok_or_else(|| spent(newest.position))?;
+            }
             for (log, these) in inputs::by_log(inputs) {
                 let topic = self.topic_with_log(log).ok_or_else(|| spent(these[0].position))?;
                 inputs::first_spent(&topic, &these).await?.map_or(Ok(()), |position| Err(spent(position)))?;

@@ -32,7 +32,8 @@ pub(super) async fn serve(
             let gone = match dispatch_until_letter(&mut line, &mut events, is_wanted).await?.0 {
                 // It has come round in a circle, as it can while brokers disagree about routes or the leader.
                 Order::Attach(_, wanted) if usize::from(wanted.hops) > directory.resources.peers.reachable().len() => {
-                    None?
+                    topic.reroute().await;
+                    return None;
                 }
                 Order::Attach(key, wanted) => match attach(directory, &topic, &client, key, *wanted).await {
                     Ok(subscription) => stand_ins.insert(key, subscription),
