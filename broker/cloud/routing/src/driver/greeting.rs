@@ -1,0 +1,62 @@
+//! A link begins with a native hello each way, whose `peer` is `{"link": greeting}`. A refusal is a native close.
+
+use std::io;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tidings_transport::Endpoint;
+use tidings_transport::stream::ReadBuffer;
+use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
+use tidings_wire::packet::{Hello, Packet, VERSION};
+use tidings_wire::{Code, Refusal};
+
+use super::connection::Connection;
+use crate::machine::Greeting;
+
+pub(super) const KEY: &str = "link";
+
+const LONGEST_REFUSAL: Duration = Duration::from_secs(1);
+
+pub(super) fn read(peer: &Value) -> Result<Greeting, Refusal> {
+    Greeting::deserialize(&peer[KEY]).map_err(|cause| {
+        Refusal::new(Code::Protocol, format_args!("a broker's greeting cannot be read ({cause}); check its version"))
+    })
+}
+
+pub(super) fn hello(greeting: &Greeting) -> Vec<u8> {
+    let mut frames = FrameBuffer::default();
+    frames.hello(&Hello { versions: vec![VERSION], peer: Some(json!({ KEY: greeting })), ..Hello::default() });
+    frames.take()
+}
+
+pub(super) async fn refuse(connection: Connection, refusal: Refusal) {
+    tracing::debug!(reason = ?refusal.message, "a link is refused");
+    let mut frames = FrameBuffer::default();
+    frames.close_with(&refusal);
+    let _ = tokio::time::timeout(LONGEST_REFUSAL, connection.send_last(&frames.take())).await;
+}
+
+/// The machine bounds the wait, by giving the dial up.
+pub(super) async fn dial(url: &str, greeting: &Greeting) -> io::Result<Result<(Greeting, Connection), Refusal>> {
+    let endpoint = match url.parse::<Endpoint>() {
+        Ok(endpoint) => endpoint,
+        Err(cause) => return Ok(Err(Refusal::new(Code::BadRequest, cause))),
+    };
+    let (mut source, mut sink) = tidings_transport::connect(&endpoint).await?.split();
+    sink.send(&hello(greeting)).await?;
+    let (mut input, mut assembler) = (ReadBuffer::default(), Assembler::new(MAX_PAYLOAD));
+    while source.receive(&mut input).await? {
+        let mut unread = input.unread();
+        let answer = assembler.next(&mut unread).transpose().map(|packet| match Packet::decode(packet?)? {
+            Packet::Hello(Hello { peer: Some(peer), .. }) => read(&peer),
+            Packet::Close(refusal) => Err(refusal),
+            _ => Err(Refusal::new(Code::Protocol, "the broker there does not link to others; check its version")),
+        });
+        input.keep_last(unread.len());
+        if let Some(answer) = answer {
+            return Ok(answer.map(|greeting| (greeting, Connection::new(source, sink, input))));
+        }
+    }
+    Err(io::ErrorKind::UnexpectedEof.into())
+}

@@ -1,0 +1,195 @@
+//! Whom to dial, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tidings_wire::admin::BrokerId;
+
+use super::LinkId;
+use crate::{Directory, View};
+
+/// With up to this many others, a broker links to them all.
+const SMALL_CLOUD: usize = 9;
+/// In a larger cloud it chooses this many, and is chosen by about as many.
+const CHOICES: usize = 4;
+/// Dials to brokers that are not chosen but out of reach: begun in one tick, and open at once.
+const SEARCHES_A_TICK: usize = 2;
+const MOST_SEARCHES: usize = 16;
+
+/// The first and the longest pause between dials, for a chosen broker that is out of reach,
+const EAGER: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(400));
+/// for one that is only not a neighbour,
+const PATIENT: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(5));
+/// and for one that is not chosen.
+const SEARCHING: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Target {
+    Broker(BrokerId),
+    /// A URL at which nobody has answered yet.
+    Seed(String),
+}
+
+#[derive(Debug, Default)]
+struct Attempts {
+    urls: Vec<String>,
+    /// Stays with a URL that works.
+    turn: usize,
+    failures: usize,
+    /// The latest dial, or when the target became known.
+    since: Duration,
+    has_begun: bool,
+    open: Option<LinkId>,
+}
+
+impl Attempts {
+    fn is_due(&self, now: Duration, (first, longest): (Duration, Duration)) -> bool {
+        let rounds = (self.failures / self.urls.len()).min(10);
+        self.open.is_none() && now >= self.since + longest.min(first * (1 << rounds))
+    }
+}
+
+/// A dial that is due.
+#[derive(Debug)]
+pub(super) struct Dial {
+    pub(super) link: LinkId,
+    pub(super) url: String,
+    pub(super) to: Option<BrokerId>,
+}
+
+#[derive(Debug)]
+pub(super) struct Dialler {
+    me: BrokerId,
+    directory: Directory,
+    /// Who has answered at each seed.
+    found: BTreeMap<String, BrokerId>,
+    chosen: BTreeSet<BrokerId>,
+    targets: BTreeMap<Target, Attempts>,
+    open: BTreeMap<LinkId, (Target, String, Duration)>,
+}
+
+impl Dialler {
+    pub(super) fn new(me: BrokerId) -> Self {
+        let (found, chosen, targets, open) = Default::default();
+        Self { me, directory: Directory::default(), found, chosen, targets, open }
+    }
+
+    pub(super) fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    pub(super) fn is_chosen(&self, broker: BrokerId) -> bool {
+        self.chosen.contains(&broker)
+    }
+
+    pub(super) fn set_directory(&mut self, now: Duration, directory: Directory) {
+        self.found.retain(|url, broker| directory.seeds.contains(url) && !directory.removed.contains(broker));
+        self.directory = directory;
+        self.plan(now);
+    }
+
+    fn plan(&mut self, now: Duration) {
+        let Directory { members, seeds, preferred, removed } = &self.directory;
+        let others = members.iter().filter(|(id, urls)| **id != self.me && !urls.is_empty() && !removed.contains(id));
+        let mut urls: BTreeMap<_, _> = others.map(|(&id, urls)| (Target::Broker(id), urls.clone())).collect();
+        for seed in seeds.iter().filter(|seed| !members.values().any(|urls| urls.contains(seed))) {
+            let target = self.found.get(seed).map_or_else(|| Target::Seed(seed.clone()), |&id| Target::Broker(id));
+            urls.entry(target).or_default().push(seed.clone());
+        }
+
+        let mut brokers: Vec<_> = urls.keys().filter_map(Target::broker).collect();
+        if brokers.len() > SMALL_CLOUD {
+            // Choices by hash make a random graph, whose paths are short, and hardly change when a broker joins.
+            brokers.sort_by_key(|other| mix(mix(self.me.0) ^ other.0));
+            brokers.truncate(CHOICES);
+        }
+        self.chosen = brokers.into_iter().chain(preferred.iter().copied()).collect();
+
+        self.targets.retain(|target, _| urls.contains_key(target));
+        for (target, urls) in urls {
+            self.targets.entry(target).or_insert_with(|| Attempts { since: now, ..Attempts::default() }).urls = urls;
+        }
+    }
+
+    /// Begins the dials that are due.
+    pub(super) fn poll(
+        &mut self,
+        now: Duration,
+        view: &View,
+        is_linked: impl Fn(BrokerId) -> bool,
+        mut new_link: impl FnMut() -> LinkId,
+    ) -> Vec<Dial> {
+        let (mut due, mut searches, mut searching) = (Vec::new(), Vec::new(), 0);
+        for (target, attempts) in &mut self.targets {
+            let (is_wanted, is_reached) = match target.broker() {
+                Some(broker) if is_linked(broker) => continue,
+                Some(broker) => (self.chosen.contains(&broker), view.reachable.contains_key(&broker)),
+                None => (true, !view.reachable.is_empty()),
+            };
+            if is_wanted {
+                if !attempts.has_begun || attempts.is_due(now, if is_reached { PATIENT } else { EAGER }) {
+                    due.push((target, attempts));
+                }
+            } else if attempts.open.is_some() {
+                searching += 1;
+            } else if is_reached {
+                // Its nearer neighbours get the first chance if it should go out of reach.
+                (attempts.since, attempts.failures) = (now, 0);
+            } else if attempts.is_due(now, SEARCHING) {
+                searches.push((target, attempts));
+            }
+        }
+        searches.sort_by_key(|(_, attempts)| attempts.since);
+        searches.truncate(SEARCHES_A_TICK.min(MOST_SEARCHES.saturating_sub(searching)));
+
+        let begin = |(target, attempts): (&Target, &mut Attempts)| {
+            let (link, url) = (new_link(), attempts.urls[attempts.turn % attempts.urls.len()].clone());
+            (attempts.open, attempts.since, attempts.has_begun) = (Some(link), now, true);
+            self.open.insert(link, (target.clone(), url.clone(), now));
+            Dial { link, url, to: target.broker() }
+        };
+        due.into_iter().chain(searches).map(begin).collect()
+    }
+
+    pub(super) fn begun_before(&self, time: Duration) -> Vec<LinkId> {
+        self.open.iter().filter(|(_, (.., begun))| *begun < time).map(|(&link, _)| link).collect()
+    }
+
+    /// The URL of an open dial, and whether the one before it failed.
+    pub(super) fn describe(&self, link: LinkId) -> Option<(&str, bool)> {
+        let (target, url, _) = self.open.get(&link)?;
+        Some((url, self.targets.get(target).is_some_and(|attempts| attempts.failures > 0)))
+    }
+
+    /// Ends a dial, at which somebody answered or nobody.
+    pub(super) fn conclude(&mut self, now: Duration, link: LinkId, answered: Option<BrokerId>) {
+        let Some((target, url, _)) = self.open.remove(&link) else { return };
+        if let Some(attempts) = self.targets.get_mut(&target).filter(|attempts| attempts.open == Some(link)) {
+            attempts.open = None;
+            attempts.failures = if answered.is_some() { 0 } else { attempts.failures + 1 };
+            attempts.turn += usize::from(answered.is_none());
+        }
+        let is_news = match (target, answered) {
+            (Target::Seed(_), Some(broker)) => self.found.insert(url, broker) != Some(broker),
+            (Target::Broker(_), None) => self.found.remove(&url).is_some(),
+            _ => false,
+        };
+        if is_news {
+            self.plan(now);
+        }
+    }
+}
+
+impl Target {
+    fn broker(&self) -> Option<BrokerId> {
+        match self {
+            Self::Broker(broker) => Some(*broker),
+            Self::Seed(_) => None,
+        }
+    }
+}
+
+/// Spreads neighbouring numbers far apart, in the same way in every build.
+fn mix(number: u64) -> u64 {
+    (0..3).fold(number, |mixed, _| (mixed ^ mixed >> 31).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
