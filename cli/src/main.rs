@@ -58,6 +58,7 @@ enum Command {
     Subscription(subscription::Args),
     Why(why::Args),
     Discover(commands::discover::Args),
+    Cloud(commands::cloud::Args),
     Store(commands::store::Args),
     Bench(bench::Args),
 }
@@ -84,6 +85,7 @@ fn main() -> ExitCode {
         Command::Subscription(args) => console::run(subscription::run(args)),
         Command::Why(args) => console::run(why::run(args)),
         Command::Discover(args) => console::run(commands::discover::run(args)),
+        Command::Cloud(args) => console::run(commands::cloud::run(args)),
         Command::Store(args) => commands::store::run(args),
         Command::Bench(args) => bench::run(args),
     };

@@ -5,9 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
+use tidings_cloud::{CloudSettings, DEFAULT_NAME};
 use tidings_core::{DurableDefaults, StorageSettings};
+use tidings_transport::Endpoint;
 use tidings_wire::{Limits, units};
 use toml::Table;
+
+use crate::DiscoverySettings;
+
+const LEAST_HEAL_RATE: u64 = 64 << 10;
 
 /// Everything that can be set about a broker.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -27,6 +33,10 @@ pub struct Config {
     pub heartbeat: Duration,
     /// What the `tidings` command logs. An embedder installs its own `tracing` subscriber.
     pub log: LogSettings,
+    /// Its part in a cloud of brokers.
+    pub cloud: CloudSettings,
+    /// What it tells clients that are looking for a broker.
+    pub discovery: DiscoverySettings,
     /// Defaults for topics, and budgets for them all.
     pub storage: StorageSettings,
     /// Defaults for durables.
@@ -60,12 +70,14 @@ pub enum LogFormat {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            name: "tidings".to_owned(),
+            name: DEFAULT_NAME.to_owned(),
             data: "tidings-data".into(),
             listen: vec!["tcp://127.0.0.1:7450".to_owned()],
             insecure: false,
             heartbeat: Duration::from_secs(10),
             log: LogSettings::default(),
+            cloud: CloudSettings::default(),
+            discovery: DiscoverySettings::default(),
             storage: StorageSettings::default(),
             durables: DurableDefaults::default(),
             limits: Limits::default(),
@@ -116,13 +128,42 @@ impl Config {
         if let Some((setting, _, most)) = ranges.iter().find(|(_, value, most)| !(1..=*most).contains(value)) {
             return Err(ConfigError(format!("{setting} must lie between 1 and {most}")));
         }
-        for (setting, time) in [("heartbeat", self.heartbeat), ("limits.handshake_time", limits.handshake_time)] {
+        let times = [
+            ("heartbeat", self.heartbeat),
+            ("limits.handshake_time", limits.handshake_time),
+            ("cloud.link_timeout", self.cloud.link_timeout),
+            ("cloud.replace_voter_after", self.cloud.replace_voter_after),
+        ];
+        for (setting, time) in times {
             if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&time) {
                 return Err(ConfigError(format!("{setting} must lie between 100ms and 1h")));
             }
         }
         if self.listen.is_empty() {
             return Err(ConfigError("listen is empty; give a URL such as tcp://127.0.0.1:7450".to_owned()));
+        }
+        self.check_cloud()
+    }
+
+    fn check_cloud(&self) -> Result<(), ConfigError> {
+        for (flag, urls) in [("--join", &self.cloud.join), ("--advertise", &self.cloud.advertise)] {
+            for url in urls {
+                let endpoint: Endpoint = url.parse().map_err(|cause| ConfigError(format!("{flag}: {cause}")))?;
+                let text = endpoint.to_string();
+                if endpoint.scheme() == "stomp" {
+                    return Err(ConfigError(format!("{flag} {text}: that is a gateway; give a broker's tcp:// URL")));
+                }
+                let is_nowhere = text.contains("//0.0.0.0:") || text.contains("//[::]:") || text.ends_with(":0");
+                if is_nowhere {
+                    return Err(ConfigError(format!("{flag} {text}: give an address and a port that can be dialled")));
+                }
+            }
+        }
+        if self.cloud.heal_rate < LEAST_HEAL_RATE {
+            return Err(ConfigError("cloud.heal_rate must be at least 64KiB".to_owned()));
+        }
+        if self.cloud.discovery_only && self.listen.iter().any(|url| url.trim().starts_with("stomp:")) {
+            return Err(ConfigError("a discovery-only broker has no gateways; leave out the stomp:// URL".to_owned()));
         }
         Ok(())
     }

@@ -17,11 +17,14 @@
 //! ```
 
 mod config;
+mod discovery;
 mod listener;
 mod native;
 mod server;
 
 pub use config::{Config, ConfigError, LogFormat, LogSettings};
+pub use discovery::DiscoverySettings;
 pub use server::{Server, StartError};
+pub use tidings_cloud::CloudSettings;
 pub use tidings_core::{DurableDefaults, StorageSettings};
 pub use tidings_wire::Limits;

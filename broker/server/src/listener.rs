@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use tidings_cloud::Node;
 use tidings_core::Broker;
 use tidings_transport::Endpoint;
 use tidings_transport::tcp::{self, TcpLink};
@@ -17,9 +19,13 @@ use crate::{Config, ConfigError, StartError, native};
 /// A failed accept usually means no free descriptors, which trying again at once would not cure.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
+/// Connections that are served at once while the broker starts.
+const EARLY_CALLERS: usize = 256;
+
 /// What all listeners and connections share.
 pub(crate) struct Host {
     pub(crate) broker: Broker,
+    pub(crate) node: Node,
     pub(crate) config: Config,
     /// Bounds the open sockets, those that have not finished their handshake included.
     pub(crate) room: Arc<Semaphore>,
@@ -62,13 +68,31 @@ impl Listener {
     }
 
     pub(crate) fn bind(self) -> Result<(Self, TcpListener), StartError> {
-        let bound = tcp::listen(self.address).and_then(|socket| Ok((socket.local_addr()?.port(), socket)));
-        let (port, socket) = bound.map_err(|cause| StartError::Listen { url: self.url(), cause })?;
-        Ok((Self { endpoint: self.endpoint.with_port(port), ..self }, socket))
+        let bound = tcp::listen(self.address).and_then(|socket| Ok((socket.local_addr()?, socket)));
+        let (address, socket) = bound.map_err(|cause| StartError::Listen { url: self.url(), cause })?;
+        Ok((Self { endpoint: self.endpoint.with_port(address.port()), address, ..self }, socket))
     }
 
     pub(crate) fn url(&self) -> String {
         self.endpoint.to_string()
+    }
+
+    /// Its URL and address, if other brokers can call it.
+    pub(crate) fn for_brokers(&self) -> Option<(String, SocketAddr)> {
+        matches!(self.protocol, Protocol::Native).then(|| (self.url(), self.address))
+    }
+
+    /// Answers other brokers, and nobody else, while this one looks for its cloud. It never ends.
+    pub(crate) async fn accept_brokers(&self, socket: &TcpListener, node: &Node, allowed: Duration) {
+        if self.for_brokers().is_none() {
+            return std::future::pending().await;
+        }
+        let callers = futures_util::stream::poll_fn(|cx| socket.poll_accept(cx).map(Some));
+        let answer = async |accepted: std::io::Result<_>| match accepted.and_then(|(stream, _)| TcpLink::new(stream)) {
+            Ok(link) => drop(tokio::time::timeout(allowed, native::serve_early(Box::new(link), node)).await),
+            Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
+        };
+        callers.for_each_concurrent(EARLY_CALLERS, answer).await;
     }
 
     pub(crate) async fn accept(self, socket: TcpListener, host: Arc<Host>) {

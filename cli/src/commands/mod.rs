@@ -3,6 +3,7 @@
 pub(crate) mod apply;
 pub(crate) mod bench;
 pub(crate) mod client;
+pub(crate) mod cloud;
 pub(crate) mod demo;
 pub(crate) mod discover;
 pub(crate) mod durable;

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::pin::pin;
 
 use tidings_broker::{Config, LogFormat, Server};
 use tokio::signal::unix::{SignalKind, signal};
@@ -18,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   tidings serve
   tidings serve --data /var/lib/tidings --listen tcp://127.0.0.1:7450 --listen stomp://127.0.0.1:61613
+  tidings serve --name paris --data paris --listen tcp://127.0.0.1:7452 --join tcp://127.0.0.1:7450
   tidings serve --config tidings.toml --set limits.message_size=64MiB --set log.format=json
 
 It prints `listening URL` for each listener, then `ready`. SIGTERM or Ctrl-C finishes what is under way and exits.
@@ -39,6 +41,15 @@ pub(crate) struct Args {
     /// A tcp:// or stomp:// URL to listen on; may be repeated [default: tcp://127.0.0.1:7450]
     #[arg(long, env = "TIDINGS_LISTEN", value_name = "URL", value_delimiter = ',')]
     listen: Vec<String>,
+    /// A broker of the cloud to join; may be repeated, and given again at every start
+    #[arg(long, env = "TIDINGS_JOIN", value_name = "URL", value_delimiter = ',')]
+    join: Vec<String>,
+    /// A URL at which other brokers and clients reach this one; may be repeated [default: from --listen]
+    #[arg(long, env = "TIDINGS_ADVERTISE", value_name = "URL", value_delimiter = ',')]
+    advertise: Vec<String>,
+    /// Keep no topics, and only tell clients of the cloud's other brokers
+    #[arg(long, env = "TIDINGS_DISCOVERY_ONLY", value_parser = clap::builder::BoolishValueParser::new(), num_args = 0, default_missing_value = "true")]
+    discovery_only: Option<bool>,
     /// Allow addresses other than loopback, although nothing is authenticated or encrypted
     #[arg(long, env = "TIDINGS_INSECURE", value_parser = clap::builder::BoolishValueParser::new(), num_args = 0, default_missing_value = "true")]
     insecure: Option<bool>,
@@ -66,16 +77,26 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = Server::start(config).await?;
+    let mut signalled = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
+    // The wait for a cloud to join has no end of its own.
+    let server = tokio::select! {
+        started = Server::start(config) => started?,
+        () = &mut signalled => return Ok(()),
+    };
     let announcement: String = server.urls().iter().map(|url| format!("listening {url}\n")).collect();
     // A broker whose output nobody reads should still serve.
     let _ = writeln!(io::stdout(), "{announcement}ready");
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    let outcome = tokio::select! {
+        left = server.left() => left,
+        () = signalled => Ok(()),
+    };
     server.stop().await;
-    Ok(())
+    Ok(outcome?)
 }
 
 fn configure(args: Args) -> anyhow::Result<Config> {
@@ -87,9 +108,13 @@ fn configure(args: Args) -> anyhow::Result<Config> {
     config.data = args.data.unwrap_or(config.data);
     config.name = args.name.unwrap_or(config.name);
     config.insecure = args.insecure.unwrap_or(config.insecure);
-    if !args.listen.is_empty() {
-        config.listen = args.listen;
-    }
+    config.cloud.discovery_only = args.discovery_only.unwrap_or(config.cloud.discovery_only);
+    let lists = [
+        (args.listen, &mut config.listen),
+        (args.join, &mut config.cloud.join),
+        (args.advertise, &mut config.cloud.advertise),
+    ];
+    lists.into_iter().filter(|(given, _)| !given.is_empty()).for_each(|(given, setting)| *setting = given);
     Ok(config)
 }
 
@@ -97,7 +122,8 @@ fn configure(args: Args) -> anyhow::Result<Config> {
 fn setting_of(variable: &str) -> Option<String> {
     let name = variable.strip_prefix("TIDINGS_")?.to_lowercase();
     match name.split_once('_') {
-        Some((table @ ("log" | "storage" | "limits"), key)) => Some(format!("{table}.{key}")),
+        Some(("discovery", "only")) => None,
+        Some((table @ ("log" | "cloud" | "discovery" | "storage" | "limits"), key)) => Some(format!("{table}.{key}")),
         _ => (name == "heartbeat").then_some(name),
     }
 }

@@ -1,12 +1,17 @@
 //! The cloud's decisions, as functions of plain values, so that a simulation can make the same ones.
 
+mod admitting;
 mod leaving;
 mod placing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidings_core::cloud::Member;
+use tidings_core::cloud::{Member, Placement};
+use tidings_replication::Plan;
 use tidings_wire::admin::BrokerId;
+use tidings_wire::build;
 
 pub use self::placing::Tally;
 
@@ -32,10 +37,34 @@ pub struct Roster<'a> {
 }
 
 impl Roster<'_> {
-    /// Which of a log's `brokers` should lead it.
-    pub fn leader(&self, brokers: &[BrokerId]) -> Option<BrokerId> {
-        let mut up = brokers.iter().copied().filter(|&id| self.is_up(id));
-        up.clone().find(|&id| self.keeps_data(id)).or_else(|| up.next())
+    /// Which of a log's `brokers` should lead it, the best first. Replication passes over those that are out of reach.
+    pub fn leaders(&self, brokers: impl IntoIterator<Item = BrokerId>) -> Vec<BrokerId> {
+        let is_fit = |id: &BrokerId| self.keeps_data(*id) && self.present.get(id) != Some(&Presence::Draining);
+        brokers.into_iter().filter(is_fit).collect()
+    }
+
+    /// What the group of a replicated log should be.
+    pub fn plan(&self, placement: &Placement) -> Plan {
+        build!(Plan {
+            voters: placement.brokers.iter().copied().collect(),
+            acks: placement.acks,
+            leaders: self.leaders(placement.brokers.iter().copied()),
+            generation: placement.generation,
+            founder: Some(placement.founder),
+        })
+    }
+
+    /// What the catalog's group should be in that generation. Its only member founds it, as no other can have done.
+    pub fn catalog_plan(&self, generation: u64) -> Plan {
+        let voters = self.voters();
+        build!(Plan {
+            learners: self.members.keys().copied().filter(|id| !voters.contains(id)).collect(),
+            leaders: self.leaders(voters.iter().copied()),
+            founder: voters.first().copied().filter(|_| self.members.len() == 1),
+            voters: voters,
+            generation: generation,
+            opens_early: true,
+        })
     }
 
     /// Who is to vote on the catalog at present.

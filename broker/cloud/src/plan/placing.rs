@@ -1,5 +1,6 @@
 //! Which brokers keep a log.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tidings_core::cloud::{Placed, Placement};
@@ -24,11 +25,6 @@ impl Tally {
         let mut tally = Self::default();
         placements.into_iter().for_each(|placement| tally.count(&placement.brokers, 1));
         tally
-    }
-
-    /// How many logs a broker is to keep.
-    pub fn keeps(&self, id: BrokerId) -> usize {
-        self.share(id).keeps
     }
 
     fn share(&self, id: BrokerId) -> Share {
@@ -87,10 +83,11 @@ impl Roster<'_> {
         brokers.sort_by_key(|&id| !self.present.contains_key(&id));
         brokers.extend(self.candidates(&others, &brokers));
         brokers.truncate(wanted);
-        if !self.has_majority(&brokers) {
-            let reached = brokers.iter().filter(|id| self.present.contains_key(id)).count();
+        // A new topic takes no message until it has all its replicas.
+        let reached = brokers.iter().filter(|id| self.present.contains_key(id)).count();
+        if !self.has_majority(&brokers) || (earlier.is_none() && reached < wanted) {
             let cause = format_args!(
-                "{reached} of the {wanted} brokers that would keep the topic can be reached; see `tidings cloud status`"
+                "only {reached} of the {wanted} brokers that would keep the topic can be reached; see `tidings cloud status`"
             );
             return Err(Refusal::new(Code::NoMajority, cause));
         }
@@ -156,10 +153,13 @@ impl Roster<'_> {
 
     /// The brokers that could take one more log, best first.
     fn candidates(&self, tally: &Tally, taken: &[BrokerId]) -> Vec<BrokerId> {
+        let fitness = |id: BrokerId| (!self.present.contains_key(&id), !self.is_up(id), tally.share(id).keeps);
         let mut free: Vec<_> = self.keepers().filter(|id| !taken.contains(id)).collect();
-        free.sort_by_key(|&id| {
-            (!self.present.contains_key(&id), !self.is_up(id), tally.keeps(id), tally.share(id).leads)
-        });
+        free.sort_by_key(|&id| (fitness(id), tally.share(id).leads));
+        // The first may lead. Those that only follow are taken from the other end, which saves the rest for leading.
+        if let Some(followers) = free.get_mut(1..) {
+            followers.sort_by_key(|&id| (fitness(id), Reverse(tally.share(id).leads)));
+        }
         free
     }
 }

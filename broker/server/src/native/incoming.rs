@@ -5,6 +5,7 @@ use std::time::Duration;
 use tidings_core::Session;
 use tidings_transport::FrameSource;
 use tidings_transport::stream::{ReadBuffer, ticks};
+use tidings_wire::admin::Request;
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet, PublishHead, Unreadable};
 use tidings_wire::units::show_duration;
@@ -16,6 +17,7 @@ pub(super) async fn read(
     input: &mut ReadBuffer,
     session: &mut Session,
     heartbeat: Duration,
+    only_discovery: bool,
 ) -> Result<(), Refusal> {
     let limits = session.limits();
     // JSON may spend six bytes on one of a filter's or a schema's.
@@ -29,6 +31,7 @@ pub(super) async fn read(
             let packet = assembler.next(&mut unread).and_then(|packet| packet.map(Packet::decode).transpose());
             let obeyed = match packet {
                 Ok(None) => break,
+                Ok(Some(packet)) if only_discovery && !is_discovery(&packet) => Err(turned_away()),
                 Ok(Some(Packet::Publish(head, records))) => publish(session, head, records),
                 Ok(Some(Packet::Acknowledge(acknowledgement))) => {
                     session.handle().acknowledge(&acknowledgement);
@@ -66,6 +69,18 @@ pub(super) async fn read(
     };
     session.settle().await;
     outcome
+}
+
+fn is_discovery(packet: &Packet<'_>) -> bool {
+    match packet {
+        Packet::Request(_, request) => matches!(**request, Request::Discover | Request::ShowCloud),
+        other => *other == Packet::Heartbeat,
+    }
+}
+
+fn turned_away() -> Refusal {
+    let cause = "this broker only tells of others; connect to one that `tidings discover` lists, or use discover://";
+    Refusal::new(Code::BadRequest, cause)
 }
 
 fn publish(session: &mut Session, mut head: PublishHead, mut records: &[u8]) -> Result<(), Refusal> {

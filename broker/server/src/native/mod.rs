@@ -6,6 +6,7 @@ mod outgoing;
 use std::pin::pin;
 use std::time::Duration;
 
+use tidings_cloud::Node;
 use tidings_core::{Caller, Events, Session};
 use tidings_transport::stream::{ReadBuffer, linger};
 use tidings_transport::{FrameSink, FrameSource, Link, Peer};
@@ -18,45 +19,80 @@ use crate::listener::Host;
 
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
 
-/// Serves one connection to its end.
-pub(crate) async fn serve(link: Box<dyn Link>, host: &Host) {
-    let peer = link.peer();
-    let (mut source, mut sink) = link.split();
-    let mut input = ReadBuffer::default();
-    // Boxed, so that an idle connection does not carry room for its handshake.
-    let admitted = Box::pin(handshake(&mut *source, &mut *sink, &mut input, peer, host)).await;
-    if let Some((mut session, events, heartbeat)) = admitted {
-        let handle = session.handle();
-        let reading = pin!(incoming::read(&mut *source, &mut input, &mut session, heartbeat));
-        handle.drive(reading, pin!(outgoing::write(&mut *sink, events, heartbeat))).await;
-    }
-    Box::pin(async {
-        let _ = sink.close().await;
-        linger(|cx, buffer| source.poll_receive(cx, buffer)).await;
-    })
-    .await;
+/// A connection whose handshake is over.
+struct Admitted {
+    source: Box<dyn FrameSource>,
+    sink: Box<dyn FrameSink>,
+    input: ReadBuffer,
+    session: Session,
+    events: Events,
+    heartbeat: Duration,
 }
 
-async fn handshake(
-    source: &mut (dyn FrameSource + 'static),
-    sink: &mut (dyn FrameSink + 'static),
-    input: &mut ReadBuffer,
-    peer: Peer,
-    host: &Host,
-) -> Option<(Session, Events, Duration)> {
+/// Serves one connection to its end.
+pub(crate) async fn serve(link: Box<dyn Link>, host: &Host) {
+    // Boxed, so that an idle connection does not carry room for its handshake.
+    let Some(Admitted { mut source, mut sink, mut input, mut session, events, heartbeat }) =
+        Box::pin(handshake(link, host)).await
+    else {
+        return;
+    };
+    {
+        let (handle, only_discovery) = (session.handle(), host.config.cloud.discovery_only);
+        let reading = pin!(incoming::read(&mut *source, &mut input, &mut session, heartbeat, only_discovery));
+        handle.drive(reading, pin!(outgoing::write(&mut *sink, events, heartbeat))).await;
+    }
+    drop(session);
+    Box::pin(close(&mut *source, &mut *sink)).await;
+}
+
+/// Serves a connection to a broker that is still looking for its cloud.
+pub(crate) async fn serve_early(link: Box<dyn Link>, node: &Node) {
+    let (peer, mut input) = (link.peer(), ReadBuffer::default());
+    let (mut source, mut sink) = link.split();
+    let refusal = match read_hello(&mut *source, &mut input).await {
+        Some(Ok(Hello { peer: Some(wish), .. })) => return node.greet(&wish, &peer, source, sink, input).await,
+        Some(Ok(_)) => {
+            Refusal::new(Code::Unavailable, "the broker is waiting to join its cloud; its log says for what")
+        }
+        Some(Err(refusal)) => refusal,
+        None => return,
+    };
+    refuse(&mut *sink, &refusal).await;
+    close(&mut *source, &mut *sink).await;
+}
+
+async fn handshake(link: Box<dyn Link>, host: &Host) -> Option<Admitted> {
+    let (peer, mut input) = (link.peer(), ReadBuffer::default());
+    let (mut source, mut sink) = link.split();
     let allowed = host.broker.limits().handshake_time;
-    let hello = host.stopping.run_until_cancelled(tokio::time::timeout(allowed, read_hello(source, input))).await?;
+    let hello = tokio::time::timeout(allowed, read_hello(&mut *source, &mut input));
     let late = |_| Some(Err(Refusal::limit("the wait for a hello", show_duration(allowed), "limits.handshake_time")));
-    match hello.unwrap_or_else(late)?.and_then(|hello| admit(&hello, &peer, host)) {
-        Ok(admitted) => Some(admitted),
+    let hello = host.stopping.run_until_cancelled(hello).await?.unwrap_or_else(late)?;
+    if let Ok(Hello { peer: Some(wish), .. }) = &hello {
+        host.stopping.run_until_cancelled(host.node.greet(wish, &peer, source, sink, input)).await;
+        return None;
+    }
+    match hello.and_then(|hello| admit(&hello, &peer, host)) {
+        Ok((session, events, heartbeat)) => Some(Admitted { source, sink, input, session, events, heartbeat }),
         Err(refusal) => {
             tracing::info!(address = peer.address, reason = ?refusal.message, "a handshake failed");
-            let mut output = FrameBuffer::default();
-            output.close_with(&refusal);
-            let _ = tokio::time::timeout(allowed, sink.send(&output.take())).await;
+            let _ = tokio::time::timeout(allowed, refuse(&mut *sink, &refusal)).await;
+            close(&mut *source, &mut *sink).await;
             None
         }
     }
+}
+
+async fn refuse(sink: &mut (dyn FrameSink + 'static), refusal: &Refusal) {
+    let mut output = FrameBuffer::default();
+    output.close_with(refusal);
+    let _ = sink.send(&output.take()).await;
+}
+
+async fn close(source: &mut (dyn FrameSource + 'static), sink: &mut (dyn FrameSink + 'static)) {
+    let _ = sink.close().await;
+    linger(|cx, buffer| source.poll_receive(cx, buffer)).await;
 }
 
 /// `None` if the peer leaves first.
@@ -94,7 +130,7 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Du
     let mut output = FrameBuffer::default();
     output.welcome(&Welcome {
         version: VERSION,
-        broker: host.config.name.clone(),
+        broker: host.node.name(),
         cloud: host.broker.cloud().to_owned(),
         client: handle.id(),
         heartbeat_ms: heartbeat.as_millis() as u64,
@@ -102,7 +138,7 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Du
         message_size: limits.message_size,
         headers_size: limits.headers_size,
         path_size: limits.path_size,
-        brokers: Vec::new(),
+        brokers: host.config.discovery.introduce(host.node.offers()),
     });
     handle.reply(output.take());
     Ok((session, events, heartbeat))

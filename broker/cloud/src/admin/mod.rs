@@ -1,0 +1,5 @@
+//! Answers operators' and clients' requests about brokers.
+
+mod leave;
+mod recover;
+mod status;
