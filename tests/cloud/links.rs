@@ -5,12 +5,7 @@ use tidings_client::{Filters, Publication, Selection, Start, TopicInfo};
 
 use crate::harness::consuming::take;
 use crate::harness::{soon, story};
-use crate::rig::{Cloud, Member, expect, numbered, replicas, store_numbers};
-
-/// How many messages' worth of bytes have crossed the broker's links.
-async fn carried(broker: &Member) -> u64 {
-    broker.links().await.iter().map(|(_, bytes)| bytes).sum::<u64>() / numbered(1000).len() as u64
-}
+use crate::rig::{Cloud, Member, expect, replicas, store_numbers};
 
 fn filtered(xpath: &str) -> Selection {
     Selection::new("alarms").filtered(Filters::new().xpath(xpath))
@@ -24,16 +19,16 @@ async fn a_subscriber_that_matches_one_in_a_hundred_puts_at_most_two_on_the_link
     let hundredths: Vec<_> = (1..=200).map(|number| format!("alarms {}", number * 100)).collect();
     let selection = filtered("/m[@n mod 100 = 0]");
     let mut live = soon(far.subscribe(selection.clone())).await.unwrap();
-    let before = carried(&cloud[0]).await;
+    let before = cloud[0].carried_with(&cloud[1]).await;
 
     store_numbers(&source, "alarms", 1..=20_000).await;
     assert_eq!(story(&mut live, 200).await, hundredths);
-    let after = carried(&cloud[0]).await;
+    let after = cloud[0].carried_with(&cloud[1]).await;
     assert!((200..=400).contains(&(after - before)), "live, {} of 20,000 crossed", after - before);
 
     let mut late = soon(far.subscribe(selection.starting(Start::Oldest))).await.unwrap();
     assert_eq!(story(&mut late, 200).await, hundredths);
-    let crossed = carried(&cloud[0]).await - after;
+    let crossed = cloud[0].carried_with(&cloud[1]).await - after;
     assert!(crossed <= 400, "in catching up, {crossed} of 20,000 crossed");
 }
 
@@ -42,22 +37,22 @@ async fn a_message_crosses_a_link_once_for_many_subscribers_and_not_at_all_for_n
     let cloud = Cloud::of(2).await;
     cloud.create("alarms", replicas(1)).await;
     let source = cloud[0].client().await;
-    let before = carried(&cloud[0]).await;
+    let before = cloud[0].carried_with(&cloud[1]).await;
     store_numbers(&source, "alarms", 1..=1000).await;
-    let crossed = carried(&cloud[0]).await - before;
+    let crossed = cloud[0].carried_with(&cloud[1]).await - before;
     assert!(crossed < 100, "{crossed} of 1,000 crossed for nobody");
 
     // Each has its own connection, and a filter of its own that matches everything.
     let subscribe = async |number| cloud[1].client().await.subscribe(filtered(&format!("/m[@n > {number}]"))).await;
     let mut subscriptions: Vec<_> = soon(join_all((0..10).map(subscribe))).await.into_iter().flatten().collect();
     assert_eq!(subscriptions.len(), 10);
-    let before = carried(&cloud[0]).await;
+    let before = cloud[0].carried_with(&cloud[1]).await;
     for first in (1001..2000).step_by(100) {
         store_numbers(&source, "alarms", first..=first + 99).await;
         join_all(subscriptions.iter_mut().map(|subscription| expect(subscription, first..=first + 99))).await;
     }
 
-    let crossed = carried(&cloud[0]).await - before;
+    let crossed = cloud[0].carried_with(&cloud[1]).await - before;
     assert!((1000..1500).contains(&crossed), "{crossed} crossed for 1,000 messages to 10 subscribers");
 }
 

@@ -3,13 +3,7 @@
 use futures_util::future::join_all;
 
 use crate::harness::soon;
-use crate::rig::{Cloud, Member, Network, REPLICATED, expect, numbered, replicas, store_numbers};
-
-/// How many messages' worth of bytes have crossed the link between the two.
-async fn carried(from: &Member, to: &Member) -> u64 {
-    let (_, bytes) = from.links().await.into_iter().find(|(name, _)| *name == to.name).expect("they have a link");
-    bytes / numbered(1000).len() as u64
-}
+use crate::rig::{Cloud, Member, Network, REPLICATED, expect, replicas, store_numbers};
 
 #[test]
 fn a_chain_passes_each_message_along_once_and_only_as_far_as_it_is_wanted() {
@@ -21,7 +15,7 @@ fn a_chain_passes_each_message_along_once_and_only_as_far_as_it_is_wanted() {
         let source = cloud[0].client().await;
         let subscribe = async |member: &Member| soon(member.client().await.subscribe("alarms")).await.unwrap();
         let mut subscriptions = join_all(cloud[1..3].iter().map(subscribe)).await;
-        let hops = async || join_all(cloud.windows(2).map(|pair| carried(&pair[0], &pair[1]))).await;
+        let hops = async || join_all(cloud.windows(2).map(|pair| pair[0].carried_with(&pair[1]))).await;
         let before = hops().await;
 
         for first in (1..1000).step_by(100) {

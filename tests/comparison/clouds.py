@@ -23,6 +23,8 @@ PUBLISHES_BEFORE_FAULT = 100
 # A publisher to JetStream must itself send again, and this is how often.
 RESEND_SECONDS = 0.05
 LINK_MESSAGES = 100_000
+# By then `cloud status` has renewed its counts of bytes.
+RENEWAL_SECONDS = 0.3
 SETTLING_SECONDS = 5
 IDLE_SECONDS = 5
 
@@ -155,6 +157,7 @@ def link(programs: Programs, run: Run) -> Figures:
         source, far = brokers.values()
 
         def carried() -> int:
+            time.sleep(RENEWAL_SECONDS)
             own = next(line for line in source.ask("cloud", "status") if line["name"] == "a")
             return sum(each["sent"] + each["received"] for each in own["links"])
 

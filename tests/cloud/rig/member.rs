@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use tidings_client::{Client, TopicInfo};
 
 use super::network::Host;
-use super::{require, until};
+use super::{numbered, require, until};
 use crate::harness::{Process, Shell, soon};
 use crate::stage::Address;
 
@@ -120,12 +120,18 @@ impl Member {
         until(&what, async || require(self.status().await, is_seen)).await;
     }
 
-    /// Its links, by the names of their other ends, with the bytes that each has carried both ways.
-    pub(crate) async fn links(&self) -> Vec<(String, u64)> {
-        let status = self.status().await;
-        let own = status.iter().find(|line| line["name"] == *self.name).unwrap();
-        let bytes = |link: &Json| link["sent"].as_u64().unwrap() + link["received"].as_u64().unwrap();
-        own["links"].as_array().unwrap().iter().map(|link| (link["to"].as_str().unwrap().into(), bytes(link))).collect()
+    /// How many numbered messages' worth of bytes have so far crossed its link to that broker, either way.
+    pub(crate) async fn carried_with(&self, other: &Self) -> u64 {
+        let shown = async || {
+            let status = self.status().await;
+            let links = status.iter().find(|line| line["name"] == *self.name).unwrap()["links"].as_array().unwrap();
+            let link = links.iter().find(|link| link["to"] == *other.name).expect("they have a link");
+            link["sent"].as_u64().unwrap() + link["received"].as_u64().unwrap()
+        };
+        // The figures are renewed at each heartbeat, which also adds to them.
+        let stale = shown().await;
+        let bytes = until("the figures are renewed", async || require(shown().await, |&bytes| bytes != stale)).await;
+        bytes / numbered(1000).len() as u64
     }
 
     /// Waits until it describes the topic as wanted.

@@ -153,7 +153,7 @@ impl Workload {
         assert!(has_drained, "{:?} {durables:?}", self.recorder.lock().history.surprises);
     }
 
-    /// Requires that no client has met a refusal, not even one that a fault would excuse.
+    /// Requires that no client has met a refusal that only a fault would excuse.
     #[track_caller]
     pub(crate) fn assert_undisturbed(&self) {
         let record = self.recorder.lock();

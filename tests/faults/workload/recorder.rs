@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use tidings_client::Refusal;
+use tidings_client::{Code, Refusal};
 
 use super::TRANSFORM;
 use crate::history::{Event, History, Outcome, Publish};
@@ -23,7 +23,7 @@ pub(super) struct Record {
     pub(super) received: BTreeMap<&'static str, usize>,
     /// The numbers of the messages stored, by producer.
     pub(super) stored: BTreeMap<u8, BTreeSet<u64>>,
-    /// The words of each refusal that a fault would excuse.
+    /// The words of each refusal that only a fault would excuse.
     pub(super) refusals: BTreeSet<String>,
     /// Whether publishers go on however far ahead they are.
     pub(super) is_unpaced: bool,
@@ -71,7 +71,10 @@ impl Recorder {
     }
 
     pub(super) fn note_refusal(&self, refusal: &Refusal) {
-        self.lock().refusals.insert(format!("{:?}: {refusal}", refusal.code));
+        // With no fault at all, a consumer may fall behind far enough to fill the small topic.
+        if refusal.code != Code::Full {
+            self.lock().refusals.insert(format!("{:?}: {refusal}", refusal.code));
+        }
     }
 
     pub(super) fn surprise(&self, client: &str, what: impl Display) {
