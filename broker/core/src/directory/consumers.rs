@@ -136,7 +136,9 @@ impl Directory {
             other.consumer().and_then(|it| it.stands_in_for).zip(log).is_some_and(|(a, b)| a != b)
         };
         earlier.retain(|other| is_same(other, wish) && !is_beside(other));
-        let replaced = Refusal::new(Code::Conflict, "the same consumer has attached again, on another connection");
+        // In a cloud the later one may come from a connection that its client has left, and then the earlier must return.
+        let code = if self.resources.peers.exist() { Code::Unavailable } else { Code::Conflict };
+        let replaced = Refusal::new(code, "the same consumer has attached again, on another connection");
         earlier.iter().for_each(|earlier| self.evict(registry, earlier, &replaced));
 
         let role = Role::Consumer(Arc::new(Consumer::new(&durable, wish, only, log)));
