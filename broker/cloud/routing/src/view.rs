@@ -47,7 +47,7 @@ pub struct Remote {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quality {
-    /// The least of the latest round trips.
+    /// The lower quartile of the latest round trips.
     pub round_trip: Duration,
     /// Of 1,000 heartbeats, how many were lost, or so late that the transport must have sent them again.
     pub loss_permille: u16,

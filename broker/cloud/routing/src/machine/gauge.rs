@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::packet::{Heartbeat, micros};
 use crate::Quality;
 
-/// The round trip is the least of this many.
+/// The round trip is the lower quartile of this many, which neither hiccups nor luck can move.
 const SAMPLES: usize = 16;
 /// Samples needed before a new link's quality is told.
 const FIRST_SAMPLES: usize = 3;
@@ -29,12 +29,13 @@ const LONGEST_HOLD: u32 = 640;
 /// What one end of a link adds to a route. Load alone stays below a real change, or traffic would chase itself.
 pub(super) fn cost(quality: &Quality) -> u64 {
     let delay = HOP + micros(quality.round_trip).min(u32::MAX.into());
-    delay * (1000 + 8 * u64::from(quality.loss_permille)) / 1000 * (250 + u64::from(quality.load)) / 250
+    delay * (1000 + 8 * u64::from(quality.loss_permille)) / 1000 * (400 + u64::from(quality.load)) / 400
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Gauge {
-    round_trips: VecDeque<Duration>,
+    samples: VecDeque<Duration>,
+    round_trip: Duration,
     /// Shares of [`WHOLE`].
     loss: u32,
     load: u32,
@@ -48,6 +49,8 @@ pub(super) struct Gauge {
     /// Echoes of earlier stamps would measure a pause of this process.
     resumed_at: Duration,
     told: Option<Quality>,
+    /// What was told has been checked against a full set of samples.
+    is_confirmed: bool,
     changed_for: u32,
     steady_for: u32,
     hold: u32,
@@ -59,12 +62,12 @@ impl Gauge {
     }
 
     pub(super) fn round_trip(&self) -> Duration {
-        self.round_trips.iter().min().copied().unwrap_or_default()
+        self.round_trip
     }
 
     pub(super) fn quality(&self) -> Quality {
         Quality {
-            round_trip: self.round_trip(),
+            round_trip: self.round_trip,
             loss_permille: (self.loss * 1000 / WHOLE) as u16,
             bandwidth: self.bandwidth,
             load: (self.load * 100 / WHOLE) as u8,
@@ -107,28 +110,38 @@ impl Gauge {
 
         let sent = Duration::from_micros(beat.echo);
         let Some(sample) = now.checked_sub(sent).filter(|_| sent > self.resumed_at) else { return true };
-        let (least, is_known) = (self.round_trip(), self.told.is_some());
-        let is_late = is_known && sample > 2 * least + LATE;
-        let is_queued = is_known && sample > least + QUEUED && beat.rate.max(self.receiving) >= BUSY;
+        let (usual, is_known) = (self.round_trip, self.told.is_some());
+        let is_late = is_known && sample > 2 * usual + LATE;
+        let is_busy = is_known && beat.rate.max(self.receiving) >= BUSY;
         average(&mut self.loss, is_late);
-        average(&mut self.load, is_queued);
-        if is_late || !is_queued {
-            if self.round_trips.len() == SAMPLES {
-                self.round_trips.pop_front();
-            }
-            self.round_trips.push_back(sample);
-        }
+        average(&mut self.load, is_busy && sample > usual + QUEUED);
+        // A delay that the link's own traffic explains is load. As a round trip, it would drive that traffic away.
+        self.add_sample(if is_busy && !is_late && sample > usual / 2 { usual } else { sample });
         true
+    }
+
+    fn add_sample(&mut self, sample: Duration) {
+        if self.samples.len() == SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(sample);
+        let mut sorted = Vec::from(self.samples.clone());
+        self.round_trip = *sorted.select_nth_unstable(self.samples.len() / 4).1;
     }
 
     /// Changes [`Gauge::told`] if the cost has differed by half for long enough. Called at each heartbeat.
     pub(super) fn review(&mut self) {
         let quality = self.quality();
         let Some(told) = &self.told else {
-            self.told = (self.round_trips.len() >= FIRST_SAMPLES).then_some(quality);
+            self.told = (self.samples.len() >= FIRST_SAMPLES).then_some(quality);
             return;
         };
         let (present, told) = (cost(&quality), cost(told));
+        // A first figure that is off would leave less of the margin for noise, and change a route much later.
+        if self.samples.len() == SAMPLES && !std::mem::replace(&mut self.is_confirmed, true) {
+            self.told = self.told.filter(|_| 10 * present.abs_diff(told) <= told).or(Some(quality));
+            return;
+        }
         let differs = 2 * present.max(told) > 3 * present.min(told);
         self.changed_for = if differs { self.changed_for + 1 } else { 0 };
         self.steady_for = if differs { 0 } else { self.steady_for.saturating_add(1) };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::packet::{Segment, micros};
 
 const SMALLEST_WINDOW: usize = 32 << 10;
-const FIRST_WINDOW: usize = 256 << 10;
+const FIRST_WINDOW: usize = 64 << 10;
 const LARGEST_WINDOW: usize = 8 << 20;
 const MOST_SEGMENTS: usize = 1024;
 const LARGEST_SEGMENT: usize = 63 << 10;
