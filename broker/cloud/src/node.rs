@@ -23,9 +23,9 @@ use crate::load::Gauge;
 use crate::member::{Membership, until};
 use crate::{Setup, catalog};
 
-/// How long a start waits for the rest of the cloud: that of a new member, which has just heard from it, and any other.
-const LONGEST_FIRST_SETTLING: Duration = Duration::from_secs(5);
-const LONGEST_SETTLING: Duration = Duration::from_secs(1);
+/// How long a restart waits for links to a majority of the catalog's voters.
+const LONGEST_LINKING: Duration = Duration::from_secs(1);
+const LONGEST_SETTLING: Duration = Duration::from_secs(5);
 const LONGEST_HANDOVER: Duration = Duration::from_secs(5);
 
 /// One broker of a cloud, which may be a cloud of one. Clones share it.
@@ -51,6 +51,8 @@ pub(crate) struct Shared {
     pub(crate) urls: Mutex<Vec<String>>,
     pub(crate) gauge: Mutex<Gauge>,
     ended: watch::Sender<Option<Result<(), Refusal>>>,
+    /// Shared by requests to leave, so that a broker that has left answers them before it stops.
+    pub(crate) answering_leaves: tokio::sync::RwLock<()>,
     pub(crate) has_warned_of_links: AtomicBool,
 }
 
@@ -76,6 +78,7 @@ impl Node {
             routes: watch::Sender::default(),
             gauge: Mutex::new(Gauge::new()),
             ended: watch::Sender::new(None),
+            answering_leaves: tokio::sync::RwLock::default(),
             has_warned_of_links: AtomicBool::new(false),
         }))
     }
@@ -118,13 +121,13 @@ impl Node {
     /// member has the seat and the replicas that it is due.
     pub async fn settle(&self) {
         let (node, Some(member)) = (&self.0, self.0.membership()) else { return };
-        let allowed = if node.was_member { LONGEST_SETTLING } else { LONGEST_FIRST_SETTLING };
         let settled = async {
-            until(allowed, || member.warden().is_some()).await
+            (!node.was_member || until(LONGEST_LINKING, || member.can_have_warden()).await)
+                && until(LONGEST_SETTLING, || member.warden().is_some()).await
                 && member.refresh().await.is_ok()
-                && until(allowed, || is_settled(node, &member)).await
+                && until(LONGEST_SETTLING, || is_settled(node, &member)).await
         };
-        if tokio::time::timeout(allowed, settled).await != Ok(true) && member.warden().is_none() {
+        if tokio::time::timeout(LONGEST_SETTLING, settled).await != Ok(true) && member.warden().is_none() {
             tracing::warn!("the catalog has no leader within reach yet; serving from this broker's own copy");
         }
     }
@@ -159,8 +162,9 @@ impl Node {
     /// Waits until it can be a member no longer: without an error if it has left with its topics handed over.
     pub async fn left(&self) -> Result<(), Refusal> {
         let mut ended = self.0.ended.subscribe();
-        let outcome = ended.wait_for(Option::is_some).await;
-        outcome.ok().and_then(|outcome| outcome.clone()).unwrap_or(Ok(()))
+        let outcome = ended.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        drop(self.0.answering_leaves.write().await);
+        outcome.unwrap_or(Ok(()))
     }
 
     /// Tells the cloud that this broker is about to stop, and hands over what it leads, for a few seconds at most.
@@ -188,7 +192,8 @@ impl Node {
 fn is_settled(node: &Shared, member: &Membership) -> bool {
     let state = node.files.current();
     let has_voters = |log, wanted: Vec<BrokerId>| {
-        !wanted.contains(&member.me)
+        node.was_member
+            || !wanted.contains(&member.me)
             || member.group(log).is_some_and(|it| wanted.iter().all(|id| it.voters.contains(id)))
     };
     let transactions = state.placements().find(|placed| placed.log == LogId::TRANSACTIONS);

@@ -97,6 +97,7 @@ async fn leave(admin: &Admin, name: Option<String>, force: bool) -> anyhow::Resu
         match admin.leave_cloud(name, force).await {
             Err(Error::Refused(refusal)) if refusal.code == Code::Unavailable => say(printable(&refusal.message)),
             Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => break,
+            Err(Error::Interrupted(_)) => {}
             outcome => break outcome?,
         }
         tokio::time::sleep(PAUSE).await;

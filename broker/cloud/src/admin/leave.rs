@@ -16,8 +16,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 impl Membership {
     pub(crate) async fn leave(&self, node: &Shared, name: Option<&str>, force: bool) -> Result<(), Refusal> {
         let has_gone = |id| !self.files.current().members.contains_key(&id) || (id == self.me && node.has_ended());
+        let _answering = node.answering_leaves.read().await;
         if !node.has_ended() {
-            self.refresh().await?;
+            self.refresh().await.or_else(|refusal| if node.has_ended() { Ok(()) } else { Err(refusal) })?;
         }
         let found = name.map_or(Some(self.me), |name| self.with_roster(&self.files.current(), |it| it.find(name)));
         let missing = format!("no broker is named `{}`; see `tidings cloud status`", name.unwrap_or_default());

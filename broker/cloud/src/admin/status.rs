@@ -78,7 +78,11 @@ impl Shared {
                 replicas: replicas,
                 load: if id == me { offer.load } else { remote.map_or(0, |remote| remote.status.load) },
                 via: remote.map(|remote| name(&remote.via)),
-                links: links.iter().filter(|it| it.is_up).map(|it| link(name(&it.to), it)).collect(),
+                links: links
+                    .iter()
+                    .filter(|it| it.is_up && view.reachable.contains_key(&it.to))
+                    .map(|it| link(name(&it.to), it))
+                    .collect(),
             })
         };
         build!(CloudInfo {

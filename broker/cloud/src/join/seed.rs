@@ -32,6 +32,8 @@ impl Shared {
     ) {
         let reply = match (self.membership(), Router::is_link(wish)) {
             (Some(membership), true) => return membership.router.accept(wish, source, sink, input),
+            // A joiner is dialled as soon as it is admitted, which is no cause for a warning at the other end.
+            (None, true) if self.broker().is_none() => return,
             (None, true) => Err(self.unlinked(peer)),
             _ if !is_join(wish) => Err(Refusal::new(Code::Protocol, "this broker does not know what the caller wants")),
             _ => match decode(wish) {
@@ -48,14 +50,14 @@ impl Shared {
     }
 
     fn unlinked(&self, peer: &Peer) -> Refusal {
-        if self.broker().is_some() && !self.has_warned_of_links.swap(true, Ordering::Relaxed) {
+        if !self.has_warned_of_links.swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 caller = peer.address,
                 "a cloud takes this broker, which is on its own, for a member; if it has lost its data, restart it \
                  with --join and an empty folder"
             );
         }
-        Refusal::new(Code::Unavailable, "this broker is not in a cloud yet")
+        Refusal::new(Code::Unavailable, "this broker is on its own")
     }
 
     async fn reply(self: &Arc<Self>, ask: Ask, peer: &Peer) -> Result<Reply, Refusal> {

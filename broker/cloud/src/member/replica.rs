@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use tidings_core::cloud::{Inspection, News, Replica, Slot};
 use tidings_replication::{self as replication, ReplicaStatus};
-use tidings_store::Extent;
+use tidings_store::{Extent, LogId};
 use tidings_wire::admin::ReplicaInfo;
 use tidings_wire::{Entry, Refusal, build};
 
@@ -15,14 +15,23 @@ use crate::files::{Files, stopping};
 pub(crate) struct TopicReplica {
     /// `None` if the topic was deleted, or the broker stopped, before the core took it up. It then never opens.
     group: Option<replication::Replica>,
+    log: LogId,
     files: Arc<Files>,
     /// That in which it last began to lead.
     term: u64,
 }
 
 impl TopicReplica {
-    pub(crate) fn new(group: Option<replication::Replica>, files: Arc<Files>) -> Self {
-        Self { group, files, term: 0 }
+    pub(crate) fn new(group: Option<replication::Replica>, log: LogId, files: Arc<Files>) -> Self {
+        Self { group, log, files, term: 0 }
+    }
+
+    /// Replication knows no names.
+    fn with_topic(&self, refusal: Refusal) -> Refusal {
+        match self.files.current().placements().find(|placed| placed.log == self.log) {
+            Some(placed) => Refusal::new(refusal.code, format_args!("`{}` is stalled: {refusal}", placed.name)),
+            None => refusal,
+        }
     }
 }
 
@@ -38,7 +47,7 @@ impl Replica for TopicReplica {
             }
             replication::News::Following(leader) => News::Following(leader),
             replication::News::Yield => News::Yield,
-            replication::News::Stalled(cause) => News::Stalled(cause),
+            replication::News::Stalled(cause) => News::Stalled(cause.map(|cause| self.with_topic(cause))),
             replication::News::Closed => News::Closed,
         })
     }

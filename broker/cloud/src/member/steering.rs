@@ -120,6 +120,10 @@ impl Membership {
         // The catalog keeps no list of former members, so each is known for one when it shows itself.
         let known = directory.members.keys().chain(view.reachable.keys()).copied();
         directory.removed.extend(known.filter(|&id| is_removed(state, &state.cloud, id)));
+        // Routing and replication log brokers by their ids.
+        for (id, member) in state.members.iter().filter(|(id, _)| !directory.members.contains_key(id)) {
+            tracing::info!(broker = %id, name = ?member.name, "the cloud has this member");
+        }
         directory.members = state.members.iter().map(|(&id, member)| (id, member.urls.clone())).collect();
 
         let voters: Vec<BrokerId> = state.members.iter().filter(|(_, it)| it.votes).map(|(&id, _)| id).collect();

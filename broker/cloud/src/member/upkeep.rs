@@ -1,5 +1,6 @@
 //! What a member does about its own entry in the catalog: it keeps it true, and removes it once it may leave.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,7 +82,7 @@ impl Membership {
             };
             !placement.brokers.contains(&self.me) && (!placement.is_replicated || has_let_go())
         };
-        let is_unseated = |voters: std::collections::BTreeSet<_>| !voters.is_empty() && !voters.contains(&self.me);
+        let is_unseated = |voters: BTreeSet<_>| !voters.is_empty() && !voters.contains(&self.me);
         self.group(catalog::LOG).is_some_and(|group| is_unseated(group.voters)) && state.placements().all(is_elsewhere)
     }
 }
