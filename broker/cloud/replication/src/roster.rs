@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use bytes::BufMut;
-use tidings_wire::admin::BrokerId;
+use tidings_wire::admin::{Acks, BrokerId};
 use tidings_wire::{Fields, Malformed};
+
+use crate::Plan;
 
 const VERSION: u8 = 1;
 /// Tells a replica's checkpoint from one that its owner saved before the log was replicated.
@@ -42,8 +44,10 @@ pub(crate) struct Seat {
 pub(crate) struct Roster {
     pub(crate) seats: BTreeMap<BrokerId, Seat>,
     pub(crate) acks_all: bool,
-    /// It has too few voters to keep the plan's promise, so nothing is reported until it has them all.
+    /// It has too few voters to keep the plan's promise, so nothing is reported until it has enough.
     pub(crate) is_short: bool,
+    /// It began empty, and has never had enough.
+    pub(crate) is_new: bool,
 }
 
 impl Roster {
@@ -55,12 +59,21 @@ impl Roster {
         raft::majority(self.voters().count())
     }
 
+    /// Whether an acknowledgement by these voters means as many copies as the plan promises.
+    pub(crate) fn suffices(&self, plan: &Plan) -> bool {
+        if self.is_new || plan.acks == Acks::All {
+            self.voters().count() >= plan.voters.len()
+        } else {
+            self.quorum() >= raft::majority(plan.voters.len())
+        }
+    }
+
     pub(crate) fn find(&self, id: ReplicaId) -> Option<(BrokerId, Seat)> {
         self.seats.iter().find(|(_, seat)| seat.id == id).map(|(&broker, &seat)| (broker, seat))
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_slice(&[VERSION, pack([self.acks_all, self.is_short])]);
+        out.put_slice(&[VERSION, pack([self.acks_all, self.is_short, self.is_new])]);
         out.put_u32_le(self.seats.len() as u32);
         for (broker, seat) in &self.seats {
             out.put_u64_le(broker.0);
@@ -71,8 +84,8 @@ impl Roster {
 
     pub(crate) fn decode(fields: &mut Fields<'_>) -> Result<Self, Malformed> {
         check_version(fields)?;
-        let [acks_all, is_short] = unpack(fields)?;
-        let mut roster = Self { seats: BTreeMap::new(), acks_all, is_short };
+        let [acks_all, is_short, is_new] = unpack(fields)?;
+        let mut roster = Self { seats: BTreeMap::new(), acks_all, is_short, is_new };
         let mut ids = std::collections::BTreeSet::from([0]);
         for _ in 0..fields.u32()? {
             let (broker, id, [votes]) = (BrokerId(fields.u64()?), fields.u64()?, unpack(fields)?);

@@ -13,6 +13,7 @@ mod full_disk;
 mod model;
 mod power_loss;
 mod raft_log;
+mod replica;
 #[allow(dead_code, reason = "the broker's fault suite shares it, and uses the rest")]
 mod simulated_disk;
 mod support;

@@ -141,7 +141,7 @@ impl Replica {
     }
 
     /// Runs a job where it may block, or drops it if the replica closes first.
-    pub fn inspect(&mut self, job: Box<dyn FnOnce(&dyn Store) + Send>) {
+    pub fn inspect(&mut self, job: impl FnOnce(&dyn Store) + Send + 'static) {
         self.post(|group, _| group.store().map_or((), job));
     }
 

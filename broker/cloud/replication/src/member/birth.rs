@@ -63,10 +63,12 @@ pub(crate) fn found(
         store.save_checkpoint(&checkpoint.encode())?;
     }
     let last = store.extent().next_index - 1;
+    let is_new = last == 0 && plan.voters.len() > 1;
     let roster = Roster {
         seats: BTreeMap::from([(scene.me(), Seat { id, votes: true })]),
         acks_all: plan.acks == Acks::All,
-        is_short: last == 0 && plan.voters.len() > 1,
+        is_short: is_new,
+        is_new,
     };
     let generation = plan.generation;
     let record = Record { id, generation, lineage: id, joined: last, roster_index: last, fate: Fate::Active, roster };

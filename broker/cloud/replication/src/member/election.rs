@@ -181,7 +181,7 @@ impl Member {
         self.save_vote()?;
         let mut roster = self.record.roster.clone();
         roster.seats.remove(&partner);
-        roster.is_short = scene.plan.voters.len() > 1;
+        roster.is_short = !roster.suffices(&scene.plan);
         self.adopt(self.record.roster_index, roster, scene).map(|()| true)
     }
 

@@ -22,6 +22,10 @@ const FIRST_TICK: Duration = Duration::from_millis(100);
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// A follower that can be reached, but leaves heartbeats unanswered for this long, counts as absent.
 const SILENCE: Duration = Duration::from_secs(5);
+/// The longest that unacknowledged entries are given before more are sent regardless.
+const LONGEST_RESEND: Duration = Duration::from_secs(5);
+/// How often a follower that has met a full disk is asked whether that is past.
+const RECHECK: Duration = Duration::from_secs(5);
 /// How often a broker is told of a new leader if it does not answer. One that starts later asks.
 const ANNOUNCEMENTS: u8 = 8;
 /// A seed is sent again after a second, and another for each of these bytes.
@@ -58,11 +62,16 @@ pub(super) struct Follower {
     pub(super) remarks: Remarks,
     wants_seed: bool,
     next_seed_at: Duration,
+    /// When entries that it has not acknowledged were last taken for lost, and how long the next are given.
+    resent: (Duration, Duration),
+    /// When to ask whether it would still rather not lead.
+    recheck_at: Option<Duration>,
 }
 
 impl Lead {
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.ticks.at.into_iter().chain(self.handover.deadline()).min()
+        let rechecks = self.followers.values().filter_map(|follower| follower.recheck_at);
+        rechecks.chain(self.ticks.at).chain(self.handover.deadline()).min()
     }
 
     pub(super) fn reconsider(&mut self, scene: &Scene) {
@@ -160,6 +169,16 @@ impl Member {
             follower.confirmed = follower.confirmed.max(Some((answer.commit, remarks.released)));
             follower.remarks = Remarks { is_damaged: remarks.is_damaged || follower.remarks.is_damaged, ..remarks };
             (follower.asked_at, follower.wants_seed) = (None, false);
+            follower.recheck_at = remarks.was_full.then_some(scene.now + RECHECK);
+            // The library sends entries at every answer to a heartbeat, which would swamp a slow link.
+            let (resent_at, patience) = follower.resent;
+            if answer.msg_type == MessageType::MsgAppendResponse {
+                follower.resent = (scene.now, Duration::ZERO);
+            } else if progress.is_paused() && scene.now < resent_at + patience {
+                return;
+            } else if progress.is_paused() {
+                follower.resent = (scene.now, (patience * 2).clamp(FIRST_TICK, LONGEST_RESEND));
+            }
             if accepts {
                 follower.next_position = remarks.progress;
                 // The library goes on probing a follower that turns out to have just what it was known to have.
@@ -185,7 +204,7 @@ impl Member {
         follower.wants_seed |= standing.ticket == seat.id;
         follower.remarks.is_damaged |= standing.id == seat.id && standing.holding.is_some_and(|held| !held.is_sound);
         if standing.asks {
-            follower.confirmed = None;
+            (follower.confirmed, follower.resent) = Default::default();
             lead.ticks.hurry(scene.now);
             self.raft.msgs.push(self.heartbeat(seat.id));
         }
@@ -244,6 +263,11 @@ impl Member {
             let synced = roster.voters().filter(|_| self.acks_all(scene)).map(|(_, id)| self.matched(id));
             self.released = self.released.max(synced.fold(self.applied(), u64::min));
         }
+        for follower in self.lead.iter_mut().flat_map(|lead| lead.followers.values_mut()) {
+            if follower.recheck_at.take_if(|at| *at <= scene.now).is_some() {
+                follower.confirmed = None;
+            }
+        }
         let is_tick = self.is_tick(scene);
         let seats: Vec<_> = self.record.roster.seats.iter().map(|(&broker, seat)| (broker, seat.id)).collect();
         for (broker, id) in seats {
@@ -295,7 +319,7 @@ impl Member {
                 progress.become_probe();
             }
             progress.pause();
-            (follower.confirmed, follower.asked_at) = (None, None);
+            (follower.confirmed, follower.asked_at, follower.resent) = Default::default();
             return Ok(());
         }
         let is_trimmed_away = progress.next_idx < first_index && follower.confirmed.is_some();

@@ -133,17 +133,11 @@ impl Member {
             let mut next = roster.clone();
             change(&mut next);
             next.acks_all = plan.acks == Acks::All;
-            next.is_short &= next.voters().count() < plan.voters.len();
+            next.is_short &= !next.suffices(plan);
+            next.is_new &= next.is_short;
             Some(next)
         };
-        let without = |broker: BrokerId| {
-            with(&|next| {
-                // Fewer copies than the plan promises would do for an acknowledgement.
-                let is_weaker =
-                    |next: &Roster| plan.acks == Acks::All || next.quorum() < raft::majority(plan.voters.len());
-                next.is_short |= next.seats.remove(&broker).is_some_and(|seat| seat.votes) && is_weaker(next);
-            })
-        };
+        let without = |broker| with(&|next| next.is_short |= next.seats.remove(&broker).is_some_and(|seat| seat.votes));
         // The rest must be able to commit, and to hold what is committed.
         let can_spare = |spare: BrokerId| {
             let rest = || roster.voters().filter(|&(broker, _)| broker != spare);
@@ -181,7 +175,7 @@ impl Member {
                 without(broker)
             };
         }
-        let is_complete = roster.is_short && roster.voters().count() >= plan.voters.len();
+        let is_complete = roster.is_short && roster.suffices(plan);
         (is_complete || roster.acks_all != (plan.acks == Acks::All)).then(|| with(&|_| ()))?
     }
 }

@@ -106,6 +106,8 @@ pub(crate) struct Cloud {
     pub(crate) sent: Vec<(u64, u64, Bytes)>,
     /// The percentage of packets that are lost; as many are doubled.
     pub(crate) loss: u32,
+    /// Packets that are longer never arrive.
+    pub(crate) longest_packet: usize,
     /// The messages that were acknowledged, a line each.
     pub(crate) acknowledged: String,
 }
@@ -137,6 +139,7 @@ impl Cloud {
             flying: VecDeque::new(),
             sent: Vec::new(),
             loss: 0,
+            longest_packet: usize::MAX,
             acknowledged: String::new(),
         }
     }
@@ -235,7 +238,7 @@ impl Cloud {
             if self.random.u32(..100) < self.loss {
                 self.flying.push_back((from, to, packet.clone()));
             }
-            if self.are_linked(from, to) && self.random.u32(..100) >= self.loss {
+            if self.are_linked(from, to) && packet.len() <= self.longest_packet && self.random.u32(..100) >= self.loss {
                 self.with(to, |group, now| group.receive(now, BrokerId(from), packet));
             }
         }

@@ -142,7 +142,7 @@ async fn group_that_waits_for_its_disk_holds_up_no_other() {
     let (_network, brokers, [mut slow, _second, _third]) = three();
     slow.publish("before").await;
     let ((began, has_begun), (release, released)) = (oneshot::channel(), oneshot::channel::<()>());
-    slow.replica.inspect(Box::new(move |_| _ = began.send(()).map(|()| released.blocking_recv())));
+    slow.replica.inspect(move |_| _ = began.send(()).map(|()| released.blocking_recv()));
     has_begun.await.unwrap();
     slow.replica.propose(message("meanwhile")).unwrap();
 

@@ -152,6 +152,7 @@ fn leader_with_a_full_disk_steps_back_and_catches_up_once_there_is_room() {
     assert!(cloud[1].owner.reader.is_some());
     cloud[1].disk.controls().capacity = None;
     cloud.assert_whole();
+    assert_eq!(cloud.leader(), Some(1));
 }
 
 #[test]
@@ -163,4 +164,17 @@ fn leader_whose_sync_fails_closes_and_comes_back() {
     assert!(cloud.run_until(|cloud| cloud.leader().is_some()) < SECOND / 2);
     cloud.publish_text("unlucky");
     cloud.assert_whole();
+}
+
+#[test]
+fn entries_that_a_link_is_slow_to_carry_are_sent_again_ever_more_seldom() {
+    let mut cloud = Cloud::running(plan(&[1, 2]));
+    cloud.longest_packet = 1000;
+    let long = "z".repeat(2000);
+    cloud.propose(1, &long).unwrap();
+    cloud.run(10 * SECOND);
+    let tries = cloud.sent.iter().filter(|(_, _, packet)| packet.len() > 1000).count();
+    assert!((3..12).contains(&tries), "{tries}");
+    cloud.longest_packet = usize::MAX;
+    assert!(cloud.run_until(|cloud| cloud[1].owner.has(&long)) < 6 * SECOND);
 }

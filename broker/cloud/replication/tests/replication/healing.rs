@@ -177,3 +177,14 @@ fn damage_that_no_replica_can_make_up_for_becomes_a_gap_on_all() {
         assert_eq!(gaps.map(|gap| (gap.first_position, gap.count)).collect::<Vec<_>>(), [(3, 1)]);
     }
 }
+
+#[test]
+fn rebuilt_pair_serves_without_a_third_replica_that_never_came() {
+    let mut cloud = Cloud::running(plan(&[1, 2]));
+    cloud.replan(plan(&[1, 2, 3]));
+    cloud.crash(2);
+    cloud.folder(2).remove_log(LOG).unwrap();
+    cloud.start(2);
+    cloud.publish(1);
+    assert_eq!(cloud.voters().len(), 2);
+}
