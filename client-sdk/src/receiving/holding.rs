@@ -20,8 +20,9 @@ pub(super) struct Holding {
     pub(super) claim: Arc<Claim>,
     /// Whether the present link knows the grasp.
     is_attached: bool,
-    /// Whether it did not when the sync under way began, although the consumer was confirmed.
-    was_absent: bool,
+    /// The consumer was confirmed without it: its topic is gone, or has no leader yet. Acknowledgements are written all
+    /// the same, since a sync fails if the broker could not pass them on.
+    is_absent: bool,
     /// Whether it is on the list of those with something to write.
     is_listed: bool,
     stages: HashMap<u64, Stage>,
@@ -85,7 +86,7 @@ impl Holding {
             rejected,
             told,
             queued,
-            was_absent: false,
+            is_absent: false,
             releases: 0,
         }
     }
@@ -181,7 +182,7 @@ impl Holding {
 
     /// Whether it has something to write, and is not yet on the list of those that have.
     pub(super) fn enlist(&mut self) -> bool {
-        let is_new = !self.is_listed && self.is_attached && !(self.unsent.is_empty() && self.queued.is_empty());
+        let is_new = !self.is_listed && self.may_write() && !(self.unsent.is_empty() && self.queued.is_empty());
         self.is_listed |= is_new;
         is_new
     }
@@ -189,7 +190,7 @@ impl Holding {
     /// `key` is the one by which the broker knows the consumer. Returns how many ranges and verdicts it wrote.
     pub(super) fn write(&mut self, key: u64, out: &mut FrameBuffer) -> usize {
         self.is_listed = false;
-        if !self.is_attached {
+        if !self.may_write() {
             return 0;
         }
         let (grasp, count) = (self.claim.grasp, self.unsent.len() + self.queued.len());
@@ -211,16 +212,14 @@ impl Holding {
         count
     }
 
-    pub(super) fn begin_sync(&mut self, is_confirmed: bool) {
-        self.was_absent = is_confirmed && !self.is_attached;
+    pub(super) fn begin_sync(&mut self) {
         self.syncing = std::mem::take(&mut self.sent);
         for (_, progress) in self.rejected.values_mut().filter(|(_, progress)| *progress == Rejection::Sent) {
             *progress = Rejection::Syncing;
         }
     }
 
-    /// Says whether the log still exists. Were it only without a leader, the sync would have failed.
-    pub(super) fn end_sync(&mut self, is_stored: bool) -> bool {
+    pub(super) fn end_sync(&mut self, is_stored: bool) {
         let synced = std::mem::take(&mut self.syncing);
         if is_stored {
             self.rejected.retain(|_, (_, progress)| *progress != Rejection::Syncing);
@@ -228,23 +227,28 @@ impl Holding {
         } else {
             self.unsent.extend(synced);
         }
-        !(std::mem::take(&mut self.was_absent) && is_stored)
     }
 
     pub(super) fn has_unconfirmed(&self) -> bool {
         !(self.unsent.is_empty() && self.sent.is_empty() && self.syncing.is_empty())
     }
 
-    pub(super) fn is_attached(&self) -> bool {
-        self.is_attached
+    fn may_write(&self) -> bool {
+        self.is_attached || self.is_absent
+    }
+
+    /// The consumer is confirmed. Says whether this is worth keeping.
+    pub(super) fn confirm(&mut self) -> bool {
+        self.is_absent = !self.is_attached;
+        self.is_attached || self.has_unconfirmed() || !self.stages.is_empty() || !self.rejected.is_empty()
     }
 
     pub(super) fn attach(&mut self) {
-        (self.is_attached, self.was_absent) = (true, false);
+        (self.is_attached, self.is_absent) = (true, false);
     }
 
     pub(super) fn link_broke(&mut self) {
-        (self.is_attached, self.was_absent, self.is_listed, self.releases, self.queued) = Default::default();
+        (self.is_attached, self.is_absent, self.is_listed, self.releases, self.queued) = Default::default();
         self.unsent.extend(std::mem::take(&mut self.sent).into_iter().chain(std::mem::take(&mut self.syncing)));
         let is_crowded = self.stages.len() + self.rejected.len() > MOST_ADRIFT;
         self.stages.retain(|_, stage| match std::mem::replace(stage, Stage::Adrift) {

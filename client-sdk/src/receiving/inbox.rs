@@ -201,6 +201,7 @@ impl Inbox {
             Notice::Subscribed { id, revision } => {
                 self.cursor.set_revision(revision);
                 self.id = Some(id);
+                self.consuming.iter_mut().for_each(|it| it.holdings.retain(|_, holding| holding.confirm()));
                 self.wake();
             }
             Notice::Released { log } => self.holding(log).into_iter().for_each(Holding::released),
@@ -277,18 +278,6 @@ impl Inbox {
 
     pub(super) fn holdings(&mut self) -> impl Iterator<Item = &mut Holding> {
         self.consuming.iter_mut().flat_map(|it| it.holdings.values_mut())
-    }
-
-    /// The logs that have not been attached again: they are gone, or their topics have no leader yet.
-    pub(super) fn absent(&mut self) -> impl Iterator<Item = LogName> {
-        self.holdings().filter(|holding| !holding.is_attached()).map(|holding| holding.claim.grasp.log)
-    }
-
-    pub(super) fn end_sync(&mut self, log: LogName, is_stored: bool) {
-        let Some(consuming) = &mut self.consuming else { return };
-        if consuming.holdings.get_mut(&log).is_some_and(|holding| !holding.end_sync(is_stored)) {
-            consuming.holdings.remove(&log);
-        }
     }
 
     /// Whether any acknowledgement is not known to be stored.

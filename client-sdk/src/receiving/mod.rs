@@ -181,7 +181,7 @@ impl Subscriptions {
             return self.remove(key, out);
         }
         subscribed.is_parting = true;
-        if subscribed.standing == Standing::Confirmed && subscribed.inbox.lock().absent().next().is_none() {
+        if subscribed.standing == Standing::Confirmed {
             subscribed.leave(key, &mut self.rounds, out);
         }
     }
@@ -237,9 +237,6 @@ impl Subscriptions {
             Notice::Refused(_) | Notice::Ended => (false, true),
             other => (matches!(other, Notice::Subscribed { .. }), false),
         };
-        if matches!(&notice, Notice::Attached(grasp) if inbox.absent().any(|log| log == grasp.log)) {
-            self.rounds.doubt();
-        }
         let (spent, log) = inbox.notice(notice);
         log.into_iter().for_each(|log| enlist(&mut self.listed, key, &mut inbox, log));
         drop(inbox);
@@ -249,9 +246,10 @@ impl Subscriptions {
             self.remove(key, out);
         } else if is_confirmed {
             subscribed.standing = Standing::Confirmed;
-            let absent: Vec<_> = subscribed.inbox.lock().absent().collect();
-            absent.iter().for_each(|&log| self.rounds.wrote(key, log, 0));
-            if subscribed.is_parting && absent.is_empty() {
+            for holding in subscribed.inbox.lock().holdings() {
+                self.listed.extend(holding.enlist().then_some((key, holding.claim.grasp.log)));
+            }
+            if subscribed.is_parting {
                 subscribed.leave(key, &mut self.rounds, out);
             }
             let was_set_back = self.setbacks.remove(&key).is_some();
@@ -307,7 +305,7 @@ impl Subscriptions {
                 && let Some(holding) = subscribed.inbox.lock().holding(*log)
             {
                 holding.write(subscribed.wire.0, out);
-                holding.begin_sync(subscribed.standing == Standing::Confirmed);
+                holding.begin_sync();
             }
         }
         out.sync(SYNC);
@@ -315,7 +313,10 @@ impl Subscriptions {
 
     pub(crate) fn synced(&mut self, outcome: Result<(), Refusal>, out: &mut FrameBuffer) {
         for (key, log) in self.rounds.covered() {
-            self.all.get(key).into_iter().for_each(|it| it.inbox.lock().end_sync(*log, outcome.is_ok()));
+            if let Some(holding) = self.all.get(key).map(|it| it.inbox.lock()).as_mut().and_then(|it| it.holding(*log))
+            {
+                holding.end_sync(outcome.is_ok());
+            }
         }
         match outcome {
             Err(refusal) if is_passing(&refusal) => self.set_sync_back(&refusal, out),

@@ -301,30 +301,24 @@ fn a_sync_that_fails_for_the_moment_is_repeated_after_a_pause_and_brings_back_a_
 }
 
 #[test]
-fn a_log_that_is_not_attached_again_is_remembered_until_a_sync_shows_that_it_is_gone() {
-    for is_gone in [true, false] {
-        let mut rig = Rig::new(Consumer::durable("d"));
-        rig.deliver(1..=2);
-        rig.take(2);
-        rig.judge(1, Verdict::Done);
-        rig.cut();
-        rig.subscriptions.link_made("cloud", &mut FrameBuffer::default());
-        rig.notice(Notice::Subscribed { id: 2, revision: 1 });
-        let mut confirmation = Box::pin(rig.subscriptions.confirm(&mut rig.out).wait());
-        assert_eq!(rig.written(), ["Sync(0)"]);
+fn a_log_that_is_attached_only_after_its_consumer_is_confirmed_is_not_forgotten() {
+    let mut rig = Rig::new(Consumer::durable("d"));
+    rig.deliver(1..=2);
+    rig.take(2);
+    rig.judge(1, Verdict::Done);
+    rig.cut();
+    rig.subscriptions.link_made("cloud", &mut FrameBuffer::default());
+    rig.notice(Notice::Subscribed { id: 2, revision: 1 });
+    let mut confirmation = Box::pin(rig.subscriptions.confirm(&mut rig.out).wait());
+    assert_eq!(rig.written(), ["Done [1..2]", "Sync(0)"]);
 
-        if !is_gone {
-            rig.subscriptions.synced(Err(passing(Code::NoMajority)), &mut rig.out);
-            rig.subscriptions.retry(Duration::MAX, &mut rig.out);
-            rig.notice(Notice::Attached(GRASP));
-            rig.synced();
-            assert_eq!(rig.written(), ["Sync(0)", "Done [1..2]", "Sync(0)"]);
-            rig.deliver(1..=3);
-            assert_eq!((rig.take(9), outcome(&mut confirmation)), (vec![3], None));
-        }
-        rig.synced();
+    rig.subscriptions.synced(Err(passing(Code::Unavailable)), &mut rig.out);
+    rig.notice(Notice::Attached(GRASP));
+    rig.deliver(1..=3);
+    rig.subscriptions.retry(Duration::MAX, &mut rig.out);
 
-        assert_eq!(outcome(&mut confirmation), Some(Ok(())));
-        assert_eq!(rig.inbox.lock().holdings().count(), usize::from(!is_gone));
-    }
+    assert_eq!(rig.written(), ["Done [1..2]", "Sync(0)"]);
+    assert_eq!((rig.take(9), outcome(&mut confirmation)), (vec![3], None));
+    rig.synced();
+    assert_eq!(outcome(&mut confirmation), Some(Ok(())));
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use rangemap::RangeSet;
-use tidings_wire::{Acknowledgement, Grasp, LogName, Selection, Verdict};
+use tidings_wire::{Acknowledgement, LogName, Selection, Verdict};
 
 use super::verdicts::Verdicts;
 
@@ -135,18 +135,6 @@ impl Attachments {
         }
     }
 
-    /// A topic without a leader is attached only after its consumer is confirmed, and has heard nothing until then. Says
-    /// whether there is anything to repeat.
-    pub(super) fn note_attached(&mut self, key: u64, grasp: Grasp) -> bool {
-        let mut unheard = Verdicts::default();
-        for (_, passed) in &mut self.unconfirmed {
-            unheard.append(passed.take_if(|run| (run.key, run.grasp) == (key, grasp)));
-        }
-        let has_any = !unheard.is_empty();
-        self.parked.append(unheard);
-        has_any
-    }
-
     /// Whether consumers that have ended made acknowledgements that are not known to be stored.
     pub(super) fn has_orphans(&self) -> bool {
         self.unconfirmed.iter().flat_map(|(_, passed)| passed.iter()).any(|run| !self.all.contains_key(&run.key))
@@ -221,7 +209,7 @@ impl Attachments {
 
 #[cfg(test)]
 mod tests {
-    use tidings_wire::Consumer;
+    use tidings_wire::{Consumer, Grasp};
 
     use super::*;
 
@@ -272,8 +260,7 @@ mod tests {
         pass(&mut attachments, verdicts(&[1, 2], Verdict::Done), 1);
         attachments.note_failed_sync();
         assert_eq!(pass(&mut attachments, Verdicts::default(), 2), ["7 Done [1..3]"]);
-        assert!(!attachments.take_loss() && attachments.note_attached(KEY, GRASP));
-        assert_eq!(pass(&mut attachments, Verdicts::default(), 2), ["7 Done [1..3]"]);
+        assert!(!attachments.take_loss());
 
         attachments.close(KEY);
         assert!(attachments.has_orphans());

@@ -126,12 +126,7 @@ impl<'o> Conversation<'o> {
                     return Err(self.blame(Asker::Subscribe(key), refusal));
                 }
             }
-            Notice::Attached(grasp) => {
-                self.set_grasp(key, grasp.log, Some(grasp));
-                if self.ledger.as_mut().is_some_and(|ledger| ledger.attachments.note_attached(key, grasp)) {
-                    self.receipts.doubt_syncs();
-                }
-            }
+            Notice::Attached(grasp) => self.set_grasp(key, grasp.log, Some(grasp)),
             Notice::Deleted { log, topic } => {
                 self.set_grasp(key, log, None);
                 if let Some(topic) = topic {
