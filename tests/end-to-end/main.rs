@@ -18,6 +18,7 @@ mod cursors;
 #[path = "../databases.rs"]
 mod databases;
 mod deduplication;
+mod discovery;
 mod documents;
 mod durables;
 mod gaps;
@@ -25,6 +26,7 @@ mod groups;
 mod harness;
 mod isolation;
 mod limits;
+mod moves;
 mod outbox;
 mod publishing;
 mod reconnecting;
@@ -33,5 +35,6 @@ mod resending;
 #[path = "../skip.rs"]
 mod skip;
 mod subscribing;
+mod topic_search;
 mod transactions;
 mod urgency;
