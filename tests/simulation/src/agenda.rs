@@ -1,9 +1,12 @@
 //! The simulated clock, and all that is yet to happen.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::time::Duration;
 
+use slab::Slab;
 use tidings_wire::admin::BrokerId;
 
 use crate::process::Input;
@@ -42,8 +45,9 @@ pub(crate) enum Event {
 #[derive(Default)]
 pub(crate) struct Agenda {
     now: Duration,
-    /// Those of one time keep the order in which they were added.
-    events: BTreeMap<(Duration, u64), Box<Event>>,
+    /// Each event's time, its number, so that those of one time keep their order, and its key.
+    queue: BinaryHeap<Reverse<(Duration, u64, usize)>>,
+    events: Slab<Event>,
     added: u64,
 }
 
@@ -54,14 +58,14 @@ impl Agenda {
 
     pub(crate) fn after(&mut self, delay: Duration, event: Event) {
         self.added += 1;
-        self.events.insert((self.now + delay, self.added), Box::new(event));
+        self.queue.push(Reverse((self.now + delay, self.added, self.events.insert(event))));
     }
 
     /// Moves the clock on to the next event, or to `end` if none comes by then.
     pub(crate) fn next_by(&mut self, end: Duration) -> Option<Event> {
-        let next = self.events.first_entry().filter(|entry| entry.key().0 <= end);
-        self.now = next.as_ref().map_or(end, |entry| entry.key().0);
+        let next = self.queue.peek_mut().filter(|next| next.0.0 <= end).map(|next| PeekMut::pop(next).0);
+        self.now = next.map_or(end, |(time, ..)| time);
         NOW.set(self.now);
-        next.map(|entry| *entry.remove())
+        next.map(|(.., key)| self.events.remove(key))
     }
 }

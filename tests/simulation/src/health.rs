@@ -1,8 +1,8 @@
-//! What holds in a cloud that has settled. Each check says what does not hold yet.
+//! Checks that look at several brokers at once. Each says what does not hold.
 
 use tidings_replication::ReplicaState;
 use tidings_store::LogId;
-use tidings_wire::admin::BrokerId;
+use tidings_wire::admin::{Acks, BrokerId};
 use tidings_wire::{Entry, EntryKind};
 
 use crate::process::{Process, Topic};
@@ -66,6 +66,21 @@ impl World {
         let are_sound = copies.iter().all(|copy| matches!(copy.state, ReplicaState::Leader | ReplicaState::Follower));
         require!(are_sound, "the replicas of {log:?} are {copies:?}");
         Ok(leader)
+    }
+
+    /// If the topic asks for that, every voter that can be looked at has a position for which `leader` gave a receipt.
+    pub(crate) fn check_held_by_all(&self, leader: BrokerId, log: LogId, position: u64) -> Result<(), String> {
+        let group = |id| Some(&self.brokers.get(&id)?.process.as_ref()?.topics.get(&log)?.group);
+        let asks_all = self.catalog().topics.get(&log).is_some_and(|placement| placement.acks == Acks::All);
+        let Some(led) = group(leader).filter(|_| asks_all).map(|group| group.status()) else { return Ok(()) };
+        for &id in led.voters.iter().filter(|&&id| !self.operator.has_damaged(log, id)) {
+            let Some((own, store)) = group(id).and_then(|group| Some((group.status(), group.store()?))) else {
+                continue;
+            };
+            let is_voter = own.generation == led.generation && own.voters.contains(&id);
+            require!(!is_voter || position < store.extent().next_position, "{id} lacks position {position} of {log:?}");
+        }
+        Ok(())
     }
 
     /// Every broker that runs knows the log's leader.

@@ -104,7 +104,13 @@ fn main() -> ExitCode {
 
 fn repeat(seed: u64, plant: Option<Bug>, level: tracing::Level) -> Result<String, String> {
     let clock: fn(&mut Writer<'_>) -> std::fmt::Result = |out| write!(out, "{:9.6}", agenda::NOW.get().as_secs_f64());
-    tracing_subscriber::fmt().with_max_level(level).with_timer(clock).with_target(false).with_ansi(false).init();
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_timer(clock)
+        .with_target(false)
+        .with_ansi(false)
+        .log_internal_errors(false)
+        .init();
     trial::run(seed, plant)
         .map(|summary| format!("seed {seed} passed: {summary}"))
         .map_err(|failure| failure.to_string())

@@ -1,9 +1,10 @@
 //! Who can reach whom, and what becomes of a packet on its way.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
+use foldhash::HashMap;
 use tidings_wire::admin::BrokerId;
 
 use crate::agenda::{between, ms};
@@ -43,7 +44,7 @@ pub(crate) struct Network {
     row: Vec<BrokerId>,
     /// The range from which each path's delay is drawn.
     delays: (Duration, Duration),
-    paths: BTreeMap<(BrokerId, BrokerId), Duration>,
+    paths: HashMap<(BrokerId, BrokerId), Duration>,
     troubles: Vec<Trouble>,
     connections: u64,
     random: Rng,
@@ -51,7 +52,7 @@ pub(crate) struct Network {
 
 impl Network {
     pub(crate) fn new(shape: Shape, delays: (Duration, Duration), random: Rng) -> Self {
-        Self { shape, row: Vec::new(), delays, paths: BTreeMap::new(), troubles: Vec::new(), connections: 0, random }
+        Self { shape, row: Vec::new(), delays, paths: HashMap::default(), troubles: Vec::new(), connections: 0, random }
     }
 
     pub(crate) fn url(broker: BrokerId) -> String {

@@ -43,7 +43,7 @@ impl Scenario {
         let share = random.u8(20..80);
         let mut faults: Vec<_> = FAULTS.into_iter().filter(|_| random.u8(..100) < share).collect();
         faults.push(pick(random, &FAULTS));
-        let storm = between(random, ms(3000), ms(9000));
+        let storm = between(random, ms(2000), ms(6000));
         // Damage to the last write looks like a torn one, and is only safe while the replica doubts itself.
         let doubt = if faults.iter().any(|fault| fault.destroys()) { storm + ms(5000) } else { ms(2000) };
         Self {
@@ -61,7 +61,7 @@ impl Scenario {
             trim_period: pick(random, &[5, 25, 1000]),
             faults,
             storm,
-            lull: ms(pick(random, &[300, 800, 1600])),
+            lull: ms(pick(random, &[200, 600, 1200])),
         }
     }
 

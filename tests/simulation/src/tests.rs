@@ -44,7 +44,7 @@ fn planted_bugs_are_caught() {
         (Bug::EarlyReceipts, Breach::History(Kind::Lost)),
         (Bug::NoDeduplication, Breach::History(Kind::StoredTwice)),
         (Bug::KeptProposals, Breach::History(Kind::Lost)),
-        (Bug::MajorityForAll, Breach::Diverged),
+        (Bug::MajorityForAll, Breach::TooFewCopies),
         (Bug::LeakyLines, Breach::Line),
         (Bug::NoReturn, Breach::Stuck),
         (Bug::Chatter, Breach::Restless),

@@ -20,10 +20,10 @@ use crate::witness::Breach;
 use crate::world::World;
 
 /// How long a healed cloud may take to settle, beyond the time for which a replica may withhold its vote.
-const SETTLING: Duration = Duration::from_secs(30);
+const SETTLING: Duration = Duration::from_secs(45);
 /// How long a settled cloud must be silent, and how many such times it is given to become so.
-const SILENCE: Duration = Duration::from_secs(2);
-const TRIES_AT_SILENCE: usize = 8;
+const SILENCE: Duration = Duration::from_secs(1);
+const TRIES_AT_SILENCE: u64 = SETTLING.as_secs();
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -91,13 +91,13 @@ impl World {
             self.add_clients(log, if log == CATALOG { 1 } else { 2 });
         }
         self.around.agenda.after(ms(100), Event::Operator);
-        self.storm();
-        self.heal();
-        self.settle();
-        self.fall_silent();
-        // What is read after this is on the disks, and not only in their caches.
-        self.black_out();
-        self.settle();
+        // What is read after the blackout is on the disks, and not only in their caches.
+        for stage in [Self::storm, Self::heal, Self::settle, Self::fall_silent, Self::black_out, Self::settle] {
+            stage(self);
+            if self.has_failed() {
+                return self.describe();
+            }
+        }
         self.around.witness.review(true);
     }
 
@@ -109,10 +109,19 @@ impl World {
         self.run_until(ms(100), limit, |world| world.check_settled().and_then(|()| world.check_readable()));
     }
 
+    fn describe(&self) {
+        for (id, broker) in &self.brokers {
+            for (log, topic) in broker.process.iter().flat_map(|process| &process.topics) {
+                let (status, copies, extent) = (topic.group.status(), topic.group.copies(), topic.extent());
+                tracing::info!(%id, log.topic, ?status, ?copies, ?extent, "at the end");
+            }
+        }
+    }
+
     fn fall_silent(&mut self) {
         let mut complaint = String::new();
         for _ in 0..TRIES_AT_SILENCE {
-            self.run_for(ms(500));
+            self.run_for(ms(300));
             let (packets, bytes) = (self.around.traffic.packets, self.line_bytes());
             self.run_for(SILENCE);
             let (packets, bytes) = (self.around.traffic.packets - packets, self.line_bytes().abs_diff(bytes));

@@ -20,6 +20,10 @@ pub(crate) enum Breach {
     /// A replica's reports skip or repeat an entry, or otherwise break their order.
     Misreported,
     TwoLeaders,
+    /// A recovered log gives a position that a lost message had.
+    PositionReused,
+    /// A topic that asks for every replica gave a receipt before one had the message.
+    TooFewCopies,
     /// A line lost, repeated or reordered a message.
     Line,
     /// The checker of the clients' history objects.
@@ -47,7 +51,8 @@ struct Testimony {
     receipts: BTreeMap<Key, Vec<u64>>,
     /// What its subscriber got, and where.
     deliveries: Vec<(u64, Option<Key>)>,
-    /// After a recovery that may have lost messages: the position that no new message may take, or any below it.
+    /// After a recovery that may have lost messages: the survivor's last index, and the last position given before.
+    kept_index: u64,
     given: u64,
 }
 
@@ -119,7 +124,7 @@ impl Witness {
 
     /// A replica reports or reads this as committed.
     pub(crate) fn commits(&mut self, log: LogId, broker: BrokerId, entry: &Entry) {
-        let Testimony { committed, given, .. } = self.of(log);
+        let Testimony { committed, given, kept_index, .. } = self.of(log);
         match committed.get(entry.index as usize - 1) {
             Some(known) if known == entry => {}
             Some(known) => {
@@ -131,17 +136,19 @@ impl Witness {
             }
             None => {
                 committed.push(entry.clone());
-                if entry.kind == EntryKind::EPOCH && entry.next_position() <= *given {
-                    self.object(Breach::Diverged, format_args!("{} gives positions again", brief(entry)));
+                let is_new = *kept_index < entry.index;
+                if is_new && entry.kind == EntryKind::MESSAGES && entry.first_position <= *given {
+                    self.object(Breach::PositionReused, format_args!("{} gives positions again", brief(entry)));
                 }
             }
         }
     }
 
-    /// A majority of a log's replicas is destroyed, and so all after the first `kept` entries may be lost. Returns the
-    /// position after those.
-    pub(crate) fn forgive(&mut self, log: LogId, kept: usize) -> u64 {
+    /// A majority of a log's replicas is destroyed. The survivor's log ends at `last_index`, and has the first `kept`
+    /// committed entries, so the rest are lost. Returns the position after those kept.
+    pub(crate) fn forgive(&mut self, log: LogId, kept: usize, last_index: u64) -> u64 {
         let log = self.of(log);
+        log.kept_index = last_index;
         let end = |entries: &[Entry]| entries.last().map_or(1, Entry::next_position);
         log.given = log.given.max(end(&log.committed) - 1);
         log.committed.truncate(kept);

@@ -1,11 +1,13 @@
 //! A cloud of brokers, and the loop that makes things happen to them.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use foldhash::quality::{FixedState, FoldHasher};
+use tidings_store::LogId;
 use tidings_wire::admin::BrokerId;
 
 use crate::agenda::{Agenda, Event, between, ms};
@@ -41,10 +43,12 @@ pub(crate) struct Surroundings {
     pub(crate) witness: Witness,
     pub(crate) traffic: Traffic,
     pub(crate) summary: Summary,
+    /// The positions in the receipts that the input in hand has led to.
+    pub(crate) promised: Vec<(LogId, u64)>,
     /// Of 100 packets of replication, so many are lost, late or doubled after they leave their lines.
     pub(crate) mischief: u8,
     /// Takes in the time and the receiver of every input, and the length of every packet.
-    pub(crate) digest: DefaultHasher,
+    pub(crate) digest: FoldHasher<'static>,
     bug: Option<Bug>,
 }
 
@@ -112,8 +116,9 @@ impl World {
             witness: Witness::default(),
             traffic: Traffic::default(),
             summary: Summary::default(),
+            promised: Vec::new(),
             mischief: 0,
-            digest: DefaultHasher::new(),
+            digest: FixedState::default().build_hasher(),
             bug,
         };
         Self { around, brokers: BTreeMap::new(), revisions: Vec::new(), operator: Operator::default() }
@@ -193,7 +198,13 @@ impl World {
             (Some(_), Some(held), input) => held.push(input),
             (Some(process), None, input) => {
                 tracing::info_span!("broker", id = id.0).in_scope(|| process.handle(around, input));
-                if broker.drive.has_stopped() {
+                let has_stopped = broker.drive.has_stopped();
+                while let Some((log, position)) = self.around.promised.pop() {
+                    if let Err(complaint) = self.check_held_by_all(id, log, position) {
+                        self.around.witness.object(Breach::TooFewCopies, complaint);
+                    }
+                }
+                if has_stopped {
                     let loss = self.any_loss();
                     self.crash(id, Some(loss), ms(1000));
                 }

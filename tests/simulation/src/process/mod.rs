@@ -63,10 +63,11 @@ pub(crate) struct Process {
     is_draining: bool,
     present: BTreeMap<BrokerId, Presence>,
     reachable: Arc<BTreeSet<BrokerId>>,
-    /// When each group that has work is next to do some.
-    turns: BTreeMap<LogId, Duration>,
+    /// When each group next has work, by its topic's id.
+    turns: Vec<(LogId, Option<Duration>)>,
     has_met_damage: Arc<AtomicBool>,
-    alarm: Duration,
+    /// Those on the agenda, the earliest last.
+    alarms: Vec<Duration>,
 }
 
 impl Process {
@@ -88,9 +89,9 @@ impl Process {
             is_draining: false,
             present: BTreeMap::from([(me, Presence::Up)]),
             reachable: Arc::default(),
-            turns: BTreeMap::new(),
+            turns: Vec::new(),
             has_met_damage: Arc::default(),
-            alarm: Duration::ZERO,
+            alarms: Vec::new(),
         })
     }
 
@@ -100,7 +101,7 @@ impl Process {
 
     /// Whether none of its groups has work, or waits for a time.
     pub(crate) fn is_idle(&self) -> bool {
-        self.turns.is_empty() && self.topics.values().all(|topic| topic.group.deadline().is_none())
+        self.turns.iter().all(|(_, turn)| turn.is_none())
     }
 
     /// What the system does for a program that has ended.
@@ -134,32 +135,30 @@ impl Process {
     }
 
     fn set_alarm(&mut self, around: &mut Surroundings, now: Duration) {
-        let resting = self.topics.iter().filter(|(log, _)| !self.turns.contains_key(log));
-        let deadlines = resting.filter_map(|(_, topic)| topic.group.deadline());
-        let next = deadlines.chain(self.turns.values().copied()).fold(self.router.poll_timeout(), Duration::min);
-        if next < self.alarm || self.alarm <= now {
-            self.alarm = next.max(now + Duration::from_micros(1));
-            around.agenda.after(self.alarm - now, Event::At(self.me, Input::Alarm));
+        let next = self.turns.iter().filter_map(|turn| turn.1).fold(self.router.poll_timeout(), Duration::min);
+        let next = next.max(now + Duration::from_micros(1));
+        if self.alarms.last().is_none_or(|&alarm| next < alarm) {
+            self.alarms.push(next);
+            around.agenda.after(next - now, Event::At(self.me, Input::Alarm));
         }
     }
 
     fn wake(&mut self, around: &mut Surroundings, now: Duration) {
+        self.alarms.retain(|&alarm| alarm > now);
         if self.router.poll_timeout() <= now {
             self.router.handle_timeout(now);
         }
         let has_met_damage = self.has_met_damage.swap(false, Ordering::Relaxed);
-        let is_due = |(&log, topic): (&LogId, &Topic)| {
-            let due = self.turns.get(&log).copied().or_else(|| topic.group.deadline());
-            (has_met_damage || due.is_some_and(|due| due <= now)).then_some(log)
-        };
-        for log in self.topics.iter().filter_map(is_due).collect::<Vec<_>>() {
-            self.take_turn(around, now, log);
+        for place in 0..self.turns.len() {
+            let (log, turn) = self.turns[place];
+            if has_met_damage || turn.is_some_and(|turn| turn <= now) {
+                self.take_turn(around, now, log);
+            }
         }
     }
 
     /// Does one piece of a group's work, so that a crash or a packet can come between any two.
     fn take_turn(&mut self, around: &mut Surroundings, now: Duration, log: LogId) {
-        self.turns.remove(&log);
         let topic = self.topics.get_mut(&log).expect("no topic is ever dropped");
         let mut has_more = topic.group.work(now);
         if self.drive.has_stopped() {
@@ -172,21 +171,24 @@ impl Process {
                     let lane = if is_urgent { Lane::UrgentPackets } else { Lane::Packets };
                     self.courier.send(&mut self.router, to, lane, &packet);
                 }
-                Output::News(news) => {
-                    has_more = true;
-                    topic.hear(around, news);
-                }
+                Output::News(news) => topic.hear(around, news),
                 Output::Surveyed(broker, holding) => _ = self.surveyed.insert(broker, holding),
             }
         }
-        for receipt in topic.act(around, now) {
+        has_more |= topic.do_chores(around, now);
+        self.turns[log.topic as usize].1 = topic.group.deadline();
+        for receipt in topic.due_receipts(around) {
             receipt.give(around, log);
-            let message = [&[receipt.last.producer][..], &receipt.last.number.to_le_bytes()].concat();
-            self.courier.send(&mut self.router, receipt.to, Lane::Receipts, &message);
+            if receipt.to == self.me {
+                around.clients.answer(receipt.last);
+            } else {
+                let message = [&[receipt.last.producer][..], &receipt.last.number.to_le_bytes()].concat();
+                self.courier.send(&mut self.router, receipt.to, Lane::Receipts, &message);
+            }
         }
         if around.has(Bug::Chatter) {
             topic.group.survey();
-            self.turns.insert(log, now + ms(200));
+            self.turns[log.topic as usize].1 = Some(now + ms(200));
         }
         if has_more {
             self.stir(around, now, log);
@@ -195,7 +197,8 @@ impl Process {
 
     fn stir(&mut self, around: &mut Surroundings, now: Duration, log: LogId) {
         let at = now + between(&mut around.random, Duration::from_micros(10), self.disk_time);
-        self.turns.entry(log).and_modify(|turn| *turn = at.min(*turn)).or_insert(at);
+        let turn = &mut self.turns[log.topic as usize].1;
+        *turn = Some(turn.map_or(at, |turn| turn.min(at)));
     }
 
     fn with_group(&mut self, around: &mut Surroundings, now: Duration, log: LogId, call: impl FnOnce(&mut Group)) {
@@ -290,6 +293,7 @@ impl Process {
                 let mut group = Group::new(self.host.clone(), log, plan.clone(), around.random.u64(..));
                 let has_met_damage = self.has_met_damage.clone();
                 group.on_damage(Arc::new(move || has_met_damage.store(true, Ordering::Relaxed)));
+                self.turns.push((log, None));
                 Topic::new(self.me, log, group)
             });
             topic.group.set_plan(now, plan);

@@ -174,19 +174,25 @@ impl Topic {
         }
     }
 
-    /// Does what the news so far calls for, and returns the receipts that are due.
-    pub(super) fn act(&mut self, around: &mut Surroundings, now: Duration) -> Vec<Receipt> {
-        let Some(open) = &mut self.open else { return Vec::new() };
-        if std::mem::take(&mut open.is_checkpoint_due) || open.trim.is_some() {
+    /// Does what the news so far calls for, and says whether that was anything.
+    pub(super) fn do_chores(&mut self, around: &mut Surroundings, now: Duration) -> bool {
+        let Some(open) = &mut self.open else { return false };
+        let saves = std::mem::take(&mut open.is_checkpoint_due) || open.trim.is_some();
+        if saves {
             let is_saved = self.group.save_checkpoint(open.ledger.next_index(), &open.ledger.checkpoint());
             let trimmed = open.trim.take().filter(|_| is_saved).and_then(|index| self.group.trim_before(index));
             around.summary.trims += usize::from(trimmed.is_some());
         }
-        let Some(lead) = &mut open.lead else { return Vec::new() };
-        if lead.is_asked_to_yield && lead.admitted.is_empty() && !std::mem::replace(&mut lead.has_yielded, true) {
-            self.group.yielded(now);
-        }
-        let end = if around.has(Bug::EarlyReceipts) { u64::MAX } else { open.extent.next_position };
+        let is_ready = |lead: &&mut Lead| lead.is_asked_to_yield && !lead.has_yielded && lead.admitted.is_empty();
+        let Some(lead) = open.lead.as_mut().filter(is_ready) else { return saves };
+        lead.has_yielded = true;
+        self.group.yielded(now);
+        true
+    }
+
+    pub(super) fn due_receipts(&mut self, around: &Surroundings) -> Vec<Receipt> {
+        let Some(Open { lead: Some(lead), extent, .. }) = &mut self.open else { return Vec::new() };
+        let end = if around.has(Bug::EarlyReceipts) { u64::MAX } else { extent.next_position };
         lead.owed.extract_if(.., |receipt| receipt.positions.iter().all(|&(_, position)| position < end)).collect()
     }
 }
@@ -194,6 +200,7 @@ impl Topic {
 impl Receipt {
     pub(super) fn give(&self, around: &mut Surroundings, log: LogId) {
         self.positions.iter().for_each(|&(key, position)| around.witness.receipt(log, key, position));
+        around.promised.extend(self.positions.iter().map(|&(_, position)| (log, position)).max());
     }
 }
 
