@@ -25,6 +25,7 @@ mod skip;
 #[path = "../faults/stage.rs"]
 mod stage;
 mod topologies;
+mod wildcards;
 #[allow(dead_code, unused_imports, reason = "the fault suite uses the rest")]
 #[path = "../faults/workload/mod.rs"]
 mod workload;

@@ -79,6 +79,7 @@ async fn after_majority_acks_subscribers_are_told_of_the_gap_and_no_position_is_
 
     let position = publish(&client, "jobs", "after").await;
     assert!(position > 20, "position {position} had been given before");
+    assert_eq!(soon(client.admin().topic("jobs")).await.unwrap().messages, 11);
     for selection in [Selection::new("jobs").starting(Start::Oldest), billing] {
         let mut subscription = soon(client.subscribe(selection)).await.unwrap();
         expect(&mut subscription, 1..=10).await;

@@ -36,8 +36,8 @@ pub(crate) struct Subscription {
     pub(crate) expired: AtomicU64,
     /// In the order of their topics' ids.
     places: Mutex<SmallVec<[Place; 1]>>,
-    /// The catalog's revision when it was made.
-    revision: u64,
+    /// The catalog's revision when it was made, or one before any topic that could not say where it begins.
+    revision: AtomicU64,
     /// Topics that have yet to say where it begins, and one more until all have been asked.
     unattached: AtomicU32,
     /// Of a replay, the topics that it has yet to finish, and one more until it is subscribed.
@@ -116,7 +116,7 @@ impl Subscription {
             unevaluated: AtomicU64::new(0),
             expired: AtomicU64::new(0),
             places: Mutex::default(),
-            revision,
+            revision: revision.into(),
             unattached: AtomicU32::new(topics as u32 + 1),
             unfinished: AtomicU32::new(topics as u32 + 1),
             role,
@@ -256,9 +256,15 @@ impl Subscription {
         self.places.lock().clone()
     }
 
+    /// It is subscribed without this topic for now. A cursor that lacks the topic then reads it from its start.
+    pub(crate) fn topic_deferred(&self, topic: &Topic) {
+        self.revision.fetch_min(topic.log.topic - 1, Relaxed);
+        self.topic_attached();
+    }
+
     pub(crate) fn topic_attached(&self) {
         if self.unattached.fetch_sub(1, AcqRel) == 1 {
-            self.notify(Notice::Subscribed { id: self.id, revision: self.revision });
+            self.notify(Notice::Subscribed { id: self.id, revision: self.revision.load(Relaxed) });
             self.topic_finished();
         }
     }

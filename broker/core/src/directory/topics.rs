@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tidings_schemas::Schema;
-use tidings_wire::admin::{SchemaFile, Storage, TopicOptions, WhenFull};
+use tidings_wire::admin::{ArchiveOptions, SchemaFile, Storage, TopicOptions, WhenFull};
 use tidings_wire::units::show_size;
 use tidings_wire::{Code, LogName, Refusal, check_path};
 
@@ -21,6 +21,10 @@ const MOST_DELETED: usize = 16;
 
 pub(crate) fn no_topic(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format_args!("there is no topic `{name}`; see `tidings topic list`"))
+}
+
+fn is_file(archive: &ArchiveOptions) -> bool {
+    archive.url.starts_with("sqlite")
 }
 
 impl Directory {
@@ -60,13 +64,18 @@ impl Directory {
 
     /// The topic of that name, which is made if this is its first use.
     pub(crate) async fn topic_to_publish(self: &Arc<Self>, name: &str) -> Result<Arc<Topic>, Refusal> {
+        self.topic_with_replicas(name, 1).await
+    }
+
+    /// The same. If it is made, it has at least so many replicas, unless too few brokers are up.
+    pub(crate) async fn topic_with_replicas(self: &Arc<Self>, name: &str, least: u8) -> Result<Arc<Topic>, Refusal> {
         if let Some(topic) = self.topic(name) {
             return Ok(topic);
         }
-        self.change(name, |directory, keeper, name| {
+        self.change(name, move |directory, keeper, name| {
             Box::pin(async move {
                 if !keeper.cloud.current().topics.contains_key(name) {
-                    directory.define(keeper, name, None).await?;
+                    directory.define(keeper, name, None, least).await?;
                 }
                 directory.start_topic(keeper, name).await
             })
@@ -92,7 +101,7 @@ impl Directory {
                     let cause = format_args!("the topic `{name}` exists; change it with `tidings topic set`");
                     return Err(Refusal::new(Code::Exists, cause));
                 }
-                directory.define(keeper, name, Some(options)).await
+                directory.define(keeper, name, Some(options), 1).await
             })
         })
         .await?;
@@ -106,7 +115,7 @@ impl Directory {
         let changed = self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 let earlier = keeper.cloud.current().topics.get(name).cloned().ok_or_else(|| no_topic(name))?;
-                let placement = directory.placement(keeper, Some(&earlier), &options)?;
+                let placement = directory.placement(keeper, Some(&earlier), &options, 1)?;
                 let definition =
                     TopicDefinition { placement, ..earlier.clone() }.with(options, &directory.resources.limits)?;
                 directory.start_topic(keeper, name).await?;
@@ -193,13 +202,15 @@ impl Directory {
         keeper: &Keeper,
         earlier: Option<&TopicDefinition>,
         options: &TopicOptions,
+        least: u8,
     ) -> Result<Placement, Refusal> {
         let is_in_memory = earlier.map(|it| it.storage).or(options.storage) == Some(Storage::Memory);
         let archive = options.archive.as_ref().or(earlier.and_then(|it| it.archive.as_ref()));
-        let is_in_file = archive.is_some_and(|archive| archive.url.starts_with("sqlite"));
+        let is_in_file = archive.is_some_and(is_file);
         let earlier = earlier.map(|it| &it.placement);
         let brokers = keeper.cloud.current().members.len().clamp(1, u8::MAX.into()) as u8;
-        let usual = if is_in_memory || is_in_file { 1 } else { self.resources.storage.replicas.clamp(1, brokers) };
+        let usual =
+            if is_in_memory || is_in_file { 1 } else { self.resources.storage.replicas.max(least).clamp(1, brokers) };
         let replicas = options.replicas.or(earlier.map(|it| it.replicas)).unwrap_or(usual);
         let acks = options.acks.or(earlier.map(|it| it.acks)).unwrap_or_default();
         match earlier {
@@ -221,7 +232,11 @@ impl Directory {
 
     /// Reaches a new archive, so that a mistake is refused. That may take seconds, for which no other change should wait.
     async fn try_archive(&self, name: &str, options: &TopicOptions) -> Result<(), Refusal> {
-        if let Some(archive) = options.archive.as_ref().filter(|archive| !archive.url.is_empty()) {
+        // Trying a file makes it, which only the broker that is to keep it should.
+        let is_elsewhere = options.replicas > Some(1)
+            || self.topic(name).is_some_and(|it| it.placement().brokers != [self.resources.peers.me]);
+        let is_to_try = |archive: &&ArchiveOptions| !(archive.url.is_empty() || (is_elsewhere && is_file(archive)));
+        if let Some(archive) = options.archive.as_ref().filter(is_to_try) {
             self.open_archive(name, LogName::default(), archive)?.prepare().await?;
         }
         Ok(())
@@ -239,7 +254,13 @@ impl Directory {
     }
 
     /// Adds a topic to the catalog. Without options it is one that a first publish makes.
-    async fn define(&self, keeper: &Keeper, name: &str, options: Option<TopicOptions>) -> Result<(), Refusal> {
+    async fn define(
+        &self,
+        keeper: &Keeper,
+        name: &str,
+        options: Option<TopicOptions>,
+        least: u8,
+    ) -> Result<(), Refusal> {
         let (limits, defaults) = (&self.resources.limits, &self.resources.storage);
         let (catalog, automatic) = (keeper.cloud.current(), options.is_none());
         if catalog.topics.len() >= limits.topics {
@@ -267,7 +288,7 @@ impl Directory {
             has_schema: false,
             archive: None,
             hidden: false,
-            placement: self.placement(keeper, None, &options)?,
+            placement: self.placement(keeper, None, &options, least)?,
         };
         let definition = definition.with(options, limits)?;
         self.rules(name, &definition).await?;

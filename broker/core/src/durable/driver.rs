@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tidings_filter::Content;
 use tidings_store::Read;
-use tidings_wire::{Entry, GapCause, Record, Refusal};
+use tidings_wire::{Entry, GapCause, Record, Refusal, topic_of};
 use tokio::sync::oneshot;
 
 use super::dead_letter;
@@ -347,7 +347,11 @@ async fn run_errand(topic: Arc<Topic>, directory: Weak<Directory>, errand: Erran
             let outcome = async {
                 let producer = getrandom::u64().map_err(storage_failure)?;
                 let transaction = dead_letter::removal(&durable, grasp, &letters, producer);
-                directory.upgrade().ok_or_else(stopping)?.commit_own(transaction).await
+                let (directory, replicas) = (directory.upgrade().ok_or_else(stopping)?, topic.placement().replicas);
+                if replicas > 1 {
+                    directory.topic_with_replicas(topic_of(&durable.settings().dead_letter), replicas).await?;
+                }
+                directory.commit_own(transaction).await
             };
             let positions: Vec<u64> = letters.iter().map(|letter| letter.position).collect();
             let outcome = outcome.await;

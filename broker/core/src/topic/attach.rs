@@ -1,12 +1,15 @@
 //! A subscription's request to read a topic.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tidings_wire::{Notice, Refusal};
+use tidings_wire::{Code, Notice, Refusal, Timestamp};
 
 use super::Topic;
 use crate::lane::Reader;
 use crate::subscription::Subscription;
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Where a reader begins. The topic's leader settles the first two, in order with its publishes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,11 +26,14 @@ pub(crate) struct Attach {
     subscription: Option<Arc<Subscription>>,
     pub(super) origin: Origin,
     until: Option<u64>,
+    asked: Timestamp,
+    /// Whether the subscription waits for it.
+    is_awaited: bool,
 }
 
 impl Attach {
     pub(crate) fn new(topic: Arc<Topic>, subscription: Arc<Subscription>, origin: Origin, until: Option<u64>) -> Self {
-        Self { topic, subscription: Some(subscription), origin, until }
+        Self { topic, subscription: Some(subscription), origin, until, asked: Timestamp::now(), is_awaited: true }
     }
 
     /// `head` is the position of the next message that the live lane will see.
@@ -39,7 +45,9 @@ impl Attach {
             Origin::At(position) => position.max(1),
         };
         let reader = begin(&self.topic, subscription.clone(), next, self.until);
-        subscription.topic_attached();
+        if self.is_awaited {
+            subscription.topic_attached();
+        }
         reader
     }
 
@@ -47,10 +55,34 @@ impl Attach {
     pub(super) fn settle(mut self, head: Result<u64, Refusal>) -> Option<Reader> {
         match head {
             Ok(head) => self.into_reader(head),
+            // One topic must not keep a subscription from all the others.
+            Err(refusal)
+                if refusal.code == Code::NoMajority
+                    && self.subscription.as_ref()?.filter.pattern().topic().is_none() =>
+            {
+                self.subscription.as_ref()?.topic_deferred(&self.topic);
+                self.is_awaited = false;
+                tokio::spawn(self.await_return());
+                None
+            }
             Err(refusal) => {
                 self.subscription.take()?.notify(Notice::Refused(refusal));
                 None
             }
+        }
+    }
+
+    /// Begins with what the topic has stored since it was asked, once that is back.
+    async fn await_return(mut self) {
+        let topic = self.topic.clone();
+        while !topic.is_stopped() && self.subscription.as_ref().is_some_and(|it| !it.is_closed()) {
+            if topic.refresh().await.is_ok()
+                && let Ok(position) = topic.position_at(self.asked).await
+            {
+                self.origin = Origin::At(position.min(topic.known_end()));
+                return topic.attach(self).await;
+            }
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         }
     }
 }
@@ -58,7 +90,7 @@ impl Attach {
 impl Drop for Attach {
     fn drop(&mut self) {
         // If the whole broker is stopping instead, the client must not be told that it can miss nothing.
-        if let Some(subscription) = self.subscription.take().filter(|_| self.topic.is_deleted()) {
+        if let Some(subscription) = self.subscription.take().filter(|_| self.topic.is_deleted() && self.is_awaited) {
             subscription.uncover(&self.topic);
             subscription.topic_attached();
         }
