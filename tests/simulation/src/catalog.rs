@@ -45,7 +45,13 @@ impl Revision {
     }
 
     pub(crate) fn placed(&self) -> impl Iterator<Item = Placed<'_>> {
-        self.topics.iter().map(|(&log, placement)| Placed { name: "", log, storage: Storage::Disk, placement })
+        self.topics.iter().map(|(&log, placement)| Placed {
+            name: "",
+            log,
+            storage: Storage::Disk,
+            has_archive_file: false,
+            placement,
+        })
     }
 
     pub(crate) fn logs(&self) -> Vec<LogId> {

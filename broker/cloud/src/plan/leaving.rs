@@ -26,6 +26,13 @@ impl Roster<'_> {
         if !in_memory.is_empty() {
             return refuse(format!("memory topics cannot move ({}); delete them first", names(&in_memory)));
         }
+        let archived: Vec<_> = on_disk.iter().copied().filter(|log| log.has_archive_file).collect();
+        if !archived.is_empty() {
+            return refuse(format!(
+                "SQLite archives cannot move ({}); save the files, and stop archiving with `tidings topic set NAME --no-archive`",
+                names(&archived)
+            ));
+        }
         let short: Vec<_> = on_disk.into_iter().filter(|log| usize::from(log.placement.replicas) > staying).collect();
         if !short.is_empty() {
             return refuse(format!(

@@ -65,7 +65,13 @@ fn group(brokers: &[u64]) -> Placement {
 }
 
 fn topic(placement: &Placement) -> Placed<'_> {
-    Placed { name: "orders", log: LogId { topic: 7, shard: 0 }, storage: Storage::Disk, placement }
+    Placed {
+        name: "orders",
+        log: LogId { topic: 7, shard: 0 },
+        storage: Storage::Disk,
+        has_archive_file: false,
+        placement,
+    }
 }
 
 #[test]
@@ -138,6 +144,7 @@ fn a_leave_is_refused_with_its_cause() {
     assert_eq!(brokers.roster().check_leave(BrokerId(1), [topic(&plain)]), Ok(()));
     assert!(cause(&brokers, topic(&wide)).contains("replicas of `orders`"));
     assert!(cause(&brokers, Placed { storage: Storage::Memory, ..topic(&plain) }).contains("memory"));
+    assert!(cause(&brokers, Placed { has_archive_file: true, ..topic(&plain) }).contains("SQLite"));
     assert!(cause(&Brokers::new(1), topic(&plain)).contains("last broker"));
     brokers.cut_off(1);
     assert!(cause(&brokers, topic(&plain)).contains("--force"));

@@ -110,6 +110,10 @@ pub struct DurableDefinition {
     pub(crate) deleted: BTreeMap<u64, String>,
 }
 
+pub(crate) fn is_file(archive: &ArchiveOptions) -> bool {
+    archive.url.starts_with("sqlite")
+}
+
 impl DurableDefinition {
     /// Whether it matches the same messages, and serves them in the same way.
     pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
@@ -144,12 +148,14 @@ impl CatalogState {
             name: "$transactions",
             log: LogId::TRANSACTIONS,
             storage: Storage::Disk,
+            has_archive_file: false,
             placement: &self.transactions,
         };
         let topics = self.topics.iter().map(|(name, topic)| Placed {
             name,
             log: LogId { topic: topic.id, shard: 0 },
             storage: topic.storage,
+            has_archive_file: topic.archive.as_ref().is_some_and(is_file),
             placement: &topic.placement,
         });
         std::iter::once(own).chain(topics)

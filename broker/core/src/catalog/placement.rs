@@ -61,5 +61,7 @@ pub struct Placed<'a> {
     pub name: &'a str,
     pub log: LogId,
     pub storage: Storage,
+    /// Whether its archive is a file on its broker.
+    pub has_archive_file: bool,
     pub placement: &'a Placement,
 }

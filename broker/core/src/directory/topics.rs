@@ -9,7 +9,7 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, LogName, Refusal, check_path};
 
 use super::{Directory, Keeper};
-use crate::catalog::{Change, IdWindow, Placement, TopicDefinition};
+use crate::catalog::{Change, IdWindow, Placement, TopicDefinition, is_file};
 use crate::durable::Durable;
 use crate::remote::Call;
 use crate::session::bad_request;
@@ -21,10 +21,6 @@ const MOST_DELETED: usize = 16;
 
 pub(crate) fn no_topic(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format_args!("there is no topic `{name}`; see `tidings topic list`"))
-}
-
-fn is_file(archive: &ArchiveOptions) -> bool {
-    archive.url.starts_with("sqlite")
 }
 
 impl Directory {

@@ -10,16 +10,20 @@ use tidings_store::Extent;
 use tidings_wire::admin::ReplicaInfo;
 use tidings_wire::{Entry, EntryKind, Refusal};
 use tokio::sync::oneshot;
+use tokio::time::{Sleep, sleep};
 
 use super::retention::Trim;
 use super::{Holds, Log, Retention, Slot, Turn};
 use crate::cloud::{News, Replica};
+use crate::remote::PATIENCE;
 
 pub(crate) struct ReplicatedLog {
     replica: Box<dyn Replica>,
     committed: Extent,
     is_leading: bool,
     is_stalled: bool,
+    /// A stall is told only when it has lasted, so that a replica can restart unnoticed.
+    stalling: Option<(Pin<Box<Sleep>>, Refusal)>,
     /// The indexes of the last proposal, and of a trim, while they are not committed.
     open: Option<u64>,
     open_trim: Option<u64>,
@@ -52,6 +56,7 @@ impl ReplicatedLog {
             committed: extent,
             is_leading: false,
             is_stalled: false,
+            stalling: None,
             open: None,
             open_trim: None,
             retention,
@@ -123,6 +128,24 @@ impl ReplicatedLog {
         }
     }
 
+    fn poll_news(&mut self, cx: &mut Context<'_>) -> Poll<News> {
+        while let Poll::Ready(news) = self.replica.poll_news(cx) {
+            match news {
+                News::Stalled(Some(cause)) if !self.is_stalled => {
+                    let timer = self.stalling.take().map_or_else(|| Box::pin(sleep(PATIENCE)), |(timer, _)| timer);
+                    self.stalling = Some((timer, cause));
+                }
+                News::Committed(..) | News::Yield => return Poll::Ready(news),
+                news => {
+                    self.stalling = None;
+                    return Poll::Ready(news);
+                }
+            }
+        }
+        let lasting = self.stalling.take_if(|(timer, _)| timer.as_mut().poll(cx).is_ready());
+        lasting.map_or(Poll::Pending, |(_, cause)| Poll::Ready(News::Stalled(Some(cause))))
+    }
+
     fn keep_from(&mut self, kept: Extent) {
         let committed = &mut self.committed;
         (committed.first_index, committed.first_position) = (kept.first_index, kept.first_position);
@@ -157,7 +180,7 @@ impl Log for ReplicatedLog {
             self.finish(done);
             return Poll::Ready(Turn::Commit(Ok(Vec::new())));
         }
-        let news = ready!(self.replica.poll_news(cx));
+        let news = ready!(self.poll_news(cx));
         match news {
             News::Committed(entries, extent) => {
                 self.commit(&entries, extent);

@@ -119,6 +119,10 @@ impl Peers {
         listed.unwrap_or_else(|| if broker == self.me { self.name.clone() } else { format!("broker {broker}") })
     }
 
+    pub(crate) fn is_member(&self, broker: BrokerId) -> bool {
+        self.cloud().is_ok_and(|cloud| cloud.current().members.contains_key(&broker))
+    }
+
     /// The neighbour through which it is reached.
     pub(crate) fn way_to(&self, broker: BrokerId) -> Option<BrokerId> {
         self.routes.borrow().get(&broker).copied()

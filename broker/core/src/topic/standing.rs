@@ -233,6 +233,9 @@ impl Topic {
         let lost: Vec<_> = lost.map(|&broker| peers.name_of(broker)).collect();
         let cause = match (brokers.len(), &lost[..]) {
             (_, []) => "too few of its replicas are sound; the brokers' logs say why".to_owned(),
+            _ if !brokers.iter().any(|&broker| peers.is_member(broker)) => {
+                "it was lost with its brokers; delete it with `tidings topic delete`, and make it anew".to_owned()
+            }
             (1, [only]) => format!("its only replica is on `{only}`, which cannot be reached; bring that back"),
             (all, _) => format!(
                 "{} of its {all} replicas cannot be reached ({}); bring them back, or see `tidings cloud recover`",
