@@ -12,6 +12,7 @@ use tidings_wire::admin::BrokerId;
 use tidings_wire::{Entry, EntryKind, Records, Timestamp};
 
 use crate::bug::Bug;
+use crate::catalog::CATALOG;
 use crate::clients::Request;
 use crate::history::{Key, Kind};
 use crate::witness::{Breach, key_of};
@@ -89,7 +90,10 @@ impl Topic {
                     let detail = format_args!("{me} opens {log:?} at {extent:?} without the checkpoint for that");
                     return around.witness.object(Breach::Misreported, detail);
                 };
-                around.witness.holds(log, me, &extent);
+                // The catalog opens even across damage, where positions are unknown. The real one has none.
+                if log != CATALOG {
+                    around.witness.holds(log, me, &extent);
+                }
                 self.open = Some(Open { ledger, reader, extent, lead: None, trim: None, is_checkpoint_due: false });
             }
             (News::Committed(entries, extent), Some(open)) => {
