@@ -103,10 +103,10 @@ async fn only_a_few_of_many_brokers_vote_and_the_others_are_not_needed() {
     let status = cloud[7].status().await;
     assert_eq!(names(&status), ["a", "b", "c", "d", "e", "f", "g", "h"]);
     let silent: Vec<_> = (0..8).filter(|&number| status[number]["voter"] == false).collect();
-    assert!((3..=5).contains(&silent.len()), "{status:?}");
+    assert_eq!(silent.len(), 3, "{status:?}");
     store_numbers(&cloud[silent[0]].client().await, "early", 1..=1).await;
 
-    // With one voter, that is at least half of all the brokers.
+    // With one voter, that is half of all the brokers.
     let voter = (0..8).rfind(|number| !silent.contains(number)).unwrap();
     cloud.kill_all(&[&silent[..], &[voter]].concat()).await;
     store_numbers(&cloud.running().next().unwrap().client().await, "late", 1..=1).await;

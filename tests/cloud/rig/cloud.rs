@@ -126,9 +126,14 @@ impl Cloud {
     /// Waits until the running brokers all see each other, and the catalog and each topic have all their replicas.
     pub(crate) async fn settle(&self) {
         let size = self.running().count();
+        let voters = match size {
+            ..3 => 1,
+            3..5 => 3,
+            5.. => 5,
+        };
         let is_settled = |lines: &Vec<Json>| {
             let count = |field: &str, value: Json| lines.iter().filter(|line| line[field] == value).count();
-            count("state", "up".into()) == size && (size < 3 || count("voter", true.into()) >= 3)
+            count("state", "up".into()) == size && count("voter", true.into()) >= voters
         };
         for member in self.running() {
             until(&format!("{} sees all", member.name), async || require(member.status().await, is_settled)).await;
