@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,8 +72,13 @@ def create_topics(brokers: dict[str, Broker], *names: str) -> str:
         whole = ["follower"] * (len(brokers) - 1) + ["leader"]
         return all(sorted(copy["state"] for copy in topic["copies"]) == whole for topic in topics)
 
-    for name in names:
-        output(*brokers["a"].command("topic", "create", name, "--replicas", str(len(brokers))))
+    def create(name: str) -> None:
+        command = brokers["a"].command("topic", "create", name, "--replicas", str(len(brokers)))
+        if (outcome := subprocess.run(command, capture_output=True, text=True, check=False)).returncode != 0:
+            sys.exit(outcome.stderr)
+
+    with ThreadPoolExecutor(jetstream.CREATED_AT_ONCE) as pool:
+        list(pool.map(create, names))
     return str(brokers["a"].wait_for(are_whole, "topic", "list")[0]["leader"])
 
 
