@@ -21,6 +21,7 @@ mod recovery;
 mod rig;
 #[path = "../skip.rs"]
 mod skip;
+mod slips;
 #[allow(dead_code, reason = "the fault suite uses the rest")]
 #[path = "../faults/stage.rs"]
 mod stage;

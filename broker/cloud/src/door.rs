@@ -70,8 +70,7 @@ impl Cloud for Shared {
     }
 
     fn replica(&self, log: LogId) -> Box<dyn Replica> {
-        let group = self.membership().and_then(|member| member.take_up(log));
-        Box::new(TopicReplica::new(group, log, self.files.clone()))
+        Box::new(TopicReplica::new(self.membership(), log, self.files.clone()))
     }
 
     fn administer(&self, request: Request) -> BoxFuture<'_, Result<Answer, Refusal>> {

@@ -47,6 +47,8 @@ pub(crate) struct Identity {
 
 /// An opened data folder.
 pub struct Files {
+    /// Differs at each opening, and so tells copies of a folder apart.
+    pub(crate) run: u64,
     held: Mutex<Held>,
     identity: Mutex<Identity>,
     /// Orders the writes of the identity.
@@ -85,7 +87,8 @@ impl Files {
             ));
         }
         let (identity, revisions) = (Mutex::new(identity), catalog.revisions());
-        Ok(Self { held: Mutex::new(Held::Open(folder, catalog)), identity, writing: Default::default(), revisions })
+        let held = Mutex::new(Held::Open(folder, catalog));
+        Ok(Self { run: random()?, held, identity, writing: Default::default(), revisions })
     }
 
     pub(crate) fn identity(&self) -> Identity {

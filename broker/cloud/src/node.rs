@@ -86,7 +86,11 @@ impl Node {
     /// Joins the cloud that the settings name, unless it is a member already. It waits for a seed without limit.
     pub async fn find_cloud(&self) -> Result<(), Refusal> {
         let node = &self.0;
-        if node.was_member { node.check_seeds().await } else { node.seek().await }?;
+        if node.was_member {
+            tokio::try_join!(node.check_for_twin(), node.check_seeds())?;
+        } else {
+            node.seek().await?;
+        }
         let cause = match node.own_entry() {
             _ if !node.setup.cloud.discovery_only => return Ok(()),
             Some(own) if own.is_discovery_only => return Ok(()),
@@ -118,18 +122,27 @@ impl Node {
     }
 
     /// Waits a little for the cloud to take this broker in, so that its first clients find it up to date, and a new
-    /// member has the seat and the replicas that it is due.
-    pub async fn settle(&self) {
-        let (node, Some(member)) = (&self.0, self.0.membership()) else { return };
+    /// member has the seat and the replicas that it is due. It fails if the cloud turns out to have removed it.
+    pub async fn settle(&self) -> Result<(), Refusal> {
+        let (node, Some(member)) = (&self.0, self.0.membership()) else { return Ok(()) };
         let settled = async {
             (!node.was_member || until(LONGEST_LINKING, || member.can_have_warden()).await)
                 && until(LONGEST_SETTLING, || member.warden().is_some()).await
                 && member.refresh().await.is_ok()
                 && until(LONGEST_SETTLING, || is_settled(node, &member)).await
         };
-        if tokio::time::timeout(LONGEST_SETTLING, settled).await != Ok(true) && member.warden().is_none() {
+        let has_settled = tokio::select! {
+            biased;
+            left = self.left() => return left,
+            settled = tokio::time::timeout(LONGEST_SETTLING, settled) => settled == Ok(true),
+        };
+        if member.router.view().borrow().is_removed {
+            return self.left().await;
+        }
+        if !has_settled && member.warden().is_none() {
             tracing::warn!("the catalog has no leader within reach yet; serving from this broker's own copy");
         }
+        Ok(())
     }
 
     /// Serves a connection whose hello has `peer` set to `wish`. A link outlives the call.

@@ -148,6 +148,10 @@ impl Config {
     fn check_cloud(&self) -> Result<(), ConfigError> {
         for (flag, urls) in [("--join", &self.cloud.join), ("--advertise", &self.cloud.advertise)] {
             for url in urls {
+                if url.starts_with("discover://") {
+                    let remedy = "give a broker's tcp:// URL, such as `tidings discover` lists";
+                    return Err(ConfigError(format!("{flag}: discover:// is for clients; {remedy}")));
+                }
                 let endpoint: Endpoint = url.parse().map_err(|cause| ConfigError(format!("{flag}: {cause}")))?;
                 let text = endpoint.to_string();
                 if endpoint.scheme() == "stomp" {

@@ -100,7 +100,10 @@ impl Server {
             let (node, stopping) = (host.node.clone(), host.stopping.clone());
             host.tasks.spawn(stopping.run_until_cancelled_owned(responder.answer(move || node.offer())));
         }
-        host.node.settle().await;
+        if let Err(refusal) = host.node.settle().await {
+            Self { host, urls }.stop().await;
+            return Err(StartError::Join(refusal));
+        }
         tracing::info!(name = ?host.node.name(), data = ?host.config.data, listen = ?urls, "started");
         Ok(Self { host, urls })
     }

@@ -78,9 +78,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             ensure!(dry_run || failed < recoveries.len(), "nothing could be recovered");
             if dry_run {
                 say("nothing was changed");
-            } else if failed > 0 {
-                say(format_args!("warning: {} could not be recovered", counted(failed as u64, "topic")));
             }
+            ensure!(dry_run || failed == 0, "{} could not be recovered", counted(failed as u64, "topic"));
         }
     }
     Ok(())

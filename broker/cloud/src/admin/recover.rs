@@ -1,7 +1,7 @@
 //! Brings back the catalog and the logs that have lost their majority, each from the best replica that is left.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidings_core::cloud::{CatalogState, Change, Placed, Placement};
@@ -17,6 +17,7 @@ use crate::plan::Tally;
 /// A majority that is alive elects a leader well within this time.
 const ELECTION: Duration = Duration::from_secs(3);
 const LONGEST_REVIVAL: Duration = Duration::from_secs(5);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 const SURVEYS_AT_ONCE: usize = 64;
 
 const CATALOG: &str = "$catalog";
@@ -38,16 +39,14 @@ impl Membership {
                 format_args!("no topic is named `{name}`; see `tidings topic list`"),
             ));
         }
-        let is_whole =
-            || self.lost(topic).is_empty() && (self.warden().is_some() || topic.is_some_and(|it| it != CATALOG));
-        if until(ELECTION, is_whole).await {
+        if self.becomes_whole(topic).await {
             return nothing_lost(topic);
         }
         let mut recoveries = Vec::new();
-        if self.warden().is_none() {
+        if !self.is_led(catalog::LOG).await {
             recoveries.push(self.recover_catalog(dry_run).await?);
         }
-        let surveys = stream::iter(self.lost(topic)).map(|lost| self.assess(lost)).buffered(SURVEYS_AT_ONCE);
+        let surveys = stream::iter(self.lost(topic).await).map(|lost| self.assess(lost)).buffered(SURVEYS_AT_ONCE);
         let assessed: Vec<_> = surveys.try_collect().await?;
         let (reports, plans): (Vec<_>, Vec<_>) = assessed.into_iter().flatten().unzip();
         let plans: Vec<_> = plans.into_iter().flatten().collect();
@@ -66,10 +65,31 @@ impl Membership {
         Ok(recoveries)
     }
 
-    fn lost(&self, topic: Option<&str>) -> Vec<Lost> {
-        let is_lost = |it: &Placed<'_>| topic.is_none_or(|name| name == it.name) && self.leader_of(*it).is_none();
+    /// Whether all that was asked for has a leader, now or after an election.
+    async fn becomes_whole(&self, topic: Option<&str>) -> bool {
+        let (began, minds_catalog) = (Instant::now(), topic.is_none_or(|name| name == CATALOG));
+        while (minds_catalog && !self.is_led(catalog::LOG).await) || !self.lost(topic).await.is_empty() {
+            if began.elapsed() >= ELECTION {
+                return false;
+            }
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+        }
+        true
+    }
+
+    /// A leader that steps down does not tell every broker, so the one that this broker knows of has to confirm it.
+    async fn is_led(&self, log: LogId) -> bool {
+        self.leader(log).is_some() && self.replication.survey(log).await.values().flatten().any(|held| held.leads)
+    }
+
+    async fn lost(&self, topic: Option<&str>) -> Vec<Lost> {
+        let is_suspect = |it: &Placed<'_>| {
+            topic.is_none_or(|name| name == it.name) && (it.placement.is_replicated || self.leader_of(*it).is_none())
+        };
         let own = |it: Placed<'_>| Lost { name: it.name.to_owned(), log: it.log, placement: it.placement.clone() };
-        self.files.current().placements().filter(is_lost).map(own).collect()
+        let suspects: Vec<_> = self.files.current().placements().filter(is_suspect).map(own).collect();
+        let confirm = |suspect: Lost| async move { (!self.is_led(suspect.log).await).then_some(suspect) };
+        stream::iter(suspects).map(confirm).buffered(SURVEYS_AT_ONCE).filter_map(std::future::ready).collect().await
     }
 
     async fn recover_catalog(&self, dry_run: bool) -> Result<Recovery, Refusal> {

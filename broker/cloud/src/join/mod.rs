@@ -3,6 +3,7 @@
 mod founding;
 mod protocol;
 mod seed;
+mod twins;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -42,7 +43,8 @@ async fn call(url: &str, ask: &Ask, allowed: Duration) -> Result<Reply, Refusal>
 
 fn has_data() -> Refusal {
     let cause = "this broker has had topics of its own, and so cannot join another cloud; give it an empty folder with \
-                 --data, or start it without --join and have the other brokers join it";
+                 --data, which also lets a member that has lost its data take its place again; or, to begin a new \
+                 cloud with these topics, start it without --join and have the other brokers join it";
     Refusal::new(Code::Conflict, cause)
 }
 

@@ -26,6 +26,11 @@ pub(crate) enum Ask {
     /// What is the seed?
     Probe(Rank),
     Admit(Member),
+    /// Where is the member with this token? It asks itself, at the start of that run.
+    Locate {
+        token: u64,
+        run: u64,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +49,10 @@ pub(crate) enum Reply {
         id: BrokerId,
         catalog: Box<CatalogState>,
     },
+    /// It has that token too, in another run.
+    Twin,
+    /// Its catalog has that member at these URLs.
+    Located(Vec<String>),
 }
 
 pub(crate) fn is_join(peer: &Value) -> bool {

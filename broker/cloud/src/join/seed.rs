@@ -18,7 +18,7 @@ use crate::node::Shared;
 /// For a caller to read its reply, which may hold the catalog.
 const LONGEST_REPLY: Duration = Duration::from_secs(60);
 const LONGEST_NAME: usize = 255;
-const MOST_URLS: usize = 16;
+pub(super) const MOST_URLS: usize = 16;
 const LONGEST_URL: usize = 512;
 const MOST_MEMBERS: usize = 1000;
 
@@ -73,6 +73,7 @@ impl Shared {
                     Reply::Cloud { id: state.cloud.clone(), members: state.members.len() }
                 }
             }),
+            Ask::Locate { token, run } => Ok(self.locate(token, run)),
             Ask::Admit(applicant) => self.admit(applicant, peer).await.inspect_err(|refusal| {
                 tracing::debug!(caller = peer.address, reason = ?refusal.message, "a broker was not admitted");
             }),

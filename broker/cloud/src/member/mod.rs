@@ -2,6 +2,7 @@
 
 mod calls;
 mod replica;
+mod sightings;
 mod steering;
 mod upkeep;
 mod warden;

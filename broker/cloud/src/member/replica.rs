@@ -1,6 +1,6 @@
 //! Gives the core replication's handle on a log, in the core's own terms.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
@@ -8,8 +8,9 @@ use tidings_core::cloud::{Inspection, News, Replica, Slot};
 use tidings_replication::{self as replication, ReplicaStatus};
 use tidings_store::{Extent, LogId};
 use tidings_wire::admin::ReplicaInfo;
-use tidings_wire::{Entry, Refusal, build};
+use tidings_wire::{Code, Entry, Refusal, build};
 
+use super::Membership;
 use crate::files::{Files, stopping};
 
 pub(crate) struct TopicReplica {
@@ -17,21 +18,26 @@ pub(crate) struct TopicReplica {
     group: Option<replication::Replica>,
     log: LogId,
     files: Arc<Files>,
+    member: Weak<Membership>,
     /// That in which it last began to lead.
     term: u64,
 }
 
 impl TopicReplica {
-    pub(crate) fn new(group: Option<replication::Replica>, log: LogId, files: Arc<Files>) -> Self {
-        Self { group, log, files, term: 0 }
+    pub(crate) fn new(member: Option<Arc<Membership>>, log: LogId, files: Arc<Files>) -> Self {
+        let group = member.as_ref().and_then(|member| member.take_up(log));
+        Self { group, log, files, member: member.as_ref().map(Arc::downgrade).unwrap_or_default(), term: 0 }
     }
 
     /// Replication knows no names.
     fn with_topic(&self, refusal: Refusal) -> Refusal {
-        match self.files.current().placements().find(|placed| placed.log == self.log) {
-            Some(placed) => Refusal::new(refusal.code, format_args!("`{}` is stalled: {refusal}", placed.name)),
-            None => refusal,
-        }
+        let (state, member) = (self.files.current(), self.member.upgrade());
+        let Some(placed) = state.placements().find(|placed| placed.log == self.log) else { return refusal };
+        let is_missed = |id| refusal.code == Code::NoMajority && member.as_ref().is_some_and(|it| !it.reaches(id));
+        let missed = placed.placement.brokers.iter().filter(|&&id| is_missed(id));
+        let names: Vec<_> = missed.filter_map(|id| state.members.get(id)).map(|it| format!("`{}`", it.name)).collect();
+        let since = if names.is_empty() { String::new() } else { format!(" since {} went away", names.join(", ")) };
+        Refusal::new(refusal.code, format_args!("`{}` is stalled{since}: {refusal}", placed.name))
     }
 }
 

@@ -12,7 +12,7 @@ use tidings_transport::stream::ticks;
 use tidings_wire::admin::BrokerId;
 use tidings_wire::build;
 
-use super::Membership;
+use super::{Membership, sightings};
 use crate::catalog;
 use crate::files::is_removed;
 use crate::node::Shared;
@@ -23,7 +23,7 @@ pub(super) async fn run(member: Arc<Membership>, node: Arc<Shared>) {
     let (mut revisions, mut views) = (member.files.revisions(), member.router.view());
     let (mut clock, mut steered, mut directory) = (ticks(REPORT_LOAD_EVERY), None, Directory::default());
     directory.seeds.clone_from(&node.setup.cloud.join);
-    let mut was_leaving = false;
+    let (mut was_leaving, mut seen) = (false, BTreeMap::new());
     loop {
         let (state, view) = (member.files.current(), views.borrow_and_update().clone());
         let routes = view.routes();
@@ -33,7 +33,11 @@ pub(super) async fn run(member: Arc<Membership>, node: Arc<Shared>) {
         }
         member.advertise(&node);
 
-        let facts = Some((state.revision, member.present()));
+        let present = member.present();
+        sightings::log(&state.members, member.me, &seen, &present);
+        seen.clone_from(&present);
+
+        let facts = Some((state.revision, present));
         if steered != facts {
             steered = facts;
             member.update(&mut directory, &state, &view);

@@ -231,6 +231,11 @@ impl Machine {
         self.exchange.is_quiet()
     }
 
+    /// Notes that something has arrived, though perhaps only part of a packet.
+    pub fn handle_bytes(&mut self, now: Duration, id: LinkId) {
+        self.links.get_mut(&id).into_iter().for_each(|link| link.hear_bytes(now));
+    }
+
     /// Takes a packet that has arrived. One that is malformed closes its link.
     pub fn handle_packet(&mut self, now: Duration, id: LinkId, bytes: &[u8]) {
         // After a pause, what has been waiting must not be measured as late.
@@ -380,12 +385,6 @@ impl Machine {
         let first_links = view.reachable.iter().filter_map(first_link).collect();
         let earlier = std::mem::replace(&mut self.first_links, first_links);
         if view != *self.view {
-            for broker in self.view.reachable.keys().filter(|broker| !view.reachable.contains_key(broker)) {
-                tracing::warn!(broker = broker.0, "a broker cannot be reached");
-            }
-            for broker in view.reachable.keys().filter(|broker| !self.view.reachable.contains_key(broker)) {
-                tracing::info!(broker = broker.0, "a broker can be reached");
-            }
             self.view = Arc::new(view);
             self.events.push_back(Event::ViewChanged);
         }
