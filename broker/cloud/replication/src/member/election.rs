@@ -91,6 +91,8 @@ impl Member {
     }
 
     pub(super) fn consider(&mut self, request: Message, scene: &mut Scene) {
+        // The candidate may know better, and a leader that lost its files does not know whom to tell.
+        scene.questions.extend(self.leader());
         if !self.may_support((request.log_term, request.index), scene) {
             return;
         }

@@ -257,6 +257,7 @@ impl Member {
         if roster.voters().filter(|&voter| self.is_present(voter, scene)).count() < roster.quorum() {
             tracing::warn!(log = ?scene.log, "ceased to lead, as most replicas cannot be reached");
             self.step_down(scene);
+            scene.questions.extend(scene.reachable.iter());
             return Ok(true);
         }
         if self.raft.apply_to_current_term() && !roster.is_short {

@@ -122,13 +122,14 @@ impl Member {
 
     /// Says whether there is more to report.
     pub(super) fn report(&mut self, scene: &mut Scene) -> Result<bool, StoreError> {
+        let was_damaged = self.is_damaged();
         let is_sound = self.is_active() && (!self.is_damaged() || self.leads() || self.log().is_last_resort);
         if !is_sound && !scene.plan.opens_early {
             self.report.close(scene);
         } else if !self.is_open() && (self.votes() || self.report.has_caught_up || scene.plan.opens_early) {
             self.open_for_owner(scene)?;
         }
-        let has_more = self.report_entries(scene);
+        let has_more = self.report_entries(scene) || self.is_damaged() && !was_damaged;
         self.report_office(scene);
         let (reportable, is_stored) = (self.reportable(), self.is_stored());
         let reported = if self.is_open() { self.report.next_index - 1 } else { reportable };
@@ -151,8 +152,16 @@ impl Member {
         let Some(Checkpoint { next_index, state, .. }) = self.checkpoint(scene)? else { return Ok(()) };
         let log = self.log();
         let mut extent = log.store.extent_before(next_index)?;
-        // It falls short across damage.
-        extent.next_index = next_index;
+        if extent.next_index < next_index {
+            // It falls short across damage, and only an intact entry after that tells the position.
+            log.is_damaged.set(true);
+            if !log.is_last_resort && !scene.plan.opens_early {
+                return Ok(());
+            }
+            let next = log.store.intact_entries(next_index, 1)?.into_iter().find(|next| next.index == next_index);
+            extent.next_position = next.map_or(extent.next_position, |next| next.first_position);
+            extent.next_index = next_index;
+        }
         let reader = Arc::new(WatchedReader {
             reader: log.store.reader(),
             is_closed: false.into(),
@@ -168,7 +177,7 @@ impl Member {
     }
 
     fn report_entries(&mut self, scene: &mut Scene) -> bool {
-        let (indexes, was_damaged) = (self.report.next_index..self.reportable() + 1, self.is_damaged());
+        let indexes = self.report.next_index..self.reportable() + 1;
         self.report.retry_at = None;
         if !self.is_open() || indexes.is_empty() || scene.holds_reports {
             return false;
@@ -176,7 +185,7 @@ impl Member {
         let entries = self.log().read(indexes.clone(), LONGEST_REPORT);
         let Some(extent) = entries.last().map(|last| self.extent_through(last)) else {
             self.report.retry_at = Some(scene.now + RETRY);
-            return self.is_damaged() && !was_damaged;
+            return false;
         };
         (self.report.next_index, self.report.next_position) = (extent.next_index, extent.next_position);
         scene.tell(News::Committed(entries, extent));

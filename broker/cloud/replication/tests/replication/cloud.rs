@@ -190,6 +190,12 @@ impl Cloud {
         (1..=self.brokers.len() as u64).filter(|&n| self[n].group.is_some()).collect()
     }
 
+    /// It loses its files and starts again before any other broker notices.
+    pub(crate) fn wipe_unnoticed(&mut self, n: u64) {
+        self[n] = Broker::default();
+        self.start(n);
+    }
+
     fn are_linked(&self, a: u64, b: u64) -> bool {
         a != b && self.isolated.contains(&a) == self.isolated.contains(&b) && self[b].group.is_some()
     }

@@ -178,3 +178,21 @@ fn entries_that_a_link_is_slow_to_carry_are_sent_again_ever_more_seldom() {
     cloud.longest_packet = usize::MAX;
     assert!(cloud.run_until(|cloud| cloud[1].owner.has(&long)) < 6 * SECOND);
 }
+
+#[test]
+fn leader_without_a_majority_tells_bystanders() {
+    let mut cloud = Cloud::running(plan(&[1, 2, 3]));
+    cloud.start(4);
+    cloud.settle();
+    assert_eq!(cloud[4].owner.following, Some(BrokerId(1)));
+    (2..=3).for_each(|n| cloud.crash(n));
+    cloud.run_until(|cloud| cloud[4].owner.following.is_none());
+}
+
+#[test]
+fn voter_that_a_wiped_leader_does_not_know_of_still_helps_to_replace_it() {
+    let mut cloud = Cloud::running(plan(&[1, 2, 3]));
+    cloud.plan = plan(&[1, 2]);
+    cloud.wipe_unnoticed(1);
+    assert!(cloud.run_until(|cloud| cloud.leader().is_some()) < SECOND);
+}

@@ -188,3 +188,22 @@ fn rebuilt_pair_serves_without_a_third_replica_that_never_came() {
     cloud.publish(1);
     assert_eq!(cloud.voters().len(), 2);
 }
+
+#[test]
+fn damage_just_before_the_checkpoint_never_gives_a_wrong_position() {
+    let mut cloud = three();
+    cloud.trim(3, 4);
+    cloud.publish(2);
+    cloud.settle();
+    cloud.crash_with(3, None);
+    let (path, offset) = cloud.find(3, "message 0004");
+    cloud[3].disk.flip_bit(&path, offset - 20);
+    cloud.plan.opens_early = true;
+    cloud.start(3);
+    assert_eq!(cloud[3].owner.next_position, 8);
+    cloud.crash_with(3, None);
+    cloud.plan.opens_early = false;
+    cloud.start(3);
+    assert!(cloud[3].owner.reader.is_none());
+    cloud.assert_whole();
+}
