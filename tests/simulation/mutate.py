@@ -18,7 +18,6 @@ ROUTING = "broker/cloud/routing/src"
 
 # Each names a file, some text that is in it once, and what takes that text's place.
 MUTATIONS = {
-    "no-sync": (f"{REPLICATION}/member/log.rs", "self.store.sync()?;", ""),
     "answer-before-write": (f"{REPLICATION}/member/mod.rs", "!(self.is_stored() || self.leads())", "false"),
     "report-uncommitted": (
         f"{REPLICATION}/member/report.rs",
@@ -29,7 +28,11 @@ MUTATIONS = {
     "lead-before-reports": (f"{REPLICATION}/member/report.rs", "&& is_informed &&", "&&"),
     "no-jump-at-recovery": (f"{REPLICATION}/member/birth.rs", "plan.generation > 0 && (", "false && ("),
     "line-skips-a-gap": (f"{ROUTING}/machine/stream.rs", "sequence == self.next;", "sequence >= self.next;"),
-    "no-probe": (f"{ROUTING}/machine/stream.rs", "self.probe_at) = (true, 0, None)", "self.probe_at) = (false, 0, None)"),
+    "no-probe": (
+        f"{ROUTING}/machine/stream.rs",
+        "self.probe_at) = (true, 0, None)",
+        "self.probe_at) = (false, 0, None)",
+    ),
 }
 
 

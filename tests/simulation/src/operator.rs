@@ -157,19 +157,19 @@ impl World {
         tracing::info!(log.topic, %survivor, ?absent, "disaster");
         self.operator.disaster = Some(Disaster { log, survivor, absent });
         if placement.acks != Acks::All {
-            let (kept, last_index) = self.entries_kept(log, survivor).expect("the survivor's disk is sound");
-            let end = self.around.witness.forgive(log, kept, last_index);
+            let kept = self.entries_kept(log, survivor).expect("the survivor's disk is sound");
+            let end = self.around.witness.forgive(log, kept);
             self.around.clients.rewind(log, end);
         }
     }
 
-    /// How many of a log's committed entries a stopped broker has, and the index of its last entry.
-    fn entries_kept(&self, log: LogId, id: BrokerId) -> Result<(usize, u64), StoreError> {
+    /// How many of a log's committed entries a stopped broker has.
+    fn entries_kept(&self, log: LogId, id: BrokerId) -> Result<usize, StoreError> {
         let folder = self.brokers[&id].drive.mount()?;
         let store = folder.open_disk_log(log, self.around.scenario.replication.segment_size)?;
         let committed = self.around.witness.committed(log);
         let last = committed.iter().rfind(|entry| store.term_at(entry.index).ok().flatten() == Some(entry.term));
-        Ok((last.map_or(0, |entry| entry.index as usize), store.extent().next_index - 1))
+        Ok(last.map_or(0, |entry| entry.index as usize))
     }
 
     /// Goes by the survey of the round before, and asks for another.

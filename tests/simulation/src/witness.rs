@@ -51,8 +51,8 @@ struct Testimony {
     receipts: BTreeMap<Key, Vec<u64>>,
     /// What its subscriber got, and where.
     deliveries: Vec<(u64, Option<Key>)>,
-    /// After a recovery that may have lost messages: the survivor's last index, and the last position given before.
-    kept_index: u64,
+    /// After a recovery that may have lost messages: the last term and the last position from before it.
+    lost_term: u64,
     given: u64,
 }
 
@@ -124,7 +124,7 @@ impl Witness {
 
     /// A replica reports or reads this as committed.
     pub(crate) fn commits(&mut self, log: LogId, broker: BrokerId, entry: &Entry) {
-        let Testimony { committed, given, kept_index, .. } = self.of(log);
+        let Testimony { committed, given, lost_term, .. } = self.of(log);
         match committed.get(entry.index as usize - 1) {
             Some(known) if known == entry => {}
             Some(known) => {
@@ -136,7 +136,7 @@ impl Witness {
             }
             None => {
                 committed.push(entry.clone());
-                let is_new = *kept_index < entry.index;
+                let is_new = *lost_term < entry.term;
                 if is_new && entry.kind == EntryKind::MESSAGES && entry.first_position <= *given {
                     self.object(Breach::PositionReused, format_args!("{} gives positions again", brief(entry)));
                 }
@@ -144,11 +144,11 @@ impl Witness {
         }
     }
 
-    /// A majority of a log's replicas is destroyed. The survivor's log ends at `last_index`, and has the first `kept`
-    /// committed entries, so the rest are lost. Returns the position after those kept.
-    pub(crate) fn forgive(&mut self, log: LogId, kept: usize, last_index: u64) -> u64 {
+    /// A majority of a log's replicas is destroyed. The survivor has the first `kept` committed entries, so the rest
+    /// may be lost. Returns the position after those kept.
+    pub(crate) fn forgive(&mut self, log: LogId, kept: usize) -> u64 {
         let log = self.of(log);
-        log.kept_index = last_index;
+        log.lost_term = log.leaders.keys().map(|&(_, term)| term).max().unwrap_or(0);
         let end = |entries: &[Entry]| entries.last().map_or(1, Entry::next_position);
         log.given = log.given.max(end(&log.committed) - 1);
         log.committed.truncate(kept);
