@@ -9,7 +9,7 @@ use tidings_wire::admin;
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Limits, Refusal};
 use tokio::io::AsyncRead;
-use tokio::time::{Interval, sleep, timeout};
+use tokio::time::{Instant, Interval, sleep, timeout_at};
 
 use super::{Shared, tick};
 use crate::codec::{Fault, Parser};
@@ -104,7 +104,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
         }
         self.parser.take_if(|_| self.input.unread().is_empty());
         self.flush().await;
-        self.await_receipts(Conversation::is_full).await;
+        self.await_receipts(Conversation::is_full, None).await;
         if is_large {
             tokio::task::yield_now().await;
         }
@@ -164,7 +164,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
     async fn detach(&mut self, keys: Vec<u64>) {
         if self.shared.conversation.lock().has_consumer_among(&keys) {
             self.settle().await;
-            let _ = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::awaits_outcomes)).await;
+            self.await_receipts(Conversation::awaits_outcomes, Some(LAST_RECEIPTS)).await;
         }
         self.leave(keys).await;
         self.shared.conversation.lock().sync_orphans();
@@ -215,29 +215,37 @@ impl<'c, 'o> Incoming<'c, 'o> {
     }
 
     /// Sees that the receipts which are due go out, and waits for more of them while `must_wait`.
-    async fn await_receipts(&mut self, must_wait: fn(&Conversation<'o>) -> bool) {
+    ///
+    /// False if `longest` ran out. That never cuts a flush short, which would leave consumers half attached.
+    async fn await_receipts(&mut self, must_wait: fn(&Conversation<'o>) -> bool, longest: Option<Duration>) -> bool {
+        let deadline = longest.map(|longest| Instant::now() + longest);
         if self.shared.conversation.lock().has_receipt_due() {
             // Any event makes the writing half look.
             self.shared.handle.reply(Vec::new());
         }
         while must_wait(&self.shared.conversation.lock()) {
-            if self.shared.conversation.lock().has_retry_or_sync_due() {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return false;
+            } else if self.shared.conversation.lock().has_retry_or_sync_due() {
                 Box::pin(self.flush()).await;
+            } else if let Some(deadline) = deadline {
+                let _ = Box::pin(timeout_at(deadline, self.shared.answered.notified())).await;
             } else {
                 self.shared.answered.notified().await;
             }
         }
+        true
     }
 
     async fn end(&mut self, fault: Option<Box<Fault>>) -> Result<(), Refusal> {
         let consumers = self.shared.conversation.lock().stop_consuming();
         self.settle().await;
-        let is_answered = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::is_busy)).await.is_ok();
+        let is_answered = self.await_receipts(Conversation::is_busy, Some(LAST_RECEIPTS)).await;
         self.leave(consumers).await;
         self.shared.conversation.lock().sync_farewell();
         self.settle().await;
         if is_answered {
-            let _ = timeout(LAST_RECEIPTS, self.await_receipts(Conversation::is_busy)).await;
+            self.await_receipts(Conversation::is_busy, Some(LAST_RECEIPTS)).await;
         }
         let Some(fault) = fault else { return Ok(()) };
         let refusal = fault.refusal.clone();

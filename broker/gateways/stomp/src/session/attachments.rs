@@ -27,6 +27,18 @@ struct Attachment {
     seen: HashMap<LogName, RangeSet<u64>>,
 }
 
+impl Attachment {
+    /// Whether it is on its way to a leader that has delivered none of these messages so far.
+    fn is_yet_to_get(&self, run: &Acknowledgement<'_>) -> bool {
+        let has_all = |seen: &RangeSet<u64>| run.positions.iter().all(|range| seen.gaps(range).next().is_none());
+        match self.standing {
+            Standing::Attached => false,
+            Standing::Loose(_) => true,
+            Standing::Asked => self.seen.get(&run.grasp.log).is_some_and(has_all),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Standing {
     Attached,
@@ -165,11 +177,15 @@ impl Attachments {
         for mut run in std::mem::take(&mut self.parked).into_runs().chain(due.into_runs()) {
             let (key, log) = (run.key, run.grasp.log);
             let Some(attachment) = self.all.get_mut(&key) else { continue };
+            // The next leader delivers these anyway, and would do so twice if it heard of the failure.
+            let is_moot = matches!(run.verdict, Verdict::Retry(_)) && attachment.is_yet_to_get(&run);
             if let Some(seen) = attachment.seen.get_mut(&log).filter(|_| run.verdict != Verdict::Done) {
                 run.positions.iter().for_each(|positions| seen.remove(positions.clone()));
             }
             if attachment.standing != Standing::Attached {
-                self.parked.push(run);
+                if !is_moot {
+                    self.parked.push(run);
+                }
                 continue;
             }
             run.key = attachment.core_key;
@@ -248,10 +264,25 @@ mod tests {
         assert_eq!([KEY, 8, 9].map(|key| attachments.key_of(key)), [None, Some(KEY), Some(9)]);
         attachments.confirm(KEY);
 
-        assert_eq!(pass(&mut attachments, Verdicts::default(), 2), ["8 Done [2..3]", "8 Retry(\"\") [4..5]"]);
+        assert_eq!(pass(&mut attachments, Verdicts::default(), 2), ["8 Done [2..3]"]);
         let repeats = [2, 3, 4, 5, 3].map(|position| attachments.is_repeat(KEY, GRASP.log, position));
         assert_eq!(repeats, [true, true, false, false, false]);
         assert_eq!((attachments.is_recovering(), attachments.close(KEY), attachments.take_loss()), (false, 8, false));
+    }
+
+    #[test]
+    fn a_new_leader_hears_of_a_failure_only_if_its_own_delivery_was_held_back() {
+        let mut attachments = attached();
+        attachments.come_loose(KEY, 8, verdicts(&[3, 4], Verdict::Done));
+        attachments.retry();
+        assert!(attachments.is_repeat(KEY, GRASP.log, 3));
+        for position in [3, 4] {
+            pass(&mut attachments, verdicts(&[position], Verdict::Retry("")), 1);
+        }
+        attachments.confirm(KEY);
+
+        assert_eq!(pass(&mut attachments, Verdicts::default(), 1), ["8 Retry(\"\") [3..4]"]);
+        assert!(!attachments.is_repeat(KEY, GRASP.log, 4));
     }
 
     #[test]

@@ -58,6 +58,8 @@ struct Rare {
     synced: u64,
     /// The last whose answer counts for nothing, since a leader changed while it was under way.
     doubted: u64,
+    /// One at a time: the core reports a loss only once, and a later answer could overtake that one.
+    is_syncing: bool,
 }
 
 impl Receipts {
@@ -93,10 +95,10 @@ impl Receipts {
     }
 
     pub(super) fn wants_sync(&self) -> bool {
-        self.rare.as_ref().is_some_and(|rare| rare.sync_asked < rare.sync_wanted)
+        self.rare.as_ref().is_some_and(|rare| !rare.is_syncing && rare.sync_asked < rare.sync_wanted)
     }
 
-    /// Another sync is to stand in for those that are under way.
+    /// Another sync is to stand in for the one that is under way.
     pub(super) fn doubt_syncs(&mut self) {
         if let Some(rare) = self.rare.as_mut().filter(|rare| rare.synced < rare.sync_asked) {
             (rare.doubted, rare.sync_wanted) = (rare.sync_asked, rare.sync_asked + 1);
@@ -112,11 +114,16 @@ impl Receipts {
         self.owed.iter().any(|owed| matches!(owed.asker, Asker::Verdict(_)))
     }
 
-    /// The number of the sync to ask for now, if one is wanted.
+    /// The number of the sync to ask for now, if one is wanted and none is under way.
     pub(super) fn take_sync(&mut self) -> Option<u64> {
-        let rare = self.rare.as_mut().filter(|rare| rare.sync_asked < rare.sync_wanted)?;
-        rare.sync_asked = rare.sync_wanted;
+        let rare = self.rare.as_mut().filter(|rare| !rare.is_syncing && rare.sync_asked < rare.sync_wanted)?;
+        (rare.sync_asked, rare.is_syncing) = (rare.sync_wanted, true);
         Some(rare.sync_asked)
+    }
+
+    /// Whatever the answer was.
+    pub(super) fn note_sync_answered(&mut self) {
+        self.rare.iter_mut().for_each(|rare| rare.is_syncing = false);
     }
 
     pub(super) fn note_synced(&mut self, number: u64) {
@@ -273,12 +280,15 @@ mod tests {
     #[test]
     fn a_verdicts_receipt_waits_for_a_sync_that_was_asked_after_it() {
         let (mut receipts, mut out) = (Receipts::default(), Vec::new());
-        for (id, sync) in [("a", 1), ("b", 2)] {
+        for (id, sync) in [("a", Some(1)), ("b", None)] {
             let asker = Asker::Verdict(receipts.want_sync());
             receipts.owe(id, asker);
-            assert_eq!((receipts.take_sync(), receipts.take_sync()), (Some(sync), None));
+            assert_eq!((receipts.take_sync(), receipts.take_sync()), (sync, None));
         }
         assert!(!receipts.is_due(|_| true));
+        assert!(!receipts.wants_sync(), "one at a time");
+        receipts.note_sync_answered();
+        assert_eq!(receipts.take_sync(), Some(2));
         receipts.note_synced(1);
         receipts.release(Version::V1_2, |_| true, &mut out);
         assert_eq!((out.as_slice(), receipts.is_all_synced()), (&b"RECEIPT\nreceipt-id:a\n\n\0"[..], false));

@@ -35,6 +35,7 @@ impl Conversation<'_> {
     }
 
     pub(super) fn synced(&mut self, number: u64, outcome: Result<(), Refusal>) -> Result<(), Refusal> {
+        self.receipts.note_sync_answered();
         let is_awaited = self.receipts.awaits_sync() || matches!(self.farewell.as_deref(), Some(Farewell::Receipt(_)));
         let attachments = &mut self.ledger.get_or_insert_default().attachments;
         match outcome {
@@ -43,14 +44,15 @@ impl Conversation<'_> {
             Err(refusal) => {
                 let is_passing = matches!(refusal.code, Code::Unavailable | Code::NoMajority);
                 attachments.note_failed_sync();
-                if !is_passing || (attachments.take_loss() && is_awaited) || !attachments.persists(Instant::now()) {
+                if !is_passing || (is_awaited && attachments.take_loss()) || !attachments.persists(Instant::now()) {
                     return Err(self.blame(Asker::Verdict(number), refusal));
                 }
                 self.receipts.doubt_syncs();
                 return Ok(());
             }
         }
-        if attachments.take_loss() && is_awaited {
+        // A loss is kept until there is a receipt that would vouch for it.
+        if is_awaited && attachments.take_loss() {
             let cause = "a subscription ended while its topic had no leader, so its last acknowledgements may be \
                          lost; those messages will come again";
             return Err(self.blame(Asker::Verdict(number), Refusal::new(Code::Unavailable, cause)));
@@ -74,7 +76,7 @@ impl Conversation<'_> {
 
     /// Whether events may leave the reading half something to do.
     pub(crate) fn may_have_chores(&self) -> bool {
-        self.ledger.is_some() || self.has_sequels()
+        self.ledger.is_some() || self.has_sequels() || !self.receipts.is_all_synced()
     }
 
     pub(crate) fn has_chore_due(&self) -> bool {
@@ -83,5 +85,40 @@ impl Conversation<'_> {
 
     pub(crate) fn has_retry_or_sync_due(&self) -> bool {
         self.is_retry_due() || (self.receipts.wants_sync() && !self.is_recovering())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidings_wire::{Consumer, Grasp, LogName, Selection, Verdict};
+
+    use super::super::verdicts::Verdicts;
+    use super::*;
+    use crate::Options;
+    use crate::codec::Version;
+
+    #[test]
+    fn a_loss_that_nobody_waited_to_hear_of_fails_the_disconnect() {
+        let options = Options::default();
+        let mut conversation = Conversation::new(&options, Version::V1_2, None);
+        let (mut done, grasp) = (Verdicts::default(), Grasp { durable: 1, log: LogName::default(), epoch: 1 });
+        done.add_range(7, grasp, 1..2, Verdict::Done);
+        let attachments = &mut conversation.ledger.get_or_insert_default().attachments;
+        attachments.open(7, Box::new(Selection::new("a").consumed_by(Consumer::durable("d"))));
+        attachments.pass(done, 1, |_| {});
+        attachments.close(7);
+        let sync = |conversation: &mut Conversation<'_>, outcome| {
+            conversation.retry();
+            let number = conversation.take_sync().unwrap();
+            conversation.synced(number, outcome).map_err(|refusal| refusal.code)
+        };
+
+        conversation.sync_orphans();
+        assert_eq!(sync(&mut conversation, Err(Refusal::new(Code::Unavailable, "no leader"))), Ok(()));
+        assert_eq!(sync(&mut conversation, Ok(())), Ok(()));
+
+        conversation.farewell = Some(Box::new(Farewell::Receipt("bye".to_owned())));
+        conversation.sync_farewell();
+        assert_eq!(sync(&mut conversation, Ok(())), Err(Code::Unavailable));
     }
 }
