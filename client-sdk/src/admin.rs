@@ -202,12 +202,20 @@ impl Admin {
 
     async fn request(&self, request: Request) -> Result<Answer, Error> {
         let (shared, care, give_up) = (self.0.shared(), Care::of(&request), Instant::now() + LONGEST_MOVE);
+        let cloud = shared.connection.lock().welcome().cloud.clone();
         loop {
             if care != Care::ThisBroker {
                 let is_settled = |it: &mut Connection| (it.is_linked() || it.check_open().is_err()).then_some(());
                 let _ = timeout_at(give_up, shared.wait_for(is_settled)).await;
             }
-            let answer = shared.change(|connection| connection.request(&request))?;
+            let answer = shared.change(|connection| {
+                if !cloud.is_empty() && connection.welcome().cloud != cloud {
+                    let cause = "the client has moved to a broker with other data since this call began; make it \
+                                 again if it is meant for that one";
+                    return Err(Refusal::new(Code::Conflict, cause).into());
+                }
+                connection.request(&request)
+            })?;
             let answer = answer.await.unwrap_or_else(|_| Err(Error::stopped()));
             let may_pass = match &answer {
                 Err(Error::Refused(refusal)) => refusal.code == Code::Unavailable,

@@ -30,15 +30,23 @@ const LONGEST_BURST: Duration = Duration::from_millis(500);
 const SERVICE_TIME: Duration = Duration::from_millis(2);
 const TYPICAL_MESSAGE: f64 = 16_384.0;
 
-/// Measures at most that many, of the open and least loaded. The best comes first.
-pub(super) async fn rank(mut leads: Vec<Lead>, most: usize, hello: &Hello) -> Vec<Candidate> {
+/// Takes out at most that many, of the open and least loaded. One is known to be within reach, if any open one is,
+/// since the others may be idle because nobody can reach them.
+pub(super) fn shortlist(leads: &mut Vec<Lead>, most: usize) -> Vec<Lead> {
     let mut seen = HashSet::new();
+    leads.sort_by_key(|lead| !lead.has_answered);
     leads.retain(|lead| seen.insert((lead.cloud.clone(), lead.offer.name.clone())));
     // So that equals share the clients.
-    fastrand::shuffle(&mut leads);
+    fastrand::shuffle(leads);
     leads.sort_by_key(|lead| (!lead.offer.is_open, lead.offer.load));
-    leads.truncate(most);
+    if let Some(at) = leads.iter().position(|lead| lead.has_answered && lead.offer.is_open) {
+        leads[..=at].rotate_right(1);
+    }
+    leads.drain(..most.min(leads.len())).collect()
+}
 
+/// Measures them all. The best comes first.
+pub(super) async fn rank(leads: Vec<Lead>, hello: &Hello) -> Vec<Candidate> {
     let mut ranked = Vec::new();
     for (mut candidate, probe) in join_all(leads.into_iter().map(|lead| visit(lead, hello))).await {
         // One at a time, or they would share this end of the path.
@@ -73,7 +81,7 @@ pub(super) async fn reach(endpoints: &[Endpoint], cloud: &str, hello: &Hello) ->
 }
 
 /// All but the bandwidth.
-async fn visit(Lead { cloud, offer, endpoints }: Lead, hello: &Hello) -> (Candidate, Option<Probe>) {
+async fn visit(Lead { cloud, offer, endpoints, .. }: Lead, hello: &Hello) -> (Candidate, Option<Probe>) {
     let url = endpoints.first().map(Endpoint::to_string).unwrap_or_default();
     let (availability, path) = (Availability::Unreachable, None);
     let mut candidate = Candidate { name: offer.name.clone(), cloud, url, availability, load: offer.load, path };
@@ -109,7 +117,21 @@ fn judge(mut times: Vec<Duration>) -> Path {
 
 #[cfg(test)]
 mod tests {
+    use tidings_wire::admin::Offer;
+    use tidings_wire::build;
+
     use super::*;
+
+    #[test]
+    fn the_broker_that_answered_is_measured_however_many_are_less_loaded() {
+        let lead = |load: u8| {
+            let offer = build!(Offer { name: load.to_string(), load: load, is_open: true });
+            Lead { cloud: String::new(), offer, endpoints: Vec::new(), has_answered: load == 4 }
+        };
+        let mut leads: Vec<_> = (0..5).map(lead).collect();
+        let mut next = || shortlist(&mut leads, 3).iter().map(|lead| lead.offer.load).collect::<Vec<_>>();
+        assert_eq!([next(), next(), next()], [vec![4, 0, 1], vec![2, 3], vec![]]);
+    }
 
     fn cost_of(pings: [u64; 4], bandwidth: u64, load: u8) -> f64 {
         let path = Some(Path { bandwidth, ..judge(pings.map(Duration::from_millis).to_vec()) });

@@ -81,7 +81,7 @@ pub async fn discover(urls: &str) -> Result<Vec<Candidate>, Error> {
     if leads.is_empty() {
         return Err(Error::Unreachable(format!("cannot connect to {}", causes.join("; nor to "))));
     }
-    Ok(measure::rank(leads, MOST_LISTED, &hello).await)
+    Ok(measure::rank(measure::shortlist(&mut leads, MOST_LISTED), &hello).await)
 }
 
 /// A broker that has been heard of.
@@ -89,6 +89,8 @@ struct Lead {
     cloud: String,
     offer: Offer,
     endpoints: Vec<Endpoint>,
+    /// It has just spoken for itself, so it is within reach.
+    has_answered: bool,
 }
 
 /// Those of an offer's URLs that a client can use. One for all of a machine's addresses needs the `host` that sent it.

@@ -11,7 +11,7 @@ use tidings_wire::admin::{Beacon, Offer};
 use tidings_wire::packet::Hello;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::measure::{ANSWER_TIME, rank, reach};
+use super::measure::{ANSWER_TIME, rank, reach, shortlist};
 use super::{Availability, Lead, endpoints};
 use crate::Error;
 use crate::dialer::{CONNECT_TIME, Line, dial};
@@ -25,8 +25,9 @@ const MOST_CALLS: u32 = 6;
 const WAIT_AFTER_CALL: Duration = Duration::from_millis(150);
 /// The most brokers whose answers to a call are taken.
 const MOST_ANSWERS: usize = 64;
-/// The most brokers that are measured in order to connect to one.
+/// The most brokers that are measured together in order to connect to one, and how often while none is open.
 const MOST_COMPARED: usize = 8;
+const MOST_COMPARISONS: usize = 4;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Search {
@@ -91,13 +92,15 @@ impl Search {
             let clouds = clouds.join(", ");
             return Err(format!("{self}: brokers of several clouds answer ({clouds}); choose one with ?cloud=ID"));
         }
-        let ranked = rank(leads, MOST_COMPARED, hello).await;
-        for candidate in ranked.iter().filter(|candidate| candidate.availability == Availability::Open) {
-            if let Ok(endpoint) = candidate.url.parse()
-                && let Ok(line) = dial(&endpoint, hello, ANSWER_TIME).await
-                && line.contact.welcome.cloud == candidate.cloud
-            {
-                return Ok(line);
+        for _ in 0..MOST_COMPARISONS {
+            let ranked = rank(shortlist(&mut leads, MOST_COMPARED), hello).await;
+            for candidate in ranked.iter().filter(|candidate| candidate.availability == Availability::Open) {
+                if let Ok(endpoint) = candidate.url.parse()
+                    && let Ok(line) = dial(&endpoint, hello, ANSWER_TIME).await
+                    && line.contact.welcome.cloud == candidate.cloud
+                {
+                    return Ok(line);
+                }
             }
         }
         Err(format!("{self}: every broker declines or is out of reach; `tidings discover` says which"))
@@ -147,6 +150,7 @@ async fn ask(line: Line) -> Vec<Lead> {
         cloud: contact.welcome.cloud.clone(),
         endpoints: if nth == 0 { vec![contact.endpoint.clone()] } else { endpoints(&offer, None).collect() },
         offer,
+        has_answered: nth == 0,
     };
     offers.unwrap_or_else(|| contact.welcome.brokers.clone()).into_iter().enumerate().map(lead).collect()
 }

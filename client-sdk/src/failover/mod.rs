@@ -89,7 +89,9 @@ impl Failover {
     ) -> Result<Option<Line>, Error> {
         let (broke, cloud) = (Instant::now(), left.map_or("", |left| &left.welcome.cloud));
         let (mut race, mut round) = (Race::new(&self.hello, cloud), 0);
-        let fit = |contact: &Contact| match contact.is_open() && ["", &contact.welcome.cloud].contains(&cloud) {
+        let fit = |contact: &Contact| match ["", &contact.welcome.cloud].contains(&cloud) {
+            // It would turn the client away, and each such link would start `give_up_after` anew.
+            _ if !contact.is_open() => Fit::Useless,
             true => Fit::Good,
             false => Fit::LastResort,
         };

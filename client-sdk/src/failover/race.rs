@@ -60,7 +60,7 @@ impl<'a> Race<'a> {
                 self.attempts.push(Box::pin(attempt(place, self.hello, self.cloud)));
             }
             let settle_at = self.last_resort.as_ref().map(|&(_, at)| at);
-            if self.attempts.is_empty() || settle_at.is_some_and(|at| now >= at) {
+            if settle_at.map_or(self.attempts.is_empty(), |at| now >= at) {
                 return self.last_resort.take().map(|(line, _)| line);
             }
             let wake_at = settle_at.into_iter().chain(self.waiting.front().map(|_| self.next_start)).min();
@@ -75,6 +75,10 @@ impl<'a> Race<'a> {
                 Ok((Fit::Good, line)) => return Some(line),
                 Ok((Fit::LastResort, line)) => {
                     self.last_resort.get_or_insert((line, Instant::now() + SECOND_THOUGHTS));
+                }
+                Ok((Fit::Useless, Line { contact, .. })) if !contact.is_open() => {
+                    let cause = "it is draining, or only tells of other brokers; use discover:// or another URL";
+                    self.blame(place, format!("{}: {cause}", contact.endpoint));
                 }
                 Ok((Fit::Useless, _)) => {}
                 Err(cause) => self.blame(place, cause),

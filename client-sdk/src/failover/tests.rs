@@ -222,6 +222,37 @@ async fn a_given_url_that_now_has_other_data_comes_after_the_clients_own_cloud()
 }
 
 #[tokio::test]
+async fn another_cloud_is_taken_only_after_a_second_and_gets_no_call_that_began_before() {
+    let (a, other) = (Fake::start("a").await, Fake::start("other").await);
+    other.script.send_modify(|script| script.cloud = "theirs");
+    other.turn(Mood::Dead);
+    let client = Client::connect(&format!("{},{}", a.offer.urls[0], other.offer.urls[0])).await.unwrap();
+    let broke = Instant::now();
+
+    other.turn(Mood::Stores);
+    a.turn(Mood::Dead);
+
+    assert!(soon(client.admin().offers()).await.is_err());
+    assert_eq!((publish(&client).await, client.broker()), (Ok(()), "other".to_owned()));
+    assert!(broke.elapsed() >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn a_broker_that_takes_no_clients_does_not_keep_one_from_giving_up() {
+    let (a, closed) = (Fake::start("a").await, Fake::start("closed").await);
+    closed.script.send_modify(|script| script.offers[0].is_open = false);
+    closed.turn(Mood::Dead);
+    let urls = format!("{},{}", a.offer.urls[0], closed.offer.urls[0]);
+    let client = Client::builder().give_up_after(Duration::from_millis(1500)).connect(&urls).await.unwrap();
+
+    closed.turn(Mood::Stores);
+    a.turn(Mood::Dead);
+
+    let Err(Error::Unreachable(cause)) = publish(&client).await else { panic!("it has nowhere to go") };
+    assert!(cause.contains("only tells of other brokers"), "{cause}");
+}
+
+#[tokio::test]
 async fn learned_urls_that_hang_do_not_hold_up_the_given_one() {
     let a = Fake::start("a").await;
     for number in 0..50 {

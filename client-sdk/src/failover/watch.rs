@@ -54,6 +54,8 @@ pub(crate) struct Escapes {
     made: u8,
     /// The number after the publishes for whose sake the first was made.
     publishes: u64,
+    /// How many syncs had succeeded by then.
+    good_syncs: u64,
     latest: Option<Instant>,
 }
 
@@ -134,12 +136,17 @@ impl Failover {
             pulse.stranded.notified().await;
             {
                 let connection = shared.connection.lock();
+                let good_syncs = connection.subscriptions.good_syncs();
+                // A move starts the consumers' patience anew, so they must not move for ever over the same trouble.
+                let is_same_trouble = connection.subscriptions.is_stranded() && good_syncs == escapes.good_syncs;
                 if !connection.is_stranded() {
                     continue;
-                } else if connection.publisher.has_settled(escapes.publishes)
+                } else if (escapes.made == 0 || !is_same_trouble)
+                    && connection.publisher.has_settled(escapes.publishes)
                     && escapes.latest.is_none_or(|latest| latest.elapsed() > RESIGNED_FOR)
                 {
-                    *escapes = Escapes { made: 0, publishes: connection.publisher.next_number(), latest: None };
+                    *escapes =
+                        Escapes { made: 0, publishes: connection.publisher.next_number(), good_syncs, latest: None };
                 }
             }
             if escapes.made < MOST_ESCAPES

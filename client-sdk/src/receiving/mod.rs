@@ -44,6 +44,8 @@ pub(crate) struct Subscriptions {
     awaits_retry: bool,
     is_stranded: bool,
     last_asked: u64,
+    /// How many syncs have succeeded, on any link.
+    good_syncs: u64,
 }
 
 struct Subscribed {
@@ -321,6 +323,7 @@ impl Subscriptions {
         match outcome {
             Err(refusal) if is_passing(&refusal) => self.set_sync_back(&refusal, out),
             outcome => {
+                self.good_syncs += u64::from(outcome.is_ok());
                 self.is_stranded &= self.sync_setback.take().is_none();
                 self.rounds.finish(&outcome.map_err(Error::from));
             }

@@ -86,6 +86,10 @@ impl Subscriptions {
         self.is_stranded && (self.sync_setback.is_some() || !self.setbacks.is_empty())
     }
 
+    pub(crate) fn good_syncs(&self) -> u64 {
+        self.good_syncs
+    }
+
     /// Asks again, or gives up on what has been set back for longer than `patience`.
     pub(crate) fn retry(&mut self, patience: Duration, out: &mut FrameBuffer) {
         let Some(cloud) = self.cloud.as_ref().filter(|_| std::mem::take(&mut self.awaits_retry)) else { return };
