@@ -1,6 +1,6 @@
 //! Brings back the catalog and the logs that have lost their majority, each from the best replica that is left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -16,6 +16,8 @@ use crate::plan::Tally;
 
 /// A majority that is alive elects a leader well within this time.
 const ELECTION: Duration = Duration::from_secs(3);
+/// The same, for replicas that wait first because a power cut may have cost them entries.
+const DOUBTFUL_ELECTION: Duration = Duration::from_secs(13);
 const LONGEST_REVIVAL: Duration = Duration::from_secs(5);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 const SURVEYS_AT_ONCE: usize = 64;
@@ -39,14 +41,15 @@ impl Membership {
                 format_args!("no topic is named `{name}`; see `tidings topic list`"),
             ));
         }
-        if self.becomes_whole(topic).await {
-            return nothing_lost(topic);
-        }
+        let Some(seen_led) = self.await_elections(topic).await else { return nothing_lost(topic) };
         let mut recoveries = Vec::new();
         if !self.is_led(catalog::LOG).await {
             recoveries.push(self.recover_catalog(dry_run).await?);
         }
-        let surveys = stream::iter(self.lost(topic).await).map(|lost| self.assess(lost)).buffered(SURVEYS_AT_ONCE);
+        let mut lost = self.lost(topic).await;
+        // These are only between two leaders.
+        lost.retain(|lost| !(seen_led.contains(&lost.log) && self.could_elect(lost)));
+        let surveys = stream::iter(lost).map(|lost| self.assess(lost)).buffered(SURVEYS_AT_ONCE);
         let assessed: Vec<_> = surveys.try_collect().await?;
         let (reports, plans): (Vec<_>, Vec<_>) = assessed.into_iter().flatten().unzip();
         let plans: Vec<_> = plans.into_iter().flatten().collect();
@@ -65,16 +68,29 @@ impl Membership {
         Ok(recoveries)
     }
 
-    /// Whether all that was asked for has a leader, now or after an election.
-    async fn becomes_whole(&self, topic: Option<&str>) -> bool {
-        let (began, minds_catalog) = (Instant::now(), topic.is_none_or(|name| name == CATALOG));
-        while (minds_catalog && !self.is_led(catalog::LOG).await) || !self.lost(topic).await.is_empty() {
-            if began.elapsed() >= ELECTION {
-                return false;
+    /// Gives majorities the time to elect. Unless all then have leaders, returns the logs that had one meanwhile.
+    async fn await_elections(&self, topic: Option<&str>) -> Option<BTreeSet<LogId>> {
+        let (began, mut seen_led) = (Instant::now(), BTreeSet::new());
+        loop {
+            let lacks_warden = topic.is_none_or(|name| name == CATALOG) && !self.is_led(catalog::LOG).await;
+            let lost = self.lost(topic).await;
+            if !lacks_warden && lost.is_empty() {
+                return None;
+            }
+            let leaderless: BTreeSet<_> = lost.iter().map(|lost| lost.log).collect();
+            seen_led.extend(self.files.current().placements().map(|it| it.log).filter(|log| !leaderless.contains(log)));
+            let has_hope = (lacks_warden
+                && self.with_roster(&self.files.current(), |it| it.has_majority(&it.voters())))
+                || lost.iter().any(|lost| self.could_elect(lost));
+            if began.elapsed() >= if has_hope { DOUBTFUL_ELECTION } else { ELECTION } {
+                return Some(seen_led);
             }
             tokio::time::sleep(LOOK_AGAIN_AFTER).await;
         }
-        true
+    }
+
+    fn could_elect(&self, lost: &Lost) -> bool {
+        self.with_roster(&self.files.current(), |roster| roster.has_majority(&lost.placement.brokers))
     }
 
     /// A leader that steps down does not tell every broker, so the one that this broker knows of has to confirm it.
@@ -93,13 +109,15 @@ impl Membership {
     }
 
     async fn recover_catalog(&self, dry_run: bool) -> Result<Recovery, Refusal> {
-        let (survivor, holding) = self.best_replica(catalog::LOG).await?.unwrap_or((self.me, Holding::default()));
+        let (survivor, holding) =
+            self.best_replica(catalog::LOG, Acks::Majority).await?.unwrap_or((self.me, Holding::default()));
         if holding.leads {
             return Err(Refusal::new(Code::Conflict, "the catalog has just found a leader; look again with --dry-run"));
         }
         let revision = self.files.current().revision;
         if !dry_run {
-            let generation = holding.generation.max(catalog::generation(revision)) + 1;
+            let rank = self.files.current().members.range(..survivor).count() as u64;
+            let generation = catalog::next_generation(holding.generation.max(catalog::generation(revision)), rank);
             self.call::<()>(survivor, Call::Revive { generation }).await?;
             let is_back =
                 || self.warden().is_some() && catalog::generation(self.files.current().revision) >= generation;
@@ -114,7 +132,8 @@ impl Membership {
     /// What can be done for a log and, if anything, the broker that is to found it anew. `None` if it has a leader.
     async fn assess(&self, lost: Lost) -> Result<Option<(Recovery, Option<(Lost, BrokerId)>)>, Refusal> {
         let mut report = build!(Recovery { topic: lost.name.clone() });
-        let best = if lost.placement.is_replicated { self.best_replica(lost.log).await? } else { None };
+        let best =
+            if lost.placement.is_replicated { self.best_replica(lost.log, lost.placement.acks).await? } else { None };
         let Some((survivor, holding)) = best else {
             report.obstacle = self.obstacle(&lost);
             let founder = report.obstacle.is_none().then_some((lost, self.me));
@@ -150,7 +169,7 @@ impl Membership {
         }
     }
 
-    async fn best_replica(&self, log: LogId) -> Result<Option<(BrokerId, Holding)>, Refusal> {
+    async fn best_replica(&self, log: LogId, acks: Acks) -> Result<Option<(BrokerId, Holding)>, Refusal> {
         let holdings = self.replication.survey(log).await;
         let state = self.files.current();
         if let Some((_, silent)) = state.members.iter().find(|(id, _)| self.reaches(**id) && !holdings.contains_key(id))
@@ -158,8 +177,19 @@ impl Membership {
             let cause = format_args!("`{}` is up but does not say what it holds; try again, or stop it", silent.name);
             return Err(Refusal::new(Code::Conflict, cause));
         }
-        let held = holdings.into_iter().filter_map(|(id, holding)| Some((id, holding?)));
-        Ok(held.max_by_key(|&(_, holding)| (holding.leads, holding)))
+        let mut held: Vec<_> = holdings.into_iter().filter_map(|(id, holding)| Some((id, holding?))).collect();
+        held.sort_by_key(|&(_, holding)| (holding.leads, holding));
+        let Some((broker, longest)) = held.pop() else { return Ok(None) };
+        if acks == Acks::All && !longest.is_sound && !longest.leads {
+            // Every sound voter has all that was acknowledged, which a longer but damaged replica may not.
+            for (id, holding) in held.into_iter().rev() {
+                let votes = Call::Votes { topic: log.topic, shard: log.shard };
+                if holding.is_sound && holding.generation == longest.generation && self.call(id, votes).await? {
+                    return Ok(Some((id, holding)));
+                }
+            }
+        }
+        Ok(Some((broker, longest)))
     }
 
     fn next_generations(&self, state: &CatalogState, plans: &[(Lost, BrokerId)]) -> Result<Vec<Change>, Refusal> {
@@ -167,7 +197,12 @@ impl Membership {
         let now: BTreeMap<_, _> = state.placements().map(|it| (it.log, it.placement)).collect();
         let next = |(lost, survivor): &(Lost, BrokerId)| match now.get(&lost.log) {
             Some(&placement) if placement.generation == lost.placement.generation => {
-                Ok((lost.log.topic, self.with_roster(state, |it| it.recovered(&mut tally, placement, *survivor))))
+                let mut next = self.with_roster(state, |it| it.recovered(&mut tally, placement, *survivor));
+                // So the topics of the catalog that wins win too. With acks all, a skipped generation would mean a gap.
+                if placement.acks != Acks::All {
+                    next.generation += catalog::generation(state.revision);
+                }
+                Ok((lost.log.topic, next))
             }
             _ => Err(Refusal::new(Code::Conflict, format_args!("`{}` was recovered or deleted meanwhile", lost.name))),
         };

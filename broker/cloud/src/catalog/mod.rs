@@ -28,10 +28,19 @@ pub(crate) const LOG: LogId = LogId::CLOUD_CATALOG;
 /// above any that the lost voters gave, as the ids of topics and brokers must.
 const REVISIONS_A_GENERATION: u64 = 1_000_000_000_000;
 
+/// So many members, by their ranks, have generations that are theirs alone.
+const FOUNDERS: u64 = 64;
+
 const WAITING_SUBMISSIONS: usize = 256;
 
 pub(crate) fn generation(revision: u64) -> u64 {
     revision / REVISIONS_A_GENERATION
+}
+
+/// The first generation after `latest` that the member of that rank may found. So two recoveries that know nothing of
+/// each other make different ones, and the greater wins when they meet.
+pub(crate) fn next_generation(latest: u64, rank: u64) -> u64 {
+    latest + 1 + (rank + FOUNDERS - latest % FOUNDERS) % FOUNDERS
 }
 
 /// This broker's part in the catalog's group.
@@ -89,5 +98,22 @@ impl Ledger {
             state.members.iter_mut().for_each(|(&id, member)| member.votes = id == self.me);
             state
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn no_two_members_found_the_same_generation() {
+        let mut founders = BTreeMap::new();
+        for (latest, rank) in (0..200).flat_map(|latest| (0..FOUNDERS).map(move |rank| (latest, rank))) {
+            let next = next_generation(latest, rank);
+            assert!(next > latest);
+            assert_eq!(*founders.entry(next).or_insert(rank), rank);
+        }
     }
 }

@@ -114,10 +114,10 @@ impl Shared {
         let mut stranger = None;
         for (seed, probe) in self.setup.cloud.join.iter().zip(probes) {
             match probe {
-                Ok(Reply::Cloud { id, .. }) if id == state.cloud => return Ok(()),
                 Ok(Reply::Cloud { members: 0, .. }) if state.members.values().any(|it| it.urls.contains(seed)) => {
                     tracing::warn!(seed, "a member has lost its data and serves on its own; restart it with --join");
                 }
+                Ok(Reply::Cloud { id, .. }) if id == state.cloud => return Ok(()),
                 Ok(Reply::Cloud { id, .. }) => stranger = Some((seed, id)),
                 _ => {}
             }

@@ -95,13 +95,15 @@ impl Membership {
             }
             self.replication.set_plan(catalog::LOG, plan);
 
-            let placements: BTreeMap<_, _> = replicated(&state).map(|placed| (placed.log, placed.placement)).collect();
+            let placements: BTreeMap<_, _> = state.placements().map(|placed| (placed.log, placed.placement)).collect();
             plans.retain(|&log, given| {
-                let Some(plan) = placements.get(&log).map(|placement| roster.plan(placement)) else {
+                let Some(placement) = placements.get(&log) else {
                     self.discard(log);
                     return false;
                 };
-                if plan != *given {
+                // A recovered catalog may not know that a log has become a group. Its owner's upkeep tells it.
+                let plan = roster.plan(placement);
+                if placement.is_replicated && plan != *given {
                     given.clone_from(&plan);
                     self.replication.set_plan(log, plan);
                 }

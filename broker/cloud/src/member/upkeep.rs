@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidings_core::cloud::{CatalogState, Change, Member, Placed};
+use tidings_core::cloud::{CatalogState, Change, Member, Placed, Placement};
 
 use super::Membership;
 use crate::addresses::advertised;
@@ -12,6 +12,8 @@ use crate::node::Shared;
 use crate::{DEFAULT_NAME, Setup, catalog};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(100);
+/// After a recovery of the catalog, the core may take up a forgotten group without any new revision.
+const LOOK_FOR_GROUPS_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(member: Arc<Membership>, node: Arc<Shared>) {
     let (mut revisions, mut faced) = (member.files.revisions(), None);
@@ -38,9 +40,11 @@ pub(super) async fn run(member: Arc<Membership>, node: Arc<Shared>) {
             let state = member.files.current();
             due(&state).is_empty() && !state.members.get(&member.me).is_some_and(|own| own.is_leaving)
         };
+        let is_recovered = catalog::generation(*revisions.borrow()) > 0;
         tokio::select! {
             Ok(()) = revisions.changed() => {}
             () = tokio::time::sleep(TRY_AGAIN_AFTER), if !is_done => {}
+            () = tokio::time::sleep(LOOK_FOR_GROUPS_EVERY), if is_recovered => {}
             else => return,
         }
     }
@@ -70,7 +74,17 @@ impl Membership {
             is_discovery_only: node.setup.cloud.discovery_only,
             ..own.clone()
         };
-        (wanted != *own).then_some(Change::SetMember(self.me, wanted))
+        (wanted != *own).then_some(Change::SetMember(self.me, wanted)).or_else(|| self.forgotten_groups(state))
+    }
+
+    /// Marks again the logs of this broker that became groups unknown to a catalog that has been recovered since.
+    fn forgotten_groups(&self, state: &CatalogState) -> Option<Change> {
+        let is_forgotten = |it: &Placed<'_>| {
+            !it.placement.is_replicated && it.placement.brokers == [self.me] && self.group(it.log).is_some()
+        };
+        let mark = |it: Placed<'_>| (it.log.topic, Placement { is_replicated: true, ..it.placement.clone() });
+        let marked: Vec<_> = state.placements().filter(is_forgotten).map(mark).collect();
+        (!marked.is_empty()).then_some(Change::Place(marked))
     }
 
     /// A group removes a replica only after it has made up for it.
