@@ -69,7 +69,7 @@ impl Drive {
         let length = self.0.contents(&file).len();
         let offset = random.usize(..=length.saturating_sub(1));
         tracing::info!(?damage, ?file, offset, length, "disk");
-        let remove = |path: &Path| self.0.remove(path).and_then(|()| self.0.sync_folder(path.parent().unwrap()));
+        let remove = |path: &Path| self.0.remove(path).and_then(|()| self.0.sync_folder(path.parent().unwrap_or(path)));
         let _ = match damage {
             Damage::Flip | Damage::CutShort if length == 0 => Ok(()),
             Damage::Flip => {

@@ -84,7 +84,7 @@ impl World {
         let leaver = catalog.members.iter().find(|&(&id, member)| member.is_leaving && keeps_nothing(id));
         match leaver.filter(|_| are_all_placed) {
             Some((&id, _)) => self.dismiss(id),
-            None => _ = self.revise(|_, _| true),
+            None => self.revise(|_, _| true),
         }
     }
 
