@@ -132,6 +132,25 @@ impl DataFolder {
         Ok(())
     }
 
+    /// What was last noted about a log, if anything.
+    pub fn note(&self, id: LogId) -> Result<Option<Vec<u8>>, StoreError> {
+        self.note_file(id).read()
+    }
+
+    /// Durably keeps, or with `None` removes, a few bytes about a log that outlive its folder.
+    pub fn set_note(&self, id: LogId, bytes: Option<&[u8]>) -> Result<(), StoreError> {
+        let note = self.note_file(id);
+        match bytes {
+            Some(bytes) => note.replace(bytes),
+            None => if_found(self.root.disk.remove(&note.path)).during("remove", &note.path).map(drop),
+        }
+    }
+
+    fn note_file(&self, id: LogId) -> Document {
+        let path = self.root.log_folder(id).with_extension("note");
+        Document { disk: self.root.disk.clone(), path, magic: b"TIDLNOTE" }
+    }
+
     /// The logs of either kind, in order.
     pub fn logs(&self) -> Result<Vec<LogId>, StoreError> {
         self.root.logs()

@@ -61,7 +61,10 @@ impl Roster {
 
     /// Whether an acknowledgement by these voters means as many copies as the plan promises.
     pub(crate) fn suffices(&self, plan: &Plan) -> bool {
-        if self.is_new || plan.acks == Acks::All {
+        if plan.opens_early {
+            // The catalog holds its own plan, which could not change while it waited.
+            true
+        } else if self.is_new || plan.acks == Acks::All {
             self.voters().count() >= plan.voters.len()
         } else {
             self.quorum() >= raft::majority(plan.voters.len())

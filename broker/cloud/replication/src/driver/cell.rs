@@ -140,15 +140,12 @@ impl Cell {
         (mail.bytes, mail.is_stirred) = (0, false);
         drop(mail);
         let mut running = self.running.lock();
-        let turn = catch_unwind(AssertUnwindSafe(|| {
-            commands.into_iter().for_each(|command| self.obey(&mut running, command));
-            running.as_mut().is_some_and(|running| self.work(running))
-        }));
-        let has_more = turn.unwrap_or_else(|_| {
-            tracing::error!("a replica stopped on a fault in this program; please report it, and restart the broker");
-            self.end(&mut running);
-            false
-        });
+        for command in commands {
+            self.survive(&mut running, |running| self.obey(running, command));
+        }
+        let work = |running: &mut Option<Running>| running.as_mut().is_some_and(|running| self.work(running));
+        // After a panic, one more piece of work tells the others.
+        let has_more = self.survive(&mut running, work).or_else(|| self.survive(&mut running, work)).unwrap_or(false);
         let deadline = running.as_ref().and_then(|running| running.group.deadline());
         drop(running);
         let mut mail = self.mail.lock();
@@ -158,6 +155,15 @@ impl Cell {
         }
         mail.is_scheduled = has_more || mail.is_stirred;
         mail.is_scheduled
+    }
+
+    fn survive<T>(&self, running: &mut Option<Running>, step: impl FnOnce(&mut Option<Running>) -> T) -> Option<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| step(running))).ok();
+        if let Some(running) = running.as_mut().filter(|_| outcome.is_none()) {
+            tracing::error!("a replica restarts after a fault in this program; please report it");
+            running.group.collapse(self.pool.began.elapsed());
+        }
+        outcome
     }
 
     fn set_alarm(self: &Arc<Self>, deadline: Duration) {
@@ -219,10 +225,14 @@ impl Cell {
             self.pass_on(running);
             has_more
         });
+        self.publish(running);
+        has_more
+    }
+
+    fn publish(&self, running: &Running) {
         running.inbox.set_copies(running.group.copies());
         let status = running.group.status();
         self.status.send_if_modified(|known| std::mem::replace(known, status) != *known);
-        has_more
     }
 
     fn pass_on(&self, running: &mut Running) {
@@ -233,7 +243,7 @@ impl Cell {
                 }
                 Output::News(news) => {
                     if matches!(news, News::Leading(_)) {
-                        running.inbox.set_copies(running.group.copies());
+                        self.publish(running);
                     }
                     running.inbox.push(news);
                 }

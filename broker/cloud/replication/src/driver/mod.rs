@@ -116,7 +116,9 @@ impl Replication {
         let cell = self.0.groups.lock().cells.remove(&log).unwrap_or_else(|| Cell::new(self.0.pool.clone()));
         let (done, outcome) = oneshot::channel();
         let folder = self.0.host.folder.clone();
-        cell.post(Command::End(Box::new(move || drop(done.send(folder.remove_log(log))))));
+        cell.post(Command::End(Box::new(move || {
+            drop(done.send(folder.remove_log(log).and_then(|()| folder.set_note(log, None))))
+        })));
         outcome.await.unwrap_or(Ok(()))
     }
 

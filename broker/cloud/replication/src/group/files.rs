@@ -66,7 +66,13 @@ impl Group {
     pub(super) fn read_files(&mut self) -> Result<(), StoreError> {
         if self.files.deadline().is_none_or(|until| self.scene.now < until) {
             return Ok(());
-        } else if !self.scene.host.folder.has_log(self.scene.log)? {
+        }
+        self.noted = match self.scene.host.folder.note(self.scene.log) {
+            Err(StoreError::Damaged { .. }) => Some(0),
+            note => note?.and_then(|note| Fields(&note).u64().ok()),
+        };
+        self.founded = self.founded.max(self.noted);
+        if !self.scene.host.folder.has_log(self.scene.log)? {
             self.files = Files::None;
             return Ok(());
         }
@@ -140,6 +146,7 @@ impl Group {
         if let Some(member) = self.member.as_mut().filter(|member| member.record.generation < latest) {
             member.retire(Fate::Superseded, &mut self.scene)?;
         }
+        self.note_founding();
         if self.is_founding() && self.may_found() {
             let earlier = self.member.as_ref().map(|member| member.record.clone());
             if matches!(self.files, Files::Ruined) {
@@ -152,6 +159,29 @@ impl Group {
             self.remove_files()?;
         }
         Ok(())
+    }
+
+    /// The plan goes on naming the founder after its replica has moved away or is lost, so it must remember. A group
+    /// that is still new has acknowledged nothing, and may be founded again.
+    fn note_founding(&mut self) {
+        let record = self.member.as_ref().map(|member| &member.record).filter(|record| !record.roster.is_new);
+        if let Some(generation) = record.map(|record| record.generation)
+            && self.scene.plan.founder == Some(self.scene.me())
+            && self.noted < Some(generation)
+        {
+            self.noted = Some(generation);
+            if let Err(error) = self.scene.host.folder.set_note(self.scene.log, Some(&generation.to_le_bytes())) {
+                tracing::warn!(%error, "that a group was founded will be noted at the next start");
+            }
+        }
+    }
+
+    /// After a panic: closes the replica, resigns, and begins again from the files.
+    pub(crate) fn collapse(&mut self, now: Duration) {
+        self.close();
+        self.scene.stop_leading();
+        self.files = Files::Unread { until: now + RESPITE };
+        self.questions.stop();
     }
 
     fn remove_files(&mut self) -> Result<(), StoreError> {

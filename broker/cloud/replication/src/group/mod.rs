@@ -58,6 +58,8 @@ pub struct Group {
     vacant: BTreeSet<BrokerId>,
     /// The latest generation of which any broker is known to have had a replica.
     founded: Option<u64>,
+    /// The latest that this broker has noted, or tried to note, outside the log's folder.
+    noted: Option<u64>,
     /// A leader has said that this broker's files are no replica of its group.
     is_dismissed: bool,
     surveyed: BTreeSet<BrokerId>,
@@ -91,6 +93,7 @@ impl Group {
             questions: Retry::new(FIRST_QUESTION, LONGEST_QUESTION),
             vacant: BTreeSet::new(),
             founded: None,
+            noted: None,
             is_dismissed: false,
             surveyed: BTreeSet::new(),
             scene,

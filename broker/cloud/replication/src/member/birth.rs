@@ -42,8 +42,6 @@ pub(crate) fn found(
     });
     let saved = saved_checkpoint(store)?;
     let wrapped = saved.as_deref().and_then(|bytes| Checkpoint::decode(bytes).ok());
-    // The state of a catalog is its checkpoint; without it there is nothing to recover.
-    let is_lost = wrapped.is_none() && earlier.is_some() && plan.opens_early;
     let mut checkpoint = wrapped.unwrap_or_else(|| Checkpoint::adopt(saved, extent.next_index));
     if let Some(earlier) = earlier.filter(|earlier| earlier.fate == Fate::Active) {
         store.save_record(&Record { fate: Fate::Superseded, ..earlier }.encode())?;
@@ -59,9 +57,7 @@ pub(crate) fn found(
     }
     store.sync()?;
     checkpoint.is_own = true;
-    if !is_lost {
-        store.save_checkpoint(&checkpoint.encode())?;
-    }
+    store.save_checkpoint(&checkpoint.encode())?;
     let last = store.extent().next_index - 1;
     let is_new = last == 0 && plan.voters.len() > 1;
     let roster = Roster {

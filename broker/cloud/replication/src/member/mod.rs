@@ -77,8 +77,14 @@ fn start_raft(mut log: Log, record: &Record, applied: u64) -> Result<Raft<Log>, 
         skip_bcast_commit: true,
         ..raft::Config::new(record.id)
     };
-    Raft::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
-        .map_err(|error| StoreError::Damaged { file: "replica".into(), cause: error.to_string() })
+    // A roster is proposed only once the one before is committed. Knowing that keeps a replica whose commit mark
+    // is old from campaigning among voters that are two changes out of date.
+    let earlier_roster = log.tail_from(0).rev().filter(|entry| roster_in(entry).is_some()).nth(1);
+    let committed = earlier_roster.map_or(0, |entry| entry.index);
+    let mut raft = Raft::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
+        .map_err(|error| StoreError::Damaged { file: "replica".into(), cause: error.to_string() })?;
+    raft.raft_log.commit_to(committed);
+    Ok(raft)
 }
 
 impl Member {
@@ -99,12 +105,7 @@ impl Member {
             log.store.save_record(&record.encode())?;
         }
         log.is_damaged.set(condition.is_damaged || checkpoint.is_none());
-        // A roster is proposed only once the one before is committed. Knowing that keeps a replica whose commit mark
-        // is old from campaigning among voters that are two changes out of date.
-        let earlier_roster = log.tail_from(0).rev().filter(|entry| roster_in(entry).is_some()).nth(1);
-        let committed = earlier_roster.map_or(0, |entry| entry.index);
-        let mut raft = start_raft(log, &record, applied)?;
-        raft.raft_log.commit_to(committed);
+        let raft = start_raft(log, &record, applied)?;
         Ok(Self {
             raft,
             record,

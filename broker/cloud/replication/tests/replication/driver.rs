@@ -181,3 +181,13 @@ async fn many_groups_share_two_lines_a_peer_and_are_removed_with_their_files() {
     }
     assert_eq!(brokers[0].1.logs().unwrap(), []);
 }
+
+#[tokio::test]
+async fn leader_that_panics_resigns_and_comes_back() {
+    let (_network, _, [mut first, _second, _third]) = three();
+    first.publish("before").await;
+    first.replica.inspect(|_| panic!("a planted fault"));
+    first.until(|owner| owner.reader.is_none()).await;
+    first.publish("after").await;
+    assert_eq!(first.owner.state, "before\nafter\n");
+}

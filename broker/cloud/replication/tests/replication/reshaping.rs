@@ -126,3 +126,17 @@ fn new_replica_is_copied_at_the_heal_rate_and_opens_only_when_it_has_caught_up()
     assert!((3 * SECOND..5 * SECOND).contains(&took), "{took:?}");
     assert_eq!(cloud[2].owner.state, cloud.acknowledged);
 }
+
+#[test]
+fn founder_whose_replica_has_moved_away_never_founds_again() {
+    let mut cloud = Cloud::running(plan(&[1, 2]));
+    cloud.replan(plan(&[2]));
+    cloud.assert_whole();
+    (1..=2).for_each(|n| cloud.crash(n));
+    cloud.replan(plan(&[1]));
+    cloud.start(1);
+    cloud.run(5 * SECOND);
+    assert_eq!(cloud.leader(), None);
+    cloud.start(2);
+    cloud.assert_whole();
+}
