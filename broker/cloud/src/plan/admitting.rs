@@ -1,7 +1,7 @@
 //! What a broker that asks to join changes in the catalog.
 
 use tidings_core::cloud::{Change, Member, Placed, Placement};
-use tidings_wire::admin::BrokerId;
+use tidings_wire::admin::{BrokerId, Storage};
 use tidings_wire::{Code, Refusal};
 
 use super::Roster;
@@ -30,6 +30,21 @@ impl Roster<'_> {
         if self.present.contains_key(&former) {
             let cause = format_args!("`{}` is still up under the same name and URL; stop it, or give --name", was.name);
             return Err(Refusal::new(Code::Unavailable, cause));
+        }
+        // It may only have been given the wrong folder, and the right one could never be started again.
+        let logs: Vec<_> = logs.into_iter().collect();
+        let needs_it = |log: &&Placed<'_>| {
+            let brokers = &log.placement.brokers;
+            log.log.is_topic() && log.storage == Storage::Disk && brokers.len() <= 2 && brokers.contains(&former)
+        };
+        if let Some(log) = logs.iter().find(needs_it) {
+            let cause = format_args!(
+                "the data folder is empty, and the topic `{}` needs what `{name}` had; start it with its own --data, or if \
+                 that is lost, first run `tidings cloud leave {name} --force`",
+                log.name,
+                name = was.name
+            );
+            return Err(Refusal::new(Code::Conflict, cause));
         }
         let inherits = !applicant.is_discovery_only;
         let heir = Member { name: was.name.clone(), votes: was.votes && inherits, ..applicant };

@@ -185,6 +185,9 @@ fn a_wiped_broker_takes_its_own_place_under_a_new_id_once_its_former_self_is_gon
     };
     assert_eq!((heir.name.as_str(), heir.votes), ("b2", true));
     assert_eq!(moves, &[(7, group(&[1, 9, 3]))]);
+
+    let refusal = brokers.roster().admit(BrokerId(9), applicant("b2", 2), [topic(&group(&[2]))]).unwrap_err();
+    assert!(refusal.message.contains("`orders`") && refusal.message.contains("--force"), "{refusal}");
 }
 
 proptest! {

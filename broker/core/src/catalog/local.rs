@@ -165,7 +165,10 @@ fn replay(journal: &dyn Store, state: &mut CatalogState) -> Result<(), Refusal> 
         next = last.index + 1;
         for entry in &entries {
             let (revision, change): (u64, Change) = serde_json::from_slice(&entry.payload).map_err(unreadable)?;
-            if revision > state.revision + 1 {
+            if revision > state.revision + 1 && !state.members.is_empty() {
+                // The cloud's log brings the rest.
+                return Ok(());
+            } else if revision > state.revision + 1 {
                 let lost = revision - state.revision - 1;
                 tracing::error!(lost, "changes to durables are lost to damage; check `tidings durable list`");
             }

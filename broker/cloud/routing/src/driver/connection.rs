@@ -60,6 +60,9 @@ impl Connection {
                 machine.handle_packet(now, link, frame.payload);
             }
             self.input.keep_last(unread.len());
+            if round > 0 {
+                machine.handle_bytes(now, link);
+            }
             if round < ROUNDS && !ready!(self.source.poll_receive(cx, &mut self.input))? {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }

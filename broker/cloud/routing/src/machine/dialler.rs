@@ -103,7 +103,9 @@ impl Dialler {
             brokers.sort_by_key(|other| mix(mix(self.me.0) ^ other.0));
             brokers.truncate(CHOICES);
         }
-        self.chosen = brokers.into_iter().chain(preferred.iter().copied()).collect();
+        // Behind a firewall, those that it was told to join may be the only ones that it can dial.
+        let joined = members.iter().filter(|(_, urls)| urls.iter().any(|url| seeds.contains(url))).map(|(&id, _)| id);
+        self.chosen = brokers.into_iter().chain(preferred.iter().copied()).chain(joined.take(CHOICES)).collect();
 
         self.targets.retain(|target, _| urls.contains_key(target));
         for (target, urls) in urls {

@@ -106,6 +106,11 @@ impl Link {
         }
     }
 
+    /// On a slow link one packet may take longer than the timeout.
+    pub(super) fn hear_bytes(&mut self, now: Duration) {
+        self.heard_at = now;
+    }
+
     /// Any packet is a sign of life, so a heartbeat that waits behind bulk is not missed.
     pub(super) fn hear(&mut self, now: Duration, packet: &Packet<'_>, length: usize) {
         (self.heard_at, self.hears) = (now, true);
