@@ -4,7 +4,7 @@ use tidings_client::admin::{Acks, CloudInfo};
 use tidings_client::{Code, Publication};
 
 use crate::harness::consuming::store;
-use crate::harness::{Shell, assert_mentions, refusal};
+use crate::harness::{Shell, assert_mentions, publish, refusal};
 use crate::rig::{Cloud, assert_holds, numbered, replicas, require, store_numbers, until};
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn a_broker_that_neither_votes_nor_has_a_replica_recovers_what_an_idle_sur
         assert_mentions(&plan, "$catalog");
         assert_mentions(&plan, "jobs");
     }
-    store_numbers(&cloud[3].client().await, "jobs", 11..=20).await;
+    assert!(publish(&cloud[3].client().await, "jobs", "after").await > 10);
 }
 
 #[tokio::test]
