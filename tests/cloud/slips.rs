@@ -1,11 +1,11 @@
 //! An operator's slips and bad days, each of which must end in the right remedy.
 
 use tidings_client::admin::{Acks, CloudInfo};
-use tidings_client::{Code, Publication};
+use tidings_client::{Code, Publication, Selection};
 
 use crate::harness::consuming::store;
 use crate::harness::{Shell, assert_mentions, publish, refusal};
-use crate::rig::{Cloud, assert_holds, numbered, replicas, require, store_numbers, until};
+use crate::rig::{Cloud, assert_holds, expect, numbered, replicas, require, store_numbers, until};
 
 #[tokio::test]
 async fn a_broker_that_neither_votes_nor_has_a_replica_recovers_what_an_idle_survivor_has_ceased_to_lead() {
@@ -120,4 +120,32 @@ async fn a_first_broker_that_served_alone_after_losing_its_data_is_told_how_to_r
 
     let line = format!("serve --data data --listen tcp://127.0.0.1:0 --join {}", cloud[1].url);
     cloud[0].run(&line).await.exits(1).says("take its place again");
+}
+
+#[tokio::test]
+async fn a_topic_that_gained_a_replica_unknown_to_the_recovered_catalog_keeps_its_messages() {
+    let mut cloud = Cloud::of(3).await;
+    cloud.create("jobs", replicas(1)).await;
+    store_numbers(&cloud[0].client().await, "jobs", 1..=5).await;
+    cloud[2].topic_when("jobs", "exists", |_| true).await;
+    cloud[2].kill().await;
+    cloud[0].sees(&cloud[2], "state", "unreachable").await;
+    cloud[0].run("topic set jobs --replicas 2").await.ok();
+    cloud.whole("jobs").await;
+    cloud.kill_all(&[0, 1]).await;
+    cloud[2].start().await;
+    cloud[2].run("cloud recover $catalog").await.ok();
+
+    cloud.start_all(&[0, 1]).await;
+
+    for member in cloud.iter() {
+        member.topic_when("jobs", "is as c knew it", |info| info.replicas == 1 && info.last == 5).await;
+    }
+    // Whether b gave up its replica before a could do without it depends on who was quicker to start.
+    until("jobs has a leader", async || {
+        cloud[2].run("cloud recover jobs").await;
+        require(cloud[0].client().await.admin().topic("jobs").await.unwrap(), |info| info.leader.is_some())
+    })
+    .await;
+    expect(&mut cloud[0].client().await.subscribe(Selection::replay("jobs")).await.unwrap(), 1..=5).await;
 }

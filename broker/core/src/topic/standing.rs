@@ -61,8 +61,11 @@ impl Topic {
         std::mem::replace(&mut self.standing.lock().reader, reader)
     }
 
-    pub(super) fn set_placement(&self, placement: Placement) {
-        self.standing.lock().placement = placement;
+    /// A log that has become a group's stays one, though a recovered catalog may not know of that at first.
+    pub(super) fn set_placement(&self, mut placement: Placement) {
+        let mut standing = self.standing.lock();
+        placement.is_replicated |= standing.placement.is_replicated;
+        standing.placement = placement;
     }
 
     pub(crate) fn placement(&self) -> Placement {

@@ -298,6 +298,8 @@ impl Member {
         let seat = roster.find(self.record.id).map(|(_, seat)| seat);
         let record = Record { roster_index, roster, ..self.record.clone() };
         self.raft.mut_store().store.save_record(&record.encode())?;
+        // No entry may follow to show that there is room again.
+        self.is_full = false;
         let earlier = std::mem::replace(&mut self.record, record).roster;
         let Some(seat) = seat else { return self.retire(Fate::Void, scene) };
         if self.raft.state != StateRole::Follower && !(seat.votes && self.leads()) {
