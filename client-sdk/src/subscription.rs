@@ -78,8 +78,13 @@ impl Subscription {
         if !self.inbox.lock().is_consumer() {
             return Ok(());
         }
-        self.client.shared().change(|connection| connection.part(self.key)).wait().await?;
+        let outcome = self.client.shared().change(|connection| connection.part(self.key)).wait().await;
         let mut inbox = self.inbox.lock();
+        if outcome.is_err() {
+            // The caller is told now. A later flush, perhaps another task's, must not fail for the same acknowledgements.
+            inbox.write_off();
+            return outcome;
+        }
         if inbox.has_unconfirmed() { inbox.end.clone().unwrap_or(Ok(())) } else { Ok(()) }
     }
 

@@ -247,6 +247,10 @@ impl Holding {
         (self.is_attached, self.is_absent) = (true, false);
     }
 
+    pub(super) fn write_off(&mut self) {
+        (self.unsent, self.sent, self.syncing) = Default::default();
+    }
+
     pub(super) fn link_broke(&mut self) {
         (self.is_attached, self.is_absent, self.is_listed, self.releases, self.queued) = Default::default();
         self.unsent.extend(std::mem::take(&mut self.sent).into_iter().chain(std::mem::take(&mut self.syncing)));

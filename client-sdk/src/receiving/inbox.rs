@@ -285,6 +285,11 @@ impl Inbox {
         self.holdings().any(|holding| holding.has_unconfirmed())
     }
 
+    /// Gives up on the acknowledgements that are not known to be stored.
+    pub(crate) fn write_off(&mut self) {
+        self.holdings().for_each(Holding::write_off);
+    }
+
     pub(super) fn finish(&mut self, end: Result<(), Error>) {
         // They could not be acknowledged.
         self.discard(|_, _| true);

@@ -322,3 +322,24 @@ fn a_log_that_is_attached_only_after_its_consumer_is_confirmed_is_not_forgotten(
     rig.synced();
     assert_eq!(outcome(&mut confirmation), Some(Ok(())));
 }
+
+#[test]
+fn acknowledgements_that_a_close_has_reported_lost_fail_no_later_flush() {
+    for is_reported in [false, true] {
+        let mut rig = Rig::new(Consumer::durable("d"));
+        rig.deliver([1]);
+        rig.take(1);
+        rig.judge(1, Verdict::Done);
+        rig.subscriptions.part(KEY, &mut rig.out);
+        let _closing = rig.subscriptions.confirm(&mut rig.out);
+        rig.subscriptions.synced(Err(Refusal::new(Code::Storage, "a sync failed")), &mut rig.out);
+        if is_reported {
+            rig.inbox.lock().write_off();
+        }
+
+        rig.subscriptions.remove(KEY, &mut rig.out);
+        rig.cut();
+
+        assert_eq!(rig.subscriptions.take_failure().is_none(), is_reported);
+    }
+}
