@@ -7,30 +7,35 @@
 //!  6  u16  length of the path             36  path | sections | body
 //!  8  u32  length of the sections
 //!
-//! flags   = 1 if the body is XML, + 16 * (priority + 1) if a priority is given
+//! flags   = 1 if the body is XML, 2 if it is sealed, 4 if it is a record; + 16 * (priority + 1) if one is given
 //! section = tag: u8 | length: u32 | bytes       readers skip the tags they do not know
 //! ```
 
 use std::fmt;
 
 use crate::codec::{Fields, Malformed, put_counted, text};
+use crate::seal::{DESCRIBED_IN_CLEAR, LONGEST_PROOF, LONGEST_SEAL, SEALING_OVERHEAD, sealed_record};
 use crate::units::show_size;
-use crate::{Attachments, Code, Headers, Limits, Refusal, Timestamp, Transaction, check_path};
+use crate::{Attachments, Code, Headers, Limits, Refusal, Seal, Timestamp, Transaction, check_path};
 
 const VERSION: u8 = 1;
-const FIXED_LENGTH: usize = 36;
-const SECTION_OVERHEAD: usize = 5;
-const FLAG_XML: u8 = 1;
+pub(crate) const FIXED_LENGTH: usize = 36;
+pub(crate) const SECTION_OVERHEAD: usize = 5;
+pub(crate) const FLAG_XML: u8 = 1;
+pub(crate) const FLAG_SEALED: u8 = 2;
+pub(crate) const FLAG_ENCLOSES: u8 = 4;
 const PRIORITY_SHIFT: u8 = 4;
-const UNKNOWN_FLAGS: u8 = 0b1110;
+const UNKNOWN_FLAGS: u8 = 0b1000;
 
 const HEADERS: u8 = 1;
 const ID: u8 = 2;
-const CONTENT_TYPE: u8 = 3;
+pub(crate) const CONTENT_TYPE: u8 = 3;
 const EXPIRY: u8 = 4;
 const PARENT: u8 = 5;
 const REPLY_TO: u8 = 6;
-const ATTACHMENTS: u8 = 7;
+pub(crate) const ATTACHMENTS: u8 = 7;
+pub(crate) const SEAL: u8 = 8;
+pub(crate) const PROOF: u8 = 9;
 /// A broker refuses a lower tag that it does not know, since it would ask for something that the broker does not do.
 const FIRST_OPAQUE_TAG: u8 = 128;
 
@@ -100,14 +105,16 @@ impl fmt::Display for MessageId<'_> {
 pub struct Record<'a> {
     bytes: &'a [u8],
     path: &'a str,
-    sections: &'a [u8],
+    pub(crate) sections: &'a [u8],
     body: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// The longest record that `limits` admit.
+    /// The longest record that `limits` admit: one that encloses the longest sealed record.
     pub fn largest(limits: &Limits) -> usize {
-        FIXED_LENGTH + limits.path_size + limits.headers_size + limits.message_size
+        let head = FIXED_LENGTH + limits.path_size + limits.headers_size;
+        let protection = 2 * SECTION_OVERHEAD + LONGEST_SEAL + LONGEST_PROOF + limits.path_size + SEALING_OVERHEAD;
+        2 * head + protection + limits.message_size
     }
 
     /// Reads the record at the start of `bytes`.
@@ -126,30 +133,63 @@ impl<'a> Record<'a> {
         Ok(Self { bytes, path, sections, body: variable.0 })
     }
 
-    /// Checks all that a broker requires of a new record, short of reading its body.
+    /// Checks all that a broker requires of a new record, short of reading its body and verifying its proof.
+    ///
+    /// What protection adds does not count against the limits.
     pub fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        let attached = self.attachments().as_bytes().len();
-        check_shape(self.path, self.sections.len() - attached, self.body.len() + attached, limits)?;
-        self.check_sections().map_err(|cause| Refusal::new(Code::BadRequest, format_args!("bad record: {cause}")))
+        let sizes = self.check_sections().map_err(bad_record)?;
+        if sizes.proof > LONGEST_PROOF + limits.path_size {
+            return Err(bad_record(Malformed("its proof section is too long")));
+        }
+        let body = match self.flags() & (FLAG_SEALED | FLAG_ENCLOSES) {
+            0 => self.body.len() + sizes.attached,
+            // The content type has moved into the body, and brings along the room that it had among the headers.
+            FLAG_SEALED => {
+                let room = SEALING_OVERHEAD + limits.headers_size.saturating_sub(sizes.headers);
+                if self.body.len() <= limits.message_size + room { 0 } else { self.body.len() - SEALING_OVERHEAD }
+            }
+            _ => check_enclosed(self.body, limits).map(|()| 0)?,
+        };
+        check_shape(self.path, sizes.headers, body, limits)
     }
 
-    fn check_sections(&self) -> Result<(), Malformed> {
-        if self.bytes[5] & UNKNOWN_FLAGS != 0 || self.bytes[5] >> PRIORITY_SHIFT > Priority::HIGHEST.0 + 1 {
+    /// No known section may come twice, so that all who read a record read the same.
+    pub(crate) fn check_sections(&self) -> Result<Sizes, Malformed> {
+        let flags = self.flags();
+        if flags & UNKNOWN_FLAGS != 0 || flags >> PRIORITY_SHIFT > Priority::HIGHEST.0 + 1 {
             return Err(Malformed("it has a flag that this broker does not know"));
         }
-        let mut sections = Fields(self.sections);
+        let mut sizes = Sizes { headers: self.sections.len(), attached: 0, proof: 0 };
+        let (mut sections, mut seen) = (Fields(self.sections), 0u16);
         while !sections.0.is_empty() {
-            match (sections.u8()?, sections.counted()?) {
-                (HEADERS, bytes) => Headers::new(bytes).check()?,
-                (ID, []) => return Err(Malformed("its id is empty")),
-                (ID | CONTENT_TYPE | PARENT | REPLY_TO, bytes) => drop(text(bytes)?),
-                (EXPIRY, bytes) => drop(Fields(bytes).i64()?),
-                (ATTACHMENTS, bytes) => Attachments::new(bytes).check()?,
-                (FIRST_OPAQUE_TAG.., _) => {}
+            let (tag, bytes) = (sections.u8()?, sections.counted()?);
+            match tag {
+                HEADERS => Headers::new(bytes).check()?,
+                ID if bytes.is_empty() => return Err(Malformed("its id is empty")),
+                ID | CONTENT_TYPE | PARENT | REPLY_TO => drop(text(bytes)?),
+                EXPIRY => drop(Fields(bytes).i64()?),
+                ATTACHMENTS => {
+                    Attachments::new(bytes).check()?;
+                    (sizes.attached, sizes.headers) = (bytes.len(), sizes.headers - bytes.len());
+                }
+                SEAL => {
+                    Seal::read(bytes)?;
+                    sizes.headers -= SECTION_OVERHEAD + bytes.len();
+                }
+                PROOF if !sections.0.is_empty() => return Err(Malformed("its proof is not its last section")),
+                PROOF => (sizes.proof, sizes.headers) = (bytes.len(), sizes.headers - SECTION_OVERHEAD - bytes.len()),
+                FIRST_OPAQUE_TAG.. => continue,
                 _ => return Err(Malformed("it has a section that this broker does not know")),
             }
+            if seen & 1 << tag != 0 {
+                return Err(Malformed("it has a section twice"));
+            }
+            seen |= 1 << tag;
         }
-        Ok(())
+        if self.is_opaque() || seen & (1 << SEAL | 1 << PROOF) != 0 {
+            self.check_protection(|tag| seen & 1 << tag != 0)?;
+        }
+        Ok(sizes)
     }
 
     /// The whole record.
@@ -206,7 +246,7 @@ impl<'a> Record<'a> {
     /// Its priority.
     #[inline]
     pub fn priority(&self) -> Priority {
-        (self.bytes[5] >> PRIORITY_SHIFT).checked_sub(1).and_then(Priority::new).unwrap_or_default()
+        (self.flags() >> PRIORITY_SHIFT).checked_sub(1).and_then(Priority::new).unwrap_or_default()
     }
 
     /// When it stops being worth delivering. For a request, its deadline.
@@ -232,7 +272,7 @@ impl<'a> Record<'a> {
         Attachments::new(self.section(ATTACHMENTS).unwrap_or_default())
     }
 
-    /// Its parts, to make another message from.
+    /// Its parts, to make another message from. A seal and a proof are left behind.
     pub fn to_draft(&self) -> Draft<'a> {
         Draft {
             path: self.path,
@@ -248,19 +288,25 @@ impl<'a> Record<'a> {
             parent: self.parent(),
             reply_to: self.reply_to(),
             attachments: self.attachments(),
+            encloses: self.encloses(),
         }
     }
 
     /// The body's media type, if the publisher declared one.
     #[inline]
     pub fn content_type(&self) -> Option<&'a str> {
-        self.text_section(CONTENT_TYPE).or((self.bytes[5] & FLAG_XML != 0).then_some("application/xml"))
+        self.text_section(CONTENT_TYPE).or((self.flags() & FLAG_XML != 0).then_some("application/xml"))
     }
 
     /// Whether the publisher said that the body is XML, so that it must be well-formed.
     #[inline]
     pub fn declares_xml(&self) -> bool {
-        self.bytes[5] & FLAG_XML != 0 || self.text_section(CONTENT_TYPE).is_some_and(is_xml_type)
+        self.flags() & FLAG_XML != 0 || self.text_section(CONTENT_TYPE).is_some_and(is_xml_type)
+    }
+
+    #[inline]
+    pub(crate) fn flags(&self) -> u8 {
+        self.bytes[5]
     }
 
     #[inline]
@@ -269,7 +315,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    fn section(&self, wanted: u8) -> Option<&'a [u8]> {
+    pub(crate) fn section(&self, wanted: u8) -> Option<&'a [u8]> {
         let mut sections = Fields(self.sections);
         loop {
             let (tag, bytes) = (sections.u8().ok()?, sections.counted().ok()?);
@@ -283,6 +329,22 @@ impl<'a> Record<'a> {
     fn text_section(&self, tag: u8) -> Option<&'a str> {
         text(self.section(tag)?).ok()
     }
+}
+
+/// How a record's sections count against the limits.
+pub(crate) struct Sizes {
+    headers: usize,
+    attached: usize,
+    proof: usize,
+}
+
+fn bad_record(cause: Malformed) -> Refusal {
+    Refusal::new(Code::BadRequest, format_args!("bad record: {cause}"))
+}
+
+/// Only a sealed record is enclosed, and it encloses none, so this recurs once at most.
+fn check_enclosed(body: &[u8], limits: &Limits) -> Result<(), Refusal> {
+    sealed_record(body).ok_or_else(|| bad_record(Malformed("what it encloses is not a sealed record")))?.check(limits)
 }
 
 /// Attachments count as part of the body.
@@ -359,6 +421,8 @@ pub struct Draft<'a> {
     pub reply_to: Option<&'a str>,
     /// The files that travel with it.
     pub attachments: Attachments<'a>,
+    /// The body is a whole sealed record, as that of its dead letter is. There is then no content type or attachment.
+    pub encloses: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -371,7 +435,12 @@ impl<'a> Draft<'a> {
     #[inline]
     pub fn check(&self, limits: &Limits) -> Result<usize, Refusal> {
         let (sections, attached) = (self.sections_length(), self.attachments.as_bytes().len());
-        check_shape(self.path, sections - attached, self.body.len() + attached, limits)?;
+        let body = match self.encloses {
+            false => self.body.len() + attached,
+            true if attached > 0 || self.content_type.is_some() => return Err(bad_record(DESCRIBED_IN_CLEAR)),
+            true => check_enclosed(self.body, limits).map(|()| 0)?,
+        };
+        check_shape(self.path, sections - attached, body, limits)?;
         if self.id == Some("") {
             return Err(Refusal::new(Code::BadRequest, "a message's id is empty; give one, or leave it out"));
         }
@@ -402,7 +471,8 @@ impl<'a> Draft<'a> {
     #[inline]
     fn flags(&self) -> u8 {
         let priority = if self.priority == Priority::NORMAL { 0 } else { (self.priority.0 + 1) << PRIORITY_SHIFT };
-        priority | if self.content_type.is_some_and(is_xml_type) { FLAG_XML } else { 0 }
+        let encloses = if self.encloses { FLAG_ENCLOSES } else { 0 };
+        priority | encloses | if self.content_type.is_some_and(is_xml_type) { FLAG_XML } else { 0 }
     }
 
     #[inline]

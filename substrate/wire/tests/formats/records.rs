@@ -171,7 +171,7 @@ fn what_a_later_version_adds_is_skipped_by_readers_and_refused_by_brokers() {
     let first_type = first_tag + 5 + 4 + "a".len();
 
     for (at, byte, cause) in
-        [(flags, 2, "flag"), (flags, 11 << 4, "flag"), (first_tag, 9, "section"), (first_type, 5, "type")]
+        [(flags, 8, "flag"), (flags, 11 << 4, "flag"), (first_tag, 99, "section"), (first_type, 5, "type")]
     {
         let mut bytes = original.clone();
         bytes[at] = byte;
