@@ -50,6 +50,7 @@ impl Condition {
             Self::Tag { name, value } => has_tag(subject, name, value, fuel),
             Self::Selector { selector, .. } => selector.evaluate(subject.headers, &mut fuel.0).ok_or(OutOfFuel),
             Self::PathRegex(regex) => regex.is_match(subject.path.as_bytes(), fuel),
+            Self::BodyRegex(_) | Self::XPath(_) if subject.is_opaque => Ok(true),
             Self::BodyRegex(regex) => match subject.text() {
                 Ok(text) => regex.is_match(text, fuel),
                 Err(error) => return unreadable(error),

@@ -18,6 +18,11 @@ impl FilterError {
         Self { filter: filter.into(), column, message: message.into() }
     }
 
+    /// The same fault, laid to another kind of filter.
+    pub(crate) fn of(self, filter: &str) -> Self {
+        Self { filter: filter.into(), ..self }
+    }
+
     /// Where in the filter's text the fault lies, in characters from 1.
     pub fn column(&self) -> Option<usize> {
         self.column

@@ -24,7 +24,7 @@ use crate::{FilterError, Subject, Verdict};
 /// # Ok::<(), tidings_filter::FilterError>(())
 /// ```
 #[derive(Debug)]
-pub struct Field(Program);
+pub struct Field(pub(crate) Program);
 
 impl Field {
     /// Compiles an expression in the language of XPath filters. `namespaces` maps prefixes to URIs.
@@ -49,10 +49,14 @@ impl Field {
         program.map(Self).map_err(|fault| FilterError::new("XPath", fault.column, fault.message))
     }
 
-    /// What XPath's `string()` makes of the expression, or `None` if it selects no node or the body is not XML.
+    /// What XPath's `string()` makes of the expression, or `None` if it selects no node, or the body is opaque or
+    /// not XML.
     ///
     /// The error is [`Verdict::OutOfFuel`] or [`Verdict::OverLimit`].
     pub fn value(&self, subject: &mut Subject<'_>, fuel: u64) -> Result<Option<String>, Verdict> {
+        if subject.is_opaque {
+            return Ok(None);
+        }
         match subject.document() {
             Ok(document) => self.0.string_value(document, Fuel(fuel)).map_err(|OutOfFuel| Verdict::OutOfFuel),
             Err(error) if error.is_limit() => Err(Verdict::OverLimit),

@@ -150,6 +150,13 @@ impl Filter {
         Need::all(self.conditions().iter().map(Condition::need))
     }
 
+    pub(crate) fn xpaths(&self) -> impl Iterator<Item = &Program> {
+        self.conditions().iter().filter_map(|condition| match condition {
+            Condition::XPath(program) => Some(program),
+            _ => None,
+        })
+    }
+
     /// The bytes of the conditions' text.
     pub(crate) fn size(&self) -> usize {
         self.written().map(|(_, text, more)| text.len() + more.len()).sum()

@@ -1,6 +1,6 @@
 //! A message as filters see it, and what they make of it.
 
-use tidings_wire::{Headers, Limits};
+use tidings_wire::{Headers, Limits, Record, Seal};
 
 use crate::{Content, Document, XmlError};
 
@@ -10,12 +10,15 @@ pub struct Subject<'a> {
     pub(crate) path: &'a str,
     pub(crate) headers: Headers<'a>,
     pub(crate) limits: &'a Limits,
+    /// The body means nothing without a key, and is never read.
+    pub(crate) is_opaque: bool,
+    pub(crate) seal: Option<Seal<'a>>,
     body: &'a [u8],
     content: &'a mut Content,
 }
 
 impl<'a> Subject<'a> {
-    /// `content` must be new, [reset](Content::reset), or have seen only this body.
+    /// A message whose body is in clear. `content` must be new, [reset](Content::reset), or have seen only this body.
     #[inline]
     pub fn new(
         path: &'a str,
@@ -24,7 +27,15 @@ impl<'a> Subject<'a> {
         content: &'a mut Content,
         limits: &'a Limits,
     ) -> Self {
-        Self { path, headers, limits, body, content }
+        Self { path, headers, limits, is_opaque: false, seal: None, body, content }
+    }
+
+    /// A record, with `content` as for [`new`](Self::new). If it is [opaque](Record::is_opaque), XPaths and body regexes
+    /// are taken to hold: whoever opens it must apply them.
+    #[inline]
+    pub fn of(record: &Record<'a>, content: &'a mut Content, limits: &'a Limits) -> Self {
+        let in_clear = Self::new(record.path(), record.headers(), record.body(), content, limits);
+        Self { is_opaque: record.is_opaque(), seal: record.seal(), ..in_clear }
     }
 
     #[inline]

@@ -1,15 +1,18 @@
 //! XPath 1.0 with namespaces: parsed into a flat [`Program`], which is evaluated on the tape, analysed for the index
 //! and explained to people.
 
+mod equalities;
 mod eval;
 mod explain;
 mod function;
+mod lineage;
 mod needs;
 mod number;
 mod parse;
 mod program;
 
 pub(crate) use explain::explain;
+pub(crate) use lineage::Lineage;
 pub(crate) use number::parse_number;
 pub(crate) use parse::Namespaces;
 pub(crate) use program::Program;

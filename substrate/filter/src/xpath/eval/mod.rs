@@ -40,6 +40,23 @@ impl Program {
         Ok(text.as_deref().map(str::to_owned))
     }
 
+    /// Whether `accept` takes the string value of one of a path's nodes. The fuel for reading it as a number is paid.
+    pub(crate) fn any_value(
+        &self,
+        document: &Document,
+        fuel: &mut Fuel,
+        mut accept: impl FnMut(&str) -> bool,
+    ) -> Fueled<bool> {
+        let mut evaluator = Evaluator { document, text: &self.text, fuel: Fuel(fuel.0) };
+        let answer = evaluator.find(self.root(), Context::at(Node::ROOT), &mut |evaluator, node| {
+            let text = evaluator.string_of(node)?;
+            evaluator.fuel.burn_bytewise(text.len())?;
+            Ok(accept(&text))
+        });
+        *fuel = evaluator.fuel;
+        answer
+    }
+
     /// Among a million programs this one is not in the cache. Reading its first lines now lets the misses overlap.
     #[inline]
     fn fetch(&self) {
