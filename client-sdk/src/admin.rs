@@ -55,12 +55,12 @@ pub struct Admin(pub(crate) Client);
 impl Admin {
     /// Makes a topic. Only needed for other settings than the broker's defaults: a first publish makes one too.
     pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo, Error> {
-        ask!(self, Request::CreateTopic { name: name.to_owned(), options }, Answer::Topic(topic) => topic)
+        ask!(self, Request::CreateTopic { name: name.to_owned(), options, warrant: None }, Answer::Topic(topic) => topic)
     }
 
     /// Changes the settings that `options` names.
     pub async fn set_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo, Error> {
-        ask!(self, Request::SetTopic { name: name.to_owned(), options }, Answer::Topic(topic) => topic)
+        ask!(self, Request::SetTopic { name: name.to_owned(), options, warrant: None }, Answer::Topic(topic) => topic)
     }
 
     /// Deletes a topic with all its messages.

@@ -24,11 +24,11 @@ pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Resu
         _ => drop(directory.refresh().await),
     }
     Ok(match request {
-        Request::CreateTopic { name, options } => {
+        Request::CreateTopic { name, options, .. } => {
             directory.create_topic(&name, options).await?;
             topic(directory, &name).await?
         }
-        Request::SetTopic { name, options } => {
+        Request::SetTopic { name, options, .. } => {
             directory.set_topic(&name, options).await?;
             topic(directory, &name).await?
         }

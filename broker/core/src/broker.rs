@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use tidings_store::DataFolder;
 use tidings_transport::Line;
+use tidings_trust::Policy;
 use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Limits, Refusal};
+use tokio::sync::watch;
 
 use crate::catalog::{Catalog, LocalCatalog};
 use crate::cloud::Cloud;
@@ -58,6 +60,11 @@ impl Broker {
     /// The id of the catalog in which this broker's topic ids and positions have meaning.
     pub fn cloud(&self) -> &str {
         self.0.cloud()
+    }
+
+    /// Follows the policy in force, if the broker has a KMC.
+    pub fn policy(&self) -> Option<watch::Receiver<Arc<Policy>>> {
+        self.0.resources.policy.as_ref().map(watch::Sender::subscribe)
     }
 
     /// The bounds on what it accepts.

@@ -12,12 +12,12 @@ use tidings_wire::admin::ClientInfo;
 use tidings_wire::packet::Rejection;
 use tidings_wire::{Acknowledgement, Code, LogName, Refusal, Timestamp, build};
 
-use crate::Event;
 use crate::durable::Durable;
 use crate::outbox::Outbox;
 use crate::remote::Annex;
 use crate::subscription::Subscription;
 use crate::topic::Topic;
+use crate::{Credential, Event};
 
 /// The most characters of a client's name that are kept.
 const LONGEST_NAME: usize = 128;
@@ -31,12 +31,20 @@ pub struct Caller {
     protocol: &'static str,
     address: String,
     name: String,
+    pub(crate) credential: Option<Box<Credential>>,
 }
 
 impl Caller {
     /// A client of that protocol, from that address, with the name that it gives itself.
     pub fn new(protocol: &'static str, address: String, name: &str) -> Self {
-        Self { protocol, address, name: name.chars().filter(|c| !c.is_control()).take(LONGEST_NAME).collect() }
+        let name = name.chars().filter(|c| !c.is_control()).take(LONGEST_NAME).collect();
+        Self { protocol, address, name, credential: None }
+    }
+
+    /// The same, who shows who it is. A broker without a KMC does not care.
+    #[must_use]
+    pub fn proving(self, credential: Credential) -> Self {
+        Self { credential: Some(Box::new(credential)), ..self }
     }
 }
 

@@ -12,7 +12,8 @@ use tidings_wire::{Entry, Refusal};
 use tokio::sync::watch;
 
 pub use crate::catalog::{
-    Catalog, CatalogState, Change, DurableDefinition, LocalCatalog, Member, Placed, Placement, TopicDefinition,
+    Catalog, CatalogState, Change, DurableDefinition, LocalCatalog, Member, Placed, Placement, PolicyCopy,
+    TopicDefinition,
 };
 pub use crate::log::Slot;
 

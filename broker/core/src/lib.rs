@@ -24,6 +24,7 @@ mod outbox;
 mod remote;
 mod resend;
 mod resources;
+mod security;
 mod session;
 mod settings;
 #[doc(hidden)]
@@ -42,6 +43,7 @@ pub use event::{Delivered, Delivery, Event};
 pub use outbox::{Closed, Events};
 #[doc(hidden)]
 pub use remote::reread_letters;
+pub use security::{Credential, KeyCenter, Security};
 pub use session::Session;
 pub use settings::{DurableDefaults, Settings, StorageSettings};
 #[doc(hidden)]

@@ -25,6 +25,7 @@ const SPARE_TAPE_BYTES: usize = 16 << 20;
 pub(crate) struct Resources {
     pub(crate) limits: Limits,
     pub(crate) peers: Peers,
+    pub(crate) policy: Option<tokio::sync::watch::Sender<Arc<tidings_trust::Policy>>>,
     pub(crate) storage: StorageSettings,
     pub(crate) durables: DurableDefaults,
     pub(crate) archives: Option<Arc<dyn Archives>>,
@@ -43,6 +44,7 @@ impl Resources {
         Self {
             limits: settings.limits.clone(),
             peers: Peers::new(cloud, &settings.name),
+            policy: settings.security.as_ref().map(|_| Default::default()),
             durables: settings.durables.clone(),
             archives: settings.archives.clone(),
             backlog_runs: AtomicUsize::new(0),

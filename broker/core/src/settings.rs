@@ -9,6 +9,7 @@ use tidings_store::disk::{Disk, SystemDisk};
 use tidings_wire::admin::{DurableOptions, DurableSettings};
 use tidings_wire::{Limits, units};
 
+use crate::Security;
 use crate::archive::Archives;
 
 /// How to run a [`Broker`](crate::Broker).
@@ -29,6 +30,8 @@ pub struct Settings {
     pub disk: Arc<dyn Disk>,
     /// Without it no topic can have an archive.
     pub archives: Option<Arc<dyn Archives>>,
+    /// Without it anybody may do anything.
+    pub security: Option<Security>,
 }
 
 impl Settings {
@@ -42,6 +45,7 @@ impl Settings {
             durables: DurableDefaults::default(),
             disk: Arc::new(SystemDisk),
             archives: None,
+            security: None,
         }
     }
 }

@@ -37,6 +37,8 @@ impl EntryKind {
     pub const PROGRESS: Self = Self(4);
     /// Takes, without any record, the positions that replicas now lost may have given.
     pub const EPOCH: Self = Self(5);
+    /// No later message is sealed under an earlier key epoch than the payload's, a `u32`.
+    pub const KEY_FENCE: Self = Self(6);
 }
 
 /// One entry of a log.

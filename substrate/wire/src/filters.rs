@@ -41,6 +41,37 @@ pub struct Filters {
     /// Headers that must be present with this value, compared as text.
     #[serde(rename = "tag", skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<(String, String)>,
+    /// What the subscriber's grants allow. A broker sets it, whatever a client sends.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Box<Scope>>,
+    /// Stands for the conditions on the body, where that is sealed. The SDK sets it.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blind: Option<Box<Blind>>,
+}
+
+/// The messages that an identity may read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scope {
+    /// Patterns, of which one must select the message's path.
+    pub paths: Vec<String>,
+    /// Patterns, of which one must select the path from which a dead letter came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Vec<String>>,
+}
+
+/// Conditions on a sealed body, as far as a broker may know them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Blind {
+    /// Encrypted for their owner. Equal conditions give equal text.
+    pub conditions: String,
+    /// The ids of the keys for which `tokens` were derived. A message under any other passes.
+    pub keys: Vec<u64>,
+    /// A message under one of `keys` passes if it has one of these.
+    pub tokens: Vec<u64>,
 }
 
 impl Filters {
@@ -53,6 +84,7 @@ impl Filters {
     pub fn is_empty(&self) -> bool {
         [&self.xpath, &self.regex, &self.path_regex, &self.selector].iter().all(|list| list.is_empty())
             && self.tags.is_empty()
+            && self.blind.is_none()
     }
 
     /// Adds an XPath 1.0 expression.
@@ -112,6 +144,7 @@ impl fmt::Display for Filters {
         parts.extend(self.tags.iter().map(|(name, value)| format!("tag {name}={value}")));
         parts.extend(self.namespaces.iter().map(|(prefix, uri)| format!("ns {prefix}={uri}")));
         parts.extend(self.any_namespace.then(|| "any-ns".to_owned()));
+        parts.extend(self.blind.as_ref().map(|_| "sealed conditions on the body".to_owned()));
         f.write_str(&parts.join("; "))
     }
 }

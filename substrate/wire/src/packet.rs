@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::admin::{Answer, Offer, Request, Storage};
 use crate::codec::{Fields, Malformed};
 use crate::frame::{Channel, FrameBuffer};
-use crate::{Acknowledgement, Code, Draft, LogName, Notes, Notice, Record, Refusal, Selection, Timestamp};
+use crate::{
+    Acknowledgement, Code, Draft, LogName, Notes, Notice, Octets, Record, Refusal, Selection, Signature, Timestamp,
+};
 
 /// The version of the protocol that this crate speaks.
 pub const VERSION: u16 = 1;
@@ -31,6 +33,7 @@ const REQUEST: u8 = 13;
 const ANSWER: u8 = 14;
 const ACKNOWLEDGE: u8 = 15;
 const SYNC: u8 = 16;
+const SIGNED_SUBSCRIBE: u8 = 17;
 
 /// A client's first packet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +74,12 @@ pub struct Welcome {
     /// This broker, and then some others of its cloud.
     #[serde(default)]
     pub brokers: Vec<Offer>,
+    /// The name of the identity that the client has proved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+    /// Random, and covered by the signature of each subscribe on this connection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<Octets<16>>,
 }
 
 /// What the records of a publish share.
@@ -120,6 +129,26 @@ pub struct Subscribe {
     pub credit: u32,
     /// Which messages.
     pub selection: Selection,
+}
+
+/// A [`Subscribe`] whose JSON has yet to be verified and read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SignedSubscribe<'a> {
+    /// The client's number for the subscription.
+    pub key: u64,
+    /// Its first credit.
+    pub credit: u32,
+    /// Over the connection's challenge, the count of earlier such packets, the key and the selection.
+    pub signature: &'a [u8; 64],
+    /// A [`Selection`] in JSON.
+    pub selection: &'a [u8],
+}
+
+impl SignedSubscribe<'_> {
+    /// What it asks for, whether or not its signature holds.
+    pub fn read(&self) -> Result<Subscribe, Refusal> {
+        Ok(Subscribe { key: self.key, credit: self.credit, selection: json(Fields(self.selection))? })
+    }
 }
 
 /// What the records of a delivery share.
@@ -181,6 +210,8 @@ pub enum Packet<'a> {
     Rejection(Rejection),
     /// Makes a subscription.
     Subscribe(Box<Subscribe>),
+    /// The same, from a client that has an identity.
+    SignedSubscribe(SignedSubscribe<'a>),
     /// Ends the subscription with this key.
     Unsubscribe(u64),
     /// Lets the subscription with this key have that many more bytes.
@@ -247,6 +278,12 @@ impl<'a> Packet<'a> {
                 (key, credit, Ok(selection)) => Self::Subscribe(Box::new(Subscribe { key, credit, selection })),
                 (key, _, Err(refusal)) => Self::Unreadable(Unreadable::Subscribe(key, refusal)),
             },
+            SIGNED_SUBSCRIBE => {
+                let (key, credit) = (fields.u64()?, fields.u32()?);
+                let (signature, selection) =
+                    fields.0.split_first_chunk().ok_or(Malformed("a signature is cut short"))?;
+                Self::SignedSubscribe(SignedSubscribe { key, credit, signature, selection })
+            }
             UNSUBSCRIBE => Self::Unsubscribe(fields.u64()?),
             CREDIT => Self::Credit(fields.u64()?, fields.u32()?),
             DELIVERY => {
@@ -352,6 +389,20 @@ impl FrameBuffer {
 
     pub fn subscribe(&mut self, key: u64, credit: u32, selection: &Selection) {
         self.with_json(&[&[SUBSCRIBE], &key.to_le_bytes(), &credit.to_le_bytes()], selection);
+    }
+
+    /// `sign` is given the selection's JSON.
+    pub fn signed_subscribe(
+        &mut self,
+        key: u64,
+        credit: u32,
+        selection: &Selection,
+        sign: impl FnOnce(&[u8]) -> Signature,
+    ) {
+        let json = serde_json::to_vec(selection).expect("a selection has only string keys");
+        let fields: [&[u8]; 5] =
+            [&[SIGNED_SUBSCRIBE], &key.to_le_bytes(), &credit.to_le_bytes(), &sign(&json).0, &json];
+        self.packet(Channel::Main, &fields);
     }
 
     pub fn unsubscribe(&mut self, key: u64) {

@@ -133,6 +133,39 @@ impl Pattern {
         }
         actual.next().is_none()
     }
+
+    /// Whether it can select anything in this topic.
+    pub fn reaches(&self, topic: &str) -> bool {
+        self.topic().is_none_or(|named| named == topic)
+    }
+
+    /// Whether it selects every path that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        // Every path has a first segment, so `**` says no more than `*/**`.
+        let mut theirs = (other.as_str() == "**").then_some(Segment::One).into_iter().chain(other.segments());
+        for mine in self.segments() {
+            match (mine, theirs.next()) {
+                (Segment::Rest, _) => return true,
+                (Segment::One, Some(Segment::One | Segment::Literal(_))) => {}
+                (Segment::Literal(_), Some(same)) if same == mine => {}
+                _ => return false,
+            }
+        }
+        theirs.next().is_none()
+    }
+
+    /// Whether there is a path that both select.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mut mine, mut theirs) = (self.segments(), other.segments());
+        loop {
+            match (mine.next(), theirs.next()) {
+                (Some(Segment::Rest), _) | (_, Some(Segment::Rest)) | (None, None) => return true,
+                (Some(Segment::Literal(one)), Some(Segment::Literal(another))) if one != another => return false,
+                (Some(_), Some(_)) => {}
+                _ => return false,
+            }
+        }
+    }
 }
 
 impl FromStr for Pattern {

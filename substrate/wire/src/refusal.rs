@@ -54,6 +54,12 @@ pub enum Code {
     Unavailable,
     /// An operator closed the connection.
     Kicked,
+    /// The caller has no identity that is in force, or no grant for this.
+    Denied,
+    /// A message is not protected as its topic demands now. It may be sent again with fresh credentials.
+    StaleKey,
+    /// A signature does not hold.
+    Forged,
     /// A code from a later version.
     #[serde(other)]
     Other,

@@ -61,6 +61,7 @@ impl LocalCatalog {
                     transactions: Placement::default(),
                     topics: BTreeMap::new(),
                     durables: BTreeMap::new(),
+                    policy: None,
                 };
                 journal.fold(&folder, &state)?;
                 state

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tidings_store::LogId;
 use tidings_wire::admin::{ArchiveOptions, BrokerId, DurableSettings, SchemaFile, Storage, WhenFull};
-use tidings_wire::{Filters, Refusal};
+use tidings_wire::{Filters, Refusal, Signed};
 use tokio::sync::watch;
 
 pub use self::local::LocalCatalog;
@@ -47,6 +47,16 @@ pub enum Change {
     SetMember(BrokerId, Member),
     RemoveMember(BrokerId),
     Place(Vec<(u64, Placement)>),
+    SetPolicy(PolicyCopy),
+}
+
+/// The KMC's policy. Brokers verify it, and take no word but the KMC's for its version.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyCopy {
+    /// That which it has.
+    pub version: u64,
+    /// As the KMC signed it.
+    pub signed: Arc<Signed>,
 }
 
 /// A topic's settings.
@@ -139,6 +149,9 @@ pub struct CatalogState {
     pub(crate) topics: BTreeMap<String, TopicDefinition>,
     #[serde(default)]
     pub(crate) durables: BTreeMap<String, Arc<DurableDefinition>>,
+    /// The latest that a broker has had from the KMC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<PolicyCopy>,
 }
 
 impl CatalogState {
@@ -178,6 +191,10 @@ impl CatalogState {
             Change::DeleteDurable(name) => drop(self.durables.remove(&name)),
             Change::SetMember(id, member) => drop(self.members.insert(id, member)),
             Change::RemoveMember(id) => drop(self.members.remove(&id)),
+            Change::SetPolicy(new) if self.policy.as_ref().is_none_or(|old| old.version < new.version) => {
+                self.policy = Some(new);
+            }
+            Change::SetPolicy(_) => {}
             Change::Place(placements) => {
                 let mut placements = BTreeMap::from_iter(placements);
                 let topics = self.topics.values_mut().map(|topic| (topic.id, &mut topic.placement));

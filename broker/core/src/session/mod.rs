@@ -42,6 +42,11 @@ impl Session {
         Handle(self.client.clone())
     }
 
+    /// The name of the identity that the client has proved, or is invited to.
+    pub fn identity(&self) -> Option<&str> {
+        None
+    }
+
     /// The broker's limits.
     pub fn limits(&self) -> &Limits {
         &self.directory.resources.limits

@@ -139,6 +139,7 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Du
         headers_size: limits.headers_size,
         path_size: limits.path_size,
         brokers: host.config.discovery.introduce(host.node.offers()),
+        ..Welcome::default()
     });
     handle.reply(output.take());
     Ok((session, events, heartbeat))

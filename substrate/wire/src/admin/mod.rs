@@ -3,6 +3,7 @@
 mod cloud;
 mod discovery;
 mod durable;
+mod security;
 mod topic;
 
 use std::fmt;
@@ -13,10 +14,11 @@ use serde::{Deserialize, Serialize};
 pub use self::cloud::{BrokerId, BrokerInfo, BrokerState, CloudInfo, LinkInfo, Recovery, ReplicaInfo};
 pub use self::discovery::{Beacon, Offer};
 pub use self::durable::{DurableInfo, DurableOptions, DurableSettings, Key, Move, Standing};
+pub use self::security::{Charter, Credentials, Mode, Protection, Signer};
 pub use self::topic::{
     Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
-use crate::{Filters, Selection, Start, Timestamp};
+use crate::{Filters, Selection, Signed, Start, Timestamp};
 
 fn millis(time: Duration) -> u64 {
     time.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)
@@ -28,14 +30,21 @@ fn millis(time: Duration) -> u64 {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are their variants' arguments")]
 pub enum Request {
-    /// Answered by [`Answer::Topic`].
+    /// Answered by [`Answer::Topic`] or, given a petition for the topic's charter, by [`Answer::Chartered`].
     CreateTopic {
         name: String,
         #[serde(default)]
         options: TopicOptions,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        warrant: Option<Signed>,
     },
-    /// Answered by [`Answer::Topic`].
-    SetTopic { name: String, options: TopicOptions },
+    /// Answered likewise.
+    SetTopic {
+        name: String,
+        options: TopicOptions,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        warrant: Option<Signed>,
+    },
     /// Answered by [`Answer::Done`].
     DeleteTopic { name: String },
     /// Answered by [`Answer::Topic`].
@@ -110,6 +119,13 @@ pub enum Request {
     },
     /// Answered by [`Answer::Offers`].
     Discover,
+    /// Passes a petition to the KMC. Answered by [`Answer::Keys`], once what it has changed is in force.
+    Keys { petition: Signed },
+    /// Answered by [`Answer::Credentials`]. It may name up to 256 signers.
+    Credentials {
+        #[serde(default)]
+        signers: Vec<Signer>,
+    },
 }
 
 /// A broker's answer. A list is one page: ask again after its last item until a page is empty.
@@ -135,6 +151,9 @@ pub enum Answer {
     Cloud(Box<CloudInfo>),
     Recovered(Vec<Recovery>),
     Offers(Vec<Offer>),
+    Keys(Signed),
+    Chartered { topic: Box<TopicInfo>, reply: Signed },
+    Credentials(Box<Credentials>),
 }
 
 /// A subscription by its id, or a durable by its name, which is never a number.
@@ -177,6 +196,8 @@ pub struct ClientInfo {
     pub id: u64,
     /// The name that it gave.
     pub name: String,
+    /// Who it has proved to be.
+    pub identity: Option<String>,
     /// `native` or a gateway's name.
     pub protocol: String,
     /// Where it connects from.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ReplicaInfo, millis};
+use super::{Charter, Protection, ReplicaInfo, millis};
 
 /// Where a topic keeps its messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +202,9 @@ pub struct TopicOptions {
     /// Whether searches leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hidden: Option<bool>,
+    /// What the KMC keeps. It reaches a broker as the request's warrant, not here.
+    #[serde(skip)]
+    pub protection: Protection,
 }
 
 impl TopicOptions {
@@ -306,6 +309,8 @@ pub struct TopicInfo {
     pub acks: Acks,
     /// Whether searches leave it out.
     pub hidden: bool,
+    /// How it is protected. Without one it is open.
+    pub charter: Option<Box<Charter>>,
     /// The broker that orders its messages. Without one, what it holds is not known.
     pub leader: Option<String>,
     /// Its replicas.

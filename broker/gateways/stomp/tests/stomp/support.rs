@@ -103,7 +103,7 @@ impl Gateway {
 
     pub(crate) async fn create_memory_topic(&self, name: &str) {
         let options = TopicOptions::new().storage(Storage::Memory);
-        self.administer(Request::CreateTopic { name: name.to_owned(), options }).await;
+        self.administer(Request::CreateTopic { name: name.to_owned(), options, warrant: None }).await;
     }
 
     /// Publishes as another protocol would.
