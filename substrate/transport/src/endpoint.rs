@@ -8,7 +8,7 @@ use std::str::FromStr;
 use url::Url;
 
 /// Each scheme, with the port that it has when the URL names none.
-const SCHEMES: [(&str, u16); 2] = [("tcp", 7450), ("stomp", 61613)];
+const SCHEMES: [(&str, u16); 4] = [("tcp", 7450), ("tls", 7450), ("stomp", 61613), ("stomps", 61614)];
 
 /// A URL that cannot be used, and why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +25,21 @@ impl Endpoint {
         self.0.scheme()
     }
 
+    /// Whether the scheme carries the native protocol, and is not a gateway's.
+    pub fn is_native(&self) -> bool {
+        matches!(self.scheme(), "tcp" | "tls")
+    }
+
+    /// Whether the scheme demands TLS. With an identity, `tcp://` has it too.
+    pub fn is_tls(&self) -> bool {
+        matches!(self.scheme(), "tls" | "stomps")
+    }
+
+    /// The host's name or address, without brackets.
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
     /// The `name=value` pairs after `?`.
     pub fn options(&self) -> impl Iterator<Item = (String, String)> {
         self.0.query_pairs().into_owned()
@@ -38,7 +53,7 @@ impl Endpoint {
 
     /// The address and port, unless the host is a name.
     pub fn address(&self) -> Option<SocketAddr> {
-        let host: IpAddr = self.0.host_str()?.trim_matches(['[', ']']).parse().ok()?;
+        let host: IpAddr = self.host().parse().ok()?;
         Some(SocketAddr::new(host, self.0.port()?))
     }
 
@@ -67,7 +82,7 @@ impl FromStr for Endpoint {
         let url = Url::parse(text.trim()).ok().filter(|url| url.has_host() && matches!(url.path(), "" | "/"));
         let url = url.ok_or_else(|| BadUrl(format!("`{text}` is not a URL such as tcp://127.0.0.1:7450")))?;
         let Some(&(_, default_port)) = SCHEMES.iter().find(|(scheme, _)| *scheme == url.scheme()) else {
-            let known = SCHEMES.map(|(scheme, _)| format!("{scheme}://")).join(" and ");
+            let known = SCHEMES.map(|(scheme, _)| format!("{scheme}://")).join(", ");
             return Err(BadUrl(format!("this version has no scheme {}://; it has {known}", url.scheme())));
         };
         let port = url.port().unwrap_or(default_port);

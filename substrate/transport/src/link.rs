@@ -4,8 +4,10 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
+use tidings_wire::PublicKey;
+
 use crate::stream::ReadBuffer;
-use crate::{Endpoint, tcp};
+use crate::{Connector, Endpoint};
 
 /// A connection that carries frames ([`tidings_wire::frame`]) reliably, and in order within each channel.
 pub trait Link: Send {
@@ -27,14 +29,29 @@ pub trait Link: Send {
 pub struct Peer {
     /// Its address, for operators.
     pub address: String,
-    /// The name that the transport itself has verified, if it verifies any.
-    pub identity: Option<String>,
+    /// The Ed25519 key that it has proven, on a link of a cloud with a key management center.
+    pub key: Option<PublicKey>,
+    /// Whether that cloud's authority has certified the key as a broker's.
+    pub standing: Standing,
+}
+
+/// What a cloud's certificate authority says of a [`Peer`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Standing {
+    /// Nothing, as of any client, and of the key management center itself.
+    #[default]
+    None,
+    /// It is a broker. Whether it has been revoked since is for the policy to say.
+    Certified,
+    /// Nothing, since its certificate is out of date. The text follows the words "the certificate".
+    Untimely(String),
 }
 
 impl Peer {
     /// A peer of whom only the address is known.
     pub fn at(address: impl ToString) -> Self {
-        Self { address: address.to_string(), identity: None }
+        Self { address: address.to_string(), ..Self::default() }
     }
 }
 
@@ -93,13 +110,7 @@ impl dyn FrameSink {
     }
 }
 
-/// Opens a link with the transport that the URL's scheme names.
+/// Opens a link as nobody, with the transport that the URL's scheme names.
 pub async fn connect(endpoint: &Endpoint) -> io::Result<Box<dyn Link>> {
-    match endpoint.scheme() {
-        "tcp" => Ok(Box::new(tcp::TcpLink::connect(endpoint).await?)),
-        other => Err(io::Error::new(
-            io::ErrorKind::Unsupported,
-            format!("{other}:// is a gateway for other clients; give the broker's tcp:// URL"),
-        )),
-    }
+    Connector::default().connect(endpoint).await
 }

@@ -10,7 +10,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::stream::ReadBuffer;
-use crate::{Endpoint, FrameSink, FrameSource, Link, Peer};
+use crate::{FrameSink, FrameSource, Link, Peer};
 
 /// Room for a fleet that reconnects all at once.
 const BACKLOG: u32 = 4096;
@@ -26,6 +26,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
+pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
+    // A link works without it, so a system that refuses is no reason to fail.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(stream).set_tcp_notsent_lowat(MOST_UNSENT);
+    // Senders batch for themselves, and never wait on a timer.
+    stream.set_nodelay(true)
+}
+
 /// A [`Link`] over TCP.
 #[derive(Debug)]
 pub struct TcpLink(TcpStream);
@@ -33,16 +41,8 @@ pub struct TcpLink(TcpStream);
 impl TcpLink {
     /// Wraps a connection that a listener accepted.
     pub fn new(stream: TcpStream) -> io::Result<Self> {
-        // Senders batch for themselves, and never wait on a timer.
-        stream.set_nodelay(true)?;
-        // A link works without it, so a system that refuses is no reason to fail.
-        #[cfg(target_os = "linux")]
-        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT);
+        tune(&stream)?;
         Ok(Self(stream))
-    }
-
-    pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<Self> {
-        Self::new(TcpStream::connect(endpoint.resolve().await?.as_slice()).await?)
     }
 }
 
