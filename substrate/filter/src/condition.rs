@@ -4,17 +4,24 @@ use std::fmt::Write;
 
 use tidings_wire::Value;
 
+use crate::confines::Confines;
 use crate::error::Excerpt;
 use crate::fuel::{Fuel, Fueled, OutOfFuel};
 use crate::need::{Need, Source, Test};
 use crate::regex::Regex;
 use crate::selector::Selector;
+use crate::sieve::Sieve;
 use crate::xpath::{self, Namespaces, Program};
 use crate::{Subject, Verdict, XmlError};
 
-/// The variants are in the order of their cost, which is the order of evaluation.
+/// All that may be said of a message that the subscriber has no right to see.
+pub(crate) const NOT_GRANTED: &str = "the subscriber's grants do not cover the message";
+
+/// The variants are in the order of their cost, which is the order of evaluation. The first two burn no fuel.
 #[derive(Debug)]
 pub(crate) enum Condition {
+    Scope(Box<Confines>),
+    Blind(Box<Sieve>),
     Tag { name: Box<str>, value: Box<str> },
     Selector { source: Box<str>, selector: Box<Selector> },
     PathRegex(Box<Regex>),
@@ -22,20 +29,36 @@ pub(crate) enum Condition {
     XPath(Program),
 }
 
+/// What equal conditions have in common.
+#[derive(PartialEq, Hash)]
+pub(crate) enum Written<'a> {
+    /// The flag that gives such a condition, and its text.
+    Text(&'static str, &'a str, &'a str),
+    Scope(&'a Confines),
+    Blind(&'a Sieve),
+}
+
 impl Condition {
-    /// The flag that gives such a condition, and its text. Equal conditions have the same.
-    pub(crate) fn written(&self) -> (&'static str, &str, &str) {
+    pub(crate) fn written(&self) -> Written<'_> {
         match self {
-            Self::Tag { name, value } => ("tag", name, value),
-            Self::Selector { source, .. } => ("where", source, ""),
-            Self::PathRegex(regex) => ("path-regex", regex.source(), ""),
-            Self::BodyRegex(regex) => ("regex", regex.source(), ""),
-            Self::XPath(program) => ("xpath", program.source(), ""),
+            Self::Scope(confines) => Written::Scope(confines),
+            Self::Blind(sieve) => Written::Blind(sieve),
+            Self::Tag { name, value } => Written::Text("tag", name, value),
+            Self::Selector { source, .. } => Written::Text("where", source, ""),
+            Self::PathRegex(regex) => Written::Text("path-regex", regex.source(), ""),
+            Self::BodyRegex(regex) => Written::Text("regex", regex.source(), ""),
+            Self::XPath(program) => Written::Text("xpath", program.source(), ""),
         }
+    }
+
+    pub(crate) fn reads_body(&self) -> bool {
+        matches!(self, Self::BodyRegex(_) | Self::XPath(_))
     }
 
     pub(crate) fn need(&self) -> Need<'_> {
         match self {
+            // The index has its own ways with these.
+            Self::Scope(_) | Self::Blind(_) => Need::Nothing,
             Self::Tag { name, value } => Need::one(Source::Header(name), Test::Equal(value.as_bytes())),
             Self::Selector { selector, .. } => selector.requirement().into(),
             Self::PathRegex(regex) => regex.need(&Source::Path),
@@ -47,6 +70,8 @@ impl Condition {
     #[inline]
     pub(crate) fn evaluate(&self, subject: &mut Subject<'_>, fuel: &mut Fuel) -> Verdict {
         let holds = match self {
+            Self::Scope(confines) => Ok(confines.admit(subject.path, subject.headers)),
+            Self::Blind(sieve) => Ok(subject.seal.as_ref().is_none_or(|seal| sieve.passes(seal))),
             Self::Tag { name, value } => has_tag(subject, name, value, fuel),
             Self::Selector { selector, .. } => selector.evaluate(subject.headers, &mut fuel.0).ok_or(OutOfFuel),
             Self::PathRegex(regex) => regex.is_match(subject.path.as_bytes(), fuel),
@@ -70,6 +95,8 @@ impl Condition {
     /// Says why the verdict was not a match.
     pub(crate) fn explain(&self, verdict: Verdict, namespaces: &Namespaces, subject: &mut Subject<'_>) -> String {
         let condition = match self {
+            Self::Scope(_) => "the scope".to_owned(),
+            Self::Blind(_) => "the sealed condition on the body".to_owned(),
             Self::Tag { name, value } => format!("tag `{}={}`", Excerpt(name), Excerpt(value)),
             Self::Selector { source, .. } => format!("selector `{}`", Excerpt(source)),
             Self::PathRegex(regex) => format!("path regex `{}`", Excerpt(regex.source())),
@@ -84,6 +111,8 @@ impl Condition {
             );
         }
         let reason = match self {
+            Self::Scope(_) => return NOT_GRANTED.to_owned(),
+            Self::Blind(_) => Ok("the message has none of the routing values that it asks for".to_owned()),
             Self::Tag { name, value } => Ok(explain_tag(subject, name, value)),
             Self::Selector { selector, .. } => Ok(selector.explain(subject.headers)),
             Self::PathRegex(_) => Ok(format!("it is not found in the path `{}`", Excerpt(subject.path))),

@@ -2,16 +2,18 @@
 
 use std::hash::{Hash, Hasher};
 
-use tidings_wire::{Filters, Limits, Pattern};
+use tidings_wire::{Filters, Limits, Pattern, Record};
 
-use crate::condition::Condition;
+use crate::condition::{Condition, NOT_GRANTED, Written};
+use crate::confines::Confines;
 use crate::error::{Excerpt, Fault};
 use crate::fuel::{Fuel, FuelSupply};
 use crate::need::Need;
 use crate::regex::{Allowance, Regex};
 use crate::selector::Selector;
+use crate::sieve::Sieve;
 use crate::xpath::{Namespaces, Program};
-use crate::{FilterError, Subject, Verdict};
+use crate::{FilterError, Routing, Subject, Verdict};
 
 /// Whatever `limits.filter_nesting` says, deeper brackets could overflow a thread's stack.
 pub(crate) const MAX_NESTING: usize = 96;
@@ -49,6 +51,11 @@ enum Conditions {
 }
 
 impl Filter {
+    /// The most keys for which one subscription may give routing tokens.
+    pub const MAX_BLIND_KEYS: usize = 256;
+    /// The most routing tokens of one subscription.
+    pub const MAX_BLIND_TOKENS: usize = Self::MAX_BLIND_KEYS * Routing::MAX_VALUES;
+
     /// Compiles the filters, or says what is wrong with the first that is faulty.
     pub fn compile(pattern: Pattern, filters: &Filters, limits: &Limits) -> Result<Self, FilterError> {
         check_size(filters, limits)?;
@@ -57,9 +64,15 @@ impl Filter {
         let mut allowance = Allowance::new(limits.filter_size, filters.regex.len() + filters.path_regex.len());
         let mut regex = |text: &str| Regex::compile(text, nesting, &mut allowance).map(Box::new);
 
+        let mut all = Vec::new();
+        if let Some(scope) = &filters.scope {
+            all.push(Condition::Scope(Box::new(Confines::compile(scope, &pattern)?)));
+        }
+        if let Some(blind) = &filters.blind {
+            all.push(Condition::Blind(Box::new(Sieve::compile(blind, limits)?)));
+        }
         let tags = filters.tags.iter();
-        let mut all: Vec<_> =
-            tags.map(|(name, value)| Condition::Tag { name: name[..].into(), value: value[..].into() }).collect();
+        all.extend(tags.map(|(name, value)| Condition::Tag { name: name[..].into(), value: value[..].into() }));
         compile_each("selector", &filters.selector, &mut all, |text| match Selector::compile(text, limits) {
             Ok(selector) => Ok(Condition::Selector { source: text.into(), selector: Box::new(selector) }),
             Err(error) => Err(Fault { column: Some(error.column), message: error.message }),
@@ -86,13 +99,32 @@ impl Filter {
         let mut filters = Filters::new();
         filters.namespaces = self.namespaces().bindings.iter().cloned().collect();
         filters.any_namespace = self.namespaces().any;
-        self.conditions().iter().fold(filters, |filters, condition| match condition {
+        self.conditions().iter().fold(filters, |mut filters, condition| match condition {
+            Condition::Scope(confines) => {
+                filters.scope = Some(Box::new(confines.written()));
+                filters
+            }
+            Condition::Blind(sieve) => {
+                filters.blind = Some(Box::new(sieve.written().clone()));
+                filters
+            }
             Condition::Tag { name, value } => filters.tag(&**name, &**value),
             Condition::Selector { source, .. } => filters.selector(&**source),
             Condition::PathRegex(regex) => filters.path_regex(regex.source()),
             Condition::BodyRegex(regex) => filters.regex(regex.source()),
             Condition::XPath(program) => filters.xpath(program.source()),
         })
+    }
+
+    /// Whether the pattern and the scope can select something in this topic.
+    pub fn reaches(&self, topic: &str) -> bool {
+        self.pattern.reaches(topic) && self.confines().is_none_or(|confines| confines.reach(topic, &self.pattern))
+    }
+
+    /// Whether the pattern and the scope select the record, whatever the other conditions say.
+    pub fn admits(&self, record: &Record<'_>) -> bool {
+        self.pattern.matches(record.path())
+            && self.confines().is_none_or(|confines| confines.admit(record.path(), record.headers()))
     }
 
     /// Whether there is an XPath.
@@ -102,12 +134,14 @@ impl Filter {
 
     /// Whether there is an XPath or a body regex.
     pub fn reads_body(&self) -> bool {
-        matches!(self.conditions().last(), Some(Condition::XPath(_) | Condition::BodyRegex(_)))
+        self.conditions().last().is_some_and(Condition::reads_body)
     }
 
     /// False if an [`Index`](crate::Index) must evaluate the conditions for every message that the pattern covers.
     pub fn is_indexed(&self) -> bool {
-        self.conditions().is_empty() || self.need() != Need::Nothing
+        matches!(self.conditions().last(), None | Some(Condition::Scope(_) | Condition::Blind(_)))
+            || self.sieve().is_some()
+            || self.need(true) != Need::Nothing
     }
 
     /// Evaluates the pattern and the conditions, cheapest first, within `fuel`.
@@ -116,9 +150,12 @@ impl Filter {
     }
 
     /// `None` if the message matches. Otherwise one line, for people, on which condition failed and what the message
-    /// has instead. The work is bounded by `limits.filter_fuel`.
+    /// has instead; of a message outside the scope, only that it is. The work is bounded by `limits.filter_fuel`.
     pub fn explain(&self, subject: &mut Subject<'_>) -> Option<String> {
         if !self.pattern.matches(subject.path) {
+            if self.confines().is_some_and(|confines| !confines.admit_any(subject.path, subject.headers)) {
+                return Some(NOT_GRANTED.to_owned());
+            }
             let (path, pattern) = (Excerpt(subject.path), Excerpt(self.pattern.as_str()));
             return Some(format!("the path `{path}` does not match the pattern `{pattern}`"));
         }
@@ -146,8 +183,30 @@ impl Filter {
         None
     }
 
-    pub(crate) fn need(&self) -> Need<'_> {
-        Need::all(self.conditions().iter().map(Condition::need))
+    /// What a message must have to match, if its body can be read or if it cannot.
+    pub(crate) fn need(&self, with_body: bool) -> Need<'_> {
+        let applied = self.conditions().iter().filter(|condition| with_body || !condition.reads_body());
+        Need::all(applied.map(Condition::need))
+    }
+
+    /// The pattern, narrowed to where the scope allows anything.
+    pub(crate) fn span(&self) -> &Pattern {
+        self.confines().map_or(&self.pattern, Confines::span)
+    }
+
+    /// The sieve, unless it knows no key and so passes everything.
+    pub(crate) fn sieve(&self) -> Option<&Sieve> {
+        self.conditions().iter().take(2).find_map(|condition| match condition {
+            Condition::Blind(sieve) if !sieve.keys().is_empty() => Some(&**sieve),
+            _ => None,
+        })
+    }
+
+    fn confines(&self) -> Option<&Confines> {
+        match self.conditions().first() {
+            Some(Condition::Scope(confines)) => Some(confines),
+            _ => None,
+        }
     }
 
     pub(crate) fn xpaths(&self) -> impl Iterator<Item = &Program> {
@@ -159,10 +218,11 @@ impl Filter {
 
     /// The bytes of the conditions' text.
     pub(crate) fn size(&self) -> usize {
-        self.written().map(|(_, text, more)| text.len() + more.len()).sum()
+        let size = |written| if let Written::Text(_, text, more) = written { text.len() + more.len() } else { 0 };
+        self.written().map(size).sum()
     }
 
-    fn written(&self) -> impl Iterator<Item = (&'static str, &str, &str)> {
+    fn written(&self) -> impl Iterator<Item = Written<'_>> {
         self.conditions().iter().map(Condition::written)
     }
 

@@ -6,6 +6,7 @@
 
 mod bytes;
 mod condition;
+mod confines;
 mod content;
 mod error;
 mod field;
@@ -13,9 +14,11 @@ mod filter;
 mod fuel;
 mod index;
 mod need;
+mod patterns;
 mod regex;
 mod routing;
 mod selector;
+mod sieve;
 mod split;
 mod subject;
 mod xml;

@@ -2,12 +2,12 @@
 
 use foldhash::HashSet;
 
-use super::Index;
 use super::automaton::{Automaton, Routes};
 use super::probe::{Keys, Probe};
 use super::scopes::Part;
 use super::tables::{Arena, Buckets, Key, Table};
 use super::values::Values;
+use super::{Group, Index};
 use crate::condition::with_text;
 use crate::need::Source;
 use crate::selector::number_of;
@@ -66,22 +66,54 @@ impl Index {
         mut fuel: impl FuelSupply,
         mut found: impl FnMut(u32, Verdict),
     ) {
-        if self.is_empty() {
-            return;
-        }
-        let mut is_filed = false;
-        let mut evaluate = |group: &super::Group, subject: &mut Subject<'_>| {
-            self.evaluations += 1;
+        let mut evaluations = 0;
+        let mut evaluate = |group: &Group, subject: &mut Subject<'_>| {
+            evaluations += 1;
             let verdict = group.filter.evaluate_conditions(subject, &mut fuel);
             if verdict != Verdict::NoMatch {
                 group.members.for_each(|key| found(key, verdict));
             }
         };
+        if subject.is_opaque && self.reads_body() {
+            self.each_candidate_in_the_dark(subject, &mut evaluate);
+        } else {
+            self.each_candidate(subject, &mut evaluate);
+        }
+        self.evaluations += evaluations;
+    }
+
+    /// The candidates for an opaque message, where some filters read the body.
+    #[inline(never)]
+    fn each_candidate_in_the_dark(
+        &mut self,
+        subject: &mut Subject<'_>,
+        visit: &mut dyn FnMut(&Group, &mut Subject<'_>),
+    ) {
+        self.each_candidate(subject, |group, subject| {
+            if !group.is_shadowed() {
+                visit(group, subject);
+            }
+        });
+        let shadow = self.shadow.get_or_insert_with(|| Self::cast_shadow(&self.groups));
+        shadow.each_candidate(subject, |twin, subject| twin.members.for_each(|id| visit(&self.groups[id], subject)));
+    }
+
+    /// Visits, once each, the groups that the message's clues do not rule out.
+    #[inline]
+    fn each_candidate(&mut self, subject: &mut Subject<'_>, mut visit: impl FnMut(&Group, &mut Subject<'_>)) {
+        if self.is_empty() {
+            return;
+        }
+        let mut is_filed = false;
         let covering = self.covering.of(subject.path, &self.scopes);
         for &scope in covering {
             let scope = &self.scopes[scope].value;
-            scope.unfiled.for_each(|group| evaluate(&self.groups[group], subject));
+            scope.unfiled.for_each(|group| visit(&self.groups[group], subject));
             is_filed |= scope.probes != [0; 4];
+            if let Some(sieves) = &scope.sieves {
+                sieves.gather(subject.seal.as_ref(), &self.keys, &mut self.pass.candidates);
+                is_filed = true;
+            }
         }
         if !is_filed {
             return;
@@ -91,7 +123,7 @@ impl Index {
         let (keys, buckets, probe_of, routes) = (&self.keys, &self.buckets, &self.probe_of, &self.routes);
         let mut lookup = Lookup { scopes: covering, keys, buckets, probe_of, probes: &mut self.probes };
         let is_readable = self.pass.gather(subject, routes, &mut lookup, reads);
-        let is_covered = |group: &super::Group| covering.binary_search(&group.scope).is_ok();
+        let is_covered = |group: &Group| covering.binary_search(&group.scope).is_ok();
         let candidates = &mut self.pass.candidates;
         if !is_readable {
             // The clues in the body could not be looked for, and a limit must never pass for a "no".
@@ -101,7 +133,7 @@ impl Index {
         candidates.sort_unstable();
         candidates.dedup();
         for group in candidates.drain(..).map(|id| &self.groups[id]).filter(|group| is_covered(group)) {
-            evaluate(group, subject);
+            visit(group, subject);
         }
     }
 }
@@ -144,13 +176,13 @@ impl Pass {
         if reads(Part::Headers) {
             self.read_headers(subject, lookup);
         }
-        if reads(Part::Text) {
+        if reads(Part::Text) && !subject.is_opaque {
             match subject.text() {
                 Ok(text) => self.read_text(&Source::Body, text, lookup),
                 Err(error) => is_readable &= !error.is_limit(),
             }
         }
-        if reads(Part::Document) {
+        if reads(Part::Document) && !subject.is_opaque {
             match subject.document() {
                 Ok(document) => self.read_document(document, routes, lookup),
                 Err(error) => is_readable &= !error.is_limit(),

@@ -8,13 +8,18 @@
 //! Equal filters form a *group*. A group is filed in *buckets* under clues without which it cannot match, within the
 //! *scope* of its pattern. A message's values pass through the *probes* of the scopes that cover it, which name the
 //! buckets; only the groups in those are evaluated.
+//!
+//! An opaque message has no clues in its body. With the first of them, the groups that read the body are filed once
+//! more, by their other clues, in a *shadow* index.
 
 mod automaton;
 mod intervals;
 mod matching;
 mod plan;
 mod probe;
+mod runs;
 mod scopes;
+mod sealed;
 mod substrings;
 mod tables;
 mod trie;
@@ -77,6 +82,9 @@ pub struct Index {
     covering: Covering,
     pass: Pass,
     evaluations: u64,
+    /// Its keys are groups of this index.
+    shadow: Option<Box<Self>>,
+    is_shadow: bool,
 }
 
 #[derive(Debug)]
@@ -85,8 +93,15 @@ struct Group {
     /// The caller's keys.
     members: Ids,
     scope: u32,
-    /// Empty if the group is among its scope's unfiled ones.
+    /// Empty if the group is among its scope's unfiled ones or its sieves.
     filings: SmallVec<[Filing; 1]>,
+}
+
+impl Group {
+    /// Whether opaque messages find it through the shadow.
+    fn is_shadowed(&self) -> bool {
+        self.filter.reads_body() && self.filter.sieve().is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +140,7 @@ impl Index {
         if self.len == 0 {
             debug_assert!(self.known.is_empty() && self.buckets.is_empty() && self.probe_of.is_empty());
             debug_assert!(self.scopes.is_empty() && self.routes.is_empty());
-            *self = Self { evaluations: self.evaluations, ..Self::default() };
+            *self = Self { evaluations: self.evaluations, is_shadow: self.is_shadow, ..Self::default() };
         }
     }
 
@@ -155,15 +170,22 @@ impl Index {
     }
 
     fn add_group(&mut self, hash: Key, filter: &Arc<Filter>) -> u32 {
-        let scope = self.scopes.acquire(scopes::edges_of(filter.pattern()));
+        let scope = self.scopes.acquire(scopes::edges_of(filter.span()));
         let group = Group { filter: Arc::clone(filter), members: Ids::Empty, scope, filings: SmallVec::new() };
         let group = self.groups.insert(group);
         self.known.insert(hash, group);
         self.xml_readers += usize::from(filter.reads_xml());
         self.body_readers += usize::from(filter.reads_body());
 
-        // A pattern's only filter is quicker to evaluate than to look up, so filing starts with the second.
         let node = &mut self.scopes[scope];
+        if let Some(sieve) = filter.sieve() {
+            node.value.sieves.get_or_insert_default().insert(group, sieve, &self.keys);
+            return group;
+        }
+        if let Some(shadow) = self.shadow.as_mut().filter(|_| self.groups[group].is_shadowed()) {
+            shadow.insert(group, filter);
+        }
+        // A pattern's only filter is quicker to evaluate than to look up, so filing starts with the second.
         match (node.users, &node.value.unfiled) {
             (1, _) => drop(node.value.unfiled.insert(group)),
             (2, &Ids::One(first)) => {
@@ -181,6 +203,13 @@ impl Index {
 
     fn remove_group(&mut self, group: u32) {
         self.unfile(group);
+        if let Some(shadow) = &mut self.shadow {
+            shadow.remove(group);
+        }
+        self.scopes[self.groups[group].scope].value.sieves.take_if(|sieves| {
+            sieves.remove(group, |group| self.groups[group].filter.sieve(), &self.keys);
+            sieves.is_empty()
+        });
         let Group { filter, scope, .. } = self.groups.remove(group);
         self.known.remove(self.keys.of(&filter), |&known| known == group);
         self.xml_readers -= usize::from(filter.reads_xml());
@@ -188,9 +217,15 @@ impl Index {
         self.scopes.release(scope);
     }
 
+    fn cast_shadow(groups: &Arena<Group>) -> Box<Self> {
+        let mut shadow = Box::new(Self { is_shadow: true, ..Self::default() });
+        groups.iter().filter(|(_, group)| group.is_shadowed()).for_each(|(id, group)| shadow.insert(id, &group.filter));
+        shadow
+    }
+
     fn file(&mut self, group: u32, is_new: bool) {
         let (filter, scope) = (Arc::clone(&self.groups[group].filter), self.groups[group].scope);
-        let need = filter.need();
+        let need = filter.need(!self.is_shadow);
         let Self { keys, buckets, popularity, .. } = self;
         let plan = Planner { scope, keys, buckets, popularity, is_new }.plan(&need);
         if plan.is_empty() {

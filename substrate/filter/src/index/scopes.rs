@@ -2,6 +2,7 @@
 
 use tidings_wire::{Pattern, Segment};
 
+use super::sealed::Sieves;
 use super::tables::Ids;
 use super::trie::{ROOT, Trie};
 use crate::bytes::same;
@@ -22,6 +23,8 @@ pub(super) struct Scope {
     pub(super) unfiled: Ids,
     /// How many probes the scope has for each [`Part`].
     pub(super) probes: [u32; 4],
+    /// The groups that have routing tokens, which are filed under nothing else.
+    pub(super) sieves: Option<Box<Sieves>>,
 }
 
 pub(super) fn edges_of(pattern: &Pattern) -> impl Iterator<Item = Edge<'_>> {
