@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidings_wire::packet::{Hello, VERSION};
+use tidings_trust::Identity;
 
 use crate::connection::Connection;
+use crate::dialer::Caller;
 use crate::failover::{Failover, Place};
 use crate::outbox::Outbox;
 use crate::shared::Shared;
@@ -19,6 +20,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
 #[must_use = "it does nothing until `connect` is called"]
 pub struct Builder {
     name: String,
+    identity: Option<Identity>,
     heartbeat: Option<Duration>,
     window: u32,
     give_up_after: Option<Duration>,
@@ -29,13 +31,19 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new() -> Self {
-        let (name, heartbeat, give_up_after, outbox) = Default::default();
-        Self { name, heartbeat, window: 4 << 20, give_up_after, learns: true, outbox, outbox_size: 1 << 30 }
+        let (name, identity, heartbeat, give_up_after, outbox) = Default::default();
+        Self { name, identity, heartbeat, window: 4 << 20, give_up_after, learns: true, outbox, outbox_size: 1 << 30 }
     }
 
     /// A name for operators to know this client by.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Who it is, in a cloud with a key management center. Every link is then TLS, and messages are signed, sealed,
+    /// verified and opened as their topics demand.
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
     }
 
     /// Asks for heartbeats more often than the broker's own interval. A link is given up after three silent intervals.
@@ -72,15 +80,23 @@ impl Builder {
 
     /// Connects to the first of the comma-separated URLs that answers; a [`discover://`](crate::discovery) URL stands
     /// for the best broker that it finds. With an outbox it succeeds even if none answers, and goes on trying.
+    ///
+    /// A broker that will not have the identity, or the want of one, refuses with [`Code::Denied`](crate::Code::Denied).
     pub async fn connect(self, urls: &str) -> Result<Client, Error> {
         let heartbeat_ms = self.heartbeat.map_or(0, |interval| interval.as_millis().clamp(1, 3_600_000) as u64);
+        let given = Place::parse_list(urls)?;
         let failover = Failover {
-            given: Place::parse_list(urls)?,
+            caller: Caller::new(
+                self.name,
+                heartbeat_ms,
+                self.identity.as_ref(),
+                given.iter().filter_map(Place::endpoint),
+            )?,
+            given,
             learns: self.learns,
-            hello: Hello { versions: vec![VERSION], name: self.name, heartbeat_ms, peer: None },
             give_up_after: self.give_up_after.unwrap_or(self.outbox.as_ref().map_or(GIVE_UP_AFTER, |_| Duration::MAX)),
         };
-        let shared = Arc::new(Shared::new(Connection::new(random()?, self.window)));
+        let shared = Arc::new(Shared::new(Connection::new(random()?, self.window), self.identity));
         // From here on, dropping the client is what stops the outbox's thread.
         let outbox = match self.outbox {
             Some(folder) => Some(Outbox::open(folder, self.outbox_size, random()?, shared.clone()).await?),
@@ -94,7 +110,7 @@ impl Builder {
                 shared.announce();
                 Ok(line)
             }
-            Err(error) if client.0.outbox.is_none() => return Err(error),
+            Err(error) if client.0.outbox.is_none() || matches!(error, Error::Refused(_)) => return Err(error),
             Err(error) => {
                 tracing::warn!("{error}; publishes wait in the outbox");
                 shared.connection.lock().link_broke(&error.to_string());

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
+use tidings_trust::Identity;
 use tidings_wire::admin::Offer;
 use tidings_wire::{Code, End, Refusal, Selection, Start};
 use tokio::sync::Semaphore;
@@ -112,6 +113,11 @@ impl Client {
     /// For managing topics and durables, and inspecting clients and subscriptions.
     pub fn admin(&self) -> Admin {
         Admin(self.clone())
+    }
+
+    /// Who it is, if it was [given an identity](Builder::identity).
+    pub fn identity(&self) -> Option<&Identity> {
+        self.shared().identity.as_deref()
     }
 
     /// Whether it has a link to a broker at the moment.

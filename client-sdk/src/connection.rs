@@ -266,7 +266,11 @@ impl Connection {
     pub(crate) fn end(&mut self, error: Error) {
         if self.check_open().is_ok() {
             self.interrupt_requests(&error.to_string());
-            self.publisher.end(&error);
+            // A refusal of the client says nothing about its unanswered publishes, which may be stored.
+            match &error {
+                Error::Refused(refusal) => self.publisher.end(&Error::Closed(refusal.message.clone())),
+                other => self.publisher.end(other),
+            }
             self.subscriptions.end(&error);
             self.replies.end(&error);
             self.status = Status::Ended(error);

@@ -3,14 +3,93 @@
 use std::time::Duration;
 
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{Endpoint, FrameSink, FrameSource};
+use tidings_transport::{Connector, Endpoint, FrameSink, FrameSource};
+use tidings_trust::Identity;
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{Hello, Packet, VERSION, Welcome};
+use tidings_wire::{Code, Refusal};
 use tokio::time::{Instant, timeout};
+
+use crate::Error;
 
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Who a client says that it is, and how it proves that.
+pub(crate) struct Caller {
+    hello: Hello,
+    connector: Connector,
+    demand: Demand,
+}
+
+/// What a URL must be for a client to follow it on a broker's word.
+enum Demand {
+    /// With an identity every link is TLS, and leads to its own cloud or nowhere.
+    Nothing,
+    Plain,
+    /// As the user asked, with the options that the user gave.
+    Tls(String),
+}
+
+impl Caller {
+    /// `given` are the user's own URLs.
+    pub(crate) fn new<'a>(
+        name: String,
+        heartbeat_ms: u64,
+        identity: Option<&Identity>,
+        given: impl IntoIterator<Item = &'a Endpoint>,
+    ) -> Result<Self, Error> {
+        let connector = identity.map(Connector::new).transpose().map_err(|cause| {
+            Refusal::new(Code::BadRequest, format_args!("the identity cannot be used ({cause}); check its file"))
+        })?;
+        let demand = match given.into_iter().find(|endpoint| endpoint.is_tls()).map(Endpoint::to_string) {
+            _ if identity.is_some() => Demand::Nothing,
+            Some(url) => Demand::Tls(url.find('?').map_or("", |at| &url[at..]).to_owned()),
+            None => Demand::Plain,
+        };
+        let hello = Hello { versions: vec![VERSION], name, heartbeat_ms, peer: None };
+        Ok(Self { hello, connector: connector.unwrap_or_default(), demand })
+    }
+
+    pub(crate) fn has_identity(&self) -> bool {
+        matches!(self.demand, Demand::Nothing)
+    }
+
+    /// Where to call for a URL that a broker named, unless that is less safe than what the user asked for.
+    pub(crate) fn follow(&self, named: Endpoint) -> Option<Endpoint> {
+        match (&self.demand, named.is_tls()) {
+            (Demand::Nothing, _) | (Demand::Plain, false) => Some(named),
+            (Demand::Tls(options), true) => format!("{named}{options}").parse().ok(),
+            _ => None,
+        }
+    }
+}
+
+/// Why a place gave no link.
+pub(crate) struct Miss {
+    /// Names the URL.
+    pub(crate) cause: String,
+    /// A broker answered, and would not have this caller.
+    pub(crate) is_denial: bool,
+}
+
+impl From<String> for Miss {
+    fn from(cause: String) -> Self {
+        Self { cause, is_denial: false }
+    }
+}
+
+impl Miss {
+    /// What it comes to when all of these places have failed, if there are any.
+    pub(crate) fn sum<'a>(misses: impl Iterator<Item = &'a Self> + Clone) -> Option<Error> {
+        let causes: Vec<_> = misses.clone().map(|miss| miss.cause.as_str()).collect();
+        let cause = format!("cannot connect to {}", causes.join("; nor to "));
+        let is_denied = misses.into_iter().any(|miss| miss.is_denial);
+        let error = if is_denied { Refusal::new(Code::Denied, cause).into() } else { Error::Unreachable(cause) };
+        (!causes.is_empty()).then_some(error)
+    }
+}
 
 /// A link on which the handshake is done.
 pub(crate) struct Line {
@@ -35,19 +114,21 @@ impl Contact {
     }
 }
 
-/// The error names the URL.
-pub(crate) async fn dial(endpoint: &Endpoint, hello: &Hello, allowed: Duration) -> Result<Line, String> {
-    match timeout(allowed, shake_hands(endpoint, hello)).await {
-        Ok(outcome) => outcome.map_err(|cause| format!("{endpoint}: {cause}")),
-        Err(_) => Err(format!("{endpoint}: no answer within {}s", allowed.as_secs())),
+pub(crate) async fn dial(endpoint: &Endpoint, caller: &Caller, allowed: Duration) -> Result<Line, Miss> {
+    match timeout(allowed, shake_hands(endpoint, caller)).await {
+        Ok(outcome) => outcome.map_err(|cause| Miss {
+            is_denial: cause.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == Code::Denied),
+            cause: format!("{endpoint}: {cause}"),
+        }),
+        Err(_) => Err(format!("{endpoint}: no answer within {}s", allowed.as_secs()).into()),
     }
 }
 
-async fn shake_hands(endpoint: &Endpoint, hello: &Hello) -> Result<Line, Cause> {
+async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause> {
     let began = Instant::now();
-    let (mut source, mut sink) = tidings_transport::connect(endpoint).await?.split();
+    let (mut source, mut sink) = caller.connector.connect(endpoint).await?.split();
     let mut output = FrameBuffer::default();
-    output.hello(hello);
+    output.hello(&caller.hello);
     sink.send(&output.take()).await?;
 
     let (mut input, mut assembler) = (ReadBuffer::default(), Assembler::new(MAX_PAYLOAD));
@@ -66,4 +147,21 @@ async fn shake_hands(endpoint: &Endpoint, hello: &Hello) -> Result<Line, Cause> 
         }
     }
     Err("it closed the connection without a welcome; check the URL's scheme and port".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn followed(given: &str, named: &str) -> Option<String> {
+        let caller = Caller::new(String::new(), 0, None, [&given.parse().unwrap()]).unwrap();
+        caller.follow(named.parse().unwrap()).map(|endpoint| endpoint.to_string())
+    }
+
+    #[test]
+    fn a_client_that_was_given_tls_never_follows_a_broker_to_plain_tcp() {
+        assert_eq!(followed("tls://a:1?ca=roots.pem", "tls://b:2").unwrap(), "tls://b:2?ca=roots.pem");
+        assert_eq!(followed("tls://a:1", "tcp://b:2"), None);
+        assert_eq!(followed("tcp://a:1", "tcp://b:2").unwrap(), "tcp://b:2");
+    }
 }

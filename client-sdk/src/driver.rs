@@ -68,6 +68,7 @@ async fn run(shared: &Shared, failover: &Failover, first: Result<Line, Error>) -
             Err(reason) if matches!(reason.code, Code::Protocol | Code::Limit | Code::Kicked) => {
                 return Err(Error::Closed(reason.message));
             }
+            Err(reason) if reason.code == Code::Denied => return Err(reason.into()),
             Err(reason) => {
                 shared.connection.lock().link_broke(&reason.message);
                 shared.announce();

@@ -56,12 +56,13 @@ pub use admin::Admin;
 pub use builder::Builder;
 pub use client::Client;
 pub use error::Error;
-pub use message::{Item, Message};
+pub use message::{Item, Message, Withheld, WithheldCause};
 pub use provider::{Provider, Request};
 pub use publication::Publication;
 pub use receipt::{PendingReceipt, Receipt};
 pub use request::{Deadline, PendingReply};
 pub use subscription::Subscription;
+pub use tidings_trust::{FileError, Identity};
 pub use tidings_wire::admin::{
     ClientInfo, Diagnosis, Finding, Inquiry, State, Storage, SubscriptionInfo, TopicInfo, TopicOptions,
 };

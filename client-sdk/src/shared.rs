@@ -1,9 +1,10 @@
 //! What a client's callers, its driver and its outbox share.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
+use tidings_trust::Identity;
 use tidings_wire::Draft;
 use tokio::sync::Notify;
 
@@ -13,6 +14,7 @@ use crate::{Error, PendingReceipt};
 
 pub(crate) struct Shared {
     pub(crate) connection: Mutex<Connection>,
+    pub(crate) identity: Option<Arc<Identity>>,
     pub(crate) wake_writer: Notify,
     /// The outbox's thread, if there is one.
     pub(crate) courier: OnceLock<Thread>,
@@ -20,9 +22,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(connection: Connection) -> Self {
+    pub(crate) fn new(connection: Connection, identity: Option<Identity>) -> Self {
         let (wake_writer, courier, news) = Default::default();
-        Self { connection: Mutex::new(connection), wake_writer, courier, news }
+        Self { connection: Mutex::new(connection), identity: identity.map(Arc::new), wake_writer, courier, news }
     }
 
     /// Acts on the connection, and wakes the writer if that gave it work.

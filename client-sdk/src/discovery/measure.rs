@@ -5,11 +5,10 @@ use std::time::Duration;
 use futures_util::future::{join_all, select_ok};
 use hashbrown::HashSet;
 use tidings_transport::Endpoint;
-use tidings_wire::packet::Hello;
 use tokio::time::{Instant, timeout};
 
 use super::{Availability, Candidate, Lead, Path};
-use crate::dialer::{Line, dial};
+use crate::dialer::{Caller, Line, dial};
 use crate::probe::Probe;
 
 /// How long a broker that another has named may take to welcome or to answer.
@@ -46,9 +45,9 @@ pub(super) fn shortlist(leads: &mut Vec<Lead>, most: usize) -> Vec<Lead> {
 }
 
 /// Measures them all. The best comes first.
-pub(super) async fn rank(leads: Vec<Lead>, hello: &Hello) -> Vec<Candidate> {
+pub(super) async fn rank(leads: Vec<Lead>, caller: &Caller) -> Vec<Candidate> {
     let mut ranked = Vec::new();
-    for (mut candidate, probe) in join_all(leads.into_iter().map(|lead| visit(lead, hello))).await {
+    for (mut candidate, probe) in join_all(leads.into_iter().map(|lead| visit(lead, caller))).await {
         // One at a time, or they would share this end of the path.
         if let (Some(path), Some(mut probe)) = (&mut candidate.path, probe) {
             let took = timeout(path.ping + LONGEST_BURST, probe.ping(BURST)).await.ok().flatten();
@@ -69,10 +68,10 @@ fn cost(candidate: &Candidate) -> f64 {
 }
 
 /// A link by whichever of a broker's URLs answers first, in that `cloud` unless it is empty.
-pub(super) async fn reach(endpoints: &[Endpoint], cloud: &str, hello: &Hello) -> Option<Line> {
+pub(super) async fn reach(endpoints: &[Endpoint], cloud: &str, caller: &Caller) -> Option<Line> {
     let attempt = |endpoint| {
         Box::pin(async move {
-            let line = dial(endpoint, hello, ANSWER_TIME).await.map_err(drop)?;
+            let line = dial(endpoint, caller, ANSWER_TIME).await.map_err(drop)?;
             ["", &line.contact.welcome.cloud].contains(&cloud).then_some(line).ok_or(())
         })
     };
@@ -81,11 +80,11 @@ pub(super) async fn reach(endpoints: &[Endpoint], cloud: &str, hello: &Hello) ->
 }
 
 /// All but the bandwidth.
-async fn visit(Lead { cloud, offer, endpoints, .. }: Lead, hello: &Hello) -> (Candidate, Option<Probe>) {
+async fn visit(Lead { cloud, offer, endpoints, .. }: Lead, caller: &Caller) -> (Candidate, Option<Probe>) {
     let url = endpoints.first().map(Endpoint::to_string).unwrap_or_default();
     let (availability, path) = (Availability::Unreachable, None);
     let mut candidate = Candidate { name: offer.name.clone(), cloud, url, availability, load: offer.load, path };
-    let Some(line) = reach(&endpoints, &candidate.cloud, hello).await else { return (candidate, None) };
+    let Some(line) = reach(&endpoints, &candidate.cloud, caller).await else { return (candidate, None) };
 
     // What a broker says of itself is fresher than what others do.
     let own = line.contact.welcome.brokers.first().cloned().unwrap_or(offer);

@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tidings_transport::Endpoint;
+use tidings_trust::Identity;
 use tidings_wire::admin::Offer;
-use tidings_wire::packet::{Hello, VERSION};
 
 pub(crate) use self::search::Search;
 use crate::Error;
+use crate::dialer::{Caller, Miss};
 use crate::failover::Place;
 
 /// The most brokers that [`discover`] measures.
@@ -69,19 +70,26 @@ pub struct Path {
 /// Asks the broker at each of the comma-separated URLs, or for `discover://` the local network, and measures every
 /// broker that they name. The best comes first.
 pub async fn discover(urls: &str) -> Result<Vec<Candidate>, Error> {
-    let hello = Hello { versions: vec![VERSION], name: "tidings-discover".to_owned(), ..Hello::default() };
-    let searches: Vec<_> = Place::parse_list(urls)?.into_iter().map(Search::at).collect();
+    discover_as(urls, None).await
+}
+
+/// As [`discover`], in a cloud that may ask for an identity.
+pub async fn discover_as(urls: &str, identity: Option<Identity>) -> Result<Vec<Candidate>, Error> {
+    let places = Place::parse_list(urls)?;
+    let given = places.iter().filter_map(Place::endpoint);
+    let caller = Caller::new("tidings-discover".to_owned(), 0, identity.as_ref(), given)?;
+    let searches: Vec<_> = places.into_iter().map(Search::at).collect();
     let (mut leads, mut causes) = (Vec::new(), Vec::new());
-    for outcome in join_all(searches.iter().map(|search| search.leads(&hello))).await {
+    for outcome in join_all(searches.iter().map(|search| search.leads(&caller))).await {
         match outcome {
             Ok(found) => leads.extend(found),
             Err(cause) => causes.push(cause),
         }
     }
     if leads.is_empty() {
-        return Err(Error::Unreachable(format!("cannot connect to {}", causes.join("; nor to "))));
+        return Err(Miss::sum(causes.iter()).unwrap_or_else(Error::stopped));
     }
-    Ok(measure::rank(measure::shortlist(&mut leads, MOST_LISTED), &hello).await)
+    Ok(measure::rank(measure::shortlist(&mut leads, MOST_LISTED), &caller).await)
 }
 
 /// A broker that has been heard of.
@@ -94,11 +102,12 @@ struct Lead {
 }
 
 /// Those of an offer's URLs that a client can use. One for all of a machine's addresses needs the `host` that sent it.
+/// Their options are dropped, since those may name files.
 pub(crate) fn endpoints(offer: &Offer, host: Option<IpAddr>) -> impl Iterator<Item = Endpoint> {
     let usable = move |url: &String| {
-        let endpoint = url.parse::<Endpoint>().ok().filter(|endpoint| endpoint.scheme() == "tcp")?;
+        let endpoint = url.parse::<Endpoint>().ok().filter(Endpoint::is_native)?.without_options();
         match endpoint.address().filter(|address| address.ip().is_unspecified()) {
-            Some(any) => format!("tcp://{}", SocketAddr::new(host?, any.port())).parse().ok(),
+            Some(any) => format!("{}://{}", endpoint.scheme(), SocketAddr::new(host?, any.port())).parse().ok(),
             None => Some(endpoint),
         }
     };

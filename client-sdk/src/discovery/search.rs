@@ -8,13 +8,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tidings_transport::{Endpoint, multicast};
 use tidings_wire::admin::{Beacon, Offer};
-use tidings_wire::packet::Hello;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::measure::{ANSWER_TIME, rank, reach, shortlist};
 use super::{Availability, Lead, endpoints};
 use crate::Error;
-use crate::dialer::{CONNECT_TIME, Line, dial};
+use crate::dialer::{CONNECT_TIME, Caller, Line, Miss, dial};
 use crate::failover::Place;
 use crate::probe::Probe;
 
@@ -80,8 +79,8 @@ impl Search {
     }
 
     /// A link to the best broker. `cloud` is the one that the client has been using, if any.
-    pub(crate) async fn connect(&self, hello: &Hello, cloud: &str) -> Result<Line, String> {
-        let mut leads = self.leads(hello).await?;
+    pub(crate) async fn connect(&self, caller: &Caller, cloud: &str) -> Result<Line, Miss> {
+        let mut leads = self.leads(caller).await?;
         if matches!(self.whom, Whom::Network { .. }) && !cloud.is_empty() {
             leads.retain(|lead| lead.cloud == cloud);
         }
@@ -90,35 +89,40 @@ impl Search {
         clouds.dedup();
         if clouds.len() > 1 {
             let clouds = clouds.join(", ");
-            return Err(format!("{self}: brokers of several clouds answer ({clouds}); choose one with ?cloud=ID"));
+            return Err(
+                format!("{self}: brokers of several clouds answer ({clouds}); choose one with ?cloud=ID").into()
+            );
         }
         for _ in 0..MOST_COMPARISONS {
-            let ranked = rank(shortlist(&mut leads, MOST_COMPARED), hello).await;
+            let ranked = rank(shortlist(&mut leads, MOST_COMPARED), caller).await;
             for candidate in ranked.iter().filter(|candidate| candidate.availability == Availability::Open) {
                 if let Ok(endpoint) = candidate.url.parse()
-                    && let Ok(line) = dial(&endpoint, hello, ANSWER_TIME).await
+                    && let Ok(line) = dial(&endpoint, caller, ANSWER_TIME).await
                     && line.contact.welcome.cloud == candidate.cloud
                 {
                     return Ok(line);
                 }
             }
         }
-        Err(format!("{self}: every broker declines or is out of reach; `tidings discover` says which"))
+        Err(format!("{self}: every broker declines or is out of reach; `tidings discover` says which").into())
     }
 
     /// Never empty, and may name a broker twice.
-    pub(super) async fn leads(&self, hello: &Hello) -> Result<Vec<Lead>, String> {
+    pub(super) async fn leads(&self, caller: &Caller) -> Result<Vec<Lead>, Miss> {
         let mut leads = match &self.whom {
-            Whom::Broker(endpoint) => ask(dial(endpoint, hello, CONNECT_TIME).await?).await,
+            Whom::Broker(endpoint) => ask(dial(endpoint, caller, CONNECT_TIME).await?, caller).await,
             &Whom::Network { group, interface } => {
                 let cannot = |cause| format!("{self}: {cause}; give the address of an interface with ?interface=");
                 let answers = call(group, interface).await.map_err(cannot)?;
                 if answers.is_empty() {
-                    return Err(format!("{self}: no broker answered; a broker does so only with discovery.multicast"));
+                    return Err(
+                        format!("{self}: no broker answered; a broker does so only with discovery.multicast").into()
+                    );
                 }
                 let follow = async |(offer, from): &(Offer, SocketAddr)| {
-                    let endpoints: Vec<_> = endpoints(offer, Some(from.ip())).collect();
-                    Some(ask(reach(&endpoints, "", hello).await?).await)
+                    let endpoints: Vec<_> =
+                        endpoints(offer, Some(from.ip())).filter_map(|named| caller.follow(named)).collect();
+                    Some(ask(reach(&endpoints, "", caller).await?, caller).await)
                 };
                 join_all(answers.iter().map(follow)).await.into_iter().flatten().flatten().collect()
             }
@@ -126,8 +130,10 @@ impl Search {
         leads.retain(|lead| self.cloud.as_ref().is_none_or(|cloud| *cloud == lead.cloud));
         match (leads.is_empty(), &self.cloud) {
             (false, _) => Ok(leads),
-            (true, Some(cloud)) => Err(format!("{self}: no broker of the cloud {cloud} answered")),
-            (true, None) => Err(format!("{self}: brokers answered, but cannot be reached at the URLs that they give")),
+            (true, Some(cloud)) => Err(format!("{self}: no broker of the cloud {cloud} answered").into()),
+            (true, None) => {
+                Err(format!("{self}: brokers answered, but cannot be reached at the URLs that they give").into())
+            }
         }
     }
 }
@@ -142,13 +148,17 @@ impl fmt::Display for Search {
 }
 
 /// The brokers that this one knows. It is itself best reached in the way that it just was.
-async fn ask(line: Line) -> Vec<Lead> {
+async fn ask(line: Line, caller: &Caller) -> Vec<Lead> {
     let mut probe = Probe::new(line);
     let offers = timeout(ANSWER_TIME, probe.offers()).await.ok().flatten();
     let contact = probe.line.contact;
     let lead = |(nth, offer): (usize, Offer)| Lead {
         cloud: contact.welcome.cloud.clone(),
-        endpoints: if nth == 0 { vec![contact.endpoint.clone()] } else { endpoints(&offer, None).collect() },
+        endpoints: if nth == 0 {
+            vec![contact.endpoint.clone()]
+        } else {
+            endpoints(&offer, None).filter_map(|named| caller.follow(named)).collect()
+        },
         offer,
         has_answered: nth == 0,
     };

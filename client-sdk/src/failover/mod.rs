@@ -9,19 +9,19 @@ mod watch;
 use std::time::Duration;
 
 use tidings_transport::Endpoint;
-use tidings_wire::packet::Hello;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use self::race::{Fit, Race};
 pub(crate) use self::roster::Roster;
 pub(crate) use self::watch::{Escapes, Pulse};
 use crate::Error;
-use crate::dialer::{Contact, Line};
+use crate::dialer::{Caller, Contact, Line};
 use crate::discovery::Search;
 use crate::shared::Shared;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_DENIAL: Duration = Duration::from_millis(400);
 
 /// Where a broker may be.
 #[derive(Clone, PartialEq)]
@@ -41,7 +41,7 @@ impl Place {
         urls.split(',').map(parse).collect()
     }
 
-    fn endpoint(&self) -> Option<&Endpoint> {
+    pub(crate) fn endpoint(&self) -> Option<&Endpoint> {
         if let Self::Given(endpoint) | Self::Learned(endpoint) = self { Some(endpoint) } else { None }
     }
 }
@@ -66,17 +66,23 @@ impl BackOff {
 pub(crate) struct Failover {
     pub(crate) given: Vec<Place>,
     pub(crate) learns: bool,
-    pub(crate) hello: Hello,
+    pub(crate) caller: Caller,
     pub(crate) give_up_after: Duration,
 }
 
 impl Failover {
-    /// Tries each URL once, in order.
+    /// Tries each URL once, in order, and a few times more if the identity may be too new for a broker.
     pub(crate) async fn connect(&self) -> Result<Line, Error> {
-        let mut race = Race::new(&self.hello, "");
-        race.enter(self.given.clone());
-        let winner = race.winner(|_| Fit::Good).await;
-        winner.ok_or_else(|| race.failure().unwrap_or_else(Error::stopped))
+        let mut race = Race::new(&self.caller, "");
+        loop {
+            race.enter(self.given.clone());
+            if let Some(line) = race.winner(|_| Fit::Good).await {
+                return Ok(line);
+            } else if !race.may_be_lagging() {
+                return Err(race.failure().unwrap_or_else(Error::stopped));
+            }
+            sleep(PAUSE_AFTER_DENIAL).await;
+        }
     }
 
     /// Tries until a broker answers, or the client is done. `left` is the broker that `failure` is about.
@@ -88,7 +94,7 @@ impl Failover {
         back_off: &mut BackOff,
     ) -> Result<Option<Line>, Error> {
         let (broke, cloud) = (Instant::now(), left.map_or("", |left| &left.welcome.cloud));
-        let (mut race, mut round) = (Race::new(&self.hello, cloud), 0);
+        let (mut race, mut round) = (Race::new(&self.caller, cloud), 0);
         let fit = |contact: &Contact| match ["", &contact.welcome.cloud].contains(&cloud) {
             // It would turn the client away, and each such link would start `give_up_after` anew.
             _ if !contact.is_open() => Fit::Useless,
@@ -96,7 +102,7 @@ impl Failover {
             false => Fit::LastResort,
         };
         let mut next_round = back_off.next();
-        while broke.elapsed() < self.give_up_after {
+        while broke.elapsed() < self.give_up_after && !race.is_denied() {
             sleep_until(next_round).await;
             if shared.connection.lock().is_done() {
                 return Ok(None);
@@ -121,7 +127,7 @@ impl Failover {
 
     fn with_learned(&self, learned: impl FnOnce() -> Vec<Endpoint>) -> Vec<Place> {
         let is_new = |endpoint: &Endpoint| self.given.iter().all(|given| given.endpoint() != Some(endpoint));
-        let learned = self.learns.then(learned).into_iter().flatten().filter(is_new).map(Place::Learned);
-        self.given.iter().cloned().chain(learned).collect()
+        let learned = self.learns.then(learned).into_iter().flatten().filter_map(|named| self.caller.follow(named));
+        self.given.iter().cloned().chain(learned.filter(is_new).map(Place::Learned)).collect()
     }
 }

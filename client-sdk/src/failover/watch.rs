@@ -124,7 +124,7 @@ impl Failover {
     async fn lives(&self, current: &Contact, witness: &mut Option<Probe>) -> bool {
         *witness = match witness.take() {
             Some(mut probe) => probe.ping(0).await.map(|_| probe),
-            None => dial(&current.endpoint, &self.hello, CONNECT_TIME).await.ok().map(Probe::new),
+            None => dial(&current.endpoint, &self.caller, CONNECT_TIME).await.ok().map(Probe::new),
         };
         // Another broker behind the same URL, as behind a balancer, says nothing about this one.
         witness.take_if(|probe| probe.line.contact.welcome.broker != current.welcome.broker);
@@ -175,7 +175,7 @@ impl Failover {
 
     /// An open broker of the same cloud, with a name that `is_wanted`.
     async fn look(&self, places: Vec<Place>, current: &Contact, is_wanted: impl Fn(&String) -> bool) -> Option<Line> {
-        let mut race = Race::new(&self.hello, &current.welcome.cloud);
+        let mut race = Race::new(&self.caller, &current.welcome.cloud);
         race.enter(places);
         let fit = |other: &Contact| {
             let is_good =

@@ -63,8 +63,9 @@ fn read_refused(file: &Path, messages: &mut Vec<Result<Refused, Error>>) -> std:
     for (record, place) in segment::entries(&bytes, 0) {
         sound += segment::ENTRY_HEAD + place.len();
         let reason = String::from_utf8_lossy(&bytes[place][record.as_bytes().len()..]).into_owned();
-        let (position, stored_time, notes, claim) = Default::default();
-        let message = Message { record: bytes.slice_ref(record.as_bytes()), position, stored_time, notes, claim };
+        let (position, stored_time, notes, claim, signer) = Default::default();
+        let message =
+            Message { record: bytes.slice_ref(record.as_bytes()), position, stored_time, notes, claim, signer };
         messages.push(Ok(Refused { message, reason }));
     }
     if sound == bytes.len() { Ok(()) } else { Err(std::io::Error::other("part of it is damaged")) }
