@@ -19,6 +19,8 @@ pub enum Item {
     Gap(Gap),
     /// A message on which the filters reached no answer.
     Unevaluated(Unevaluated),
+    /// A message that could not be verified or opened. A durable makes a dead letter of it.
+    Withheld(Withheld),
     /// A topic that the subscription was reading no longer exists. One made again under its name is read from its start.
     #[non_exhaustive]
     TopicDeleted {
@@ -35,11 +37,61 @@ impl fmt::Display for Item {
             Self::Message(message) => write!(f, "{} {}", message.path(), message.position),
             Self::Gap(gap) => gap.fmt(f),
             Self::Unevaluated(message) => message.fmt(f),
+            Self::Withheld(message) => message.fmt(f),
             Self::TopicDeleted { name: Some(name), .. } => write!(f, "the topic {name} was deleted"),
             Self::TopicDeleted { topic_id, .. } => {
                 write!(f, "the topic with id {topic_id} was deleted, with whatever was unread")
             }
         }
+    }
+}
+
+/// What a broker delivered in place of a message that can be trusted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Withheld {
+    /// The topic's name.
+    pub topic: String,
+    /// The position at which it was delivered.
+    pub position: u64,
+    /// What is wrong with it.
+    pub cause: WithheldCause,
+    /// The same for people.
+    pub reason: String,
+}
+
+/// Why a message is withheld.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WithheldCause {
+    /// It has been altered, or its signer has no right to publish there.
+    Forged,
+    /// It lacks the signature or the seal that its topic demands.
+    Stripped,
+    /// It has been delivered before.
+    Repeated,
+    /// It belongs to another topic, or its path does not fit the subscription's pattern.
+    Moved,
+    /// The subscriber has no key that opens it.
+    Unopened,
+}
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "position {} of {} is withheld: {}", self.position, self.topic, self.reason)
+    }
+}
+
+/// One word, in lower case.
+impl fmt::Display for WithheldCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Forged => "forged",
+            Self::Stripped => "stripped",
+            Self::Repeated => "repeated",
+            Self::Moved => "moved",
+            Self::Unopened => "unopened",
+        })
     }
 }
 
@@ -53,6 +105,15 @@ pub struct Message {
     pub(crate) notes: Notes,
     /// Present if it needs acknowledging.
     pub(crate) claim: Option<Arc<Claim>>,
+    /// Present once its signature is verified.
+    pub(crate) signer: Option<Arc<Signer>>,
+}
+
+/// Who published a message, as its signature proves.
+pub(crate) struct Signer {
+    pub(crate) name: String,
+    /// The broker that signed in its name.
+    pub(crate) vouched_by: Option<String>,
 }
 
 /// Where verdicts on a durable's messages go.
@@ -96,6 +157,16 @@ impl Message {
     /// The id that its publisher gave it, or a generated one.
     pub fn id(&self) -> String {
         self.record().id().to_string()
+    }
+
+    /// The identity that published it, by a signature that this client has verified. `None` on an open topic.
+    pub fn publisher(&self) -> Option<&str> {
+        self.signer.as_ref().map(|signer| signer.name.as_str())
+    }
+
+    /// The broker that signed it for a gateway's user, on whose word [`publisher`](Self::publisher) then rests.
+    pub fn vouched_by(&self) -> Option<&str> {
+        self.signer.as_ref()?.vouched_by.as_deref()
     }
 
     /// Its typed headers.

@@ -108,7 +108,7 @@ impl Iterator for Messages {
         let (position, notes, record) = take_delivered(&mut rest).ok()?;
         let record = self.items.slice_ref(record.as_bytes());
         self.items.advance(self.items.len() - rest.len());
-        Some(Message { record, position, stored_time: self.stored_time, notes, claim: None })
+        Some(Message { record, position, stored_time: self.stored_time, notes, claim: None, signer: None })
     }
 }
 

@@ -1,5 +1,6 @@
 //! A client's subscriptions across links: asking for them, their credit, and their verdicts.
 
+mod asking;
 mod holding;
 mod inbox;
 mod rounds;
@@ -14,7 +15,9 @@ use parking_lot::Mutex;
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::DeliveryHead;
 use tidings_wire::{Code, Cursor, Grasp, INBOX, LogName, Notice, Refusal, Selection, Verdict, topic_of};
+use tokio::time::Instant;
 
+use self::asking::Asker;
 use self::inbox::Consuming;
 pub(crate) use self::inbox::{Arrival, Inbox, Messages, Order};
 use self::rounds::Rounds;
@@ -26,8 +29,9 @@ use crate::shared::Shared;
 
 #[derive(Default)]
 pub(crate) struct Subscriptions {
-    /// Each one's credit when it has nothing unread.
+    /// The credit of each, unless it asks for less.
     window: u32,
+    asker: Asker,
     /// The broker's, while there is a link.
     cloud: Option<String>,
     all: HashMap<u64, Subscribed>,
@@ -52,9 +56,15 @@ struct Subscribed {
     wire: Wire,
     selection: Selection,
     inbox: Arc<Mutex<Inbox>>,
+    /// Its credit when it has nothing unread.
+    window: u32,
     /// Credit spent on what has arrived, and not yet granted again.
     spent: usize,
+    /// By how much that passed the window when the broker was asked, which began at no credit rather than below.
+    overdraft: usize,
     standing: Standing,
+    /// When it was last asked for again without a pause.
+    hurried: Option<Instant>,
     /// It is being closed, and remains only until its acknowledgements are stored.
     is_parting: bool,
 }
@@ -69,7 +79,7 @@ enum Standing {
 }
 
 impl Subscribed {
-    fn ask(&mut self, window: u32, cloud: &str, out: &mut FrameBuffer) {
+    fn ask(&mut self, asker: &mut Asker, cloud: &str, out: &mut FrameBuffer) {
         let mut inbox = self.inbox.lock();
         if inbox.cursor == Cursor::default() {
             inbox.cursor = Cursor::new(cloud);
@@ -82,8 +92,9 @@ impl Subscribed {
             selection.resume = Some(inbox.cursor.clone());
             selection.ends = selection.to.and_then(|_| inbox.ends());
         }
-        let credit = if self.is_parting { 0 } else { (window as usize).saturating_sub(self.spent) as u32 };
-        out.subscribe(self.wire.0, credit, &selection);
+        let credit = if self.is_parting { 0 } else { (self.window as usize).saturating_sub(self.spent) as u32 };
+        self.overdraft = self.spent.saturating_sub(self.window as usize);
+        asker.write(self.wire.0, credit, &selection, out);
         self.standing = Standing::Asked;
     }
 
@@ -93,8 +104,14 @@ impl Subscribed {
 
     fn grant(&mut self, credit: usize, out: &mut FrameBuffer) {
         self.spent = self.spent.saturating_sub(credit);
-        if credit > 0 && self.is_on_link() {
-            out.credit(self.wire.0, credit as u32);
+        self.allow(credit, out);
+    }
+
+    fn allow(&mut self, credit: usize, out: &mut FrameBuffer) {
+        let repaid = credit.min(self.overdraft);
+        self.overdraft -= repaid;
+        if credit > repaid && self.is_on_link() {
+            out.credit(self.wire.0, (credit - repaid) as u32);
         }
     }
 
@@ -105,17 +122,20 @@ impl Subscribed {
 
     /// Writes its last verdicts, gives back what was never handed over, and unsubscribes.
     fn leave(&mut self, key: u64, rounds: &mut Rounds, out: &mut FrameBuffer) {
-        if !self.is_on_link() {
-            return;
+        if self.is_on_link() {
+            self.give_back(key, rounds, out);
+            out.unsubscribe(self.wire.0);
+            self.standing = Standing::Left;
         }
+    }
+
+    fn give_back(&mut self, key: u64, rounds: &mut Rounds, out: &mut FrameBuffer) {
         let mut inbox = self.inbox.lock();
         inbox.discard(|_, _| true);
         for holding in inbox.holdings() {
             holding.leave();
             rounds.wrote(key, holding.claim.grasp.log, holding.write(self.wire.0, out));
         }
-        out.unsubscribe(self.wire.0);
-        self.standing = Standing::Left;
     }
 
     /// The broker has forgotten it. Says whether it has acknowledgements to say again.
@@ -150,10 +170,20 @@ impl Subscriptions {
         cursor.sort();
         let inbox = Arc::new(Mutex::new(Inbox::new(cursor, order, consuming)));
         let (wire, standing) = (Wire(key), Standing::Unknown);
-        let mut subscribed =
-            Subscribed { wire, selection, inbox: inbox.clone(), spent: 0, standing, is_parting: false };
+        let window = asking::first_window(&selection, self.window);
+        let mut subscribed = Subscribed {
+            wire,
+            selection,
+            inbox: inbox.clone(),
+            window,
+            spent: 0,
+            overdraft: 0,
+            standing,
+            hurried: None,
+            is_parting: false,
+        };
         if let Some(cloud) = &self.cloud {
-            subscribed.ask(self.window, cloud, out);
+            subscribed.ask(&mut self.asker, cloud, out);
             self.last_asked = key;
         }
         self.all.insert(key, subscribed);
@@ -233,7 +263,8 @@ impl Subscriptions {
                 if is_passing(refusal) && (inbox.id.is_some() || refusal.code != Code::NoMajority) =>
             {
                 drop(inbox);
-                return self.set_back(key, refusal, out);
+                self.set_back(key, refusal, out);
+                return self.return_at_once(key, refusal, out);
             }
             _ if !subscribed.is_on_link() => return,
             Notice::Refused(_) | Notice::Ended => (false, true),
@@ -248,6 +279,7 @@ impl Subscriptions {
             self.remove(key, out);
         } else if is_confirmed {
             subscribed.standing = Standing::Confirmed;
+            subscribed.leave_keys_to_durable();
             for holding in subscribed.inbox.lock().holdings() {
                 self.listed.extend(holding.enlist().then_some((key, holding.claim.grasp.log)));
             }
@@ -357,7 +389,7 @@ impl Subscriptions {
             }
         }
         for (&key, subscribed) in &mut self.all {
-            subscribed.ask(self.window, cloud, out);
+            subscribed.ask(&mut self.asker, cloud, out);
             self.last_asked = key;
         }
         self.cloud = Some(cloud.to_owned());

@@ -8,6 +8,7 @@ use tidings_wire::{Code, Refusal};
 use tokio::time::Instant;
 
 use super::{Standing, Subscriptions};
+use crate::publishing::RETRY_PAUSE;
 
 /// An election is over sooner. What lasts longer may be a partition, with a majority on its other side.
 const LASTING: Duration = Duration::from_secs(3);
@@ -23,18 +24,24 @@ impl Wire {
     pub(super) fn key(self) -> u64 {
         self.0 % Self::ATTEMPT
     }
+
+    pub(super) fn next(self) -> Self {
+        Self(self.0.wrapping_add(Self::ATTEMPT))
+    }
 }
 
 pub(super) struct Setback {
     since: Instant,
     refusal: Refusal,
+    is_first: bool,
     /// It has not been asked for again yet.
     pub(super) is_pausing: bool,
 }
 
 impl Setback {
     fn after(earlier: Option<Self>, refusal: &Refusal) -> Self {
-        Self { since: earlier.map_or_else(Instant::now, |it| it.since), refusal: refusal.clone(), is_pausing: true }
+        let (is_first, since) = (earlier.is_none(), earlier.map_or_else(Instant::now, |it| it.since));
+        Self { since, refusal: refusal.clone(), is_first, is_pausing: true }
     }
 
     fn is_lasting(&self) -> bool {
@@ -53,17 +60,40 @@ impl Subscriptions {
         if subscribed.is_on_link() {
             out.unsubscribe(subscribed.wire.0);
         }
-        subscribed.wire.0 = subscribed.wire.0.wrapping_add(Wire::ATTEMPT);
-        self.listed.retain(|&(listed, _)| listed != key);
-        if subscribed.come_loose() {
-            self.returning.insert(key);
-            self.rounds.doubt();
-        } else if subscribed.is_parting {
+        let is_parting = subscribed.is_parting;
+        if !self.loosen(key) && is_parting {
             return self.remove(key, out);
         }
         let setback = Setback::after(self.setbacks.remove(&key), refusal);
         (self.awaits_retry, self.is_stranded) = (true, self.is_stranded || setback.is_lasting());
         self.setbacks.insert(key, setback);
+    }
+
+    /// Gives up the broker's subscription. Says whether it has acknowledgements to say again.
+    pub(super) fn loosen(&mut self, key: u64) -> bool {
+        let Some(subscribed) = self.all.get_mut(&key) else { return false };
+        subscribed.wire = subscribed.wire.next();
+        self.listed.retain(|&(listed, _)| listed != key);
+        let has_unconfirmed = subscribed.come_loose();
+        if has_unconfirmed {
+            self.returning.insert(key);
+            self.rounds.doubt();
+        }
+        has_unconfirmed
+    }
+
+    /// A broker ends an identity's subscriptions when its grants change, and can serve them again at once.
+    pub(super) fn return_at_once(&mut self, key: u64, refusal: &Refusal, out: &mut FrameBuffer) {
+        let (Some(subscribed), Some(setback), Some(cloud)) =
+            (self.all.get_mut(&key), self.setbacks.get_mut(&key), &self.cloud)
+        else {
+            return;
+        };
+        let is_first = setback.is_first && subscribed.hurried.is_none_or(|last| last.elapsed() >= RETRY_PAUSE);
+        if is_first && refusal.code == Code::Unavailable && self.asker.has_identity() {
+            subscribed.ask(&mut self.asker, cloud, out);
+            (subscribed.hurried, setback.is_pausing, self.last_asked) = (Some(Instant::now()), false, key);
+        }
     }
 
     /// Consumers that are still attached say their acknowledgements again, and those that had left come back to.
@@ -100,7 +130,7 @@ impl Subscriptions {
                 subscribed.inbox.lock().finish(Err(setback.refusal.clone().into()));
                 hopeless.push(key);
             } else {
-                subscribed.ask(self.window, cloud, out);
+                subscribed.ask(&mut self.asker, cloud, out);
                 (setback.is_pausing, self.last_asked) = (false, key);
             }
         }
