@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tidings_client::keys::Done;
 
 /// Work that ends sooner shows no bar.
 const BAR_APPEARS_AFTER: Duration = Duration::from_millis(500);
@@ -24,6 +25,12 @@ pub(crate) fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::
 /// Writes a line to standard error. If that fails, there is nowhere to say so.
 pub(crate) fn say(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Says the KMC's warnings, and gives the rest of its answer.
+pub(crate) fn heed<T>(done: Done<T>) -> T {
+    done.warnings.iter().for_each(|warning| say(format_args!("warning: {}", printable(warning))));
+    done.value
 }
 
 /// Makes other people's text safe for a terminal, and keeps it on one line.

@@ -1,9 +1,10 @@
 //! Prints what operators ask for: as a table or a list of fields for people, or as JSON lines.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde::Serialize;
-use tidings_client::Error;
+use tidings_client::{Error, Timestamp};
 
 use crate::console::printable;
 
@@ -26,6 +27,21 @@ pub(crate) trait Listed: Serialize {
 /// The name that a unit variant has in JSON.
 pub(crate) fn word(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|json| json.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+/// What a table shows for a value that may be absent.
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map(|it| it.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
+}
+
+/// `a, b, c`, or a dash for none.
+pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
+    or_dash(Some(items.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(", ")))
+}
+
+/// To the second.
+pub(crate) fn show_time(time: Timestamp) -> String {
+    Timestamp::from_micros(time.as_micros() / 1_000_000 * 1_000_000).to_string()
 }
 
 /// Writes one line of JSON.
@@ -60,17 +76,22 @@ impl Format {
     }
 
     pub(crate) fn list<T: Listed>(self, items: &[T]) -> io::Result<()> {
+        self.list_part(items, true)
+    }
+
+    /// For a list too long to hold. Only its first part has a heading.
+    pub(crate) fn list_part<T: Listed>(self, items: &[T], is_first: bool) -> io::Result<()> {
         let mut out = io::BufWriter::new(io::stdout().lock());
         if self.json {
             items.iter().try_for_each(|item| write_json(&mut out, item))?;
         } else {
-            let heading = T::COLUMNS.iter().map(|name| name.to_uppercase()).collect();
+            let heading = is_first.then(|| T::COLUMNS.iter().map(|name| name.to_uppercase()).collect());
             let row = |item: &T| {
                 let fields = item.fields();
                 let value = |column| fields.iter().find(|(name, _)| name == column).map(|(_, value)| value.clone());
                 T::COLUMNS.iter().filter_map(value).collect()
             };
-            write_table(&mut out, &[heading].into_iter().chain(items.iter().map(row)).collect::<Vec<_>>())?;
+            write_table(&mut out, &heading.into_iter().chain(items.iter().map(row)).collect::<Vec<_>>())?;
         }
         out.flush()
     }

@@ -16,8 +16,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    apply, bench, client, demo, durable, get, matching, publish, replay, reply, request, serve, subscribe,
-    subscription, topic, why,
+    access, apply, audit, bench, client, demo, durable, get, grant, identity, key, matching, publish, replay, reply,
+    request, serve, subscribe, subscription, team, token, topic, whoami, why,
 };
 
 #[global_allocator]
@@ -57,6 +57,16 @@ enum Command {
     Client(client::Args),
     Subscription(subscription::Args),
     Why(why::Args),
+    Identity(identity::Args),
+    Whoami(whoami::Args),
+    Grant(grant::GrantArgs),
+    Revoke(grant::RevokeArgs),
+    Grants(grant::ListArgs),
+    Team(team::Args),
+    Access(access::Args),
+    Key(key::Args),
+    Token(token::Args),
+    Audit(audit::Args),
     Discover(commands::discover::Args),
     Cloud(commands::cloud::Args),
     Store(commands::store::Args),
@@ -84,6 +94,16 @@ fn main() -> ExitCode {
         Command::Client(args) => console::run(client::run(args)),
         Command::Subscription(args) => console::run(subscription::run(args)),
         Command::Why(args) => console::run(why::run(args)),
+        Command::Identity(args) => console::run(identity::run(args)),
+        Command::Whoami(args) => console::run(whoami::run(args)),
+        Command::Grant(args) => console::run(grant::grant(args)),
+        Command::Revoke(args) => console::run(grant::revoke(args)),
+        Command::Grants(args) => console::run(grant::list(args)),
+        Command::Team(args) => console::run(team::run(args)),
+        Command::Access(args) => console::run(access::run(args)),
+        Command::Key(args) => console::run(key::run(args)),
+        Command::Token(args) => console::run(token::run(args)),
+        Command::Audit(args) => console::run(audit::run(args)),
         Command::Discover(args) => console::run(commands::discover::run(args)),
         Command::Cloud(args) => console::run(commands::cloud::run(args)),
         Command::Store(args) => commands::store::run(args),

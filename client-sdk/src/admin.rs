@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 pub use tidings_wire::admin::{
-    Acks, ArchiveOptions, BrokerId, BrokerInfo, BrokerState, ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo,
-    DurableOptions, DurableSettings, Finding, Inquiry, Key, LinkInfo, Move, Offer, Recovery, ReplicaInfo, SchemaFile,
-    Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, WhenFull,
+    Acks, ArchiveOptions, BrokerId, BrokerInfo, BrokerState, Charter, ClientInfo, CloudInfo, Column, Diagnosis,
+    DurableInfo, DurableOptions, DurableSettings, Finding, Inquiry, Key, LinkInfo, Mode, Move, Offer, Protection,
+    Recovery, ReplicaInfo, SchemaFile, Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions,
+    TopicSearch, WhenFull,
 };
 
+use tidings_trust::{Order, Outcome};
 use tidings_wire::admin::{Answer, Request};
-use tidings_wire::{Code, Filters, Refusal, Selection, Start};
+use tidings_wire::{Code, Filters, Refusal, Selection, Signed, Start};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::connection::Connection;
+use crate::keys::{Done, another_answer, outcome_of};
 use crate::publishing::RETRY_PAUSE;
 use crate::{Client, Error};
 
@@ -23,7 +26,7 @@ macro_rules! ask {
     ($admin:expr, $request:expr, $answer:pat => $value:expr) => {
         match $admin.request($request).await? {
             $answer => Ok::<_, Error>($value),
-            _ => Err(Refusal::new(Code::Protocol, "the broker answered another question").into()),
+            _ => Err(another_answer()),
         }
     };
 }
@@ -54,13 +57,29 @@ pub struct Admin(pub(crate) Client);
 
 impl Admin {
     /// Makes a topic. Only needed for other settings than the broker's defaults: a first publish makes one too.
+    ///
+    /// A mode, a session and the other [`Protection`] take a KMC that is up.
     pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo, Error> {
-        ask!(self, Request::CreateTopic { name: name.to_owned(), options, warrant: None }, Answer::Topic(topic) => topic)
+        let request = |warrant| Request::CreateTopic { name: name.to_owned(), options: options.clone(), warrant };
+        if !needs_charter(&options.protection) {
+            match self.request(request(None)).await {
+                // The name has the charter of a deleted topic, which only the KMC can take away.
+                Err(Error::Refused(refusal)) if refusal.code == Code::StaleKey => {}
+                Ok(Answer::Topic(topic)) => return Ok(topic),
+                other => return other.and(Err(another_answer())),
+            }
+        }
+        self.chartered(Order::Charter { topic: name.to_owned(), protection: options.protection.clone() }, request).await
     }
 
     /// Changes the settings that `options` names.
     pub async fn set_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo, Error> {
-        ask!(self, Request::SetTopic { name: name.to_owned(), options, warrant: None }, Answer::Topic(topic) => topic)
+        let protection = options.protection.clone();
+        let request = |warrant| Request::SetTopic { name: name.to_owned(), options, warrant };
+        if protection.is_empty() || (self.0.identity().is_none() && !needs_charter(&protection)) {
+            return ask!(self, request(None), Answer::Topic(topic) => topic);
+        }
+        self.chartered(Order::AmendCharter { topic: name.to_owned(), protection }, request).await
     }
 
     /// Deletes a topic with all its messages.
@@ -200,7 +219,24 @@ impl Admin {
         ask!(self, Request::Discover, Answer::Offers(offers) => offers)
     }
 
-    async fn request(&self, request: Request) -> Result<Answer, Error> {
+    /// Sends a request about a topic with an order for its charter. What is returned of that is the KMC's word.
+    async fn chartered(
+        &self,
+        order: Order,
+        request: impl FnOnce(Option<Signed>) -> Request,
+    ) -> Result<TopicInfo, Error> {
+        let (petition, warrant) = self.0.keys().petition(order)?;
+        let (mut topic, reply) =
+            ask!(self, request(Some(warrant)), Answer::Chartered { topic, reply } => (topic, reply))?;
+        let Done { value: Outcome::Charter(charter), warnings } = outcome_of(&petition, &reply)? else {
+            return Err(another_answer());
+        };
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        topic.charter = charter.map(Box::new);
+        Ok(*topic)
+    }
+
+    pub(crate) async fn request(&self, request: Request) -> Result<Answer, Error> {
         let (shared, care, give_up) = (self.0.shared(), Care::of(&request), Instant::now() + LONGEST_MOVE);
         let cloud = shared.connection.lock().welcome().cloud.clone();
         loop {
@@ -229,6 +265,16 @@ impl Admin {
     }
 }
 
+/// Whether it asks for more than every topic has without a KMC.
+fn needs_charter(protection: &Protection) -> bool {
+    let mut beyond = protection.clone();
+    beyond.mode.take_if(|mode| *mode == Mode::Open);
+    beyond.session.take_if(|session| session.is_empty());
+    beyond.rotate_ms.take_if(|period| *period == 0);
+    beyond.vouch.take_if(|vouch| !*vouch);
+    !beyond.is_empty()
+}
+
 /// What may become of a request when the client moves to another broker.
 #[derive(PartialEq)]
 enum Care {
@@ -244,6 +290,9 @@ impl Care {
     fn of(request: &Request) -> Self {
         use Request::*;
         match request {
+            // The KMC obeys a petition only once.
+            Keys { .. } | SetTopic { warrant: Some(_), .. } => Self::Once,
+            Credentials { .. } => Self::Repeatable,
             ShowTopic { .. } | ListTopics { .. } | SearchTopics { .. } | ShowSchema { .. } | SetTopic { .. } => {
                 Self::Repeatable
             }

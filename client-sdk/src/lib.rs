@@ -36,6 +36,7 @@ pub mod discovery;
 mod driver;
 mod error;
 mod failover;
+pub mod keys;
 mod message;
 pub mod outbox;
 mod probe;

@@ -32,6 +32,7 @@ mod publishing;
 mod reconnecting;
 mod requests;
 mod resending;
+mod secure;
 #[path = "../skip.rs"]
 mod skip;
 mod subscribing;

@@ -6,7 +6,7 @@ use tidings_wire::units::show_size;
 
 use crate::args::Connection;
 use crate::console::say;
-use crate::listing::{Format, Listed, collect};
+use crate::listing::{Format, Listed, collect, or_dash};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -80,12 +80,13 @@ async fn find(admin: &Admin, id_or_name: &str, own: u64) -> anyhow::Result<Clien
 
 impl Listed for ClientInfo {
     const COLUMNS: &[&str] =
-        &["id", "name", "protocol", "address", "subscriptions", "published", "delivered", "queued"];
+        &["id", "name", "identity", "protocol", "address", "subscriptions", "published", "delivered", "queued"];
 
     fn fields(&self) -> Vec<(&'static str, String)> {
         vec![
             ("id", self.id.to_string()),
             ("name", self.name.clone()),
+            ("identity", or_dash(self.identity.as_ref())),
             ("protocol", self.protocol.clone()),
             ("address", self.address.clone()),
             ("connected", self.connected.to_string()),

@@ -8,7 +8,7 @@ use tidings_client::{Admin, Code, Error};
 
 use crate::args::Connection;
 use crate::console::{counted, printable, say};
-use crate::listing::{Format, Listed, word};
+use crate::listing::{Format, Listed, or_dash, word};
 
 /// The wait before asking again after a leave that is under way.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -106,10 +106,6 @@ async fn leave(admin: &Admin, name: Option<String>, force: bool) -> anyhow::Resu
         say("`tidings cloud recover --dry-run` lists any topics that lost their majority with it");
     }
     Ok(())
-}
-
-fn or_dash(text: Option<&str>) -> String {
-    text.filter(|text| !text.is_empty()).unwrap_or("-").to_owned()
 }
 
 impl Listed for BrokerInfo {

@@ -1,6 +1,8 @@
 //! A module a command: its arguments, with the help that they print, and its `run`.
 
+pub(crate) mod access;
 pub(crate) mod apply;
+pub(crate) mod audit;
 pub(crate) mod bench;
 pub(crate) mod client;
 pub(crate) mod cloud;
@@ -8,6 +10,9 @@ pub(crate) mod demo;
 pub(crate) mod discover;
 pub(crate) mod durable;
 pub(crate) mod get;
+pub(crate) mod grant;
+pub(crate) mod identity;
+pub(crate) mod key;
 pub(crate) mod matching;
 pub(crate) mod publish;
 pub(crate) mod replay;
@@ -17,5 +22,8 @@ pub(crate) mod serve;
 pub(crate) mod store;
 pub(crate) mod subscribe;
 pub(crate) mod subscription;
+pub(crate) mod team;
+pub(crate) mod token;
 pub(crate) mod topic;
+pub(crate) mod whoami;
 pub(crate) mod why;

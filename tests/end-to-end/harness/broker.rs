@@ -1,7 +1,7 @@
 //! A `tidings serve` process, and a shell whose commands reach it.
 
 use std::fs;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -24,8 +24,13 @@ impl Broker {
 
     /// Each setting is `NAME=VALUE`.
     pub(crate) async fn with(settings: &[&str]) -> Self {
+        Self::serving("", settings).await
+    }
+
+    /// With more flags for `serve`.
+    pub(crate) async fn serving(flags: &str, settings: &[&str]) -> Self {
         let settings: String = settings.iter().map(|setting| format!(" --set {setting}")).collect();
-        let (shell, line) = (Shell::new(), format!("serve --data data --listen tcp://127.0.0.1:0{settings}"));
+        let (shell, line) = (Shell::new(), format!("serve --data data --listen tcp://127.0.0.1:0 {flags}{settings}"));
         let mut broker = Self { process: shell.launch(&line), shell, line, url: String::new() };
         broker.become_ready().await;
         broker
@@ -110,5 +115,11 @@ impl Deref for Broker {
 
     fn deref(&self) -> &Shell {
         &self.shell
+    }
+}
+
+impl DerefMut for Broker {
+    fn deref_mut(&mut self) -> &mut Shell {
+        &mut self.shell
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::broker::Broker;
 pub(crate) use self::items::{messages, next, publish, refusal, replay, story, tell, until_end};
 pub(crate) use self::proxy::Proxy;
-pub(crate) use self::shell::{Process, Shell};
+pub(crate) use self::shell::{Outcome, Process, Shell};
 pub(crate) use self::socket::Socket;
 
 /// Only a failing test waits this long.

@@ -1,4 +1,4 @@
-//! The file of `apply`, as it is written. Each kind of thing has a table of its own, with an entry for each name.
+//! The file of `apply`, as it is written. Each kind of thing that has names has a table of its own.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU8;
@@ -11,7 +11,7 @@ use tidings_wire::units;
 use toml::Spanned;
 
 use crate::commands::durable::duration_or_never;
-use crate::commands::topic::{Full, Kept, Quorum};
+use crate::commands::topic::{Full, Guard, Kept, Quorum};
 
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 
@@ -23,6 +23,10 @@ pub(super) struct File {
     pub(super) topics: Named<Topic>,
     #[serde(default)]
     pub(super) durables: Named<Durable>,
+    #[serde(default)]
+    pub(super) teams: Named<Team>,
+    #[serde(default)]
+    pub(super) grants: Vec<Grant>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +48,35 @@ pub(super) struct Topic {
     pub(super) columns: Named<String>,
     #[serde(default)]
     pub(super) ns: BTreeMap<String, String>,
+
+    pub(super) mode: Option<Guard>,
+    pub(super) key_depth: Option<NonZeroU8>,
+    pub(super) route_on: Option<Spanned<Texts>>,
+    pub(super) session: Option<Spanned<String>>,
+    pub(super) rotate_every: Option<TimeOrNever>,
+    pub(super) vouch: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a team's `members`")]
+pub(super) struct Team {
+    pub(super) members: Vec<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of a grant's settings, headed [[grants]]")]
+pub(super) struct Grant {
+    pub(super) holder: Spanned<String>,
+    pub(super) pattern: Option<Spanned<String>>,
+    pub(super) session: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(super) publish: bool,
+    #[serde(default)]
+    pub(super) subscribe: bool,
+    #[serde(default)]
+    pub(super) admin: bool,
+    pub(super) max_priority: Option<Spanned<u8>>,
+    pub(super) until: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Deserialize)]

@@ -1,22 +1,24 @@
 //! What the file of `apply` asks for, checked as far as can be without a broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tidings_client::admin::{ArchiveOptions, DurableOptions, Key};
-use tidings_client::{Filters, Selection, Start, TopicOptions};
+use tidings_client::admin::{ArchiveOptions, DurableOptions, Key, Mode, Protection};
+use tidings_client::keys::Grant;
+use tidings_client::{Filters, Selection, Start, Timestamp, TopicOptions};
 use tidings_filter::Field;
-use tidings_wire::{Limits, Pattern, build, check_path};
+use tidings_trust::check_name;
+use tidings_wire::{Limits, Pattern, Priority, build, check_path};
 use toml::Spanned;
 
 use super::file::{self, File, Texts};
 use crate::args::{Pos, compile};
 use crate::commands::durable::{needs_group, prepare};
-use crate::commands::topic::read_schema;
+use crate::commands::topic::{millis, read_schema, routed};
 use crate::console::printable;
 use crate::failure::WrongCall;
 use crate::inputs::Input;
@@ -28,6 +30,9 @@ const LARGEST_FILE: usize = 64 << 20;
 pub(super) struct Manifest {
     pub(super) topics: BTreeMap<String, TopicOptions>,
     pub(super) durables: BTreeMap<String, Durable>,
+    pub(super) teams: BTreeMap<String, BTreeSet<String>>,
+    /// No two have the same holder and pattern, and none has lapsed.
+    pub(super) grants: Vec<Grant>,
 }
 
 pub(super) struct Durable {
@@ -64,7 +69,14 @@ impl Manifest {
         }
         let topics = file.topics.into_iter().map(|(name, it)| Ok((name.get_ref().clone(), topic(&name, it, folder)?)));
         let durables = file.durables.into_iter().map(|(name, it)| Ok((name.get_ref().clone(), durable(&name, it)?)));
-        Ok(Self { topics: topics.collect::<Result<_, _>>()?, durables: durables.collect::<Result<_, _>>()? })
+        let members = |team: file::Team| team.members.iter().map(checked_name).collect::<Result<_, _>>();
+        let teams = file.teams.into_iter().map(|(name, it)| Ok((checked_name(&name)?, members(it)?)));
+        Ok(Self {
+            topics: topics.collect::<Result<_, _>>()?,
+            durables: durables.collect::<Result<_, _>>()?,
+            teams: teams.collect::<Result<_, _>>()?,
+            grants: grants(&file.grants)?,
+        })
     }
 }
 
@@ -102,11 +114,29 @@ fn topic(name: &Spanned<String>, written: file::Topic, folder: &Path) -> Result<
     if let Some(path) = written.schema {
         options = options.schema(read_schema(&folder.join(path.get_ref())).map_err(|cause| fault(&path, cause))?);
     }
+    if let Some(session) = written.session.as_ref().filter(|it| !it.get_ref().is_empty()) {
+        checked_name(session)?;
+    }
+    options.protection = build!(Protection {
+        mode: written.mode.map(Mode::from),
+        key_depth: written.key_depth.map(Into::into),
+        session: written.session.map(Spanned::into_inner),
+        rotate_ms: written.rotate_every.map(|time| millis(time.0)),
+        vouch: written.vouch,
+    });
+    if let Some(fields) = written.route_on {
+        let place = fields.span();
+        options.protection = routed(options.protection, fields.into_inner().into(), &written.ns)
+            .map_err(|cause| Fault(place, cause.to_string()))?;
+    }
     let Some(url) = written.archive else {
-        if written.columns.is_empty() && written.ns.is_empty() {
+        if written.columns.is_empty() && written.ns == options.protection.namespaces {
             return Ok(options);
         }
-        return Err(fault(name, format_args!("`columns` and `ns` belong to an archive; give `{name}` an `archive`")));
+        return Err(fault(
+            name,
+            format_args!("`columns` take an archive, and `ns` that or `route_on`; give `{name}` an `archive`"),
+        ));
     };
     let mut archive = ArchiveOptions::new(database_url(url.get_ref()).map_err(|cause| fault(&url, cause))?);
     archive.namespaces = written.ns;
@@ -115,6 +145,47 @@ fn topic(name: &Spanned<String>, written: file::Topic, folder: &Path) -> Result<
         archive = archive.column(column.into_inner(), xpath);
     }
     Ok(options.archive(archive))
+}
+
+fn checked_name(name: &Spanned<String>) -> Result<String, Fault> {
+    check_name(name.get_ref()).map(|()| name.get_ref().clone()).map_err(|cause| fault(name, cause))
+}
+
+fn grants(written: &[file::Grant]) -> Result<Vec<Grant>, Fault> {
+    let (mut grants, mut seen) = (Vec::new(), BTreeSet::new());
+    for it in written {
+        let grant = grant(it)?;
+        if !seen.insert((grant.holder.clone(), grant.pattern.clone())) {
+            return Err(fault(&it.holder, "an earlier grant has the same holder and pattern; make one of the two"));
+        }
+        grants.push(grant);
+    }
+    // A file stays good when a grant in it lapses.
+    grants.retain(|grant| grant.until.is_none_or(|until| until > Timestamp::now()));
+    Ok(grants)
+}
+
+fn grant(written: &file::Grant) -> Result<Grant, Fault> {
+    let holder = checked_name(&written.holder)?;
+    let mut grant = match (&written.pattern, &written.session) {
+        (Some(text), None) => {
+            Grant::new(holder, text.get_ref().parse::<Pattern>().map_err(|cause| fault(text, cause))?.as_str())
+        }
+        (None, Some(session)) => Grant::of_session(holder, &checked_name(session)?),
+        _ => return Err(fault(&written.holder, "a grant has either a `pattern` or a `session`")),
+    };
+    (grant.publish, grant.subscribe, grant.admin) = (written.publish, written.subscribe, written.admin);
+    if !(grant.publish || grant.subscribe || grant.admin) {
+        return Err(fault(&written.holder, "the grant gives no right; set `publish`, `subscribe` or `admin` to true"));
+    }
+    if let Some(level) = &written.max_priority {
+        Priority::new(*level.get_ref()).ok_or_else(|| fault(level, "a priority is 0 to 9"))?;
+        grant = grant.max_priority(*level.get_ref());
+    }
+    if let Some(time) = &written.until {
+        grant = grant.until(text_of(time).parse().map_err(|cause| fault(time, format_args!("until: {cause}")))?);
+    }
+    Ok(grant)
 }
 
 fn durable(name: &Spanned<String>, written: file::Durable) -> Result<Durable, Fault> {
@@ -185,13 +256,16 @@ fn is_durable_name(name: &str) -> bool {
 }
 
 /// A position and a time may be TOML's own, or strings.
-fn start(written: &Spanned<toml::Value>, pattern: &Pattern) -> Result<Start, Fault> {
-    let text = match written.get_ref() {
+fn text_of(written: &Spanned<toml::Value>) -> String {
+    match written.get_ref() {
         toml::Value::String(text) => text.clone(),
         toml::Value::Datetime(time) => time.to_string(),
         other => other.to_string(),
-    };
-    match text.parse().map_err(|cause| fault(written, format_args!("from: {cause}")))? {
+    }
+}
+
+fn start(written: &Spanned<toml::Value>, pattern: &Pattern) -> Result<Start, Fault> {
+    match text_of(written).parse().map_err(|cause| fault(written, format_args!("from: {cause}")))? {
         Pos(Start::Position(_)) if pattern.topic().is_none() => {
             Err(fault(written, "from: a position needs a pattern that names one topic"))
         }

@@ -1,8 +1,10 @@
 //! `tidings apply`
 
+mod access;
 mod file;
 mod manifest;
 mod plan;
+mod step;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -19,7 +21,7 @@ const EXAMPLES: &str = r#"Examples:
   tidings apply broker.toml --dry-run
   tidings apply broker.toml
 
-The file is TOML, with the names that the flags of `topic create` and `durable create` have:
+The file is TOML, with the names that the flags of `topic create`, `durable create` and `grant` have:
 
   [topics.orders]
   keep = "90d"
@@ -29,10 +31,18 @@ The file is TOML, with the names that the flags of `topic create` and `durable c
   pattern = "orders/**"
   xpath = "/order[total > 100]"
 
+  [teams.accounts]
+  members = ["maria", "tom"]
+
+  [[grants]]
+  holder = "accounts"
+  pattern = "orders/**"
+  subscribe = true
+
 The whole file is checked before anything is changed. It prints a line for each change. A setting that the file leaves
 out stays as it is."#;
 
-/// Make the broker's topics and durables match a file
+/// Make the topics, durables, teams and grants match a file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -42,7 +52,7 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Also delete the durables and the topics, with their messages, that the file does not mention, and remove the
-    /// schemas and archives that it leaves out
+    /// schemas and archives that it leaves out. If it has teams or grants, likewise those
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -56,8 +66,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     if args.prune && manifest.topics.is_empty() && manifest.durables.is_empty() {
         bail!(WrongCall("the file names no topic and no durable, so --prune would delete them all".to_owned()));
     }
-    let admin = args.connection.open("apply").await?.admin();
-    let steps = plan::make(&admin, manifest, args.prune).await?;
+    let client = args.connection.open("apply").await?;
+    let steps = plan::make(&client, manifest, args.prune).await?;
     let mut changes = 0;
     for step in steps {
         if !args.dry_run {
@@ -65,7 +75,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
                 let subject = printable(&step.subject());
                 format!("{subject}; the changes printed are made, and applying the file again makes the rest")
             };
-            step.take(&admin).await.with_context(failed)?;
+            step.take(&client).await.with_context(failed)?;
         }
         step.warning.iter().for_each(say);
         for change in &step.changes {

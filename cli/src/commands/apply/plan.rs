@@ -1,121 +1,29 @@
 //! The steps from what a broker has to what a file asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::bail;
-use serde::Serialize;
-use tidings_client::admin::{ArchiveOptions, DurableInfo, DurableOptions, SchemaFile, TopicSearch};
-use tidings_client::{Admin, Error, Filters, TopicInfo, TopicOptions};
+use tidings_client::admin::{ArchiveOptions, DurableInfo, Mode, Protection, SchemaFile, TopicSearch};
+use tidings_client::{Admin, Client, Error, TopicInfo, TopicOptions};
 use tidings_wire::topic_of;
 use tidings_wire::units::{parse_size, show_duration, show_size};
 
+use super::access;
 use super::manifest::{Durable, Manifest};
+use super::step::{Difference, Request, Step, difference};
 use crate::commands::durable::{backlog_warning, in_order, show_settings};
-use crate::commands::topic::{show_archive, topics};
+use crate::commands::topic::{show_archive, show_period, show_routing, topics};
 use crate::console::{counted, printable};
 use crate::listing::word;
 
-/// One request to the broker.
-pub(super) struct Step {
-    name: String,
-    request: Request,
-    pub(super) changes: Vec<Change>,
-    pub(super) warning: Option<String>,
-}
-
-enum Request {
-    CreateTopic(TopicOptions),
-    SetTopic(TopicOptions),
-    DeleteTopic,
-    CreateDurable(Durable),
-    SetDurable { pattern: Option<String>, filters: Option<Filters>, options: DurableOptions },
-    DeleteDurable,
-}
-
-/// One line of the output.
-#[derive(Serialize)]
-pub(super) struct Change {
-    action: &'static str,
-    kind: &'static str,
-    name: String,
-    #[serde(flatten)]
-    difference: Option<Difference>,
-}
-
-#[derive(Serialize)]
-struct Difference {
-    setting: &'static str,
-    from: String,
-    to: String,
-}
-
-fn difference(setting: &'static str, from: String, to: String) -> Option<Difference> {
-    (from != to).then_some(Difference { setting, from, to })
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.action, self.kind, self.name)?;
-        let Some(Difference { setting, from, to }) = &self.difference else { return Ok(()) };
-        let [from, to] = [from, to].map(|value| if value.is_empty() { "none" } else { value });
-        write!(f, ": {setting} {from} -> {to}")
+/// Topics and grants come before the durables that need them, and deletions last, so that a refusal comes before any
+/// loss.
+pub(super) async fn make(client: &Client, manifest: Manifest, prune: bool) -> anyhow::Result<Vec<Step>> {
+    let admin = &client.admin();
+    if let Some((name, _)) = manifest.topics.iter().find(|(_, it)| client.identity().is_none() && needs_kmc(it)) {
+        bail!("the mode or the session of the topic `{name}` takes a broker that has a KMC, and --identity");
     }
-}
-
-impl Request {
-    fn action_and_kind(&self) -> (&'static str, &'static str) {
-        match self {
-            Self::CreateTopic(_) => ("create", "topic"),
-            Self::SetTopic(_) => ("change", "topic"),
-            Self::DeleteTopic => ("delete", "topic"),
-            Self::CreateDurable(_) => ("create", "durable"),
-            Self::SetDurable { .. } => ("change", "durable"),
-            Self::DeleteDurable => ("delete", "durable"),
-        }
-    }
-}
-
-impl Step {
-    fn whole(name: String, request: Request) -> Self {
-        Self::new(name, request, [None])
-    }
-
-    fn new(name: String, request: Request, lines: impl IntoIterator<Item = Option<Difference>>) -> Self {
-        let (action, kind) = request.action_and_kind();
-        let changes = lines.into_iter().map(|difference| Change { action, kind, name: name.clone(), difference });
-        Self { changes: changes.collect(), name, request, warning: None }
-    }
-
-    fn setting(name: String, request: Request, differences: Vec<Difference>) -> Option<Self> {
-        (!differences.is_empty()).then(|| Self::new(name, request, differences.into_iter().map(Some)))
-    }
-
-    pub(super) fn subject(&self) -> String {
-        let (action, kind) = self.request.action_and_kind();
-        format!("cannot {action} the {kind} `{}`", self.name)
-    }
-
-    pub(super) async fn take(&self, admin: &Admin) -> Result<(), Error> {
-        let name = &self.name;
-        match &self.request {
-            Request::CreateTopic(options) => admin.create_topic(name, options.clone()).await.map(drop),
-            Request::SetTopic(options) => admin.set_topic(name, options.clone()).await.map(drop),
-            Request::DeleteTopic => admin.delete_topic(name).await,
-            Request::CreateDurable(Durable { selection, options }) => {
-                admin.create_durable(name, selection.clone(), options.clone()).await.map(drop)
-            }
-            Request::SetDurable { pattern, filters, options } => {
-                admin.set_durable(name, pattern.as_deref(), filters.clone(), options.clone()).await.map(drop)
-            }
-            Request::DeleteDurable => admin.delete_durable(name).await,
-        }
-    }
-}
-
-/// Topics come before the durables that read them, and deletions last, so that a refusal comes before any loss.
-pub(super) async fn make(admin: &Admin, manifest: Manifest, prune: bool) -> anyhow::Result<Vec<Step>> {
     let mut topics: BTreeMap<_, _> =
         topics(admin, TopicSearch::new().with_hidden()).await?.into_iter().map(|it| (it.name.clone(), it)).collect();
     let mut durables: BTreeMap<_, _> = admin.durables().await?.into_iter().map(|it| (it.name.clone(), it)).collect();
@@ -126,6 +34,8 @@ pub(super) async fn make(admin: &Admin, manifest: Manifest, prune: bool) -> anyh
             None => Some(Step::whole(name, Request::CreateTopic(options))),
         });
     }
+    let access = access::plan(&client.keys(), manifest.teams, manifest.grants).await?;
+    steps.extend(access.changes);
     let mut in_use = BTreeSet::new();
     for (name, wanted) in manifest.durables {
         let present = durables.remove(&name);
@@ -139,11 +49,21 @@ pub(super) async fn make(admin: &Admin, manifest: Manifest, prune: bool) -> anyh
     }
     if prune {
         let is_unwanted = |name: &String| !name.starts_with('$');
+        // With a KMC a durable is its owner's to declare, and an admin sees others' as `@OWNER/NAME`.
+        for (_, foreign) in durables.extract_if(.., |name, _| client.identity().is_some() && name.starts_with('@')) {
+            in_use.insert(topic_of(&foreign.settings.dead_letter).to_owned());
+        }
         steps.extend(durables.into_keys().filter(is_unwanted).map(|name| Step::whole(name, Request::DeleteDurable)));
         let unused = topics.into_keys().filter(|name| is_unwanted(name) && !in_use.contains(name));
         steps.extend(unused.map(|name| Step::whole(name, Request::DeleteTopic)));
+        steps.extend(access.deletions);
     }
     Ok(steps)
+}
+
+fn needs_kmc(options: &TopicOptions) -> bool {
+    let Protection { mode, session, .. } = &options.protection;
+    mode.is_some_and(|mode| mode != Mode::Open) || session.as_ref().is_some_and(|session| !session.is_empty())
 }
 
 async fn change_topic(
@@ -186,7 +106,38 @@ async fn change_topic(
         schema,
         archive,
     ];
-    Ok(Step::setting(present.name, Request::SetTopic(options), differences.into_iter().flatten().collect()))
+    let mut differences: Vec<_> = differences.into_iter().flatten().collect();
+    differences.extend(change_charter(&present, &mut options.protection)?);
+    Ok(Step::setting(present.name, Request::SetTopic(options), differences))
+}
+
+/// Leaves in `wanted` only what differs, so that other changes need no KMC.
+fn change_charter(topic: &TopicInfo, wanted: &mut Protection) -> anyhow::Result<Vec<Difference>> {
+    let present = topic.charter.clone().unwrap_or_default();
+    let (route_on, namespaces) = (std::mem::take(&mut wanted.route_on), std::mem::take(&mut wanted.namespaces));
+    let routing = (!route_on.is_empty()).then(|| show_routing(&route_on, &namespaces));
+    let fixed = [
+        wanted.mode.take().and_then(|it| difference("mode", present.mode.to_string(), it.to_string())),
+        wanted
+            .key_depth
+            .take()
+            .and_then(|it| difference("key depth", present.key_depth.max(1).to_string(), it.to_string())),
+        routing.and_then(|it| difference("routing", show_routing(&present.route_on, &present.namespaces), it)),
+    ];
+    if let Some(Difference { setting, from, .. }) = fixed.into_iter().flatten().next() {
+        let (name, from) = (&topic.name, printable(&from));
+        bail!("the {setting} of the topic `{name}` is {from}, and cannot change; delete the topic, or mend the file");
+    }
+    let session = present.session.unwrap_or_default();
+    wanted.session.take_if(|it| *it == session);
+    wanted.rotate_ms.take_if(|it| *it == present.rotate_ms);
+    wanted.vouch.take_if(|it| *it == present.vouch);
+    let differences = [
+        wanted.session.clone().and_then(|it| difference("session", session, it)),
+        wanted.rotate_ms.and_then(|it| difference("rotate-every", show_period(present.rotate_ms), show_period(it))),
+        wanted.vouch.and_then(|it| difference("vouch", present.vouch.to_string(), it.to_string())),
+    ];
+    Ok(differences.into_iter().flatten().collect())
 }
 
 async fn schema_difference(
@@ -227,5 +178,5 @@ fn change_durable(present: DurableInfo, wanted: Durable) -> anyhow::Result<Optio
     let pairs = show_settings(&before).into_iter().zip(show_settings(&after));
     differences.extend(pairs.filter_map(|((setting, from), (_, to))| difference(setting, from, to)));
     let step = Step::setting(present.name, Request::SetDurable { pattern, filters, options }, differences);
-    Ok(step.map(|step| Step { warning, ..step }))
+    Ok(step.map(|step| step.warn(warning)))
 }

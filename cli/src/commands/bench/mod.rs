@@ -20,14 +20,14 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value as Json;
-use tidings_client::admin::DurableInfo;
+use tidings_client::admin::{DurableInfo, Mode};
 use tidings_client::{Client, Publication, Storage, TopicOptions};
 use tidings_wire::units::{parse_duration, parse_size};
 use tokio::runtime::Runtime;
 
 use self::report::Report;
 use crate::args::Connection;
-use crate::commands::topic::Replication;
+use crate::commands::topic::{Guard, Replication};
 use crate::console::{Progress, allow_many_files};
 use crate::failure::WrongCall;
 use crate::listing::{Format, write_json, write_table};
@@ -47,6 +47,7 @@ Examples:
   tidings bench xpath -n 10000 --pid $(pgrep -f 'tidings serve') --json
   tidings bench durable -n 256 --time 10s
   tidings bench durable --replicas 3 --acks all
+  tidings bench stream --mode sealed --identity admin.identity
   tidings bench queue --group
   tidings bench durables -n 10000
   tidings bench priority
@@ -78,6 +79,9 @@ pub(crate) struct Args {
     time: Duration,
     #[command(flatten)]
     replication: Replication,
+    /// What is done to the topic's messages. With a KMC the identity must be a top admin that may publish and subscribe
+    #[arg(long, value_enum)]
+    mode: Option<Guard>,
     /// queue: consume as a member of a group, rather than from a plain durable
     #[arg(long)]
     group: bool,
@@ -258,11 +262,18 @@ async fn measure(args: Args) -> anyhow::Result<Report> {
     } else {
         let mut options = TopicOptions::new().storage(storage).about("made by tidings bench");
         bench.args.replication.set(&mut options);
+        options.protection.mode = bench.args.mode.map(Into::into);
+        if options.protection.mode == Some(Mode::Sealed) && matches!(scenario, Scenario::Xpath | Scenario::Durables) {
+            options = options.route_on("/Alarm/objName/meName");
+        }
         if matches!(scenario, Scenario::Replay | Scenario::Durables) {
             // These read back all that they publish.
             options = options.max_size(u64::MAX);
         }
         let made = admin.create_topic(&bench.topic, options).await?;
+        if let Some(charter) = &made.charter {
+            report.figures.push(("mode", serde_json::to_value(charter.mode)?));
+        }
         if made.replicas > 1 {
             report.add("replicas", made.replicas.into());
             report.figures.push(("acks", serde_json::to_value(made.acks)?));

@@ -1,5 +1,6 @@
 //! `tidings topic`
 
+mod protection;
 mod schema;
 mod settings;
 
@@ -7,10 +8,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::Regex;
-use tidings_client::admin::{ArchiveOptions, TopicSearch};
+use serde::Serialize;
+use tidings_client::admin::{ArchiveOptions, Mode, TopicSearch};
 use tidings_client::{Admin, Error, TopicInfo};
 use tidings_wire::units::{show_duration, show_size};
 
+use self::protection::show_charter;
+pub(super) use self::protection::{Guard, millis, routed, show_period, show_routing};
 use self::settings::Settings;
 pub(super) use self::settings::{Full, Kept, Quorum, Replication, read_schema};
 use crate::args::Connection;
@@ -28,7 +32,10 @@ Examples:
   tidings topic create payments --keep 90d --about 'ISO 20022 credits' --schema xsd/
   tidings topic create orders --replicas 3
   tidings topic create ticks --storage memory --when-full drop
-  tidings topic create alarms --archive sqlite:alarms.db --column severity=/Alarm/severity";
+  tidings topic create alarms --archive sqlite:alarms.db --column severity=/Alarm/severity
+  tidings topic create payments --mode sealed --key-depth 2 --route-on /Payment/Currency --rotate-every 30d
+
+A mode other than open, and a session, take a broker that has a KMC.";
 
 const SET_EXAMPLES: &str = "\
 Examples:
@@ -36,7 +43,8 @@ Examples:
   tidings topic set alarms --replicas 3 --acks all
   tidings topic set alarms --schema alarm-v2.xsd
   tidings topic set alarms --archive env:DATABASE_URL
-  tidings topic set alarms --no-archive";
+  tidings topic set alarms --no-archive
+  tidings topic set payments --session trading --rotate-every 7d";
 
 const LIST_EXAMPLES: &str = "\
 Examples:
@@ -92,7 +100,8 @@ enum Action {
     #[command(after_help = SET_EXAMPLES)]
     #[command(group = clap::ArgGroup::new("change").multiple(true).required(true).args([
         "keep", "max_size", "about", "when_full", "id_count", "id_keep", "schema", "no_schema", "archive", "no_archive",
-        "replicas", "acks", "hidden", "no_hidden",
+        "replicas", "acks", "hidden", "no_hidden", "mode", "key_depth", "route_on", "session", "no_session",
+        "rotate_every", "vouch", "no_vouch",
     ]))]
     Set {
         /// The topic
@@ -108,6 +117,12 @@ enum Action {
         /// List it again
         #[arg(long, conflicts_with = "hidden")]
         no_hidden: bool,
+        /// Take it out of its session
+        #[arg(long, conflicts_with = "session")]
+        no_session: bool,
+        /// Let brokers sign for others no more
+        #[arg(long, conflicts_with = "vouch")]
+        no_vouch: bool,
     },
     /// Give back the XSDs of a topic's schema
     #[command(
@@ -135,7 +150,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (admin, format) = (args.connection.open("topic").await?.admin(), args.format);
     let changed = |verb: &str, topic: TopicInfo| {
         say(format_args!("{verb} {}", topic.name));
-        if format.json { format.show(&topic) } else { Ok(()) }
+        if format.json { format.show(&Shown::from(topic)) } else { Ok(()) }
     };
     match args.action {
         Action::Create { name, storage, settings } => {
@@ -144,14 +159,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Action::List { search, regex, all } => {
             let regex = regex.as_ref().map_or("", Regex::as_str);
             let search = TopicSearch::new().text(search.unwrap_or_default()).regex(regex);
-            format.list(&topics(&admin, if all { search.with_hidden() } else { search }).await?)?;
+            let found = topics(&admin, if all { search.with_hidden() } else { search }).await?;
+            format.list(&found.into_iter().map(Shown::from).collect::<Vec<_>>())?;
         }
-        Action::Show { name } => format.show(&admin.topic(&name).await?)?,
-        Action::Set { name, settings, no_schema, no_archive, no_hidden } => {
+        Action::Show { name } => format.show(&Shown::from(admin.topic(&name).await?))?,
+        Action::Set { name, settings, no_schema, no_archive, no_hidden, no_session, no_vouch } => {
             let mut options = settings.read()?;
             options.schema = options.schema.or(no_schema.then(Vec::new));
             options.archive = options.archive.or(no_archive.then(ArchiveOptions::default));
             options.hidden = options.hidden.or(no_hidden.then_some(false));
+            options.protection.session = options.protection.session.or(no_session.then(String::new));
+            options.protection.vouch = options.protection.vouch.or(no_vouch.then_some(false));
             changed("changed", admin.set_topic(&name, options).await?)?;
         }
         Action::Schema { name, version, out } => schema::give(&admin.schema(&name, version).await?, out, format)?,
@@ -178,9 +196,24 @@ pub(super) fn show_archive(archive: Option<&ArchiveOptions>) -> String {
     parts.join("; ")
 }
 
-impl Listed for TopicInfo {
+/// A topic with its mode, which one without a charter has too.
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    topic: TopicInfo,
+    mode: Mode,
+}
+
+impl From<TopicInfo> for Shown {
+    fn from(topic: TopicInfo) -> Self {
+        Self { mode: topic.charter.as_ref().map_or(Mode::Open, |charter| charter.mode), topic }
+    }
+}
+
+impl Listed for Shown {
     const COLUMNS: &[&str] = &[
         "name",
+        "mode",
         "storage",
         "replicas",
         "leader",
@@ -194,37 +227,41 @@ impl Listed for TopicInfo {
     ];
 
     fn fields(&self) -> Vec<(&'static str, String)> {
-        let positions = if self.messages == 0 { "none".to_owned() } else { format!("{} to {}", self.first, self.last) };
+        let Self { topic, mode } = self;
+        let positions =
+            if topic.messages == 0 { "none".to_owned() } else { format!("{} to {}", topic.first, topic.last) };
         let mut fields = vec![
-            ("name", self.name.clone()),
-            ("id", self.id.to_string()),
-            ("about", self.about.clone()),
-            ("storage", word(self.storage)),
-            ("hidden", self.hidden.to_string()),
-            ("replicas", self.replicas.to_string()),
-            ("acks", word(self.acks)),
-            ("keep", show_duration(Duration::from_millis(self.keep_ms))),
-            ("max-size", show_size(self.max_size)),
-            ("when-full", word(self.when_full)),
-            ("id-count", self.id_count.to_string()),
-            ("id-keep", show_duration(Duration::from_millis(self.id_keep_ms))),
-            ("schema", self.schema_version.map_or_else(|| "none".to_owned(), |version| format!("version {version}"))),
-            ("archive", show_archive(self.archive.as_ref())),
+            ("name", topic.name.clone()),
+            ("id", topic.id.to_string()),
+            ("about", topic.about.clone()),
+            ("mode", mode.to_string()),
+            ("storage", word(topic.storage)),
+            ("hidden", topic.hidden.to_string()),
+            ("replicas", topic.replicas.to_string()),
+            ("acks", word(topic.acks)),
+            ("keep", show_duration(Duration::from_millis(topic.keep_ms))),
+            ("max-size", show_size(topic.max_size)),
+            ("when-full", word(topic.when_full)),
+            ("id-count", topic.id_count.to_string()),
+            ("id-keep", show_duration(Duration::from_millis(topic.id_keep_ms))),
+            ("schema", topic.schema_version.map_or_else(|| "none".to_owned(), |version| format!("version {version}"))),
+            ("archive", show_archive(topic.archive.as_ref())),
         ];
-        fields.extend(self.archive_error.clone().map(|cause| ("archive-error", cause)));
-        fields.push(("leader", self.leader.clone().unwrap_or_else(|| "none".to_owned())));
-        fields.extend(self.copies.iter().map(|it| ("copy", format!("{}: {}, lag {}", it.broker, it.state, it.lag))));
+        fields.extend(topic.archive_error.clone().map(|cause| ("archive-error", cause)));
+        fields.extend(topic.charter.as_deref().into_iter().flat_map(show_charter));
+        fields.push(("leader", topic.leader.clone().unwrap_or_else(|| "none".to_owned())));
+        fields.extend(topic.copies.iter().map(|it| ("copy", format!("{}: {}, lag {}", it.broker, it.state, it.lag))));
         let counts = [
-            ("size", show_size(self.bytes)),
-            ("messages", self.messages.to_string()),
+            ("size", show_size(topic.bytes)),
+            ("messages", topic.messages.to_string()),
             ("positions", positions),
-            ("subscriptions", self.subscriptions.to_string()),
-            ("durables", self.durables.to_string()),
-            ("duplicates", self.duplicates.to_string()),
-            ("refused", self.refused.to_string()),
-            ("not-xml", self.not_xml.to_string()),
+            ("subscriptions", topic.subscriptions.to_string()),
+            ("durables", topic.durables.to_string()),
+            ("duplicates", topic.duplicates.to_string()),
+            ("refused", topic.refused.to_string()),
+            ("not-xml", topic.not_xml.to_string()),
         ];
-        let known = |count| if self.leader.is_some() { count } else { "unknown".to_owned() };
+        let known = |count| if topic.leader.is_some() { count } else { "unknown".to_owned() };
         fields.extend(counts.map(|(name, count)| (name, known(count))));
         fields
     }

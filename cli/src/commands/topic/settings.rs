@@ -9,6 +9,7 @@ use tidings_client::{Storage, TopicOptions};
 use tidings_schemas::{Schema, SchemaError};
 use tidings_wire::units::{parse_duration, parse_size};
 
+use super::protection::ProtectionArgs;
 use crate::args::name_and_value;
 use crate::failure::WrongCall;
 use crate::secrets::database_url;
@@ -76,6 +77,7 @@ impl Replication {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("expressions").multiple(true))]
 pub(super) struct Settings {
     /// How long messages are kept [a broker's default: 7d]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
@@ -107,10 +109,12 @@ pub(super) struct Settings {
     #[arg(long, value_name = "SQL_URL")]
     archive: Option<String>,
     /// A column of the archive, filled from each body; may be repeated
-    #[arg(long, value_name = "NAME=XPATH", value_parser = name_and_value, requires = "archive")]
+    #[arg(long, value_name = "NAME=XPATH", value_parser = name_and_value, requires = "archive", group = "expressions")]
     column: Vec<(String, String)>,
-    /// A prefix for --column; `=URI` sets the default element namespace; may be repeated
-    #[arg(long, value_name = "PREFIX=URI", value_parser = name_and_value, requires = "column")]
+    #[command(flatten)]
+    protection: ProtectionArgs,
+    /// A prefix for --column and --route-on; `=URI` sets the default element namespace; may be repeated
+    #[arg(long, value_name = "PREFIX=URI", value_parser = name_and_value, requires = "expressions")]
     ns: Vec<(String, String)>,
 }
 
@@ -123,13 +127,16 @@ impl Settings {
         options.when_full = self.when_full.map(Into::into);
         options.hidden = self.hidden.then_some(true);
         self.replication.set(&mut options);
+        let namespaces = self.ns.into_iter().collect();
+        options.protection =
+            self.protection.read(&namespaces).map_err(|cause| WrongCall(format!("--route-on: {cause}")))?;
         if let Some(path) = self.schema {
             options = options.schema(read_schema(&path).map_err(|error| WrongCall(format!("--schema: {error}")))?);
         }
         if let Some(url) = self.archive {
             let url = database_url(&url).map_err(|cause| WrongCall(format!("--archive: {cause}")))?;
             let mut archive = ArchiveOptions::new(url);
-            archive.namespaces.extend(self.ns);
+            archive.namespaces = namespaces;
             options = options.archive(self.column.into_iter().fold(archive, |it, (name, path)| it.column(name, path)));
         }
         Ok(options)

@@ -1,0 +1,90 @@
+//! Which broker a command uses, and as whom.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use tidings_client::discovery::{Candidate, discover_as};
+use tidings_client::{Builder, Client, Code, Error, Identity, Refusal};
+
+const DEFAULT_URL: &str = "tcp://127.0.0.1:7450";
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// The broker. Of several, the first that answers is used; discover://HOST and discover:// find the best
+    /// [default: the identity's own URLs, or tcp://127.0.0.1:7450]
+    #[arg(long, global = true, env = "TIDINGS_URL", value_name = "URL[,URL…]")]
+    url: Option<String>,
+    /// The file of the identity to act as, for a broker that has a KMC
+    #[arg(long, global = true, env = "TIDINGS_IDENTITY", value_name = "FILE")]
+    identity: Option<PathBuf>,
+    /// Never move to a broker whose URL was not given, as behind a proxy or a NAT
+    #[arg(long, global = true, env = "TIDINGS_FIXED_URLS", value_parser = clap::builder::BoolishValueParser::new())]
+    fixed_urls: bool,
+    /// The name by which operators see this client [default: tidings-COMMAND]
+    #[arg(long, global = true, value_name = "NAME")]
+    client_name: Option<String>,
+    /// The file is read once, since it may be a pipe.
+    #[arg(skip)]
+    loaded: OnceLock<Result<Option<Identity>, Error>>,
+}
+
+impl Connection {
+    pub(crate) async fn open(&self, command: &str) -> Result<Client, Error> {
+        self.open_with(command, Client::builder()).await
+    }
+
+    pub(crate) async fn open_with(&self, command: &str, options: Builder) -> Result<Client, Error> {
+        self.connect(command, options, self.identity()?).await
+    }
+
+    /// Whatever `--identity` says.
+    pub(crate) async fn open_as(&self, command: &str, identity: &Identity) -> Result<Client, Error> {
+        self.connect(command, Client::builder(), Some(identity)).await
+    }
+
+    pub(crate) async fn discover(&self) -> Result<Vec<Candidate>, Error> {
+        let identity = self.identity()?;
+        discover_as(&self.urls(identity).join(","), identity.cloned()).await.map_err(advise)
+    }
+
+    pub(crate) fn identity(&self) -> Result<Option<&Identity>, Error> {
+        self.loaded.get_or_init(|| self.load()).as_ref().map(Option::as_ref).map_err(Error::clone)
+    }
+
+    /// Those of `--url`, if it is given.
+    pub(crate) fn given_urls(&self) -> Option<Vec<String>> {
+        self.url.as_ref().map(|urls| urls.split(',').map(|url| url.trim().to_owned()).collect())
+    }
+
+    /// Those that a client with this identity uses.
+    pub(crate) fn urls(&self, identity: Option<&Identity>) -> Vec<String> {
+        let own = || identity.map(|it| it.urls().to_vec()).filter(|urls| !urls.is_empty());
+        self.given_urls().or_else(own).unwrap_or_else(|| vec![DEFAULT_URL.to_owned()])
+    }
+
+    fn load(&self) -> Result<Option<Identity>, Error> {
+        let Some(path) = &self.identity else { return Ok(None) };
+        let cause = match Identity::load(path) {
+            Ok(identity) if !identity.is_invitation() => return Ok(Some(identity)),
+            Ok(_) => format!(
+                "{0} is an invitation; make an identity of it with `tidings identity accept {0} --out FILE`",
+                path.display()
+            ),
+            Err(cause) => format!("cannot use the identity {cause}"),
+        };
+        Err(Refusal::new(Code::BadRequest, cause).into())
+    }
+
+    async fn connect(&self, command: &str, options: Builder, identity: Option<&Identity>) -> Result<Client, Error> {
+        let name = self.client_name.clone().unwrap_or_else(|| format!("tidings-{command}"));
+        let options = if self.fixed_urls { options.fixed_urls() } else { options };
+        let options = identity.cloned().into_iter().fold(options, Builder::identity);
+        options.name(name).connect(&self.urls(identity).join(",")).await.map_err(advise)
+    }
+}
+
+fn advise(error: Error) -> Error {
+    let Error::Unreachable(cause) = error else { return error };
+    Error::Unreachable(format!("{cause}\nStart a broker with `tidings serve`, or name one with --url."))
+}
