@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tidings_filter::{Content, Filter, Index, Subject};
-use tidings_wire::{Filters, HeaderBlock, Limits};
+use tidings_wire::{Blind, Draft, Filters, HeaderBlock, Limits, Record, Seal};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -16,6 +16,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Messages are parsed a few at a time, so that they are in the cache as they would be in a broker.
 const BATCH: usize = 32;
 const BATCHES: usize = 5000;
+/// The id of the key that alarms are sealed under.
+const KEY: u64 = 1;
 
 /// The pattern and the filters of subscription `n`.
 type Subscription = fn(u32) -> (String, Filters);
@@ -24,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fn on_all(filters: Filters) -> (String, Filters) {
         ("alarms/**".into(), filters)
     }
-    let rows: [(&str, &[u32], Subscription); 7] = [
+    let rows: [(&str, &[u32], Subscription); 8] = [
         ("no filter", &[1, 16], |_| on_all(Filters::new())),
         ("pattern", &[10_000], |n| (format!("alarms/ne-{n}"), Filters::new())),
         ("XPath equality", &[1, 100, 10_000, 1_000_000], |n| {
@@ -38,6 +40,12 @@ fn main() -> Result<(), Box<dyn Error>> {
             on_all(Filters::new().selector(format!("meName = 'ne-{n}' AND perceivedSeverity = 'MAJOR'")))
         }),
         ("regex", &[10_000], |n| on_all(Filters::new().regex(format!("<meName>ne-{n}</meName>")))),
+        ("sealed", &[10_000], |n| {
+            let mut filters = Filters::new();
+            let keys = vec![KEY, 1000 + u64::from(n)];
+            filters.blind = Some(Box::new(Blind { keys, tokens: vec![n.into()], ..Blind::default() }));
+            on_all(filters)
+        }),
     ];
     let word = std::env::args().nth(1).unwrap_or_default();
     println!("| Filter | Subscriptions | Compile and insert | Slowest insert | Match | Evaluations |");
@@ -69,9 +77,13 @@ fn measure(name: &str, count: u32, subscription: Subscription) -> Result<(), Box
             content.reset();
             content.xml(&alarm.body, &limits).map_err(Clone::clone)?;
         }
+        let sealed = alarms.iter().filter(|_| name == "sealed").map(Alarm::seal).collect::<Result<Vec<_>, _>>()?;
         let (start, mut found) = (Instant::now(), 0);
-        for (alarm, content) in alarms.iter().zip(&mut contents) {
-            let mut subject = Subject::new(&alarm.path, alarm.headers.headers(), &alarm.body, content, &limits);
+        for (at, (alarm, content)) in alarms.iter().zip(&mut contents).enumerate() {
+            let mut subject = match sealed.get(at) {
+                Some(record) => Subject::of(&Record::read(record)?, content, &limits),
+                None => Subject::new(&alarm.path, alarm.headers.headers(), &alarm.body, content, &limits),
+            };
             index.matches(&mut subject, 22_000, |key, verdict| found += black_box((key, verdict, 1)).2);
         }
         times.push(start.elapsed() / BATCH as u32);
@@ -88,6 +100,7 @@ fn measure(name: &str, count: u32, subscription: Subscription) -> Result<(), Box
 }
 
 struct Alarm {
+    n: u32,
     path: String,
     headers: HeaderBlock,
     body: Vec<u8>,
@@ -107,6 +120,16 @@ impl Alarm {
              Raised again a minute later.</additionalText></Alarm>"
         );
         let path = if has_own_path { format!("alarms/ne-{n}") } else { "alarms/london".into() };
-        Self { path, headers, body: body.into() }
+        Self { n, path, headers, body: body.into() }
+    }
+
+    /// Its record with its number for a routing token. The index never looks at the cipher, so there is none.
+    fn seal(&self) -> Result<Vec<u8>, Box<dyn Error>> {
+        let (mut plain, mut sealed, tokens) = (Vec::new(), Vec::new(), [u64::from(self.n).to_le_bytes()]);
+        Draft::new(&self.path, &self.body).encode(&mut plain);
+        let mut seal = Seal::default().with_tokens(&tokens);
+        seal.key = KEY;
+        Record::read(&plain)?.put_sealed(&seal, &mut sealed, |_, _| [0; 16]);
+        Ok(sealed)
     }
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidings_filter::{Filter, Index, Verdict};
-use tidings_wire::{Filters, Value};
+use tidings_wire::{Blind, Filters, Scope, Value};
 
 use crate::generate::{Generator, PREFIXES};
-use crate::support::{Message, PLENTY, compile, compile_on, index_of, rounds, xpath};
+use crate::support::{Cover, Message, PLENTY, compile, compile_on, index_of, rounds, xpath};
+
+const PATTERNS: [&str; 10] = ["**", "**", "**", "a/**", "a/**", "a", "a/*", "*/x", "a/x/**", "a//*"];
 
 fn random_filter(generator: &mut Generator) -> Arc<Filter> {
     let mut filters = Filters::new();
@@ -29,7 +31,19 @@ fn random_filter(generator: &mut Generator) -> Arc<Filter> {
         1 => filters = filters.namespace("", "urn:q"),
         _ => {}
     }
-    compile_on(generator.pick(&["**", "**", "**", "a/**", "a/**", "a", "a/*", "*/x", "a/x/**", "a//*"]), &filters)
+    if generator.rng.u8(..6) == 0 {
+        let paths = (0..generator.rng.u8(..4)).map(|_| generator.pick(&PATTERNS).into()).collect();
+        filters.scope = Some(Box::new(Scope { paths, origins: None }));
+    }
+    if generator.rng.u8(..4) == 0 {
+        let (keys, tokens) = (few_numbers(generator, 3), few_numbers(generator, 6));
+        filters.blind = Some(Box::new(Blind { keys, tokens, ..Blind::default() }));
+    }
+    compile_on(generator.pick(&PATTERNS), &filters)
+}
+
+fn few_numbers(generator: &mut Generator, below: u64) -> Vec<u64> {
+    (0..generator.rng.u8(..5)).map(|_| generator.rng.u64(..below)).collect()
 }
 
 fn random_message(generator: &mut Generator) -> Message {
@@ -45,7 +59,12 @@ fn random_message(generator: &mut Generator) -> Message {
         };
         message = message.with(generator.pick(&["h", "g"]), value);
     }
-    message
+    match generator.rng.u8(..16) {
+        0 => message.under(Cover::Enclosing),
+        1 => message.under(Cover::Sealed { key: 0, tokens: None }),
+        2..=4 => message.under(Cover::Sealed { key: generator.rng.u64(..3), tokens: Some(few_numbers(generator, 6)) }),
+        _ => message,
+    }
 }
 
 #[track_caller]
@@ -71,7 +90,7 @@ fn agree(index: &mut Index, model: &BTreeMap<u32, Arc<Filter>>, message: &mut Me
 #[test]
 fn the_index_reports_exactly_what_the_evaluator_does() {
     let mut reported = 0;
-    for seed in 0..rounds(30) {
+    for seed in 0..rounds(45) {
         let (mut generator, mut index, mut model) = (Generator::new(seed), Index::default(), BTreeMap::new());
         let keys = [4, 40, 300][seed as usize % 3];
         for _ in 0..60 {
@@ -95,7 +114,7 @@ fn the_index_reports_exactly_what_the_evaluator_does() {
         model.keys().for_each(|&key| index.remove(key));
         assert!(index.is_empty() && !index.reads_body());
     }
-    assert!(reported as u64 > 200 * rounds(30), "only {reported} matches");
+    assert!(reported as u64 > 200 * rounds(45), "only {reported} matches");
 }
 
 #[test]

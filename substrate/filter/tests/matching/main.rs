@@ -12,6 +12,9 @@ mod index_model;
 mod memory;
 mod oracles;
 mod refusals;
+mod routing;
+mod scopes;
+mod sealed;
 mod selectivity;
 mod semantics;
 #[path = "../../../../tests/skip.rs"]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidings_filter::{Content, Filter, Index, Subject, Verdict};
-use tidings_wire::{Filters, HeaderBlock, Limits, Value};
+use tidings_wire::{Draft, Filters, HeaderBlock, Limits, Record, Seal, Value};
 
 pub(crate) const PLENTY: u64 = 50_000_000;
 
@@ -37,6 +37,17 @@ pub(crate) fn alarm(element: &str, severity: &str) -> Message {
     ))
 }
 
+/// How a record hides its body.
+#[derive(Debug)]
+pub(crate) enum Cover {
+    /// With no tokens at all, it is untagged.
+    Sealed {
+        key: u64,
+        tokens: Option<Vec<u64>>,
+    },
+    Enclosing,
+}
+
 #[derive(Debug)]
 pub(crate) struct Message {
     pub(crate) path: String,
@@ -44,12 +55,14 @@ pub(crate) struct Message {
     pub(crate) body: Vec<u8>,
     pub(crate) content: Content,
     pub(crate) limits: Limits,
+    pub(crate) cover: Option<Cover>,
+    encoded: Vec<u8>,
 }
 
 impl Message {
     pub(crate) fn new(body: impl Into<Vec<u8>>) -> Self {
-        let (headers, content, limits) = Default::default();
-        Self { path: "alarms/london".into(), headers, body: body.into(), content, limits }
+        let (headers, content, limits, cover, encoded) = Default::default();
+        Self { path: "alarms/london".into(), headers, body: body.into(), content, limits, cover, encoded }
     }
 
     pub(crate) fn at(self, path: impl Into<String>) -> Self {
@@ -61,7 +74,28 @@ impl Message {
         self
     }
 
+    pub(crate) fn under(self, cover: Cover) -> Self {
+        Self { cover: Some(cover), ..self }
+    }
+
+    /// Filters never look at the cipher, so there is none.
+    pub(crate) fn record(&self) -> Vec<u8> {
+        let (mut draft, mut plain, mut sealed) = (Draft::new(&self.path, &self.body), Vec::new(), Vec::new());
+        (draft.headers, draft.encloses) = (self.headers.headers(), matches!(self.cover, Some(Cover::Enclosing)));
+        draft.encode(&mut plain);
+        let Some(Cover::Sealed { key, tokens }) = &self.cover else { return plain };
+        let bytes: Vec<_> = tokens.iter().flatten().map(|token| token.to_le_bytes()).collect();
+        let mut seal = Seal::default().with_tokens(&bytes);
+        (seal.key, seal.untagged) = (*key, tokens.is_none());
+        Record::read(&plain).unwrap().put_sealed(&seal, &mut sealed, |_, _| [0; 16]);
+        sealed
+    }
+
     pub(crate) fn subject(&mut self) -> Subject<'_> {
+        if self.cover.is_some() {
+            self.encoded = self.record();
+            return Subject::of(&Record::read(&self.encoded).unwrap(), &mut self.content, &self.limits);
+        }
         Subject::new(&self.path, self.headers.headers(), &self.body, &mut self.content, &self.limits)
     }
 
