@@ -109,22 +109,26 @@ impl Index {
         for &scope in covering {
             let scope = &self.scopes[scope].value;
             scope.unfiled.for_each(|group| visit(&self.groups[group], subject));
-            is_filed |= scope.probes != [0; 4];
-            if let Some(sieves) = &scope.sieves {
-                sieves.gather(subject.seal.as_ref(), &self.keys, &mut self.pass.candidates);
-                is_filed = true;
-            }
+            is_filed |= scope.probes != [0; 4] || scope.sieves.is_some();
         }
-        if !is_filed {
-            return;
+        if is_filed {
+            self.find_filed(subject);
+            self.pass.candidates.drain(..).for_each(|group| visit(&self.groups[group], subject));
         }
+    }
 
+    /// Leaves as the pass's candidates, once each, the filed groups that the message's clues lead to.
+    fn find_filed(&mut self, subject: &mut Subject<'_>) {
+        let covering = self.covering.last();
         let reads = |part: Part| covering.iter().any(|&scope| self.scopes[scope].value.probes[part as usize] > 0);
         let (keys, buckets, probe_of, routes) = (&self.keys, &self.buckets, &self.probe_of, &self.routes);
         let mut lookup = Lookup { scopes: covering, keys, buckets, probe_of, probes: &mut self.probes };
         let is_readable = self.pass.gather(subject, routes, &mut lookup, reads);
         let is_covered = |group: &Group| covering.binary_search(&group.scope).is_ok();
         let candidates = &mut self.pass.candidates;
+        for sieves in covering.iter().filter_map(|&scope| self.scopes[scope].value.sieves.as_ref()) {
+            sieves.gather(subject.seal.as_ref(), &self.keys, candidates);
+        }
         if !is_readable {
             // The clues in the body could not be looked for, and a limit must never pass for a "no".
             let filed = self.groups.iter().filter(|(_, group)| !group.filings.is_empty() && is_covered(group));
@@ -132,9 +136,7 @@ impl Index {
         }
         candidates.sort_unstable();
         candidates.dedup();
-        for group in candidates.drain(..).map(|id| &self.groups[id]).filter(|group| is_covered(group)) {
-            visit(group, subject);
-        }
+        candidates.retain(|&id| is_covered(&self.groups[id]));
     }
 }
 

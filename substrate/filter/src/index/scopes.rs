@@ -55,6 +55,11 @@ impl Covering {
         &self.scopes
     }
 
+    /// Those of the path that was last asked about.
+    pub(super) fn last(&self) -> &[u32] {
+        &self.scopes
+    }
+
     fn search(&mut self, path: &str, trie: &Trie<Scope>) {
         path.clone_into(&mut self.path);
         self.version = trie.version();
