@@ -83,7 +83,7 @@ impl Columns {
         content.reset();
         let size = content.text(record.body(), &self.limits).map_or(0, <[u8]>::len);
         let fuel = (LEAST_FUEL + FUEL_PER_BYTE * size as u64).min(self.limits.filter_fuel);
-        let mut subject = Subject::new(record.path(), record.headers(), record.body(), content, &self.limits);
+        let mut subject = Subject::of(record, content, &self.limits);
 
         let (mut values, mut unevaluated) = (Vec::new(), Vec::new());
         for (name, field) in &self.fields {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tidings_wire::admin::{Answer, Request, TopicSearch};
 use tidings_wire::{Code, Refusal};
 
+use crate::access::{Standing, no_kmc};
 use crate::directory::{Directory, no_durable, no_topic};
 use crate::find::find;
 use crate::resend::resend;
@@ -13,17 +14,44 @@ use crate::{Handle, why};
 /// The most items in one page of a list. With every filter at its largest, a page is 32 MiB.
 const PAGE: usize = 500;
 
+pub(crate) fn no_client(id: u64) -> Refusal {
+    Refusal::new(Code::NotFound, format_args!("there is no client {id}; see `tidings client list`"))
+}
+
+pub(crate) fn no_subscription(id: u64) -> Refusal {
+    Refusal::new(Code::NotFound, format_args!("there is no subscription {id}; see `tidings subscription list`"))
+}
+
 pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Result<Answer, Refusal> {
+    prepare(directory, &request).await;
+    carry_out(directory, None, request).await
+}
+
+pub(crate) async fn prepare(directory: &Directory, request: &Request) {
     match request {
-        Request::ShowCloud | Request::LeaveCloud { .. } | Request::RecoverCloud { .. } | Request::Discover => {
-            return directory.resources.peers.cloud()?.administer(request).await;
-        }
+        Request::ShowCloud | Request::LeaveCloud { .. } | Request::RecoverCloud { .. } | Request::Discover => {}
+        Request::Keys { .. } => {}
         Request::ShowClient { .. } | Request::ListClients { .. } | Request::KickClient { .. } => {}
         Request::ShowSubscription { .. } | Request::ListSubscriptions { .. } => {}
         // Without the catalog's leader, what this broker knows is better than nothing. A change insists on more.
         _ => drop(directory.refresh().await),
     }
+}
+
+/// The request is permitted. A viewer is shown only what it may know of.
+pub(crate) async fn carry_out(
+    directory: &Arc<Directory>,
+    viewer: Option<Arc<Standing>>,
+    request: Request,
+) -> Result<Answer, Refusal> {
     Ok(match request {
+        Request::ShowCloud | Request::LeaveCloud { .. } | Request::RecoverCloud { .. } | Request::Discover => {
+            directory.resources.peers.cloud()?.administer(request).await?
+        }
+        Request::Keys { .. }
+        | Request::Credentials { .. }
+        | Request::CreateTopic { warrant: Some(_), .. }
+        | Request::SetTopic { warrant: Some(_), .. } => return Err(no_kmc()),
         Request::CreateTopic { name, options, .. } => {
             directory.create_topic(&name, options).await?;
             topic(directory, &name).await?
@@ -37,19 +65,19 @@ pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Resu
             Answer::Done
         }
         Request::ShowTopic { name } => topic(directory, &name).await?,
-        Request::ListTopics { after } => topics(directory, after, None).await?,
-        Request::SearchTopics { search, after } => topics(directory, after, Some(search)).await?,
+        Request::ListTopics { after } => topics(directory, after, None, viewer).await?,
+        Request::SearchTopics { search, after } => topics(directory, after, Some(search), viewer).await?,
         Request::ShowClient { id } => Answer::Client(directory.client(id)?.describe()),
-        Request::ListClients { after } => {
-            Answer::Clients(directory.clients(after.unwrap_or(0), PAGE).iter().map(|it| it.describe()).collect())
-        }
+        Request::ListClients { after } => Answer::Clients(
+            directory.clients(after.unwrap_or(0), PAGE, viewer.as_deref()).iter().map(|it| it.describe()).collect(),
+        ),
         Request::KickClient { id } => {
             Handle(directory.client(id)?).close(Some(Refusal::new(Code::Kicked, "an operator closed this connection")));
             Answer::Done
         }
         Request::ShowSubscription { id } => Answer::Subscription(directory.subscription(id)?.describe()),
         Request::ListSubscriptions { after } => {
-            let page = directory.subscriptions(after.unwrap_or(0), PAGE);
+            let page = directory.subscriptions(after.unwrap_or(0), PAGE, viewer.as_deref());
             let describe = move || page.iter().map(|subscription| subscription.describe()).collect();
             Answer::Subscriptions(directory.resources.workers.run(describe).await)
         }
@@ -69,13 +97,17 @@ pub(crate) async fn answer(directory: &Arc<Directory>, request: Request) -> Resu
         }
         Request::ShowDurable { name } => durable(directory, &name).await?,
         Request::ListDurables { after } => {
-            let names =
-                directory.durables(&after.unwrap_or_default(), PAGE).iter().map(|it| it.name.to_string()).collect();
+            let mut durables =
+                directory.durables(&after.unwrap_or_default(), if viewer.is_some() { usize::MAX } else { PAGE });
+            durables.retain(|it| viewer.as_ref().is_none_or(|viewer| viewer.controls(&it.name, &it.definition)));
+            let names = durables.iter().take(PAGE).map(|it| it.name.to_string()).collect();
             Answer::Durables(directory.describe_durables(names).await)
         }
         Request::Resend { to, selection } => resend(directory, to, selection).await?,
-        Request::Find { id, topic } => find(directory, id, topic).await?,
-        Request::Why { subscription, about } => Answer::Diagnosis(why::diagnose(directory, subscription, about).await?),
+        Request::Find { id, topic } => find(directory, id, topic, viewer).await?,
+        Request::Why { subscription, about } => {
+            Answer::Diagnosis(why::diagnose(directory, subscription, about, viewer).await?)
+        }
         _ => return Err(Refusal::new(Code::BadRequest, "this broker does not know that request")),
     })
 }
@@ -84,8 +116,13 @@ async fn topic(directory: &Directory, name: &str) -> Result<Answer, Refusal> {
     directory.describe_topics(vec![name.to_owned()]).await.pop().map(Answer::Topic).ok_or_else(|| no_topic(name))
 }
 
-async fn topics(directory: &Directory, after: Option<String>, search: Option<TopicSearch>) -> Result<Answer, Refusal> {
-    let names = directory.topic_names(&after.unwrap_or_default(), search, PAGE).await?;
+async fn topics(
+    directory: &Directory,
+    after: Option<String>,
+    search: Option<TopicSearch>,
+    viewer: Option<Arc<Standing>>,
+) -> Result<Answer, Refusal> {
+    let names = directory.topic_names(&after.unwrap_or_default(), search, PAGE, viewer).await?;
     Ok(Answer::Topics(directory.describe_topics(names).await))
 }
 

@@ -9,6 +9,7 @@ use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Limits, Refusal};
 use tokio::sync::watch;
 
+use crate::access::Guard;
 use crate::catalog::{Catalog, LocalCatalog};
 use crate::cloud::Cloud;
 use crate::directory::{Directory, Keeper};
@@ -64,7 +65,7 @@ impl Broker {
 
     /// Follows the policy in force, if the broker has a KMC.
     pub fn policy(&self) -> Option<watch::Receiver<Arc<Policy>>> {
-        self.0.resources.policy.as_ref().map(watch::Sender::subscribe)
+        self.0.resources.guard.as_ref().map(Guard::policies)
     }
 
     /// The bounds on what it accepts.
@@ -76,6 +77,8 @@ impl Broker {
     pub fn connect(&self, caller: Caller) -> Result<(Session, Events), Refusal> {
         let producer = getrandom::u64().map_err(|cause| Refusal::new(Code::Unavailable, cause))?;
         let client = self.0.add_client(caller)?;
+        // The policy may have changed since it was admitted.
+        self.0.review_client(&client);
         tracing::debug!(client = client.id, name = ?client.name(), "connected");
         Ok((Session::new(self.0.clone(), client.clone(), producer), Events::new(client)))
     }

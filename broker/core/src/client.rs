@@ -12,6 +12,7 @@ use tidings_wire::admin::ClientInfo;
 use tidings_wire::packet::Rejection;
 use tidings_wire::{Acknowledgement, Code, LogName, Refusal, Timestamp, build};
 
+use crate::access::{Principal, Standing};
 use crate::durable::Durable;
 use crate::outbox::Outbox;
 use crate::remote::Annex;
@@ -31,7 +32,7 @@ pub struct Caller {
     protocol: &'static str,
     address: String,
     name: String,
-    pub(crate) credential: Option<Box<Credential>>,
+    credential: Option<Box<Credential>>,
 }
 
 impl Caller {
@@ -51,6 +52,8 @@ impl Caller {
 pub(crate) struct Client {
     pub(crate) id: u64,
     caller: Caller,
+    /// With a KMC, unless the client is the broker's own.
+    pub(crate) principal: Option<Arc<Principal>>,
     connected: Timestamp,
     pub(crate) outbox: Outbox,
     /// Set if it is no connection but this topic's desk, which takes events as they come.
@@ -91,6 +94,7 @@ impl Client {
         Self {
             id,
             caller,
+            principal: None,
             connected: Timestamp::now(),
             outbox: Outbox::default(),
             desk_of: None,
@@ -106,6 +110,19 @@ impl Client {
 
     pub(crate) fn name(&self) -> &str {
         &self.caller.name
+    }
+
+    pub(crate) fn credential(&self) -> Option<&Credential> {
+        self.caller.credential.as_deref()
+    }
+
+    pub(crate) fn standing(&self) -> Option<Arc<Standing>> {
+        self.principal.as_ref().map(|principal| principal.standing())
+    }
+
+    /// Only its own identity and top admins know of it.
+    pub(crate) fn is_visible_to(&self, viewer: &Standing) -> bool {
+        viewer.rights.is_top_admin() || self.principal.as_ref().is_some_and(|principal| principal.name == viewer.name)
     }
 
     #[inline]
@@ -134,6 +151,7 @@ impl Client {
         build!(ClientInfo {
             id: self.id,
             name: self.caller.name.clone(),
+            identity: self.principal.as_ref().map(|principal| principal.name.clone()),
             protocol: self.caller.protocol.to_owned(),
             address: self.caller.address.clone(),
             connected: self.connected,

@@ -1,4 +1,5 @@
-//! What a message must pass before it is stored: well-formedness, its topic's schema and, for a request, a responder.
+//! What a message must pass before it is stored: its topic's protection, well-formedness, the schema and, for a
+//! request, a responder.
 
 use std::sync::Arc;
 
@@ -6,8 +7,11 @@ use tidings_filter::{Content, Filter, Subject, Verdict};
 use tidings_schemas::Schema;
 use tidings_wire::{Code, Record, Refusal};
 
+use crate::access::{Protection, no_kmc};
+use crate::client::Client;
 use crate::directory::{Directory, MOST_RESPONDERS};
 use crate::resources::Resources;
+use crate::state::KeyFence;
 use crate::topic::Topic;
 
 /// A filter that takes more than this is taken to match a request.
@@ -18,6 +22,8 @@ pub(crate) struct Inspector {
     schema: Option<(u32, Schema)>,
     /// The filters of all who might answer a request, if those are to be checked.
     responders: Option<Vec<Arc<Filter>>>,
+    /// With a KMC.
+    protection: Option<Box<Protection>>,
 }
 
 impl Inspector {
@@ -29,30 +35,58 @@ impl Inspector {
             resources: directory.resources.clone(),
             schema: topic.and_then(|topic| topic.rules().schema),
             responders: responders.filter(|filters| filters.len() <= MOST_RESPONDERS),
+            protection: None,
         }
+    }
+
+    /// Also checks that the client has protected them as the topic demands.
+    pub(crate) fn of_client(mut self, client: &Client, topic: &Topic, adjust: fn(Protection) -> Protection) -> Self {
+        if let Some((guard, principal)) = self.resources.guard.as_ref().zip(client.principal.as_ref()) {
+            let version = self.schema.as_ref().map(|(version, _)| *version);
+            self.protection =
+                Some(Box::new(adjust(Protection::new(guard.charter(&topic.name), principal.key, version))));
+        }
+        self
+    }
+
+    /// Nothing that passes is sealed under an older key.
+    pub(crate) fn oldest_key(&self) -> Option<KeyFence> {
+        self.protection.as_ref()?.oldest_key()
+    }
+
+    fn verifies(&self) -> bool {
+        self.protection.as_ref().is_some_and(|protection| protection.is_guarded())
     }
 
     /// Whether it looks at more than what a message declares.
     pub(crate) fn has_demands(&self) -> bool {
-        self.schema.is_some() || self.responders.is_some()
+        self.schema.is_some() || self.responders.is_some() || self.verifies()
     }
 
     /// Whether a small message may take it long.
     pub(crate) fn is_slow(&self) -> bool {
-        self.schema.is_some() || self.responders.iter().flatten().any(|filter| filter.reads_body())
+        self.schema.is_some() || self.verifies() || self.responders.iter().flatten().any(|filter| filter.reads_body())
     }
 
     /// `content` must be new or reset, and keeps whatever parsing was needed.
     #[inline]
-    pub(crate) fn inspect(&self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
+    pub(crate) fn inspect(&mut self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
         let limits = &self.resources.limits;
-        if self.schema.is_some() || record.declares_xml() {
+        match &mut self.protection {
+            Some(protection) => protection.check(record)?,
+            // It would pass every filter on the body.
+            None if record.is_opaque() && self.resources.guard.is_none() => return Err(no_kmc()),
+            None => {}
+        }
+        // The publisher of a sealed message has validated it.
+        let schema = self.schema.as_ref().filter(|_| record.seal().is_none());
+        if schema.is_some() || record.declares_xml() {
             content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
                 true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
                 false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
             })?;
         }
-        if let Some((version, schema)) = &self.schema {
+        if let Some((version, schema)) = schema {
             schema.validate(content).map_err(|invalid| {
                 Refusal::new(
                     Code::Invalid,
@@ -61,7 +95,7 @@ impl Inspector {
             })?;
         }
         if let Some(responders) = self.responders.as_ref().filter(|_| record.reply_to().is_some()) {
-            let mut subject = Subject::new(record.path(), record.headers(), record.body(), content, limits);
+            let mut subject = Subject::of(record, content, limits);
             if responders.iter().all(|filter| filter.evaluate(&mut subject, RESPONDER_FUEL) == Verdict::NoMatch) {
                 return Err(no_responder(record.path()));
             }

@@ -7,6 +7,7 @@
 //! → `outbox` (one for each client). A `durable` takes its matches from a lane too, and serves its
 //! consumers from the log. What is led by another broker goes there by way of `remote`. `docs/architecture.md` has the picture.
 
+mod access;
 mod admin;
 pub mod archive;
 mod broker;
@@ -24,7 +25,7 @@ mod outbox;
 mod remote;
 mod resend;
 mod resources;
-mod security;
+
 mod session;
 mod settings;
 #[doc(hidden)]
@@ -37,13 +38,14 @@ mod urgency;
 mod why;
 mod workers;
 
+pub use access::{Credential, KeyCenter, Security};
 pub use broker::Broker;
 pub use client::{Caller, Handle};
 pub use event::{Delivered, Delivery, Event};
 pub use outbox::{Closed, Events};
 #[doc(hidden)]
 pub use remote::reread_letters;
-pub use security::{Credential, KeyCenter, Security};
+
 pub use session::Session;
 pub use settings::{DurableDefaults, Settings, StorageSettings};
 #[doc(hidden)]

@@ -112,7 +112,7 @@ fn readdress(mut delivery: Delivery, to: &Subscription, limits: &Limits) -> (Del
         let Ok(record) = Record::read(pick.bytes(&records)) else { return false };
         pick.key = to.key;
         content.reset();
-        let mut subject = Subject::new(record.path(), record.headers(), record.body(), &mut content, limits);
+        let mut subject = Subject::of(&record, &mut content, limits);
         let mut verdicts = only.into_iter().chain([&to.filter]).map(|it| it.evaluate(&mut subject, limits.filter_fuel));
         let obstacle = verdicts.find(|verdict| *verdict != Verdict::Match);
         unevaluated += u64::from(obstacle.is_some_and(|verdict| verdict != Verdict::NoMatch));

@@ -10,6 +10,7 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, Limits, Refusal};
 use tokio::sync::Semaphore;
 
+use crate::access::Guard;
 use crate::archive::Archives;
 use crate::cloud::Cloud;
 use crate::remote::Peers;
@@ -25,7 +26,8 @@ const SPARE_TAPE_BYTES: usize = 16 << 20;
 pub(crate) struct Resources {
     pub(crate) limits: Limits,
     pub(crate) peers: Peers,
-    pub(crate) policy: Option<tokio::sync::watch::Sender<Arc<tidings_trust::Policy>>>,
+    /// With a KMC.
+    pub(crate) guard: Option<Guard>,
     pub(crate) storage: StorageSettings,
     pub(crate) durables: DurableDefaults,
     pub(crate) archives: Option<Arc<dyn Archives>>,
@@ -44,7 +46,7 @@ impl Resources {
         Self {
             limits: settings.limits.clone(),
             peers: Peers::new(cloud, &settings.name),
-            policy: settings.security.as_ref().map(|_| Default::default()),
+            guard: settings.security.clone().map(Guard::new),
             durables: settings.durables.clone(),
             archives: settings.archives.clone(),
             backlog_runs: AtomicUsize::new(0),

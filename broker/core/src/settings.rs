@@ -10,6 +10,7 @@ use tidings_wire::admin::{DurableOptions, DurableSettings};
 use tidings_wire::{Limits, units};
 
 use crate::Security;
+use crate::access::DEAD_LETTERS;
 use crate::archive::Archives;
 
 /// How to run a [`Broker`](crate::Broker).
@@ -133,7 +134,7 @@ impl DurableDefaults {
             .backoff(self.backoff)
             .max_backoff(self.max_backoff)
             .aging(self.aging)
-            .dead_letter(format!("dead-letters/{}", name.replace('*', "\\*")));
+            .dead_letter(format!("{DEAD_LETTERS}/{}", name.replace('*', "\\*")));
         DurableSettings::default().with(options)
     }
 }

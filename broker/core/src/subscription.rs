@@ -12,6 +12,7 @@ use tidings_wire::admin::{State, SubscriptionInfo};
 use tidings_wire::{Clock, Notice, Record, Timestamp, build};
 
 use crate::Event;
+use crate::catalog::as_written;
 use crate::client::Client;
 use crate::durable::Consumer;
 use crate::topic::Topic;
@@ -284,7 +285,7 @@ impl Subscription {
             client: self.client.id,
             client_name: self.client.name().to_owned(),
             pattern: self.filter.pattern().to_string(),
-            filters: self.filter.filters(),
+            filters: as_written(&self.filter.filters()),
             indexed: self.filter.is_indexed(),
             state: places.iter().map(|place| place.state).max().unwrap_or_default(),
             scanned: places.iter().map(|place| place.next() - place.first).sum::<u64>().saturating_sub(missed),

@@ -10,6 +10,7 @@ use tidings_store::Read;
 use tidings_wire::admin::{Diagnosis, Finding, Inquiry, State, Subscriber};
 use tidings_wire::{LogName, Record, Refusal, Start, Timestamp, build};
 
+use crate::access::Standing;
 use crate::directory::Directory;
 use crate::durable::Durable;
 use crate::log::storage_failure;
@@ -34,6 +35,7 @@ pub(crate) async fn diagnose(
     directory: &Directory,
     subscriber: Subscriber,
     about: Inquiry,
+    viewer: Option<Arc<Standing>>,
 ) -> Result<Diagnosis, Refusal> {
     let (party, topics) = Party::find(directory, &subscriber)?;
     let filter = party.filter().clone();
@@ -41,9 +43,9 @@ pub(crate) async fn diagnose(
     if matches!(about, Inquiry::From(Start::Position(_))) {
         check_position(pattern)?;
     }
-    let mut inquest = Inquest::new(party, about.clone());
+    let mut inquest = Inquest::new(party, about.clone(), viewer.clone());
     if topics.is_empty() {
-        let topics = directory.topic_names("", None, 10).await?;
+        let topics = directory.topic_names("", None, 10, viewer.clone()).await?;
         let others = if topics.is_empty() { String::new() } else { format!("; topics include {}", topics.join(", ")) };
         inquest.remark("no-topic", format!("no topic fits `{pattern}`: nothing has been published there{others}"));
     }
@@ -55,7 +57,7 @@ pub(crate) async fn diagnose(
     }
     // Only a topic's leader knows what has become of a durable's messages.
     if let Party::Durable(durable) = &inquest.party {
-        let call = Call::Why(durable.name.to_string(), about);
+        let call = Call::Why(durable.name.to_string(), about, viewer.map(|viewer| viewer.name.clone()));
         for (_, part) in directory.resources.peers.call_all::<Diagnosis>(&call).await {
             inquest.diagnosis.examined += part.examined;
             inquest.diagnosis.complete &= part.complete;
@@ -66,9 +68,14 @@ pub(crate) async fn diagnose(
 }
 
 /// The part of a durable's diagnosis for the topics that are led here.
-pub(crate) async fn diagnose_here(directory: &Directory, durable: &str, about: Inquiry) -> Result<Diagnosis, Refusal> {
+pub(crate) async fn diagnose_here(
+    directory: &Directory,
+    durable: &str,
+    about: Inquiry,
+    viewer: Option<Arc<Standing>>,
+) -> Result<Diagnosis, Refusal> {
     let (party, topics) = Party::find(directory, &Subscriber::Durable(durable.to_owned()))?;
-    Ok(Inquest::new(party, about).examine(directory, topics).await?.diagnosis)
+    Ok(Inquest::new(party, about, viewer).examine(directory, topics).await?.diagnosis)
 }
 
 /// Whose messages they are.
@@ -157,6 +164,8 @@ impl Party {
 struct Inquest {
     party: Party,
     about: Inquiry,
+    /// Who is told only of the messages that it may read.
+    viewer: Option<Arc<Standing>>,
     deadline: Instant,
     content: Content,
     diagnosis: Diagnosis,
@@ -164,9 +173,9 @@ struct Inquest {
 }
 
 impl Inquest {
-    fn new(party: Party, about: Inquiry) -> Self {
+    fn new(party: Party, about: Inquiry, viewer: Option<Arc<Standing>>) -> Self {
         let (deadline, diagnosis) = (Instant::now() + TIME_ALLOWED, build!(Diagnosis { complete: true }));
-        Self { party, about, deadline, content: Content::default(), diagnosis, unreachable: Vec::new() }
+        Self { party, about, viewer, deadline, content: Content::default(), diagnosis, unreachable: Vec::new() }
     }
 
     async fn examine(mut self, directory: &Directory, mut topics: Vec<Arc<Topic>>) -> Result<Self, Refusal> {
@@ -232,7 +241,8 @@ impl Inquest {
                         self.diagnosis.complete = false;
                         return Ok(());
                     }
-                    if !matches!(&self.about, Inquiry::Id(id) if *id != record.id().to_string()) {
+                    let is_another = matches!(&self.about, Inquiry::Id(id) if *id != record.id().to_string());
+                    if !is_another && self.viewer.as_ref().is_none_or(|viewer| viewer.may_see(&record)) {
                         let (reason, detail) = self.judge(topic, position, &record, entry.stored_time);
                         self.count(reason, detail, name, position);
                     }
@@ -244,6 +254,10 @@ impl Inquest {
     }
 
     fn remark_on_topic(&mut self, topic: &Topic) {
+        // These remarks quote what others have published.
+        if self.viewer.as_ref().is_some_and(|viewer| !viewer.rights.administers_topic(&topic.name)) {
+            return;
+        }
         let (name, extent, refusals) = (&topic.name, topic.extent(), topic.refusals());
         let (duplicates, archive_error) = (topic.duplicates.load(Relaxed), topic.archive_error.lock().clone());
         if duplicates > 0 {
@@ -275,8 +289,11 @@ impl Inquest {
         if !filter.pattern().matches(record.path()) {
             return ("path", path_mismatch(record.path(), filter.pattern().as_str()));
         }
+        if !filter.admits(record) {
+            return ("grant", "lies outside the subscriber's grants; see `tidings grants`".to_owned());
+        }
         self.content.reset();
-        let mut subject = Subject::new(record.path(), record.headers(), record.body(), &mut self.content, limits);
+        let mut subject = Subject::of(record, &mut self.content, limits);
         match filter.evaluate(&mut subject, limits.filter_fuel) {
             Verdict::Match => self.party.fate(topic, position, record, stored),
             Verdict::NoMatch => ("filter", filter.explain(&mut subject).unwrap_or_default()),

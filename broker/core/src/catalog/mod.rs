@@ -120,11 +120,24 @@ pub struct DurableDefinition {
     pub(crate) deleted: BTreeMap<u64, String>,
 }
 
+/// Without what the broker and the SDK add.
+pub(crate) fn as_written(filters: &Filters) -> Filters {
+    let mut written = filters.clone();
+    written.scope = None;
+    written.blind.iter_mut().for_each(|blind| (blind.keys, blind.tokens) = Default::default());
+    written
+}
+
 pub(crate) fn is_file(archive: &ArchiveOptions) -> bool {
     archive.url.starts_with("sqlite")
 }
 
 impl DurableDefinition {
+    /// Whether it has this pattern and these filters as a user writes them: scopes and routing tokens aside.
+    pub(crate) fn asks_for(&self, pattern: &str, filters: &Filters) -> bool {
+        self.pattern == pattern && as_written(&self.filters) == as_written(filters)
+    }
+
     /// Whether it matches the same messages, and serves them in the same way.
     pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
         (&self.pattern, &self.filters, self.settings.group, &self.settings.key)

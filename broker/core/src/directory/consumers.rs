@@ -1,12 +1,13 @@
 //! Consumers coming to durables, and leaving them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tidings_filter::Filter;
 use tidings_wire::admin::{DurableOptions, Key};
-use tidings_wire::{Code, LogName, Notice, Refusal, Selection};
+use tidings_wire::{Code, Filters, LogName, Notice, Refusal, Selection};
 
 use super::{Directory, Registry, stopping};
 use crate::catalog::{Change, DurableDefinition};
@@ -33,7 +34,24 @@ pub(crate) struct Applicant {
 }
 
 fn has_filter(durable: &Durable, selection: &Selection) -> bool {
-    (&durable.definition.pattern, &durable.definition.filters) == (&selection.pattern, &selection.filters)
+    durable.definition.asks_for(&selection.pattern, &selection.filters)
+}
+
+/// A consumer's filters, with the routing tokens that the durable has for the same conditions. Its consumers know
+/// different keys, and must not undo each other.
+fn with_known_tokens(filters: &Filters, known: &Filters) -> Filters {
+    let mut filters = filters.clone();
+    let Some((blind, known)) = filters.blind.as_mut().zip(known.blind.as_ref()) else { return filters };
+    let union = |these: &[u64], those: &[u64]| Vec::from_iter(BTreeSet::from_iter(these.iter().chain(those).copied()));
+    if blind.keys.iter().all(|key| known.keys.contains(key)) {
+        blind.clone_from(known);
+    } else if let (keys, tokens) = (union(&blind.keys, &known.keys), union(&blind.tokens, &known.tokens))
+        && keys.len() <= Filter::MAX_BLIND_KEYS
+        && tokens.len() <= Filter::MAX_BLIND_TOKENS
+    {
+        (blind.keys, blind.tokens) = (keys, tokens);
+    }
+    filters
 }
 
 /// The consumer that keeps another from a durable that is not a group.
@@ -104,11 +122,14 @@ impl Directory {
         let Some(durable) = self.await_vacancy(wish).await? else { return Ok(()) };
         let (is_refiltered, is_promoted) = (!has_filter(&durable, selection), wish.group && !durable.settings().group);
         let is_allowed = (wish.change_filter || !is_refiltered) && (wish.group || !durable.settings().group);
-        if !(is_allowed && (is_refiltered || is_promoted)) {
+        let known = &durable.definition.filters;
+        let filters =
+            if is_refiltered { selection.filters.clone() } else { with_known_tokens(&selection.filters, known) };
+        if !(is_allowed && (is_refiltered || is_promoted || filters != *known)) {
             return Ok(());
         }
         let options = if is_promoted { DurableOptions::new().group() } else { DurableOptions::new() };
-        self.set_durable(&wish.name, Some(selection.pattern.clone()), Some(selection.filters.clone()), options).await
+        self.set_durable(&wish.name, Some(selection.pattern.clone()), Some(filters), options).await
     }
 
     pub(crate) fn attach(

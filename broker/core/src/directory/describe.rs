@@ -13,7 +13,8 @@ use tidings_wire::admin::{ArchiveOptions, DurableInfo, ReplicaInfo, Standing, To
 use tidings_wire::{Refusal, build};
 
 use super::{Directory, consumers};
-use crate::catalog::TopicDefinition;
+use crate::access;
+use crate::catalog::{TopicDefinition, as_written};
 use crate::durable::Durable;
 use crate::remote::Call;
 use crate::session::bad_request;
@@ -42,11 +43,16 @@ impl Directory {
         after: &str,
         search: Option<TopicSearch>,
         most: usize,
+        viewer: Option<Arc<access::Standing>>,
     ) -> Result<Vec<String>, Refusal> {
         let (catalog, after) = (self.resources.peers.cloud()?.current(), after.to_owned());
         let find = move || {
             let finder = search.map(Finder::new).transpose()?;
-            let topics = catalog.topics.range::<str, _>((Excluded(&*after), Unbounded));
+            let is_visible = |name: &str| viewer.as_ref().is_none_or(|viewer| viewer.reaches(name));
+            let topics = catalog
+                .topics
+                .range::<str, _>((Excluded(&*after), Unbounded))
+                .filter(|(name, topic)| !topic.hidden || is_visible(name));
             let found = topics.filter(|(name, topic)| finder.as_ref().is_none_or(|finder| finder.finds(name, topic)));
             Ok(found.take(most).map(|(name, _)| name.clone()).collect())
         };
@@ -130,7 +136,7 @@ impl Directory {
             name: durable.name.to_string(),
             id: definition.id,
             pattern: definition.pattern.clone(),
-            filters: definition.filters.clone(),
+            filters: as_written(&definition.filters),
             settings: definition.settings.clone(),
         });
         for topic in self.covered_by(durable) {

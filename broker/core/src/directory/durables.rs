@@ -10,6 +10,7 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, Filters, INBOX, Pattern, Refusal, Selection, Start, build, check_path, topic_of};
 
 use super::{Directory, Keeper, Registry};
+use crate::access::{Standing, owner_of};
 use crate::catalog::{Change, DurableDefinition};
 use crate::durable::Durable;
 use crate::log::storage_failure;
@@ -41,7 +42,7 @@ pub(crate) fn no_durable(name: &str) -> Refusal {
 
 impl Registry {
     pub(super) fn covered_by(&self, durable: &Durable) -> Vec<Arc<Topic>> {
-        self.covered(durable.filter.pattern())
+        self.reached(&durable.filter)
     }
 
     pub(super) fn durable(&self, name: &str) -> Result<&Arc<Durable>, Refusal> {
@@ -52,6 +53,10 @@ impl Registry {
 impl Directory {
     pub(crate) fn durable(&self, name: &str) -> Result<Arc<Durable>, Refusal> {
         self.registry.read().durable(name).cloned()
+    }
+
+    pub(crate) fn durable_with_id(&self, id: u64) -> Option<Arc<Durable>> {
+        self.registry.read().durables.values().find(|durable| durable.id() == id).cloned()
     }
 
     pub(crate) fn covered_by(&self, durable: &Durable) -> Vec<Arc<Topic>> {
@@ -70,7 +75,7 @@ impl Directory {
         options: DurableOptions,
     ) -> Result<(), Refusal> {
         check_durable_name(name)?;
-        self.learn_ends(&selection.pattern, |_| true).await?;
+        self.learn_ends(&selection.pattern, |topic| is_within(&selection.filters, topic)).await?;
         self.change(name, |directory, keeper, name| {
             Box::pin(directory.define_durable(keeper, name, selection, options))
         })
@@ -116,7 +121,12 @@ impl Directory {
             return Err(Refusal::limit(format_args!("making the durable `{name}`"), limit, "limits.durables"));
         }
         let (Selection { pattern, filters, from, .. }, deleted) = (selection, BTreeMap::new());
-        let settings = self.resources.durables.settings_for(name).with(options);
+        let owned = self.resources.guard.as_ref().zip(owner_of(name));
+        if let Some((guard, (owner, _))) = owned {
+            self.check_durables_of(&guard.standing_of(owner))?;
+        }
+        let settings =
+            self.resources.durables.settings_for(if owned.is_some() { &name[1..] } else { name }).with(options);
         let mut definition =
             DurableDefinition { id: 0, pattern, filters, settings, starts: BTreeMap::new(), idle_ms: 0, deleted };
         let durable = self.compile(name, definition.clone()).await?;
@@ -129,6 +139,14 @@ impl Directory {
         Ok(())
     }
 
+    /// Each is a subscription that outlives its connection.
+    fn check_durables_of(&self, owner: &Standing) -> Result<(), Refusal> {
+        let Some(limit) = owner.quota.subscriptions.filter(|&limit| limit > 0) else { return Ok(()) };
+        let (first, registry) = (format!("@{}/", owner.name), self.registry.read());
+        let own = registry.durables.range(first.clone()..).take_while(|(name, _)| name.starts_with(&first));
+        if own.count() < limit as usize { Ok(()) } else { Err(owner.over_quota("durables", limit, "subscriptions")) }
+    }
+
     pub(crate) async fn set_durable(
         self: &Arc<Self>,
         name: &str,
@@ -139,7 +157,8 @@ impl Directory {
         check_durable_name(name)?;
         if let Some(pattern) = &pattern {
             let earlier = self.durable(name)?;
-            self.learn_ends(pattern, |topic| !earlier.covers(&topic.name)).await?;
+            let filters = filters.as_ref().unwrap_or(&earlier.definition.filters);
+            self.learn_ends(pattern, |topic| !earlier.covers(&topic.name) && is_within(filters, topic)).await?;
         }
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
@@ -176,7 +195,7 @@ impl Directory {
     ) -> Result<Vec<Move>, Refusal> {
         check_durable_name(name)?;
         let (durable, name) = (self.durable(name)?, name.to_owned());
-        self.learn_ends(&durable.definition.pattern, |_| true).await?;
+        self.learn_ends(&durable.definition.pattern, |topic| durable.covers(&topic.name)).await?;
         let topics = self.covered_by(&durable);
         let epoch = (!dry_run).then_some(getrandom::u64().map_err(storage_failure)?.max(1));
         // In a task of its own, so that it is completed even if its client leaves.
@@ -249,6 +268,11 @@ impl Directory {
             _ => Err(bad_request("only a group has a key; any other durable keeps all its messages in order")),
         }
     }
+}
+
+fn is_within(filters: &Filters, topic: &Topic) -> bool {
+    let reaches = |path: &String| path.parse().is_ok_and(|path: Pattern| path.reaches(&topic.name));
+    filters.scope.as_ref().is_none_or(|scope| scope.paths.iter().any(reaches))
 }
 
 /// Where `start` lies in each of the topics that the pattern covers.

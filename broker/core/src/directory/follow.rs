@@ -66,6 +66,7 @@ impl Directory {
             if let Some(name) = &topic {
                 applied = self.follow_topic(keeper, name).await;
             }
+            self.follow_policy(keeper).await;
             self.resources.peers.revision.send_replace(seen + 1);
         }
         self.follow(keeper).await;
@@ -78,6 +79,8 @@ impl Directory {
             return;
         }
         self.resources.peers.note_members(catalog.members.len());
+        // First, since a topic's charter is older than the topic.
+        self.follow_policy(keeper).await;
         let (mut durables, mut topics): (Vec<_>, Vec<_>);
         {
             let registry = self.registry.read();
@@ -257,11 +260,9 @@ impl Directory {
     /// The cursor stays where it is.
     fn supersede(&self, registry: &mut Registry, earlier: &Durable, durable: &Durable) {
         let (was, is) = (&earlier.definition, &durable.definition);
+        let is_refiltered = !was.asks_for(&is.pattern, &is.filters);
         for topic in registry.covered_by(earlier) {
-            let tally = topic
-                .desk
-                .tally(&topic, earlier.id())
-                .filter(|_| (&was.pattern, &was.filters) != (&is.pattern, &is.filters));
+            let tally = topic.desk.tally(&topic, earlier.id()).filter(|_| is_refiltered);
             if let Some(tally) = tally.filter(|tally| tally.lag > 0) {
                 let outcome = "it passes over the waiting messages that the new one does not match";
                 tracing::warn!(durable = ?earlier.name, topic = ?topic.name, tally.lag, from = tally.floor, "a durable has a new filter; {outcome}");
@@ -269,7 +270,14 @@ impl Directory {
         }
         let cause =
             format!("the durable `{}` has been given another pattern, filter, key or kind; attach again", durable.name);
-        self.evict_all(registry, earlier, &Refusal::new(Code::Conflict, cause));
+        // With only another scope, or more routing tokens, it is the same durable to its consumers.
+        let is_same =
+            !is_refiltered && (was.settings.group, &was.settings.key) == (is.settings.group, &is.settings.key);
+        self.evict_all(
+            registry,
+            earlier,
+            &Refusal::new(if is_same { Code::Unavailable } else { Code::Conflict }, cause),
+        );
         let left = registry.covered_by(earlier).into_iter().filter(|topic| !durable.covers(&topic.name));
         left.for_each(|topic| topic.desk.remove(durable.id()));
         tracing::info!(durable = ?durable.name, "durable changed");

@@ -1,12 +1,13 @@
 //! Starting all that the catalog names, and stopping it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tidings_store::LogId;
 use tidings_wire::{Code, Limits, Refusal};
 
 use super::{Directory, Keeper, follow, stopping, upkeep};
+use crate::access;
 use crate::catalog::CatalogState;
 use crate::durable::Durable;
 use crate::log::storage_failure;
@@ -21,6 +22,7 @@ impl Directory {
         // First, so that no change goes unnoticed.
         let revisions = keeper.cloud.revisions();
         let (catalog, is_alone) = (keeper.cloud.current(), !self.resources.peers.exist());
+        self.start_guard(keeper).await?;
         let has_transactions = remove_strays(keeper, catalog.clone()).await?.contains(&LogId::TRANSACTIONS);
         self.start_durables(catalog.clone()).await?;
         self.resources.peers.revision.send_replace(catalog.revision);
@@ -42,6 +44,10 @@ impl Directory {
         }
         tokio::spawn(follow::run(self.this.clone(), revisions));
         tokio::spawn(upkeep::run(self.this.clone()));
+        if self.resources.guard.is_some() {
+            tokio::spawn(access::keep_watch(self.this.clone()));
+            tokio::spawn(access::follow_kmc(self.this.clone()));
+        }
         Ok(())
     }
 
@@ -67,16 +73,32 @@ impl Directory {
         }
     }
 
+    /// `None` once the broker is stopping.
+    pub(crate) fn running(this: &Weak<Self>) -> Option<Arc<Self>> {
+        this.upgrade().filter(|directory| !directory.registry.read().is_stopping)
+    }
+
+    /// Waits until the broker is stopping.
+    pub(crate) async fn stopping(&self) {
+        let closing = self.closing.notified();
+        if !self.registry.read().is_stopping {
+            closing.await;
+        }
+    }
+
     /// Stores and delivers what is under way, then closes every session and gives up the data folder.
     pub(crate) async fn stop(&self) {
         self.registry.write().is_stopping = true;
+        self.closing.notify_waiters();
         let keeper = self.keeper.lock().await.take();
         self.upkeep.interrupt();
         self.transactions.stop().await;
         futures_util::future::join_all(self.topics().iter().map(|topic| topic.stop(false))).await;
         let consumers =
             self.durables("", usize::MAX).into_iter().flat_map(|it| it.life.attendance.lock().consumers.clone());
-        for client in self.clients(0, usize::MAX).into_iter().chain(consumers.map(|consumer| consumer.client.clone())) {
+        for client in
+            self.clients(0, usize::MAX, None).into_iter().chain(consumers.map(|consumer| consumer.client.clone()))
+        {
             client.outbox.close(Some(stopping()));
         }
         drop(keeper);

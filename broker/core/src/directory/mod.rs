@@ -9,6 +9,7 @@ mod follow;
 mod leading;
 mod lifetime;
 mod requests;
+mod review;
 mod topics;
 mod upkeep;
 
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use hashbrown::HashMap;
 use parking_lot::RwLock;
+use tidings_filter::Filter;
 use tidings_store::DataFolder;
 use tidings_wire::admin::State;
 use tidings_wire::{Code, INBOX, LogName, Notice, Pattern, Refusal};
@@ -33,6 +35,8 @@ pub(crate) use self::requests::MOST_RESPONDERS;
 pub(crate) use self::topics::no_topic;
 use self::upkeep::Upkeep;
 use crate::Caller;
+use crate::access::{Standing, Tally};
+use crate::admin::{no_client, no_subscription};
 use crate::catalog::TopicDefinition;
 use crate::client::Client;
 use crate::cloud::Cloud;
@@ -57,6 +61,8 @@ pub(crate) struct Directory {
     registry: RwLock<Registry>,
     /// Signals that a consumer has left its durable.
     departures: Notify,
+    /// Signals that the broker is stopping.
+    closing: Notify,
     upkeep: Upkeep,
     hearsay: Hearsay,
 }
@@ -90,9 +96,9 @@ struct Registry {
 }
 
 impl Registry {
-    fn covering(&self, topic: &str) -> impl Iterator<Item = &Arc<Subscription>> {
+    fn covering<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let ids = self.naming.get(topic).into_iter().flatten().chain(&self.covering_all);
-        ids.filter_map(|id| self.subscriptions.get(id))
+        ids.filter_map(|id| self.subscriptions.get(id)).filter(move |subscription| subscription.filter.reaches(topic))
     }
 
     /// By id.
@@ -102,6 +108,13 @@ impl Registry {
             None => self.by_log.values().cloned().collect(),
         };
         topics.sort_unstable_by_key(|topic| topic.log);
+        topics
+    }
+
+    /// The same, without those that the filter's scope leaves out.
+    fn reached(&self, filter: &Filter) -> Vec<Arc<Topic>> {
+        let mut topics = self.covered(filter.pattern());
+        topics.retain(|topic| filter.reaches(&topic.name));
         topics
     }
 
@@ -115,9 +128,10 @@ impl Registry {
     ) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
         let (name, topics) = match stands_in {
             Some(topic) => (Some(topic.name.as_str()), vec![topic.clone()]),
-            None => (terms.filter.pattern().topic(), self.covered(terms.filter.pattern())),
+            None => (terms.filter.pattern().topic(), self.reached(&terms.filter)),
         };
         self.check_subscriptions(name.is_some().into(), name.is_none().into(), 0, limit)?;
+        terms.client.principal.iter().try_for_each(|principal| principal.count(Tally::Subscriptions))?;
         self.last_subscription += 1;
         let id = self.last_subscription;
         if stands_in.is_none() {
@@ -143,6 +157,7 @@ impl Registry {
         }
         let pattern = subscription.filter.pattern();
         subscription.client.subscriptions.fetch_sub(1, Relaxed);
+        subscription.client.principal.iter().for_each(|principal| principal.uncount(Tally::Subscriptions));
         self.covering_all.remove(&subscription.id);
         if let Some(name) = pattern.topic()
             && let Some(ids) = self.naming.get_mut(name)
@@ -187,6 +202,7 @@ impl Directory {
             keeper: tokio::sync::Mutex::new(Some(keeper)),
             registry: RwLock::default(),
             departures: Notify::new(),
+            closing: Notify::new(),
             upkeep: Upkeep::new(),
             hearsay: Hearsay::default(),
         })
@@ -202,6 +218,8 @@ impl Directory {
     }
 
     pub(crate) fn add_client(&self, caller: Caller) -> Result<Arc<Client>, Refusal> {
+        let mut client = Client::new(0, caller);
+        client.principal = self.resources.guard.as_ref().map(|guard| guard.admit(client.credential())).transpose()?;
         let mut registry = self.registry.write();
         let limit = self.resources.limits.connections;
         if registry.is_stopping {
@@ -209,8 +227,10 @@ impl Directory {
         } else if registry.clients.len() >= limit {
             return Err(Refusal::limit("the number of connections", limit, "limits.connections"));
         }
+        client.principal.iter().try_for_each(|principal| principal.count(Tally::Connections))?;
         registry.last_client += 1;
-        let client = Arc::new(Client::new(registry.last_client, caller));
+        client.id = registry.last_client;
+        let client = Arc::new(client);
         registry.clients.insert(client.id, client.clone());
         Ok(client)
     }
@@ -234,18 +254,16 @@ impl Directory {
     }
 
     pub(crate) fn remove_client(&self, id: u64) {
-        self.registry.write().clients.remove(&id);
+        let client = self.registry.write().clients.remove(&id);
+        client.iter().flat_map(|it| &it.principal).for_each(|principal| principal.uncount(Tally::Connections));
     }
 
     pub(crate) fn client(&self, id: u64) -> Result<Arc<Client>, Refusal> {
-        let found = self.registry.read().clients.get(&id).cloned();
-        found.ok_or_else(|| {
-            Refusal::new(Code::NotFound, format_args!("there is no client {id}; see `tidings client list`"))
-        })
+        self.registry.read().clients.get(&id).cloned().ok_or_else(|| no_client(id))
     }
 
-    pub(crate) fn clients(&self, after: u64, most: usize) -> Vec<Arc<Client>> {
-        page(&self.registry.read().clients, after, most)
+    pub(crate) fn clients(&self, after: u64, most: usize, viewer: Option<&Standing>) -> Vec<Arc<Client>> {
+        page(&self.registry.read().clients, after, most, |it| viewer.is_none_or(|viewer| it.is_visible_to(viewer)))
     }
 
     pub(crate) fn subscribe(&self, terms: Terms) -> Result<(Arc<Subscription>, Vec<Arc<Topic>>), Refusal> {
@@ -263,13 +281,12 @@ impl Directory {
     }
 
     pub(crate) fn subscription(&self, id: u64) -> Result<Arc<Subscription>, Refusal> {
-        self.registry.read().subscriptions.get(&id).cloned().ok_or_else(|| {
-            Refusal::new(Code::NotFound, format_args!("there is no subscription {id}; see `tidings subscription list`"))
-        })
+        self.registry.read().subscriptions.get(&id).cloned().ok_or_else(|| no_subscription(id))
     }
 
-    pub(crate) fn subscriptions(&self, after: u64, most: usize) -> Vec<Arc<Subscription>> {
-        page(&self.registry.read().subscriptions, after, most)
+    pub(crate) fn subscriptions(&self, after: u64, most: usize, viewer: Option<&Standing>) -> Vec<Arc<Subscription>> {
+        let is_visible = |it: &Arc<Subscription>| viewer.is_none_or(|viewer| it.client.is_visible_to(viewer));
+        page(&self.registry.read().subscriptions, after, most, is_visible)
     }
 
     /// Makes one change at a time, in a task of its own so that it is completed even if its client leaves. It is begun
@@ -304,6 +321,12 @@ fn inbox_of(path: &str) -> Option<&str> {
     path.strip_prefix(INBOX)?.split('/').nth(1)
 }
 
-fn page<T: Clone>(items: &BTreeMap<u64, T>, after: u64, most: usize) -> Vec<T> {
-    items.range((Excluded(after), Unbounded)).take(most).map(|(_, item)| item.clone()).collect()
+fn page<T: Clone>(items: &BTreeMap<u64, T>, after: u64, most: usize, is_wanted: impl Fn(&T) -> bool) -> Vec<T> {
+    items
+        .range((Excluded(after), Unbounded))
+        .map(|(_, item)| item)
+        .filter(|item| is_wanted(item))
+        .take(most)
+        .cloned()
+        .collect()
 }

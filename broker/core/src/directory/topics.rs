@@ -9,7 +9,9 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, LogName, Refusal, check_path};
 
 use super::{Directory, Keeper};
+use crate::access::Screen;
 use crate::catalog::{Change, IdWindow, Placement, TopicDefinition, is_file};
+use crate::client::Client;
 use crate::durable::Durable;
 use crate::remote::Call;
 use crate::session::bad_request;
@@ -23,7 +25,15 @@ pub(crate) fn no_topic(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format_args!("there is no topic `{name}`; see `tidings topic list`"))
 }
 
+fn taken(name: &str) -> Refusal {
+    Refusal::new(Code::Exists, format_args!("the topic `{name}` exists; change it with `tidings topic set`"))
+}
+
 impl Directory {
+    pub(crate) fn is_hidden(&self, name: &str) -> bool {
+        self.registry.read().topics.get(name).is_some_and(|(_, definition)| definition.hidden)
+    }
+
     pub(crate) fn topic(&self, name: &str) -> Option<Arc<Topic>> {
         self.registry.read().topics.get(name).map(|(topic, _)| topic.clone())
     }
@@ -63,7 +73,21 @@ impl Directory {
         self.topic_with_replicas(name, 1).await
     }
 
-    /// The same. If it is made, it has at least so many replicas, unless too few brokers are up.
+    /// The same for a client, whose first use makes only a topic that an admin has named and has not chartered.
+    pub(crate) async fn topic_for(self: &Arc<Self>, client: &Client, name: &str) -> Result<Arc<Topic>, Refusal> {
+        if let (Some(principal), None) = (&client.principal, self.topic(name)) {
+            drop(Box::pin(self.refresh()).await);
+            let may_create = Screen::new(principal).may_create(name) && self.guard()?.charter(name).is_none();
+            if !may_create && self.topic(name).is_none() {
+                let cause =
+                    format_args!("there is no topic `{name}`; a top admin makes it with `tidings topic create`");
+                return Err(Refusal::new(Code::NotFound, cause));
+            }
+        }
+        self.topic_to_publish(name).await
+    }
+
+    /// As [`Directory::topic_to_publish`]. If it is made, it has at least so many replicas, unless too few brokers are up.
     pub(crate) async fn topic_with_replicas(self: &Arc<Self>, name: &str, least: u8) -> Result<Arc<Topic>, Refusal> {
         if let Some(topic) = self.topic(name) {
             return Ok(topic);
@@ -79,7 +103,8 @@ impl Directory {
         .await
     }
 
-    pub(crate) async fn create_topic(self: &Arc<Self>, name: &str, options: TopicOptions) -> Result<(), Refusal> {
+    /// Whether a topic of that name could be made now.
+    pub(crate) fn check_new_topic(&self, name: &str) -> Result<(), Refusal> {
         check_path(name)?;
         let longest = self.resources.limits.path_size;
         if name.len() > longest {
@@ -89,13 +114,17 @@ impl Directory {
                 "`{name}` is a path; a topic is a path's first segment, and paths need no creating"
             )));
         }
+        self.topic(name).map_or(Ok(()), |_| Err(taken(name)))
+    }
+
+    pub(crate) async fn create_topic(self: &Arc<Self>, name: &str, options: TopicOptions) -> Result<(), Refusal> {
+        self.check_new_topic(name)?;
         self.try_archive(name, &options).await?;
         let has_archive = options.archive.is_some();
         self.change(name, |directory, keeper, name| {
             Box::pin(async move {
                 if keeper.cloud.current().topics.contains_key(name) {
-                    let cause = format_args!("the topic `{name}` exists; change it with `tidings topic set`");
-                    return Err(Refusal::new(Code::Exists, cause));
+                    return Err(taken(name));
                 }
                 directory.define(keeper, name, Some(options), 1).await
             })

@@ -52,7 +52,7 @@ impl Upkeep {
 }
 
 pub(super) async fn run(this: Weak<Directory>) {
-    while let Some(directory) = this.upgrade().filter(|directory| !directory.registry.read().is_stopping) {
+    while let Some(directory) = Directory::running(&this) {
         if directory.resources.peers.cloud().is_ok_and(|cloud| cloud.is_warden())
             && let Err(refusal) = directory.tend().await
         {

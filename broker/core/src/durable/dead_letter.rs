@@ -4,6 +4,7 @@ use bytes::Bytes;
 use tidings_wire::{Grasp, HeaderBlock, Input, Record, Transaction, Value};
 
 use super::Durable;
+use crate::access::Standing;
 use crate::state::Death;
 
 /// The most characters of a consumer's reason that are kept.
@@ -30,11 +31,23 @@ pub(super) struct DeadLetter {
 }
 
 /// The transaction that moves the letters out of the durable and to its dead-letter path.
-pub(super) fn removal(durable: &Durable, grasp: Grasp, letters: &[DeadLetter], producer: u64) -> Transaction {
+pub(super) fn removal(
+    durable: &Durable,
+    grasp: Grasp,
+    letters: &[DeadLetter],
+    producer: u64,
+    owner: Option<&Standing>,
+) -> Transaction {
     let mut transaction = Transaction::default();
     for (sequence, letter) in (1..).zip(letters) {
         transaction.consume(Input { grasp, position: letter.position });
         let Ok(record) = Record::read(&letter.record) else { continue };
+        // The owner chooses where they go, and could read them there.
+        if owner.is_some_and(|owner| !owner.may_see(&record)) {
+            let (durable, position) = (&durable.name, letter.position);
+            tracing::warn!(?durable, position, "a message is given up without a dead letter: its grant has ended");
+            continue;
+        }
         let burials = earlier_burials(&record) + 1;
         if record.path() == durable.settings().dead_letter || burials > MOST_BURIALS {
             let (durable, path, position) = (&durable.name, record.path(), letter.position);
@@ -61,6 +74,10 @@ pub(super) fn removal(durable: &Durable, grasp: Grasp, letters: &[DeadLetter], p
         // Under its own id it would pass for a duplicate of the same message given up by another durable.
         (draft.id, draft.producer, draft.sequence) = (None, producer, sequence);
         (draft.expiry, draft.reply_to) = (None, None);
+        // Its seal covers its path and headers, so it must stay as it is.
+        if record.seal().is_some() {
+            (draft.body, draft.encloses) = (record.as_bytes(), true);
+        }
         transaction.publish(&draft);
     }
     transaction

@@ -15,6 +15,7 @@ use super::dead_letter;
 use super::desk::{Desk, Drawers, hold_for_unknown};
 use super::queue::{Errand, Now, Queue, Turn};
 use super::shelf::{Shelf, Stretch};
+use crate::access::owner_of;
 use crate::directory::Directory;
 use crate::log::{Holds, storage_failure};
 use crate::state::{Step, Steps};
@@ -346,7 +347,9 @@ async fn run_errand(topic: Arc<Topic>, directory: Weak<Directory>, errand: Erran
         Errand::Bury { scan, durable, grasp, letters, has_failed } => {
             let outcome = async {
                 let producer = getrandom::u64().map_err(storage_failure)?;
-                let transaction = dead_letter::removal(&durable, grasp, &letters, producer);
+                let owned = topic.resources.guard.as_ref().zip(owner_of(&durable.name));
+                let owner = owned.map(|(guard, (owner, _))| guard.standing_of(owner));
+                let transaction = dead_letter::removal(&durable, grasp, &letters, producer, owner.as_ref());
                 let (directory, replicas) = (directory.upgrade().ok_or_else(stopping)?, topic.placement().replicas);
                 if replicas > 1 {
                     directory.topic_with_replicas(topic_of(&durable.settings().dead_letter), replicas).await?;

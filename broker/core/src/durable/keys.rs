@@ -32,7 +32,7 @@ impl KeyReader {
             Self::Header(name) => Some(record.headers().get(name)?.to_string()),
             Self::Field(field) => {
                 content.reset();
-                let mut subject = Subject::new(record.path(), record.headers(), record.body(), content, limits);
+                let mut subject = Subject::of(record, content, limits);
                 field.value(&mut subject, FUEL.min(limits.filter_fuel)).transpose()?.ok()
             }
         };

@@ -115,13 +115,13 @@ impl Durable {
     }
 
     pub(crate) fn covers(&self, topic: &str) -> bool {
-        self.filter.pattern().topic().is_none_or(|named| named == topic)
+        self.filter.reaches(topic)
     }
 
     /// Whether every message of the topic matches.
     pub(crate) fn takes_all_of(&self, topic: &str) -> bool {
-        let pattern = &self.definition.pattern;
-        self.definition.filters.is_empty() && (pattern == "**" || pattern.strip_prefix(topic) == Some("/**"))
+        let DurableDefinition { pattern, filters, .. } = &*self.definition;
+        filters.is_empty() && filters.scope.is_none() && (pattern == "**" || pattern.strip_prefix(topic) == Some("/**"))
     }
 
     /// One that the broker made for its own use: it gets expired messages too, and users cannot change it.

@@ -163,7 +163,7 @@ impl Lane {
                 self.ration.lift();
             }
 
-            let mut subject = Subject::new(record.path(), record.headers(), record.body(), content, limits);
+            let mut subject = Subject::of(&record, content, limits);
             self.index.matches(&mut subject, &mut self.ration, |key, verdict| {
                 let seat = &mut self.seats[key as usize];
                 let Reader { subscription, next, last, .. } = &seat.reader;

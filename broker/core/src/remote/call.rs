@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tidings_wire::admin::{Inquiry, Subscriber};
 use tidings_wire::{Grasp, Refusal, Selection};
 
-use crate::state::Provenance;
+use crate::state::{KeyFence, Provenance};
 use crate::transaction::Sender;
 
 /// Topics and durables go by their ids, and times are microseconds. The comments give the answers.
@@ -38,6 +38,8 @@ pub(crate) enum Call {
     Carry(u64, Vec<(Provenance, usize)>),
     /// Where the transaction in the tail is stored. It may have failed its checks already.
     Commit(Sender, Option<Refusal>),
+    /// Nothing, once this key fence is committed.
+    Fence(u64, KeyFence),
 
     // Of every broker, for what it leads or has.
     /// Its part of these topics' descriptions.
@@ -46,10 +48,10 @@ pub(crate) enum Call {
     Durables(Vec<String>),
     /// How long these durables have had no consumer there.
     Idle(Vec<String>),
-    /// Its part of a durable's diagnosis.
-    Why(String, Inquiry),
-    /// Where a message is.
-    Find { id: String, topic: Option<String>, is_thorough: bool },
+    /// Its part of a durable's diagnosis, as far as that identity may know it.
+    Why(String, Inquiry, Option<String>),
+    /// Where a message is that the viewer may read.
+    Find { id: String, topic: Option<String>, is_thorough: bool, viewer: Option<String> },
     /// The answer to such a request.
     Resend(Subscriber, Box<Selection>),
     /// The patterns that are listened to in the topic with this name.
@@ -58,18 +60,33 @@ pub(crate) enum Call {
     Inbox(String),
     /// Nothing, once the reply in the tail is on its way to its inbox's owner.
     Reply,
+    /// Nothing, once it acts on this version of the policy.
+    Heed(u64),
+    /// Whether it has a way of its own to the KMC.
+    HasKmc,
+    /// The KMC's reply to the petition in the tail.
+    Kmc,
 }
 
 impl Call {
     /// Whether its answer may be wrong if the host's catalog is behind the caller's.
     pub(super) fn needs_catalog(&self) -> bool {
-        !matches!(self, Self::Leader(_) | Self::Read { .. } | Self::Listeners(_) | Self::Inbox(_) | Self::Reply)
+        !matches!(
+            self,
+            Self::Leader(_)
+                | Self::Read { .. }
+                | Self::Listeners(_)
+                | Self::Inbox(_)
+                | Self::Reply
+                | Self::HasKmc
+                | Self::Kmc
+        )
     }
 
     /// A broker that dies breaks the line much sooner.
     pub(super) fn time_allowed(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply => 2,
+            Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply | Self::Heed(_) | Self::HasKmc => 2,
             Self::Topics(_) | Self::Idle(_) | Self::Durables(_) | Self::Read { .. } => 10,
             Self::Resend(..) => 24 * 3600,
             _ => 30,

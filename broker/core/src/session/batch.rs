@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use tidings_filter::Content;
 use tidings_wire::{Code, Records, Refusal};
 
+use crate::access::{Principal, Screen};
 use crate::client::Client;
 use crate::inspector::Inspector;
 use crate::resources::Tapes;
 use crate::state::Provenance;
-use crate::topic::Topic;
+use crate::topic::{Topic, reject_all};
 
 /// A batch grows to this size, unless a single message is larger.
 const FULL: usize = 128 << 10;
@@ -28,6 +29,8 @@ pub(super) struct Traits {
     pub(super) declares_xml: bool,
     pub(super) has_id: bool,
     pub(super) is_request: bool,
+    /// Signed, sealed or enclosing.
+    pub(super) is_protected: bool,
 }
 
 pub(super) struct Batch {
@@ -40,7 +43,8 @@ pub(super) struct Batch {
     /// Records that were taken out, each with its number and why. They may have been stored when they were first sent,
     /// under another schema or while there was a responder, and only the topic knows.
     pub(super) doubtful: Vec<(Vec<u8>, u64, Refusal)>,
-    declares_xml: bool,
+    /// Whether a record declares XML, or is protected.
+    needs_inspection: bool,
 }
 
 impl Batch {
@@ -54,7 +58,7 @@ impl Batch {
             tapes: Tapes::default(),
             requests: 0,
             doubtful: Vec::new(),
-            declares_xml: false,
+            needs_inspection: false,
         }
     }
 
@@ -65,7 +69,7 @@ impl Batch {
 
     #[inline]
     pub(super) fn push(&mut self, number: u64, traits: Traits, encode: impl FnOnce(&mut Vec<u8>)) {
-        self.declares_xml |= traits.declares_xml;
+        self.needs_inspection |= traits.declares_xml | traits.is_protected;
         self.requests += usize::from(traits.is_request);
         self.provenance.has_ids |= traits.has_id;
         self.provenance.settled = traits.settled;
@@ -74,18 +78,19 @@ impl Batch {
     }
 
     pub(super) fn must_parse(&self, topic: &Topic, inspector: &Inspector) -> bool {
-        self.declares_xml || inspector.has_demands() || topic.wants_xml.load(Relaxed)
+        self.needs_inspection || inspector.has_demands() || topic.wants_xml.load(Relaxed)
     }
 
     /// Refuses and removes the records that fail inspection. The tapes go along if a filter wants them.
-    pub(super) fn parse(mut self, topic: &Topic, inspector: &Inspector, client: &Client) -> Self {
+    pub(super) fn parse(mut self, topic: &Topic, mut inspector: Inspector, client: &Client) -> Self {
+        self.provenance.oldest_key = inspector.oldest_key();
         let wants_xml = topic.wants_xml.load(Relaxed);
         self.tapes = topic.resources.tapes.take(self.records.len());
         let mut refused = Vec::new();
         for (nth, (record, &number)) in Records::new(&self.records).zip(&self.numbers).enumerate() {
             let parsed: Result<(), Refusal> = self.tapes.push(wants_xml, |content| {
                 inspector.inspect(&record, content)?;
-                if wants_xml {
+                if wants_xml && !record.is_opaque() {
                     // The outcome stays on the tape, for the filters.
                     let _ = content.xml(record.body(), &topic.resources.limits);
                 }
@@ -107,6 +112,24 @@ impl Batch {
         self
     }
 
+    /// Refuses and removes the records that the client's grants or rate do not allow.
+    pub(super) fn screen(&mut self, principal: &Principal, client: &Client) {
+        let (screen, mut refused) = (Screen::new(principal), Vec::new());
+        for (nth, (record, &number)) in Records::new(&self.records).zip(&self.numbers).enumerate() {
+            if let Err(refusal) = screen.check(&record) {
+                refused.push(nth);
+                client.reject(number, 1, refusal);
+            }
+        }
+        if !refused.is_empty() {
+            self.remove(&refused);
+        }
+        if let Some((allowed, refusal)) = screen.ration(self.numbers.len()) {
+            reject_all(client, &self.numbers[allowed..], &refusal);
+            self.remove(&Vec::from_iter(allowed..self.numbers.len()));
+        }
+    }
+
     #[cold]
     fn remove(&mut self, refused: &[usize]) {
         let (records, numbers) = (std::mem::take(&mut self.records), std::mem::take(&mut self.numbers));
@@ -114,6 +137,8 @@ impl Batch {
             if refused.binary_search(&nth).is_err() {
                 self.records.extend_from_slice(record.as_bytes());
                 self.numbers.push(number);
+            } else {
+                self.requests -= usize::from(record.reply_to().is_some());
             }
         }
     }

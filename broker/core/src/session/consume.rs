@@ -8,11 +8,12 @@ use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
 
 use super::Session;
 use super::subscribe::{bad_request, compile};
-use crate::Event;
+use crate::access::{denied, owner_of};
 use crate::client::Client;
 use crate::directory::{Applicant, check_durable_name};
 use crate::subscription::Subscription;
 use crate::topic::Topic;
+use crate::{Credential, Event};
 
 /// What an unanswered sync takes of the session's credit, which so bounds their number.
 const SYNC_CREDIT: u32 = 1024;
@@ -49,8 +50,15 @@ impl Session {
 
     /// Creates a durable that begins now, unless one has that name. Cheap if it has.
     pub async fn ensure_durable(&mut self, name: &str, pattern: &str, options: &DurableOptions) -> Result<(), Refusal> {
-        check_durable_name(name)?;
-        Box::pin(self.create_if_missing(name, &Selection::new(pattern), options)).await
+        let name = self.client.standing().map_or(Ok(name.to_owned()), |standing| standing.qualify(name))?;
+        check_durable_name(&name)?;
+        let mut selection = Selection::new(pattern);
+        if let Some(standing) = self.client.standing() {
+            // A sender opens the queue that it sends to.
+            let is_senders = owner_of(&name).is_none() && standing.rights.may_publish(pattern).is_some();
+            selection.filters.scope = if is_senders { None } else { standing.consuming(&name, &pattern.parse()?)? };
+        }
+        Box::pin(self.create_if_missing(&name, &selection, options)).await
     }
 
     async fn create_if_missing(
@@ -61,6 +69,14 @@ impl Session {
     ) -> Result<(), Refusal> {
         if self.directory.durable(name).is_ok() {
             return Ok(());
+        }
+        if let Some(standing) = self.client.standing() {
+            // Gateways choose the names of shared durables by their paths, so that nobody can take another's.
+            let is_gateway = matches!(self.client.credential(), Some(Credential::Token { .. }));
+            if !(standing.owns(name) || is_gateway || standing.rights.administers(&selection.pattern.parse()?)) {
+                return Err(denied(format_args!("there is no shared durable `{name}`, and only an admin makes one")));
+            }
+            standing.check_dead_letters(&self.directory, options)?;
         }
         // So that "now" comes after this session's own publishes.
         self.settle().await;
@@ -74,10 +90,21 @@ impl Session {
         &mut self,
         key: u64,
         pattern: Pattern,
-        selection: Selection,
+        mut selection: Selection,
         mut wish: Consumer,
         credit: Option<u32>,
     ) -> Result<(), Refusal> {
+        if let Some(standing) = self.client.standing() {
+            wish.name = standing.qualify(&wish.name)?;
+            selection.filters.scope = standing.consuming(&wish.name, &pattern)?;
+            wish.only.scope.clone_from(&selection.filters.scope);
+            let shared =
+                self.directory.durable(&wish.name).ok().filter(|it| !standing.controls(&it.name, &it.definition));
+            if let Some(durable) = shared {
+                standing.consuming(&wish.name, durable.filter.pattern())?;
+                wish.change_filter = false;
+            }
+        }
         check_durable_name(&wish.name)?;
         if selection.resume.is_some() || selection.to.is_some() || selection.by != Clock::Stored {
             return Err(bad_request(
@@ -100,7 +127,8 @@ impl Session {
         let durable = self.directory.durable(&wish.name).ok().filter(|durable| !durable.definition.deleted.is_empty());
         let applicant = Applicant { client: self.client.clone(), key, credit, only, topic: None };
         let subscription = self.directory.attach(&wish, &selection, applicant)?;
-        self.adopt(subscription);
+        self.adopt(subscription.clone());
+        self.directory.review_subscription(&subscription).await;
         self.client.consuming(|consuming| consuming.told_of_deletions.extend(durable.map(|it| (it.id(), it))));
         Ok(())
     }

@@ -18,7 +18,7 @@ pub(crate) use self::subscribe::{bad_request, check_position, compile};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::subscription::Subscription;
-use crate::{Handle, admin};
+use crate::{Handle, access, admin};
 
 /// One client's requests. Their outcomes come through its [`Events`](crate::Events).
 ///
@@ -44,7 +44,7 @@ impl Session {
 
     /// The name of the identity that the client has proved, or is invited to.
     pub fn identity(&self) -> Option<&str> {
-        None
+        self.client.principal.as_ref().map(|principal| principal.name.as_str())
     }
 
     /// The broker's limits.
@@ -55,7 +55,10 @@ impl Session {
     /// Carries out an operator's request.
     pub async fn administer(&mut self, request: Request) -> Result<Answer, Refusal> {
         self.flush().await;
-        Box::pin(admin::answer(&self.directory, request)).await
+        match &self.client.principal {
+            Some(principal) => Box::pin(access::answer(&self.directory, principal, request)).await,
+            None => Box::pin(admin::answer(&self.directory, request)).await,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Publishing: records gather in a batch for each topic, and a flush sends the batches on.
 
+use std::convert::identity;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -98,6 +99,7 @@ impl Session {
             declares_xml: draft.content_type.is_some_and(tidings_wire::is_xml_type),
             has_id: draft.id.is_some(),
             is_request: draft.reply_to.is_some(),
+            is_protected: false,
         };
         self.stage(draft.path, draft.check(self.limits()), traits, |out| draft.encode(out))
     }
@@ -134,6 +136,7 @@ impl Session {
             declares_xml: record.declares_xml(),
             has_id: matches!(record.id(), MessageId::Given(_)),
             is_request: record.reply_to().is_some(),
+            is_protected: record.is_opaque() || (self.client.principal.is_some() && record.proof().is_some()),
         };
         self.stage(record.path(), length, traits, |out| out.extend_from_slice(record.as_bytes()));
     }
@@ -190,7 +193,16 @@ impl Session {
     async fn propose_together(&self, batches: impl ExactSizeIterator<Item = Batch>) {
         // Other cores get their share before this one begins on its own.
         let mut started = Vec::with_capacity(batches.len());
-        for batch in batches {
+        for mut batch in batches {
+            if let Some(principal) = &self.client.principal {
+                batch.provenance.producer = principal.producer(batch.provenance.producer);
+                if batch.topic != Transaction::PATH {
+                    batch.screen(principal, &self.client);
+                }
+                if batch.numbers.is_empty() {
+                    continue;
+                }
+            }
             if batch.requests > 0 && batch.topic != INBOX && self.directory.resources.peers.exist() {
                 Box::pin(self.directory.ask_for_listeners(&batch.topic, &batch.records)).await;
             }
@@ -202,7 +214,7 @@ impl Session {
                     let requests = Records::new(&batch.records).zip(&batch.numbers);
                     requests.for_each(|(request, &number)| self.client.reject(number, 1, no_responder(request.path())));
                 }
-                name => match self.directory.topic_to_publish(name).await {
+                name => match self.directory.topic_for(&self.client, name).await {
                     Ok(topic) => started.push(self.start_parsing(batch, topic, started.is_empty())),
                     Err(refusal) => reject_all(&self.client, &batch.numbers, &refusal),
                 },
@@ -212,7 +224,7 @@ impl Session {
             match started {
                 Started::Ready(batch, topic) => self.propose(batch, &topic).await,
                 Started::ParseHere(batch, topic, inspector) => {
-                    self.propose(batch.parse(&topic, &inspector, &self.client), &topic).await
+                    self.propose(batch.parse(&topic, inspector, &self.client), &topic).await
                 }
                 Started::ParsingElsewhere(job, topic) => self.propose(joined(job.await).await, &topic).await,
                 Started::Replies(batch) => self.send_replies(batch).await,
@@ -222,7 +234,8 @@ impl Session {
     }
 
     fn start_parsing(&self, batch: Batch, topic: Arc<Topic>, is_first: bool) -> Started {
-        let inspector = Inspector::new(&self.directory, Some(&topic), batch.requests > 0);
+        let inspector =
+            Inspector::new(&self.directory, Some(&topic), batch.requests > 0).of_client(&self.client, &topic, identity);
         if !batch.must_parse(&topic, &inspector) {
             return Started::Ready(batch, topic);
         }
@@ -233,7 +246,7 @@ impl Session {
             return Started::ParseHere(batch, topic, inspector);
         }
         let (of, client) = (topic.clone(), self.client.clone());
-        Started::ParsingElsewhere(topic.resources.workers.start(move || batch.parse(&of, &inspector, &client)), topic)
+        Started::ParsingElsewhere(topic.resources.workers.start(move || batch.parse(&of, inspector, &client)), topic)
     }
 
     async fn propose(&self, batch: Batch, topic: &Arc<Topic>) {
@@ -277,7 +290,7 @@ impl Session {
         let (Ok(record), &[number]) = (Record::read(&batch.records), batch.numbers.as_slice()) else { return };
         let sender =
             Sender { provenance: Provenance { has_ids: false, ..batch.provenance }, sequence: record.sequence() };
-        match self.directory.commit_transaction(record.body(), sender).await {
+        match self.directory.commit_transaction(&self.client, record.body(), sender).await {
             Ok(Placed { position, is_duplicate: duplicate }) => {
                 let (log, storage) = (LogName::default(), Storage::Disk);
                 self.client.outbox.push(Event::Stored(Receipt { number, count: 1, log, position, storage, duplicate }));

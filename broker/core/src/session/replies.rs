@@ -15,7 +15,7 @@ use crate::inspector::Inspector;
 
 impl Session {
     pub(super) async fn send_replies(&self, batch: Batch) {
-        let (records, inspector) = (Bytes::from(batch.records), Inspector::new(&self.directory, None, false));
+        let (records, mut inspector) = (Bytes::from(batch.records), Inspector::new(&self.directory, None, false));
         let mut inspect = {
             let (records, mut content) = (records.clone(), Content::default());
             move || {

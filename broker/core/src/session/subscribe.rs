@@ -50,8 +50,12 @@ impl Session {
         if self.directory.resources.peers.exist() {
             Box::pin(self.heed_catalog(&selection)).await?;
         }
+
         if let Some(consumer) = selection.consumer.take() {
             return Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await;
+        }
+        if let Some(standing) = self.client.standing() {
+            selection.filters.scope = standing.scope(&pattern)?;
         }
         let terms = Terms {
             client: self.client.clone(),
@@ -66,6 +70,9 @@ impl Session {
         selection.resume.iter_mut().chain(&mut selection.ends).for_each(Cursor::sort);
         let (subscription, topics) = self.directory.subscribe(terms)?;
         self.subscriptions.insert(key, subscription.clone());
+        if !self.directory.review_subscription(&subscription).await {
+            return Ok(());
+        }
 
         for log in selection.resume.iter().flat_map(|cursor| cursor.logs()) {
             if topics.binary_search_by_key(&log, |topic| topic.log).is_err() {

@@ -3,7 +3,7 @@
 use tidings_store::{Extent, Store, StoreError};
 use tidings_wire::{Fields, Malformed, Refusal};
 
-use super::{Ids, Memory, Producers, Steps, TopicState, TransactionMark, put};
+use super::{Ids, KeyFence, Memory, Producers, Steps, TopicState, TransactionMark, put};
 use crate::log::storage_failure;
 
 const VERSION: u8 = 1;
@@ -14,6 +14,7 @@ const IDS: u8 = 2;
 const DURABLES: u8 = 3;
 const CARRIED: u8 = 4;
 const SKIPPED: u8 = 5;
+const KEY_FENCE: u8 = 6;
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -27,6 +28,9 @@ impl TopicState {
         section(&mut out, CARRIED, |out| self.carried.encode(out));
         for skip in &self.skipped {
             section(&mut out, SKIPPED, |out| put(out, &[skip.start, skip.end]));
+        }
+        if let Some(fence) = self.key_fence {
+            section(&mut out, KEY_FENCE, |out| out.extend(fence.encode()));
         }
         let mut steps = Steps::default();
         self.durables.iter().for_each(|(&durable, progress)| steps.extend(durable, progress.whole()));
@@ -46,6 +50,7 @@ impl TopicState {
                 (IDS, section) => state.ids = Ids::decode(section)?,
                 (DURABLES, section) => Steps::apply(section.0, &mut state.durables)?,
                 (SKIPPED, mut section) => state.skipped.push(section.u64()?..section.u64()?),
+                (KEY_FENCE, section) => state.key_fence = Some(KeyFence::decode(section)?),
                 (CARRIED, mut section) => state.carried = TransactionMark::decode(&mut section)?,
                 _ => return Err(Malformed("it has a section that this program does not know")),
             }

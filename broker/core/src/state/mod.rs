@@ -3,6 +3,7 @@
 
 mod checkpoint;
 mod ids;
+mod key_fence;
 mod producers;
 mod progress;
 mod provenance;
@@ -12,10 +13,11 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
-use tidings_wire::{Entry, EntryKind, MessageId, Record, Records, Timestamp};
+use tidings_wire::{Entry, EntryKind, Fields, MessageId, Record, Records, Timestamp};
 
 pub use self::checkpoint::reread_checkpoint;
 use self::ids::Ids;
+pub(crate) use self::key_fence::KeyFence;
 use self::producers::Producers;
 pub(crate) use self::progress::{Death, Progress, Step, Steps, Tries};
 pub(crate) use self::provenance::{Provenance, TransactionMark};
@@ -54,6 +56,7 @@ pub(crate) struct TopicState {
     durables: HashMap<u64, Progress>,
     /// The latest positions that recoveries took without messages.
     skipped: Vec<Range<u64>>,
+    pub(crate) key_fence: Option<KeyFence>,
 }
 
 impl TopicState {
@@ -68,6 +71,7 @@ impl TopicState {
             carried_if_committed: TransactionMark::default(),
             durables: HashMap::new(),
             skipped: Vec::new(),
+            key_fence: None,
         }
     }
 
@@ -179,6 +183,9 @@ impl TopicState {
             EntryKind::EPOCH => {
                 self.skipped.drain(..self.skipped.len().saturating_sub(MOST_SKIPS - 1));
                 self.skipped.push(entry.first_position..entry.next_position());
+            }
+            EntryKind::KEY_FENCE => {
+                self.key_fence = KeyFence::decode(Fields(&entry.payload)).ok().map(|fence| fence.over(self.key_fence));
             }
             EntryKind::PROGRESS => {
                 if let Err(cause) = Steps::apply(&entry.payload, &mut self.durables) {

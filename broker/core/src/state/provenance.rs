@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tidings_wire::{Entry, Fields, Malformed, Timestamp};
 
-use super::put;
+use super::{KeyFence, put};
 
 const TAG: u8 = 1;
 
@@ -34,6 +34,9 @@ pub(crate) struct Provenance {
     pub(crate) has_ids: bool,
     /// The transaction whose part for this topic they are.
     pub(crate) transaction: Option<TransactionMark>,
+    /// None of them is sealed under an older key. This is for the leader to judge, and is not stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) oldest_key: Option<KeyFence>,
 }
 
 impl Provenance {
@@ -50,7 +53,13 @@ impl Provenance {
 
     fn decode(mut fields: Fields<'_>) -> Result<Self, Malformed> {
         let (producer, settled, has_ids) = (fields.u64()?, fields.u64()?, fields.u8()? != 0);
-        Ok(Self { producer, settled, has_ids, transaction: TransactionMark::decode(&mut fields).ok() })
+        Ok(Self {
+            producer,
+            settled,
+            has_ids,
+            transaction: TransactionMark::decode(&mut fields).ok(),
+            oldest_key: None,
+        })
     }
 
     /// Appends the block, unless there is nothing to say, and returns its length.

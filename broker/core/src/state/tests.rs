@@ -34,7 +34,7 @@ impl Leader {
         };
         let tail = self.proposed.last().or(self.committed.last());
         let (index, position) = tail.map_or((1, 1), |entry| (entry.index + 1, entry.next_position()));
-        let provenance = Provenance { producer, settled, has_ids: true, transaction: None };
+        let provenance = Provenance { producer, settled, has_ids: true, ..Provenance::default() };
         let verdicts = self.state.admit(&provenance, Records::new(&encode(&mut messages.iter())), position, self.now);
         let verdicts = verdicts.unwrap_or_else(|| vec![Novelty::New; messages.len()]);
 

@@ -283,6 +283,10 @@ impl Custodian {
                 Some(refusal) => drop(answer.send(Err(refusal))),
                 None => self.record(report, answer),
             },
+            Command::Fence(fence, answer) => match hindrance(None) {
+                Some(refusal) => drop(answer.send(Err(refusal))),
+                None => self.scribe.fence_keys(fence, answer),
+            },
             Command::Locate(id, answer) => drop(answer.send(self.scribe.state.position_of(&id))),
             Command::Copies(answer) => drop(answer.send(self.scribe.log.copies())),
             Command::Attach(attach) => head.attach(attach),

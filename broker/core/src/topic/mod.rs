@@ -38,7 +38,7 @@ use crate::lane::catch_up::Arrivals;
 use crate::log::{LocalLog, Retention, storage_failure};
 use crate::remote::Envoy;
 use crate::resources::Resources;
-use crate::state::{Memory, TopicState};
+use crate::state::{KeyFence, Memory, TopicState};
 use crate::subscription::Subscription;
 use crate::workers::blocking;
 
@@ -263,6 +263,13 @@ impl Topic {
         let (answer, outcome) = oneshot::channel();
         self.send(Command::Record(report, answer)).await;
         outcome.await.unwrap_or_else(|_| Err(self.why_stopped()))
+    }
+
+    /// Once this returns, no leader of the topic takes a message under an older key.
+    pub(crate) async fn fence_keys(&self, fence: KeyFence) -> Result<(), Refusal> {
+        let (answer, outcome) = oneshot::channel();
+        self.send(Command::Fence(fence, answer)).await;
+        outcome.await.unwrap_or_else(|_| if self.is_deleted() { Ok(()) } else { Err(self.why_stopped()) })
     }
 
     /// Waits until all that its durables have done so far is in its log.

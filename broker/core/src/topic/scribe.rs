@@ -10,7 +10,7 @@ use super::fence::Fences;
 use super::head::Head;
 use super::proposal::Offered;
 use crate::log::{Holds, Log, Slot};
-use crate::state::{Novelty, TopicState};
+use crate::state::{KeyFence, Novelty, TopicState};
 use crate::workers::blocking;
 
 /// The most of the log that a restart reads again, unless the state is so large that saving it would cost more.
@@ -37,6 +37,10 @@ pub(super) struct Scribe {
     pub(super) state: Box<TopicState>,
     fences: Fences,
     recording: Option<Recording>,
+    /// The highest that has been proposed. It holds whether or not that succeeds.
+    key_fence: Option<KeyFence>,
+    /// Those that await their commit: one a rotation, and a broker that asks.
+    fencing: Vec<(Slot, Answer)>,
     is_checkpointed: bool,
     bytes_since_checkpoint: usize,
     checkpoint_size: usize,
@@ -61,6 +65,8 @@ impl Scribe {
             state: Box::new(state),
             fences: Fences::default(),
             recording: None,
+            key_fence: None,
+            fencing: Vec::new(),
             is_checkpointed,
             bytes_since_checkpoint,
             checkpoint_size: 0,
@@ -87,7 +93,14 @@ impl Scribe {
             let records = unsifted.unwrap_or_else(|| payload.slice(..length));
             ticket.keep(Offered { records, provenance, unless_stored: unless_stored.clone() });
         }
-        let proposed = match unless_stored.as_ref().or(obstacle).or(fence.as_ref()).filter(|_| count > 0 || is_probe) {
+        let stale = self.judge_key(provenance.oldest_key);
+        let proposed = match stale
+            .as_ref()
+            .or(unless_stored.as_ref())
+            .or(obstacle)
+            .or(fence.as_ref())
+            .filter(|_| count > 0 || is_probe)
+        {
             Some(refusal) => Err(refusal.clone()),
             // A transaction's part leaves its mark even if all of it was repeats, whose ids may be forgotten later.
             None if count == 0 && provenance.transaction.is_none() => return head.expect_nothing(ticket),
@@ -108,12 +121,34 @@ impl Scribe {
                 if refusal.code == Code::NotLeader {
                     return head.strand(ticket);
                 }
-                if let (Some(sequence), None) = (first, unless_stored) {
+                // What was sent behind a stale message is stale too.
+                if let (Some(sequence), None) = (first, unless_stored.or(stale)) {
                     self.fences.raise(provenance.producer, sequence, &refusal);
                 }
                 ticket.refuse(&refusal);
             }
         }
+    }
+
+    fn judge_key(&self, oldest: Option<KeyFence>) -> Option<Refusal> {
+        let oldest = oldest?;
+        let is_stale = [self.key_fence, self.state.key_fence].into_iter().flatten().any(|fence| fence.is_after(oldest));
+        is_stale.then(|| Refusal::new(Code::StaleKey, "the message is sealed under a key that has been replaced"))
+    }
+
+    pub(super) fn fence_keys(&mut self, fence: KeyFence, answer: Answer) {
+        self.key_fence = Some(fence.over(self.key_fence));
+        if self.state.key_fence == Some(fence.over(self.state.key_fence)) {
+            return drop(answer.send(Ok(())));
+        }
+        match self.log.propose(Entry::new(EntryKind::KEY_FENCE, 0, fence.encode())) {
+            Ok(slot) => self.fencing.push((slot, answer)),
+            Err(refusal) => drop(answer.send(Err(refusal))),
+        }
+    }
+
+    fn refuse_fences(&mut self, refusal: &Refusal) {
+        self.fencing.drain(..).for_each(|(_, answer)| drop(answer.send(Err(refusal.clone()))));
     }
 
     /// Refuses it unseen, and so also what its producer has sent behind it.
@@ -157,6 +192,9 @@ impl Scribe {
             if let Some(recording) = self.recording.take_if(|recording| recording.slot == Slot::of(entry)) {
                 let _ = recording.answer.send(Ok(()));
             }
+            for (_, answer) in self.fencing.extract_if(.., |(slot, _)| *slot == Slot::of(entry)) {
+                let _ = answer.send(Ok(()));
+            }
         }
     }
 
@@ -164,6 +202,7 @@ impl Scribe {
     pub(super) fn fail(&mut self, refusal: &Refusal) {
         self.state.forget_uncommitted();
         self.fences.failed(refusal);
+        self.refuse_fences(refusal);
         match self.recording.take() {
             // Apart from messages, acknowledgements may use the space that a full disk holds back.
             Some(Recording { steps: Some(steps), answer, .. }) => self.record_with(steps, None, answer),
@@ -174,6 +213,7 @@ impl Scribe {
 
     /// Nobody waits any longer for the open proposals, which stay open.
     pub(super) fn give_up(&mut self, refusal: &Refusal) {
+        self.refuse_fences(refusal);
         self.recording.take().into_iter().for_each(|recording| _ = recording.answer.send(Err(refusal.clone())));
     }
 

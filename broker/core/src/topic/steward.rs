@@ -19,7 +19,7 @@ use crate::directory::Directory;
 use crate::lane::Reader;
 use crate::log::{ReplicatedLog, Retention};
 use crate::remote::{Envoy, Marker, Relay};
-use crate::state::{Memory, TopicState};
+use crate::state::{KeyFence, Memory, TopicState};
 use crate::subscription::Subscription;
 use crate::workers::blocking;
 
@@ -33,6 +33,7 @@ pub(super) enum Command {
     Refresh(oneshot::Sender<Result<tidings_store::Extent, Refusal>>),
     Carry(Vec<Proposal>),
     Record(Report, Answer),
+    Fence(KeyFence, Answer),
     Locate(String, oneshot::Sender<Option<u64>>),
     Copies(oneshot::Sender<Vec<ReplicaInfo>>),
     Attach(Attach),
@@ -108,7 +109,9 @@ impl Steward {
             Command::Attach(attach) if attach.origin == Origin::Now => self.envoy.mark(Marker::Attach(attach)),
             Command::Mark(mut ticket, _) => ticket.refuse(&refusal()),
             Command::Carry(parts) => parts.into_iter().for_each(|mut part| part.ticket.refuse(&refusal())),
-            Command::Record(_, answer) => drop(answer.send(Err(self.topic.leader_changed()))),
+            Command::Record(_, answer) | Command::Fence(_, answer) => {
+                drop(answer.send(Err(self.topic.leader_changed())))
+            }
             other => return Some(other),
         }
         None

@@ -7,7 +7,7 @@ mod carrier;
 mod inputs;
 mod log;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +17,12 @@ use tidings_wire::{Code, Draft, HeaderBlock, INBOX, Input, Record, Refusal, Tran
 use self::carrier::Carrier;
 pub(crate) use self::inputs::{carry_here, consume_here, first_spent_here};
 pub(crate) use self::log::Transactions;
+use crate::access::{Principal, Protection, Screen};
+use crate::client::Client;
 use crate::directory::Directory;
 use crate::inspector::Inspector;
 use crate::remote::{Call, PATIENCE};
-use crate::state::Provenance;
+use crate::state::{KeyFence, Provenance};
 use crate::topic::{Placed, Proposal, Topic};
 use crate::workers::joined;
 
@@ -42,11 +44,16 @@ pub(crate) struct Sender {
 
 impl Directory {
     /// Commits a client's transaction.
-    pub(crate) async fn commit_transaction(self: &Arc<Self>, body: &[u8], sender: Sender) -> Result<Placed, Refusal> {
-        let (directory, transaction) = (self.clone(), Arc::new(decode(body)?));
+    pub(crate) async fn commit_transaction(
+        self: &Arc<Self>,
+        client: &Arc<Client>,
+        body: &[u8],
+        sender: Sender,
+    ) -> Result<Placed, Refusal> {
+        let (directory, client, transaction) = (self.clone(), client.clone(), Arc::new(decode(body)?));
         // In a task of its own, so that claims are given up even if the client leaves.
         let task = tokio::spawn(async move {
-            let checked = directory.check_messages(&transaction).await;
+            let checked = directory.check_messages(&client, &transaction).await;
             directory.commit_checked(&transaction, checked.err(), sender).await
         });
         joined(task.await).await
@@ -134,7 +141,7 @@ impl Directory {
         Ok(targets)
     }
 
-    async fn check_messages(self: &Arc<Self>, transaction: &Arc<Transaction>) -> Result<(), Refusal> {
+    async fn check_messages(self: &Arc<Self>, client: &Client, transaction: &Arc<Transaction>) -> Result<(), Refusal> {
         for (nth, record) in transaction.records().enumerate() {
             record.check(&self.resources.limits).map_err(|refusal| of_message(nth, &record, &refusal))?;
             if [INBOX, Transaction::PATH].contains(&topic_of(record.path())) {
@@ -142,17 +149,22 @@ impl Directory {
                 return Err(of_message(nth, &record, &refusal));
             }
         }
-        let targets = self.targets(transaction).await?;
-        let inspectors: BTreeMap<_, _> = targets
-            .iter()
-            .map(|(name, topic)| (name.clone(), (topic.clone(), Inspector::new(self, Some(topic), false))))
-            .collect();
+        if let Some(principal) = &client.principal {
+            self.check_rights(principal, transaction).await?;
+        }
+        let mut inspectors = BTreeMap::new();
+        for name in transaction.records().map(|record| topic_of(record.path())).collect::<BTreeSet<_>>() {
+            let topic = self.topic_for(client, name).await?;
+            let inspector =
+                Inspector::new(self, Some(&topic), false).of_client(client, &topic, Protection::for_transaction);
+            inspectors.insert(name.to_owned(), (topic, inspector));
+        }
         let transaction = transaction.clone();
         let inspect = move || {
             let mut content = tidings_filter::Content::default();
             transaction.records().enumerate().try_for_each(|(nth, record)| {
                 content.reset();
-                let (topic, inspector) = &inspectors[topic_of(record.path())];
+                let Some((topic, inspector)) = inspectors.get_mut(topic_of(record.path())) else { return Ok(()) };
                 inspector
                     .inspect(&record, &mut content)
                     .inspect_err(|refusal| topic.note_refusal(1, refusal))
@@ -160,6 +172,22 @@ impl Directory {
             })
         };
         self.resources.workers.run(inspect).await
+    }
+
+    async fn check_rights(&self, principal: &Principal, transaction: &Transaction) -> Result<(), Refusal> {
+        let (screen, standing) = (Screen::new(principal), principal.standing());
+        for (nth, record) in transaction.records().enumerate() {
+            screen.check(&record).map_err(|refusal| of_message(nth, &record, &refusal))?;
+        }
+        for input in transaction.inputs().chunk_by(|a, b| a.grasp.durable == b.grasp.durable).map(|same| &same[0]) {
+            if !self.knows(input) {
+                self.refresh().await?;
+            }
+            let durable = self.durable_with_id(input.grasp.durable).filter(|durable| !durable.is_internal());
+            let granted = durable.filter(|durable| standing.consuming(&durable.name, durable.filter.pattern()).is_ok());
+            granted.ok_or_else(|| spent(input.position))?;
+        }
+        screen.ration(transaction.records().count().max(1)).map_or(Ok(()), |(_, refusal)| Err(refusal))
     }
 
     async fn check_room(
@@ -173,7 +201,10 @@ impl Directory {
             return Err(Refusal::new(Code::Full, cause));
         }
         for topic in self.targets(transaction).await?.values() {
-            let (probe, outcome) = Proposal::own(topic, Vec::new(), Provenance::default());
+            let seals = transaction.records().filter(|it| topic_of(it.path()) == topic.name).filter_map(|it| it.seal());
+            let oldest_key =
+                seals.map(|it| KeyFence { charter: it.charter, epoch: it.epoch }).min_by_key(|it| it.epoch);
+            let (probe, outcome) = Proposal::own(topic, Vec::new(), Provenance { oldest_key, ..Provenance::default() });
             topic.propose(probe).await;
             topic.outcome(outcome).await.inspect_err(|refusal| topic.note_refusal(1, refusal))?;
         }

@@ -64,16 +64,22 @@ async fn carry_out(
             json(transaction::carry_here(&led(topic)?, parts).await?)
         }
         Call::Commit(sender, refusal) => json(directory.commit_for_another(&tail, sender, refusal).await?),
+        Call::Fence(topic, fence) => json(led(topic)?.fence_keys(fence).await?),
         Call::Topics(names) => json(directory.topics_here(&names).await),
         Call::Durables(names) => json(directory.durables_here(&names).await),
         Call::Idle(names) => json(directory.idle_times(&names)),
-        Call::Why(durable, about) => json(why::diagnose_here(directory, &durable, about).await?),
-        Call::Find { id, topic, is_thorough } => {
-            json(find::find_here(directory, id, topic.as_deref(), is_thorough).await)
+        Call::Why(durable, about, viewer) => {
+            json(why::diagnose_here(directory, &durable, about, directory.viewer(viewer)?).await?)
+        }
+        Call::Find { id, topic, is_thorough, viewer } => {
+            json(find::find_here(directory, id, topic.as_deref(), is_thorough, directory.viewer(viewer)?).await)
         }
         Call::Resend(to, selection) => json(resend::resend_here(directory, to, *selection).await?),
         Call::Listeners(topic) => json(directory.patterns_in(&topic)),
         Call::Inbox(path) => json(directory.inbox(&path).is_some()),
         Call::Reply => json(directory.reply_here(&Record::read(&tail)?)?),
+        Call::Heed(version) => json(directory.heed_policy(version).await?),
+        Call::HasKmc => json(directory.guard()?.security.kmc.is_some()),
+        Call::Kmc => json(directory.ask_own_kmc(serde_json::from_slice(&tail).map_err(bad_request)?).await?),
     }
 }
