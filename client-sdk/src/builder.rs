@@ -96,7 +96,8 @@ impl Builder {
             learns: self.learns,
             give_up_after: self.give_up_after.unwrap_or(self.outbox.as_ref().map_or(GIVE_UP_AFTER, |_| Duration::MAX)),
         };
-        let shared = Arc::new(Shared::new(Connection::new(random()?, self.window), self.identity));
+        let identity = self.identity.map(Arc::new);
+        let shared = Arc::new(Shared::new(Connection::new(random()?, self.window, identity.clone()), identity));
         // From here on, dropping the client is what stops the outbox's thread.
         let outbox = match self.outbox {
             Some(folder) => Some(Outbox::open(folder, self.outbox_size, random()?, shared.clone()).await?),

@@ -4,14 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use tidings_trust::Identity;
+use tidings_wire::Selection;
 use tidings_wire::admin::Offer;
-use tidings_wire::{Code, End, Refusal, Selection, Start};
 use tokio::sync::Semaphore;
 
-use crate::admin::Found;
 use crate::builder::random;
 use crate::outbox::Outbox;
 use crate::provider::UNCLAIMED_BYTES;
@@ -19,7 +17,7 @@ use crate::publishing::Report;
 use crate::receiving::Order;
 use crate::request::Habits;
 use crate::shared::Shared;
-use crate::{Admin, Builder, Error, Item, Message, PendingReceipt, Publication, Subscription};
+use crate::{Admin, Builder, Error, Message, PendingReceipt, Publication, Subscription};
 
 /// A connection to a broker. Clones share it, and it closes when they and all its subscriptions are dropped.
 #[derive(Clone)]
@@ -31,6 +29,8 @@ pub(crate) struct Owner {
     pub(crate) window: u32,
     /// The producer and the last sequence from which messages within transactions get their ids.
     pub(crate) transacted: (u64, AtomicU64),
+    /// Held from giving those sequences until the transaction is queued, where their order counts.
+    pub(crate) commit_turn: tokio::sync::Mutex<()>,
     pub(crate) habits: Mutex<Habits>,
     /// Room for replies whose callers may be reconnecting.
     pub(crate) unclaimed: Arc<Semaphore>,
@@ -46,9 +46,16 @@ impl Drop for Owner {
 
 impl Client {
     pub(crate) fn new(shared: Arc<Shared>, outbox: Option<Arc<Outbox>>, window: u32) -> Result<Self, Error> {
-        let (habits, transacted) = Default::default();
-        let mut owner =
-            Owner { shared, outbox, window, transacted, habits, unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)) };
+        let (habits, transacted, commit_turn) = Default::default();
+        let mut owner = Owner {
+            shared,
+            outbox,
+            window,
+            transacted,
+            commit_turn,
+            habits,
+            unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)),
+        };
         owner.transacted.0 = random()?;
         Ok(Self(Arc::new(owner)))
     }
@@ -99,15 +106,7 @@ impl Client {
 
     /// The message with this id, from a topic's log or its archive.
     pub async fn get(&self, id: &str) -> Result<Message, Error> {
-        let Found { topic, position } = self.admin().find(id, None).await?;
-        let only =
-            Selection::new(format!("{topic}/**")).starting(Start::Position(position)).ending(End::Position(position));
-        let cause = match self.subscribe(only).await?.try_next().await? {
-            Some(Item::Message(message)) => return Ok(message),
-            Some(other) => other.to_string(),
-            None => format!("position {position} of {topic} is no longer kept"),
-        };
-        Err(Refusal::new(Code::NotFound, format_args!("the message {id} is gone: {cause}")).into())
+        self.get_from(None, id).await
     }
 
     /// For managing topics and durables, and inspecting clients and subscriptions.

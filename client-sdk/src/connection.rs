@@ -6,15 +6,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use tidings_wire::admin::{Answer, Request};
+use tidings_trust::Identity;
+use tidings_wire::admin::{Answer, Request, Signer};
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::{Packet, Welcome};
 use tidings_wire::{Code, Draft, Refusal, Selection};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::credentials::{Credentials, PULL, Pull};
+use crate::errand::{Done, Errand};
 use crate::failover::Roster;
-use crate::publishing::{Publisher, Report};
+use crate::publishing::{FETCH, Publisher, Report};
 use crate::receiving::{Confirmation, Inbox, Order, SYNC, Subscriptions};
 use crate::replies::{Expected, Replies};
 use crate::shared::Shared;
@@ -27,6 +30,8 @@ pub(crate) struct Connection {
     pub(crate) publisher: Publisher,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) replies: Replies,
+    /// Present if the client has an identity.
+    credentials: Option<Box<Credentials>>,
     /// Packets that mean something only on the present link. They all take the urgent channel, so that they keep their
     /// order and none waits for a large publish.
     control: FrameBuffer,
@@ -51,14 +56,15 @@ enum Owners {
 }
 
 impl Connection {
-    pub(crate) fn new(producer: u64, window: u32) -> Self {
+    pub(crate) fn new(producer: u64, window: u32, identity: Option<Arc<Identity>>) -> Self {
         Self {
             status: Status::Broken(String::new()),
             welcome: Welcome::default(),
             roster: Roster::default(),
-            publisher: Publisher::new(producer),
+            publisher: if identity.is_some() { Publisher::guarded(producer) } else { Publisher::new(producer) },
             subscriptions: Subscriptions::new(window),
             replies: Replies::default(),
+            credentials: identity.map(|identity| Box::new(Credentials::new(identity))),
             control: FrameBuffer::urgent(),
             requests: HashMap::new(),
             last_key: 0,
@@ -94,6 +100,51 @@ impl Connection {
         self.publisher.publish(draft, report)
     }
 
+    /// As `publish`. `request` is the path of the request, if that was protected.
+    pub(crate) fn reply(&mut self, draft: Draft<'_>, request: Option<&str>) -> Result<Option<PendingReceipt>, Error> {
+        let receipt = self.publish(draft, Report::Caller)?;
+        if let (Some(_), Some(request)) = (&receipt, request) {
+            self.publisher.mark_as_reply(request);
+        }
+        Ok(receipt)
+    }
+
+    pub(crate) fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_deref()
+    }
+
+    /// `None` without an identity.
+    pub(crate) fn pull(&mut self, signers: &[Signer]) -> Option<Pull> {
+        let pull = self.credentials.as_mut()?.ask(signers);
+        self.tend();
+        Some(pull)
+    }
+
+    /// Lets the publisher and the credentials act on what has happened to either.
+    #[inline]
+    fn tend(&mut self) {
+        if let (Some(credentials), Status::Linked) = (&mut self.credentials, &self.status) {
+            self.publisher.tend(credentials, &mut self.control);
+            credentials.write(&mut self.control);
+        }
+    }
+
+    /// What is to be done without the lock, and given to [`finish`](Self::finish).
+    #[inline]
+    pub(crate) fn take_errand(&mut self) -> Option<Errand> {
+        let (Some(credentials), Status::Linked) = (&mut self.credentials, &self.status) else { return None };
+        credentials.take_arrival().map(Errand::Verify).or_else(|| self.publisher.take_job().map(Errand::Protect))
+    }
+
+    pub(crate) fn finish(&mut self, done: Done) {
+        match (done, &mut self.credentials) {
+            (Done::Verified(outcome), Some(credentials)) => credentials.end(outcome),
+            (Done::Verified(_), None) => {}
+            (Done::Protected(finished), _) => self.publisher.finish(finished),
+        }
+        self.tend();
+    }
+
     pub(crate) fn subscribe(
         &mut self,
         selection: Selection,
@@ -111,6 +162,14 @@ impl Connection {
 
     pub(crate) fn grant(&mut self, key: u64, credit: usize) {
         self.subscriptions.grant(key, credit, &mut self.control);
+    }
+
+    pub(crate) fn reroute(&mut self, key: u64, blind: tidings_wire::Blind) -> Option<u32> {
+        self.subscriptions.reroute(key, blind, &mut self.control)
+    }
+
+    pub(crate) fn widen(&mut self, key: u64, by: u32) {
+        self.subscriptions.widen(key, by, &mut self.control);
     }
 
     /// Covers every verdict so far.
@@ -133,12 +192,13 @@ impl Connection {
         self.check_open()?;
         if self.replies.key().is_none() {
             self.last_key += 1;
-            self.replies.open(self.last_key)?;
+            let own_name = self.credentials.as_ref().map(|credentials| credentials.identity().name());
+            self.replies.open(self.last_key, self.welcome.identity.as_deref().or(own_name))?;
             if self.is_linked() {
-                self.replies.ask(&mut self.control);
+                self.replies.ask(&mut self.subscriptions, &mut self.control);
             }
         }
-        Ok(self.replies.expect(deadline))
+        self.replies.expect(deadline)
     }
 
     pub(crate) fn request(&mut self, request: &Request) -> Result<oneshot::Receiver<Result<Answer, Error>>, Error> {
@@ -156,13 +216,18 @@ impl Connection {
 
     /// Whether the broker owes an answer.
     pub(crate) fn awaits_answer(&self) -> bool {
-        self.publisher.awaits_answer() || !self.requests.is_empty() || self.subscriptions.awaits_answer()
+        self.publisher.awaits_answer()
+            || !self.requests.is_empty()
+            || self.subscriptions.awaits_answer()
+            || self.credentials().is_some_and(|it| it.awaits_answer() || self.publisher.awaits_schema())
     }
 
     /// Whether the broker could not do something for the moment, and is to be asked again after a pause.
     #[inline]
     pub(crate) fn awaits_retry(&self) -> bool {
-        self.publisher.awaits_retry() || self.subscriptions.awaits_retry()
+        self.publisher.awaits_retry()
+            || self.subscriptions.awaits_retry()
+            || self.credentials().is_some_and(|it| it.awaits_retry() || self.publisher.awaits_schema_retry())
     }
 
     /// Asks again, except for what has been failing for longer than `patience`.
@@ -171,6 +236,9 @@ impl Connection {
             self.publisher.retry(patience);
         }
         self.subscriptions.retry(patience, &mut self.control);
+        self.publisher.retry_schema(patience);
+        self.credentials.iter_mut().for_each(|credentials| credentials.retry(patience));
+        self.tend();
     }
 
     /// Whether something is held up that a broker on the other side of a partition might do.
@@ -187,9 +255,14 @@ impl Connection {
         self.confirm();
     }
 
+    /// Whether there are frames to write, or there is an errand.
     #[inline]
     pub(crate) fn has_output(&self) -> bool {
-        self.is_linked() && (self.publisher.has_output() || !self.control.is_empty() || self.subscriptions.has_output())
+        self.is_linked()
+            && (self.publisher.has_output()
+                || !self.control.is_empty()
+                || self.subscriptions.has_output()
+                || self.credentials().is_some_and(Credentials::has_arrival))
     }
 
     /// The frames to write next.
@@ -219,6 +292,12 @@ impl Connection {
             Packet::Receipt(receipt) => self.publisher.stored(&receipt),
             Packet::Rejection(rejection) => self.publisher.rejected(rejection),
             Packet::Answer(SYNC, answer) => self.subscriptions.synced(answer.map(drop), out),
+            Packet::Answer(FETCH, answer) => self.publisher.schema_arrived(*answer),
+            Packet::Answer(PULL, answer) => {
+                if let Some(credentials) = &mut self.credentials {
+                    credentials.answered(*answer);
+                }
+            }
             Packet::Answer(number, answer) => {
                 if let Ok(Answer::Offers(offers)) = &*answer {
                     self.roster.learn(offers);
@@ -231,6 +310,7 @@ impl Connection {
             Packet::Close(reason) => return Err(reason),
             _ => return Err(Refusal::new(Code::Protocol, "the broker sent a packet that only a client may send")),
         }
+        self.tend();
         Ok(())
     }
 
@@ -251,11 +331,17 @@ impl Connection {
             tracing::warn!("the broker has other data than before; what the earlier one stored is not there");
         }
         self.control.take();
-        self.replies.ask(&mut self.control);
+        if let Some(credentials) = &mut self.credentials {
+            self.publisher.await_pull(credentials.link_made());
+            credentials.write(&mut self.control);
+            self.subscriptions.sign_with(credentials.identity().clone(), welcome.challenge.unwrap_or_default());
+        }
+        self.replies.ask(&mut self.subscriptions, &mut self.control);
         self.subscriptions.link_made(&welcome.cloud, &mut self.control);
         self.publisher.link_made(welcome, is_elsewhere);
         self.roster.learn(&welcome.brokers);
         (self.status, self.welcome) = (Status::Linked, welcome.clone());
+        self.tend();
     }
 
     pub(crate) fn abandon(&mut self, awaits_publishes: bool) {

@@ -1,5 +1,6 @@
 //! The task that connects a [`Connection`](crate::connection::Connection) to a link, and to the next when that breaks.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Error;
 use crate::dialer::Line;
+use crate::errand::Errand;
 use crate::failover::{BackOff, Escapes, Failover, Pulse};
 use crate::publishing::RETRY_PAUSE;
 use crate::shared::Shared;
@@ -22,6 +24,8 @@ const SHORT_LIVED: Duration = Duration::from_secs(1);
 const LAST_READS: Duration = Duration::from_secs(2);
 /// Even a client that never reconnects waits this long for a topic's next leader.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// Protecting this many bytes takes long enough for the thread's other tasks, and the reader, to be given a turn.
+const WORTH_A_YIELD: usize = 100 << 10;
 
 /// Ends the connection even if the runtime drops the driver, so that no caller waits for ever.
 struct Running(Arc<Shared>);
@@ -42,7 +46,7 @@ pub(crate) fn spawn(shared: Arc<Shared>, failover: Failover, first: Result<Line,
     });
 }
 
-async fn run(shared: &Shared, failover: &Failover, first: Result<Line, Error>) -> Result<(), Error> {
+async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Error>) -> Result<(), Error> {
     let (mut back_off, mut escapes) = (BackOff::new(), Escapes::default());
     let mut next = match first {
         Ok(line) => Some(line),
@@ -93,7 +97,7 @@ fn adopt(shared: &Shared, line: &Line) {
 
 /// Runs one link until the client is done with it, or until it breaks.
 async fn converse(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     (mut source, mut sink, mut input): (Box<dyn FrameSource>, Box<dyn FrameSink>, ReadBuffer),
     pulse: &Pulse,
     patience: Duration,
@@ -155,7 +159,7 @@ async fn read(
 }
 
 async fn write(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     sink: &mut (dyn FrameSink + 'static),
     pulse: &Pulse,
     heartbeat: Duration,
@@ -165,12 +169,20 @@ async fn write(
     loop {
         let (frames, is_done, awaits_retry) = {
             let mut connection = shared.connection.lock();
+            if let Some(errand) = connection.take_errand() {
+                drop(connection);
+                run_errand(shared, errand);
+                continue;
+            }
             (connection.take_output(), connection.is_done(), connection.awaits_retry())
         };
         if !frames.is_empty() {
             pulse.writing.notify_one();
             sink.send(&frames).await?;
             has_written = true;
+            if shared.identity.is_some() && frames.len() > WORTH_A_YIELD {
+                tokio::task::yield_now().await;
+            }
         } else if is_done {
             return sink.close().await;
         }
@@ -187,6 +199,28 @@ async fn write(
             () = async { sleep_until(retry_at.unwrap_or_else(Instant::now)).await }, if awaits_retry => {}
             () = shared.wake_writer.notified() => {}
             _ = clock.tick() => shared.connection.lock().tick(!std::mem::take(&mut has_written)),
+        }
+    }
+}
+
+/// Here if it is quick. Otherwise the link goes on meanwhile, with heartbeats, acknowledgements and the other lane.
+fn run_errand(shared: &Arc<Shared>, errand: Errand) {
+    match errand.run_if_quick() {
+        Ok(done) => {
+            shared.connection.lock().finish(done);
+            shared.announce();
+        }
+        Err(errand) => {
+            let shared = shared.clone();
+            tokio::task::spawn_blocking(move || {
+                // Nothing would be sent any more, and no caller may wait for ever.
+                let Ok(done) = catch_unwind(AssertUnwindSafe(|| errand.run())) else {
+                    return shared.end(Error::stopped());
+                };
+                shared.connection.lock().finish(done);
+                shared.wake_writer.notify_one();
+                shared.announce();
+            });
         }
     }
 }

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tidings_wire::{Code, Draft, Record, Selection, Timestamp};
+use tidings_wire::{Code, Draft, Record, Selection, Timestamp, Value};
 
-use crate::publishing::Report;
 use crate::receiving::Order;
 use crate::shared::Shared;
-use crate::{Client, Error, Item, Message, Publication, Receipt, Subscription};
+use crate::{Client, Error, Item, Message, PendingReceipt, Publication, Receipt, Subscription};
 
-/// The header of a reply that says why the request failed.
-pub(crate) const FAILURE: &str = "reply-error";
+/// The header of a reply that says why the request failed or, if it is `true`, that the body does.
+const FAILURE: &str = "reply-error";
 /// Bytes of replies that are kept for callers who may be reconnecting.
 pub(crate) const UNCLAIMED_BYTES: usize = 16 << 20;
 /// The waits before such a reply is offered again, in milliseconds.
@@ -76,6 +75,7 @@ impl Request {
 
     /// Answers and acknowledges it, and waits until the broker has passed the answer on. The publication's path is
     /// ignored. If the broker refuses the answer, as one that is not well-formed, another can still be given.
+    /// The answer to a signed or sealed request is protected as that was.
     ///
     /// It is no error that the caller has gone. Since it may be reconnecting, the answer is offered for a few seconds
     /// more in the background.
@@ -86,7 +86,7 @@ impl Request {
         };
         let (mut draft, id) = (publication.draft(), self.message.id());
         (draft.path, draft.parent) = (path, draft.parent.or(Some(id.as_str())));
-        let receipt = self.client.shared().send(draft, Report::Caller).await?;
+        let receipt = send(self.client.shared(), draft, self.protected_path()).await?;
         // In the same write, so that the next request is one round trip away rather than two.
         self.message.ack();
         match receipt.await {
@@ -99,7 +99,16 @@ impl Request {
     /// Gives its caller [`Error::Failed`], and acknowledges it.
     pub async fn fail(&self, reason: &str) -> Result<(), Error> {
         let reason = &reason[..reason.floor_char_boundary(4096)];
-        self.reply(Publication::raw("", "").header(FAILURE, reason)).await
+        match self.protected_path() {
+            None => self.reply(Publication::raw("", "").header(FAILURE, reason)).await,
+            // Headers are never sealed.
+            Some(_) => self.reply(Publication::raw("", reason).header(FAILURE, true)).await,
+        }
+    }
+
+    /// Its path, if it was signed or sealed.
+    fn protected_path(&self) -> Option<&str> {
+        self.message.publisher().map(|_| self.message.path())
     }
 
     fn offer_later(&self, draft: &Draft<'_>) {
@@ -110,11 +119,14 @@ impl Request {
             return;
         };
         let (shared, expiry) = (self.client.shared().clone(), self.message.expiry());
+        let request = self.protected_path().map(str::to_owned);
         tokio::spawn(async move {
             let (_room, Ok(reply)) = (room, Record::read(&reply)) else { return };
             for millis in OFFERS {
                 tokio::time::sleep(Duration::from_millis(millis)).await;
-                if has_expired(expiry) || !offer(&shared, reply.to_draft()).await.is_err_and(|it| is_unclaimed(&it)) {
+                if has_expired(expiry)
+                    || !offer(&shared, reply.to_draft(), request.as_deref()).await.is_err_and(|it| is_unclaimed(&it))
+                {
                     return;
                 }
             }
@@ -122,8 +134,20 @@ impl Request {
     }
 }
 
-async fn offer(shared: &Shared, reply: Draft<'_>) -> Result<Receipt, Error> {
-    shared.send(reply, Report::Caller).await?.await
+async fn send(shared: &Shared, reply: Draft<'_>, request: Option<&str>) -> Result<PendingReceipt, Error> {
+    shared.wait_for(|connection| connection.reply(reply, request).transpose()).await
+}
+
+async fn offer(shared: &Shared, reply: Draft<'_>, request: Option<&str>) -> Result<Receipt, Error> {
+    send(shared, reply, request).await?.await
+}
+
+/// What [`Request::fail`] said, if this reply is of its making.
+pub(crate) fn failure_of(reply: &Message) -> Option<Error> {
+    Some(Error::Failed(match reply.headers().get(FAILURE)? {
+        Value::Boolean(true) => String::from_utf8_lossy(reply.body()).into_owned(),
+        reason => reason.to_string(),
+    }))
 }
 
 fn is_unclaimed(error: &Error) -> bool {

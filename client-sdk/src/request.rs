@@ -3,18 +3,21 @@
 use std::fmt;
 use std::hash::BuildHasher;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hashbrown::{DefaultHashBuilder, HashMap};
+use parking_lot::Mutex;
 use tidings_wire::Timestamp;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
-use crate::provider::FAILURE;
+use crate::provider::failure_of;
 use crate::publishing::Report;
-use crate::replies::Expected;
+use crate::replies::{self, Expected};
 use crate::{Client, Error, Message, PendingReceipt, Publication};
 
 /// Added to every estimate. The broker drops a request at its expiry, which a mere guess must not bring about; and
@@ -22,6 +25,8 @@ use crate::{Client, Error, Message, PendingReceipt, Publication};
 const GRACE: Duration = Duration::from_secs(60);
 /// A longer wait is cut to this, which every clock can add.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+/// How long a reply that came in time may wait for the credentials that open it, if the deadline is nearer.
+const OPENING_TIME: Duration = Duration::from_secs(5);
 /// Paths whose habits are remembered.
 const MOST_HABITS: usize = 1024;
 
@@ -68,13 +73,18 @@ pub struct PendingReply {
     deadline: Pin<Box<Sleep>>,
     /// The hash of its path and when it was sent, until the caller first comes for it.
     uncollected: Option<(u64, Instant)>,
+    /// Its path, if the client has an identity.
+    asked: Option<Arc<str>>,
+    /// The lock is never taken. It keeps the type `Sync`.
+    opening: Option<Mutex<BoxFuture<'static, Result<Message, Error>>>>,
 }
 
 impl Client {
     /// Sends a request, and returns without waiting for its answer. It does not pass through an outbox.
     ///
     /// The deadline becomes the message's expiry. If no subscription or durable would get it, the answer is a prompt
-    /// refusal with [`Code::NoResponder`](crate::Code::NoResponder).
+    /// refusal with [`Code::NoResponder`](crate::Code::NoResponder). On a signed or sealed topic, an answer that is not
+    /// protected as the request was, by somebody who may read it, is refused with [`Code::Forged`](crate::Code::Forged).
     pub async fn request(
         &self,
         publication: Publication<'_>,
@@ -93,8 +103,17 @@ impl Client {
         let deadline = Instant::now() + wait;
         let Expected { number, path, reply } = self.shared().change(|connection| connection.expect_reply(deadline))?;
         let timer = Box::pin(sleep_until(deadline));
-        let mut pending =
-            PendingReply { client: self.clone(), number, receipt: None, reply, deadline: timer, uncollected: None };
+        let asked = self.identity().map(|_| draft.path.into());
+        let mut pending = PendingReply {
+            client: self.clone(),
+            number,
+            receipt: None,
+            reply,
+            deadline: timer,
+            uncollected: None,
+            asked,
+            opening: None,
+        };
 
         (draft.reply_to, draft.expiry) = (Some(path.as_str()), Some(Timestamp::now().after(wait)));
         let sent = timeout_at(deadline, self.shared().send(draft, Report::Caller)).await;
@@ -116,10 +135,18 @@ impl Future for PendingReply {
         if let Some((habit, sent)) = self.uncollected.take() {
             self.client.0.habits.lock().learn(habit, sent.elapsed());
         }
-        if let Poll::Ready(reply) = self.reply.poll_unpin(cx) {
+        if self.opening.is_none()
+            && let Poll::Ready(reply) = self.reply.poll_unpin(cx)
+        {
             let reply = reply.unwrap_or_else(|_| Err(Error::stopped()))?;
-            let failure = reply.headers().get(FAILURE).map(|reason| Error::Failed(reason.to_string()));
-            return Poll::Ready(failure.map_or(Ok(reply), Err));
+            let Some(asked) = self.asked.take() else { return Poll::Ready(failure_of(&reply).map_or(Ok(reply), Err)) };
+            let opening = replies::open(self.client.shared().clone(), asked, reply);
+            let opening = timeout_at(self.deadline.deadline().max(Instant::now() + OPENING_TIME), opening);
+            self.opening = Some(Mutex::new(opening.map(|it| it.unwrap_or(Err(Error::NoAnswer))).boxed()));
+        }
+        if let Some(opening) = &mut self.opening {
+            let reply = ready!(opening.get_mut().poll_unpin(cx))?;
+            return Poll::Ready(failure_of(&reply).map_or(Ok(reply), Err));
         }
         if let Some(Poll::Ready(outcome)) = self.receipt.as_mut().map(|receipt| receipt.poll_unpin(cx)) {
             self.receipt = None;

@@ -4,11 +4,13 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
-use tidings_trust::Identity;
-use tidings_wire::Draft;
+use tidings_trust::{Identity, Wallet};
+use tidings_wire::admin::Signer;
+use tidings_wire::{Code, Draft, Refusal};
 use tokio::sync::Notify;
 
 use crate::connection::Connection;
+use crate::credentials::{Credentials, Held};
 use crate::publishing::Report;
 use crate::{Error, PendingReceipt};
 
@@ -22,9 +24,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(connection: Connection, identity: Option<Identity>) -> Self {
+    pub(crate) fn new(connection: Connection, identity: Option<Arc<Identity>>) -> Self {
         let (wake_writer, courier, news) = Default::default();
-        Self { connection: Mutex::new(connection), identity: identity.map(Arc::new), wake_writer, courier, news }
+        Self { connection: Mutex::new(connection), identity, wake_writer, courier, news }
     }
 
     /// Acts on the connection, and wakes the writer if that gave it work.
@@ -65,6 +67,39 @@ impl Shared {
     /// Queues a message as soon as there is credit for it.
     pub(crate) async fn send(&self, draft: Draft<'_>, report: Report) -> Result<PendingReceipt, Error> {
         self.wait_for(|connection| connection.publish(draft, report).transpose()).await
+    }
+
+    /// The latest, if a pull has brought one.
+    pub(crate) fn wallet(&self) -> Option<Arc<Wallet>> {
+        Some(self.connection.lock().credentials()?.held()?.wallet.clone())
+    }
+
+    /// The wallet, once the pull with which the link began has ended. `None` without an identity.
+    pub(crate) async fn credentials(&self) -> Result<Option<Arc<Wallet>>, Error> {
+        if self.identity.is_none() {
+            return Ok(None);
+        }
+        self.wait_for_wallet(Credentials::of_link).await.map(Some)
+    }
+
+    /// The wallet after a pull that begins after this call, with the cards of those signers that the broker knows. It
+    /// outlasts broken links.
+    pub(crate) async fn pull(&self, signers: Vec<Signer>) -> Result<Arc<Wallet>, Error> {
+        let pull = self.change(|connection| connection.pull(&signers));
+        let pull =
+            pull.ok_or_else(|| Refusal::new(Code::Denied, "this needs an identity; give one with --identity"))?;
+        self.wait_for_wallet(|credentials| credentials.outcome(pull)).await
+    }
+
+    async fn wait_for_wallet(
+        &self,
+        outcome: impl Fn(&Credentials) -> Option<Result<&Held, Error>>,
+    ) -> Result<Arc<Wallet>, Error> {
+        self.wait_for(|connection| match connection.check_open() {
+            Ok(()) => Some(outcome(connection.credentials()?)?.map(|held| held.wallet.clone())),
+            Err(error) => Some(Err(error)),
+        })
+        .await
     }
 
     pub(crate) fn end(&self, error: Error) {

@@ -13,8 +13,8 @@ use super::folder::{Folder, REFUSED};
 use super::{Outbox, failed};
 use crate::{Error, PendingReceipt};
 
-/// Refusals for want of room or of brokers, which say nothing against the message.
-const NOT_YET: [Code; 3] = [Code::Full, Code::Storage, Code::NoMajority];
+/// Refusals for want of room, of brokers or of keys, which say nothing against the message.
+const NOT_YET: [Code; 4] = [Code::Full, Code::Storage, Code::NoMajority, Code::StaleKey];
 /// How long to wait before offering such a message again.
 const PAUSE: Duration = Duration::from_secs(1);
 

@@ -4,6 +4,8 @@
 //! [`Client::publish`](crate::Client::publish) then returns once the message is synced there; concurrent calls share a
 //! sync. If the process dies, the next client with that folder sends what is left, and the broker stores each once.
 //!
+//! Messages are signed and sealed when they are sent, so the folder holds those for a sealed topic in plain.
+//!
 //! While a topic or the broker's disk is full, messages stay and are offered again, and `flush` says so. A message
 //! that the broker refuses for any other reason fails its receipt and the next [`flush`](crate::Client::flush), and is moved to
 //! the subfolder `refused`, which [`refused`] reads. It counts towards the outbox's size until that folder is deleted.

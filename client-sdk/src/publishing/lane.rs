@@ -10,17 +10,35 @@ use tidings_wire::frame::{FrameBuffer, whole_frames};
 const PIECE: usize = 128 << 10;
 /// More than the heads of a frame and a packet take.
 const HEADS: usize = 32;
+/// The bytes and the records of a parcel that is to be protected: room for all that can share a signature.
+pub(super) const GUARDED_PARCEL: usize = 256 << 10;
+const GUARDED_RECORDS: u32 = 256;
 
-/// Whole packets: at most a piece of them, or one large message.
+/// Whole packets: as many as its lane's size admits, or one large message.
 #[derive(Clone)]
 struct Parcel {
     id: u32,
     frames: Bytes,
     records: u32,
+    /// The length of the frames that were written in place of these.
+    on_wire: usize,
+}
+
+/// The most that a parcel holds.
+struct Size {
+    bytes: usize,
+    records: u32,
+}
+
+impl Default for Size {
+    fn default() -> Self {
+        Self { bytes: PIECE, records: u32::MAX }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Lane {
+    size: Size,
     /// The parcel that is being filled.
     open: FrameBuffer,
     open_id: u32,
@@ -36,6 +54,8 @@ pub(super) struct Lane {
     topics: HashMap<u64, u32>,
     /// Each counts its records that have no outcome.
     kept: HashMap<u32, Parcel>,
+    /// The sum of theirs.
+    on_wire: usize,
 }
 
 impl Lane {
@@ -43,12 +63,17 @@ impl Lane {
         Self { open: FrameBuffer::urgent(), ..Self::default() }
     }
 
+    /// The same, for parcels that are protected before they are written.
+    pub(super) fn guarded(self) -> Self {
+        Self { size: Size { bytes: GUARDED_PARCEL, records: GUARDED_RECORDS }, ..self }
+    }
+
     /// The buffer in which a record is to be put, and the id of its parcel.
     #[inline]
     pub(super) fn room_for(&mut self, producer: u64, topic: u64, length: usize) -> (&mut FrameBuffer, u32) {
-        if self.open.len() + HEADS + length > PIECE {
+        if self.open.len() + HEADS + length > self.size.bytes || self.open_records == self.size.records {
             self.seal();
-            self.open.reserve(PIECE.max(HEADS + length));
+            self.open.reserve(self.last_length.max(HEADS + length));
         } else if self.open.is_empty() {
             self.open.reserve(self.last_length);
         }
@@ -78,6 +103,35 @@ impl Lane {
         self.is_amid_parcel
     }
 
+    /// The frames of the parcel that is to be written next, which then takes no more records.
+    pub(super) fn first(&mut self) -> Option<Bytes> {
+        if self.unwritten.is_empty() {
+            self.seal();
+        }
+        self.unwritten.front().map(|parcel| parcel.frames.clone())
+    }
+
+    /// These are to be written in place of that parcel, whose own frames are what is kept.
+    pub(super) fn replace_first(&mut self, frames: Bytes, records: u32) {
+        let Some(parcel) = self.unwritten.front_mut() else { return };
+        if let Some(kept) = self.kept.get_mut(&parcel.id) {
+            kept.on_wire = frames.len();
+            self.on_wire += frames.len();
+        }
+        (parcel.frames, parcel.records) = (frames, records);
+    }
+
+    /// Nothing of that parcel is to be written.
+    pub(super) fn skip_first(&mut self) {
+        self.replace_first(Bytes::new(), 0);
+        self.next_piece();
+    }
+
+    /// The bytes that have replaced parcels which still have a record without an outcome.
+    pub(super) fn on_wire(&self) -> usize {
+        self.on_wire
+    }
+
     /// Whole frames, and how many records are in the parcel that they begin, if they begin one.
     pub(super) fn next_piece(&mut self) -> (Bytes, u32) {
         if self.unwritten.is_empty() {
@@ -98,6 +152,7 @@ impl Lane {
         if let Some(parcel) = self.kept.get_mut(&id) {
             parcel.records -= 1;
             if parcel.records == 0 {
+                self.on_wire -= parcel.on_wire;
                 self.kept.remove(&id);
             }
         }
@@ -106,7 +161,7 @@ impl Lane {
     /// Empties it, and returns the frames of every parcel that has a record without an outcome.
     pub(super) fn take_all(&mut self) -> Vec<Bytes> {
         self.seal();
-        (self.unwritten, self.is_amid_parcel, self.topics) = Default::default();
+        (self.unwritten, self.is_amid_parcel, self.topics, self.on_wire) = Default::default();
         self.kept.drain().map(|(_, parcel)| parcel.frames).collect()
     }
 
@@ -115,13 +170,13 @@ impl Lane {
             return;
         }
         let mut frames = self.open.take();
-        self.last_length = frames.len().next_power_of_two().min(PIECE);
+        self.last_length = frames.len().next_power_of_two().min(self.size.bytes);
         // Credit counts lengths, so what is kept must not hold much more.
         if frames.capacity() / 4 > frames.len() {
             frames.shrink_to_fit();
         }
-        let parcel =
-            Parcel { id: self.open_id, frames: frames.into(), records: std::mem::take(&mut self.open_records) };
+        let records = std::mem::take(&mut self.open_records);
+        let parcel = Parcel { id: self.open_id, frames: frames.into(), records, on_wire: 0 };
         self.kept.insert(parcel.id, parcel.clone());
         self.unwritten.push_back(parcel);
         (self.open_id, self.last.1) = (self.open_id.wrapping_add(1), None);

@@ -1,7 +1,10 @@
 //! Publishes on their way: encoded once, written with the urgent first, and written again until they are answered.
 
+mod guard;
+mod job;
 mod lane;
 mod ledger;
+mod schemas;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +18,12 @@ use tidings_wire::frame::{Assembler, FrameBuffer};
 use tidings_wire::packet::{self, Packet, PublishHead, Rejection, Welcome};
 use tidings_wire::{Code, Draft, INBOX, Limits, Priority, Record, Records, Refusal, Transaction, build, topic_of};
 
+use self::guard::Guard;
+pub(crate) use self::job::{Finished, Job};
 use self::lane::Lane;
 pub(crate) use self::ledger::Report;
 use self::ledger::{Entry, Ledger, Place};
+pub(crate) use self::schemas::FETCH;
 use crate::connection::other_data;
 use crate::{Error, PendingReceipt, Receipt};
 
@@ -42,6 +48,8 @@ pub(crate) struct Publisher {
     is_resigned: bool,
     /// Retries since anything was stored.
     fruitless: u32,
+    /// Present if the client has an identity.
+    guard: Option<Box<Guard>>,
 }
 
 /// What decides a record's lane.
@@ -83,6 +91,7 @@ impl Publisher {
             stranded: Vec::new(),
             is_resigned: false,
             fruitless: 0,
+            guard: None,
         }
     }
 
@@ -155,9 +164,13 @@ impl Publisher {
         (frames, Place { is_urgent, parcel })
     }
 
+    /// Whether it has a piece, or a job.
     #[inline]
     pub(crate) fn has_output(&self) -> bool {
-        self.may_write(&self.main) || self.may_write(&self.urgent)
+        match &self.guard {
+            None => self.may_write(&self.main) || self.may_write(&self.urgent),
+            Some(guard) => self.has_guarded_work(guard),
+        }
     }
 
     #[inline]
@@ -172,6 +185,7 @@ impl Publisher {
 
     pub(crate) fn next_piece(&mut self) -> Bytes {
         let (piece, begun) = match (self.may_write(&self.urgent), self.may_write(&self.main)) {
+            _ if self.guard.is_some() => self.next_guarded_piece().unwrap_or_default(),
             (true, _) => self.urgent.next_piece(),
             (false, true) => self.main.next_piece(),
             (false, false) => return Bytes::new(),
@@ -190,7 +204,9 @@ impl Publisher {
     pub(crate) fn rejected(&mut self, Rejection { number, count, refusal }: Rejection) {
         let was_awaited = self.on_link > 0;
         let run = self.answered(number, count);
+        self.note_rejection(refusal.code);
         let waiting = match refusal.code {
+            Code::StaleKey if self.guard.is_some() => &mut self.deferred,
             Code::Unavailable => &mut self.deferred,
             Code::NoMajority if !self.is_resigned => &mut self.stranded,
             _ => return self.settle(run, &Err(refusal.into())),
@@ -227,6 +243,7 @@ impl Publisher {
 
     /// Sends what was deferred again, or fails it if that has been going on for longer than `patience`.
     pub(crate) fn retry(&mut self, patience: Duration) {
+        let patience = self.prepare_retry(patience);
         self.fruitless = self.fruitless.saturating_add(1);
         if RETRY_PAUSE * self.fruitless > patience {
             self.fruitless = 0;
@@ -248,6 +265,7 @@ impl Publisher {
     /// Puts every record without an outcome in line again, in the order in which they were published.
     fn requeue(&mut self, is_elsewhere: bool) {
         (self.on_link, self.deferred, self.stranded) = Default::default();
+        self.guard.iter_mut().for_each(|guard| guard.lanes_emptied());
         let mut packets = Vec::new();
         for frames in self.main.take_all().into_iter().chain(self.urgent.take_all()) {
             let (mut assembler, mut unread) = (Assembler::new(usize::MAX), frames.as_ref());
