@@ -34,7 +34,7 @@ impl Catalog for Shared {
     fn propose(&self, seen: u64, change: Change) -> BoxFuture<'_, Result<bool, Refusal>> {
         Box::pin(async move {
             let alone = self.alone.lock().await;
-            let Some(member) = self.membership() else { return self.files.catalog()?.propose(seen, change).await };
+            let Some(member) = self.membership() else { return self.files.change_alone(seen, change).await };
             drop(alone);
             member.propose(seen, vec![change]).await
         })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tidings_core::cloud::{Catalog, CatalogState, LocalCatalog};
+use tidings_core::cloud::{Catalog, CatalogState, Change, LocalCatalog, PolicyCopy};
 use tidings_store::DataFolder;
 use tidings_store::disk::Disk;
 use tidings_wire::admin::BrokerId;
@@ -43,6 +43,12 @@ pub(crate) struct Identity {
     /// The cloud's id, and the broker's in it.
     pub(crate) member: Option<(String, BrokerId)>,
     pub(crate) has_left: bool,
+    /// Nothing but the policy has changed in the catalog of this broker on its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_only_policy: bool,
+    /// The version of a policy that this broker's copy of the catalog has, and the other copies may lack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) owed_policy: Option<u64>,
 }
 
 /// An opened data folder.
@@ -68,7 +74,14 @@ impl Files {
         let catalog = Arc::new(LocalCatalog::open(folder.clone())?);
         let mut identity = match folder.read_document(DOCUMENT).map_err(storage_failure)? {
             Some(bytes) => decode(&bytes)?,
-            None => Identity { format: FORMAT, token: random()?, member: None, has_left: false },
+            None => Identity {
+                format: FORMAT,
+                token: random()?,
+                member: None,
+                has_left: false,
+                has_only_policy: false,
+                owed_policy: None,
+            },
         };
         // The catalog is written between the token and the id, so a crash may have left the id out.
         let state = catalog.current();
@@ -110,7 +123,8 @@ impl Files {
         Ok(())
     }
 
-    pub(crate) fn folder(&self) -> Result<Arc<DataFolder>, Refusal> {
+    /// The folder, until its broker has stopped.
+    pub fn folder(&self) -> Result<Arc<DataFolder>, Refusal> {
         match &*self.held.lock() {
             Held::Open(folder, _) => Ok(folder.clone()),
             Held::Closed(_) => Err(stopping()),
@@ -135,8 +149,37 @@ impl Files {
         self.revisions.clone()
     }
 
-    /// Durably takes another catalog.
-    pub(crate) async fn replace(&self, state: CatalogState) -> Result<(), Refusal> {
+    /// The policy in this broker's copy of the catalog.
+    pub fn policy(&self) -> Option<PolicyCopy> {
+        self.current().policy.clone()
+    }
+
+    /// Whether the broker has joined or founded a cloud.
+    pub fn is_member(&self) -> bool {
+        self.member_id().is_some()
+    }
+
+    /// Whether a broker on its own has nothing that joining a cloud would lose.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.current().revision == 0 || self.identity.lock().has_only_policy
+    }
+
+    /// Changes the catalog of a broker on its own.
+    pub(crate) async fn change_alone(&self, seen: u64, change: Change) -> Result<bool, Refusal> {
+        let has_only_policy = self.is_blank() && matches!(change, Change::SetPolicy(_));
+        if has_only_policy != self.identity().has_only_policy {
+            self.amend(|identity| identity.has_only_policy = has_only_policy).await?;
+        }
+        self.catalog()?.propose(seen, change).await
+    }
+
+    /// Durably takes another catalog, but not its policy if that is older: a recovery must undo no revocation.
+    pub(crate) async fn replace(&self, mut state: CatalogState) -> Result<(), Refusal> {
+        let offered = state.policy.as_ref().map(|policy| policy.version);
+        if let Some(own) = self.policy().filter(|own| Some(own.version) > offered) {
+            self.amend(|identity| identity.owed_policy = Some(own.version)).await?;
+            state.policy = Some(own);
+        }
         let catalog = self.catalog()?;
         blocking(move || catalog.replace(state)).await
     }
@@ -167,7 +210,7 @@ fn decode(bytes: &[u8]) -> Result<Identity, Refusal> {
 
 #[cfg(test)]
 mod tests {
-    use tidings_core::cloud::{Change, Member};
+    use tidings_core::cloud::Member;
     use tidings_store::disk::SystemDisk;
 
     use super::*;
@@ -206,6 +249,30 @@ mod tests {
         admit(&files, !files.identity().token).await;
         files.close();
         assert!(open(&folder).err().unwrap().message.contains("do not belong together"));
+    }
+
+    fn policy(version: u64) -> Change {
+        Change::SetPolicy(PolicyCopy { version, signed: Arc::default() })
+    }
+
+    #[tokio::test]
+    async fn a_policy_alone_does_not_keep_a_broker_from_joining_and_a_newer_one_outlives_the_catalog() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = open(&folder).unwrap();
+        files.change_alone(0, policy(3)).await.unwrap();
+        let older = files.current();
+        files.change_alone(1, policy(7)).await.unwrap();
+        files.close();
+
+        let files = open(&folder).unwrap();
+        assert!(files.is_blank());
+        files.change_alone(2, Change::Place(Vec::new())).await.unwrap();
+        files.change_alone(3, policy(8)).await.unwrap();
+        assert!(!files.is_blank());
+
+        files.replace(CatalogState::clone(&older)).await.unwrap();
+        assert_eq!((files.current().revision, files.policy().unwrap().version), (1, 8));
+        assert_eq!(files.identity().owed_policy, Some(8));
     }
 
     #[test]

@@ -16,6 +16,7 @@ mod node;
 #[doc(hidden)]
 pub mod plan;
 mod settings;
+mod trust;
 
 #[doc(hidden)]
 pub use catalog::reread_catalog;
@@ -24,6 +25,7 @@ pub use files::Files;
 pub use join::reread_join;
 pub use node::Node;
 pub use settings::{CloudSettings, DEFAULT_NAME, Setup};
+pub use trust::Trust;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -16,12 +16,13 @@ use tidings_transport::{FrameSink, FrameSource, Peer};
 use tidings_wire::admin::{BrokerId, Offer};
 use tidings_wire::{Code, Refusal};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::files::{Files, blocking, stopping};
 use crate::join::{self, Lobby};
 use crate::load::Gauge;
 use crate::member::{Membership, until};
-use crate::{Setup, catalog};
+use crate::{Setup, Trust, catalog};
 
 /// How long a restart waits for links to a majority of the catalog's voters.
 const LONGEST_LINKING: Duration = Duration::from_secs(1);
@@ -54,6 +55,7 @@ pub(crate) struct Shared {
     /// Shared by requests to leave, so that a broker that has left answers them before it stops.
     pub(crate) answering_leaves: tokio::sync::RwLock<()>,
     pub(crate) has_warned_of_links: AtomicBool,
+    stopped: CancellationToken,
 }
 
 impl Node {
@@ -64,10 +66,12 @@ impl Node {
 
     /// The broker of that folder. It does nothing yet.
     pub fn new(files: Files, setup: Setup) -> Self {
-        let (identity, state) = (files.identity(), files.current());
+        let identity = files.identity();
         let is_seeking = identity.member.is_none() && !setup.cloud.join.is_empty();
         Self(Arc::new(Shared {
-            lobby: Mutex::new(is_seeking.then(|| join::lobby(setup.cloud.discovery_only, &state, identity.token))),
+            lobby: Mutex::new(
+                is_seeking.then(|| join::lobby(setup.cloud.discovery_only, files.is_blank(), identity.token)),
+            ),
             was_member: identity.member.is_some(),
             urls: Mutex::default(),
             setup,
@@ -80,12 +84,14 @@ impl Node {
             ended: watch::Sender::new(None),
             answering_leaves: tokio::sync::RwLock::default(),
             has_warned_of_links: AtomicBool::new(false),
+            stopped: CancellationToken::new(),
         }))
     }
 
     /// Joins the cloud that the settings name, unless it is a member already. It waits for a seed without limit.
     pub async fn find_cloud(&self) -> Result<(), Refusal> {
         let node = &self.0;
+        node.setup.trust.as_ref().map_or(Ok(()), Trust::check_own)?;
         if node.was_member {
             tokio::try_join!(node.check_for_twin(), node.check_seeds())?;
         } else {
@@ -117,6 +123,9 @@ impl Node {
             }
         };
         *node.broker.write() = Some(broker.clone());
+        if let (Some(trust), Some(policies)) = (node.setup.trust.clone(), broker.policy()) {
+            tokio::spawn(node.stopped.clone().run_until_cancelled_owned(trust.follow(node.clone(), policies)));
+        }
         node.attach();
         Ok(broker)
     }
@@ -143,6 +152,11 @@ impl Node {
             tracing::warn!("the catalog has no leader within reach yet; serving from this broker's own copy");
         }
         Ok(())
+    }
+
+    /// Whether a caller may be treated as a broker. [`Node::greet`] refuses those that may not.
+    pub fn admits(&self, peer: &Peer) -> Result<(), Refusal> {
+        self.0.setup.gate().admit(peer)
     }
 
     /// Serves a connection whose hello has `peer` set to `wish`. A link outlives the call.
@@ -193,6 +207,7 @@ impl Node {
     /// Closes the links and the replicas, and gives up the data folder. The core has been stopped.
     pub async fn stop(&self) {
         let _alone = self.0.alone.lock().await;
+        self.0.stopped.cancel();
         *self.0.broker.write() = None;
         if let Some(member) = self.0.membership() {
             member.stop().await;

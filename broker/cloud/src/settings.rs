@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::Deserialize;
+use tidings_routing::Gate;
 use tidings_wire::{Limits, units};
+
+use crate::Trust;
 
 /// The name of a broker that is given none. In a cloud that has one of this name already, it gets a suffix.
 pub const DEFAULT_NAME: &str = "tidings";
@@ -56,11 +59,18 @@ pub struct Setup {
     pub cloud: CloudSettings,
     /// The bounds on what the broker accepts.
     pub limits: Limits,
+    /// Without it any caller may be a broker.
+    pub trust: Option<Trust>,
 }
 
 impl Setup {
     /// The defaults, for a broker of that name that listens nowhere.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), listeners: Vec::new(), cloud: CloudSettings::default(), limits: Limits::default() }
+        let (cloud, limits) = Default::default();
+        Self { name: name.into(), listeners: Vec::new(), cloud, limits, trust: None }
+    }
+
+    pub(crate) fn gate(&self) -> Gate {
+        self.trust.as_ref().map(|trust| trust.gate.clone()).unwrap_or_default()
     }
 }

@@ -3,11 +3,14 @@
 use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tidings_wire::PublicKey;
 
 use crate::stream::ReadBuffer;
 use crate::{Connector, Endpoint};
+
+const LONGEST_CLOSE: Duration = Duration::from_secs(1);
 
 /// A connection that carries frames ([`tidings_wire::frame`]) reliably, and in order within each channel.
 pub trait Link: Send {
@@ -104,9 +107,9 @@ impl dyn FrameSink {
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
-    /// Waits for [`FrameSink::poll_close`].
-    pub fn close(&mut self) -> impl Future<Output = io::Result<()>> {
-        poll_fn(|cx| self.poll_close(cx))
+    /// Waits a moment for [`FrameSink::poll_close`], whose last word a peer that does not read could hold up.
+    pub async fn close(&mut self) -> io::Result<()> {
+        tokio::time::timeout(LONGEST_CLOSE, poll_fn(|cx| self.poll_close(cx))).await?
     }
 }
 

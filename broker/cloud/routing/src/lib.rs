@@ -5,9 +5,11 @@
 
 mod config;
 mod driver;
+mod gate;
 pub mod machine;
 mod view;
 
 pub use config::{Class, Config, Directory, Service, Status};
 pub use driver::Router;
+pub use gate::Gate;
 pub use view::{LinkFigures, Quality, Remote, Routes, Traffic, View};

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tidings_core::cloud::{CatalogState, Member};
+use tidings_core::cloud::Member;
 use tidings_wire::{Code, Refusal};
 
 pub(crate) use self::founding::Lobby;
@@ -27,18 +27,13 @@ const PAUSE: Duration = Duration::from_millis(200);
 const REMIND_AFTER: Duration = Duration::from_secs(30);
 
 /// The lobby of a broker that is to join a cloud and is in none.
-pub(crate) fn lobby(is_discovery_only: bool, state: &CatalogState, token: u64) -> Lobby {
-    let claim = match (is_discovery_only, state.revision) {
+pub(crate) fn lobby(is_discovery_only: bool, is_blank: bool, token: u64) -> Lobby {
+    let claim = match (is_discovery_only, is_blank) {
         (true, _) => Claim::Never,
-        (false, 0) => Claim::Ordinary,
-        (false, _) => Claim::HasData,
+        (false, true) => Claim::Ordinary,
+        (false, false) => Claim::HasData,
     };
     Lobby::new(Rank { claim, token })
-}
-
-async fn call(url: &str, ask: &Ask, allowed: Duration) -> Result<Reply, Refusal> {
-    let silent = |_| Err(Refusal::new(Code::Unavailable, "it does not answer"));
-    tokio::time::timeout(allowed, protocol::call(url, ask)).await.unwrap_or_else(silent)
 }
 
 fn has_data() -> Refusal {
@@ -64,7 +59,7 @@ impl Reminders {
 impl Shared {
     /// Ends when this broker is a member, or is the one that the others are to join.
     pub(crate) async fn seek(&self) -> Result<(), Refusal> {
-        let (seeds, is_new) = (&self.setup.cloud.join, self.files.current().revision == 0);
+        let (seeds, is_new) = (&self.setup.cloud.join, self.files.is_blank());
         let mut reminders = Reminders::default();
         loop {
             let Some(rank) = self.lobby.lock().as_ref().map(|lobby| lobby.rank) else { return Ok(()) };
@@ -91,7 +86,17 @@ impl Shared {
                     }
                 }
             }
-            if rank.claim == Claim::Ordinary && probes.first().is_some_and(names_itself) {
+            // Founding a cloud beside one that has refused this broker would hide the mistake.
+            let is_denial = |probe: &Result<_, Refusal>| probe.as_ref().is_err_and(|it| it.code == Code::Denied);
+            if let Some((seed, Err(denial))) =
+                seeds.iter().zip(&probes).find(|(_, it)| clouds.is_empty() && is_denial(it))
+            {
+                return Err(Refusal::new(Code::Denied, format_args!("cannot join {seed}: {denial}")));
+            }
+            // The others cannot call back before they have enrolled, for which the center's broker must serve.
+            let hosts_kmc = self.setup.trust.as_ref().is_some_and(|trust| trust.hosts_kmc);
+            let is_first = probes.iter().take(if hosts_kmc { usize::MAX } else { 1 }).any(names_itself);
+            if rank.claim == Claim::Ordinary && is_first {
                 // Rivals must have heard the new claim before it counts.
                 self.lobby.lock().iter_mut().for_each(|lobby| lobby.rank.claim = Claim::NamedFirst);
                 continue;
@@ -132,9 +137,14 @@ impl Shared {
         })
     }
 
+    async fn call(&self, url: &str, ask: &Ask, allowed: Duration) -> Result<Reply, Refusal> {
+        let silent = |_| Err(Refusal::new(Code::Unavailable, "it does not answer"));
+        tokio::time::timeout(allowed, protocol::call(&self.setup.gate(), url, ask)).await.unwrap_or_else(silent)
+    }
+
     async fn probe(&self, rank: Rank, allowed: Duration) -> Vec<Result<Reply, Refusal>> {
         let ask = Ask::Probe(rank);
-        join_all(self.setup.cloud.join.iter().map(|seed| call(seed, &ask, allowed))).await
+        join_all(self.setup.cloud.join.iter().map(|seed| self.call(seed, &ask, allowed))).await
     }
 
     /// This broker as a new member, to brokers at the URLs `others`.
@@ -152,7 +162,7 @@ impl Shared {
         // The token is stored first, so that a broker that crashes on the way is known again.
         self.files.amend(|_| ()).await?;
         let ask = Ask::Admit(self.as_member(std::slice::from_ref(seed)).await);
-        let Reply::Admitted { id, catalog } = call(seed, &ask, LONGEST_ADMISSION).await? else {
+        let Reply::Admitted { id, catalog } = self.call(seed, &ask, LONGEST_ADMISSION).await? else {
             return Err(Refusal::new(Code::Protocol, "it answers another question"));
         };
         let cloud = catalog.cloud.clone();

@@ -6,8 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tidings_core::cloud::{CatalogState, Member};
+use tidings_routing::Gate;
+use tidings_transport::Endpoint;
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{Endpoint, connect};
 use tidings_wire::admin::BrokerId;
 use tidings_wire::frame::{Assembler, FrameBuffer};
 use tidings_wire::packet::{self, Hello, Packet};
@@ -84,11 +85,15 @@ pub(crate) fn encode(body: Result<&impl Serialize, &Refusal>) -> Vec<u8> {
     output.take()
 }
 
-/// Asks a seed. One that cannot be reached is `Unavailable`.
-pub(crate) async fn call(url: &str, ask: &Ask) -> Result<Reply, Refusal> {
+/// Asks a seed. One that cannot be reached is `Unavailable`, and one that cannot be trusted is `Denied`.
+pub(crate) async fn call(gate: &Gate, url: &str, ask: &Ask) -> Result<Reply, Refusal> {
     let endpoint: Endpoint = url.parse().map_err(|cause| Refusal::new(Code::BadRequest, cause))?;
     let unavailable = |cause: io::Error| Refusal::new(Code::Unavailable, cause);
-    let (mut source, mut sink) = connect(&endpoint).await.map_err(unavailable)?.split();
+    let link = gate.connect(&endpoint).await.map_err(|cause| match cause.kind() {
+        io::ErrorKind::PermissionDenied => Refusal::new(Code::Denied, cause),
+        _ => unavailable(cause),
+    });
+    let (mut source, mut sink) = link?.split();
     sink.send(&encode(Ok(ask))).await.map_err(unavailable)?;
 
     let (mut input, mut assembler) = (ReadBuffer::default(), Assembler::new(LARGEST_REPLY));

@@ -31,7 +31,8 @@ impl Shared {
         input: ReadBuffer,
     ) {
         let reply = match (self.membership(), Router::is_link(wish)) {
-            (Some(membership), true) => return membership.router.accept(wish, source, sink, input),
+            _ if let Err(refusal) = self.setup.gate().admit(peer) => Err(refusal),
+            (Some(membership), true) => return membership.router.accept(wish, peer, source, sink, input),
             // A joiner is dialled as soon as it is admitted, which is no cause for a warning at the other end.
             (None, true) if self.broker().is_none() => return,
             (None, true) => Err(self.unlinked(peer)),

@@ -8,7 +8,7 @@ use tidings_wire::{Code, Refusal};
 
 use super::protocol::{Ask, Reply};
 use super::seed::MOST_URLS;
-use super::{LONGEST_CHECK, LONGEST_PROBE, call};
+use super::{LONGEST_CHECK, LONGEST_PROBE};
 use crate::node::Shared;
 
 impl Shared {
@@ -26,7 +26,7 @@ impl Shared {
     /// Returns where the brokers at those URLs take this member to be.
     async fn look_for_twin(&self, urls: &BTreeSet<String>, allowed: Duration) -> Result<BTreeSet<String>, Refusal> {
         let ask = Ask::Locate { token: self.files.identity().token, run: self.files.run };
-        let replies = join_all(urls.iter().map(|url| call(url, &ask, allowed))).await;
+        let replies = join_all(urls.iter().map(|url| self.call(url, &ask, allowed))).await;
         let mut told = BTreeSet::new();
         for (url, reply) in urls.iter().zip(replies) {
             match reply {

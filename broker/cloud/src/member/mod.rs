@@ -63,7 +63,7 @@ impl Membership {
         let mut config = Config::new(&state.cloud, me);
         config.link_timeout = setup.cloud.link_timeout;
         config.message_size = config.message_size.max(setup.limits.message_size + MESSAGE_OVERHEAD);
-        let router = Router::start(config);
+        let router = Router::start_behind(setup.gate(), config);
 
         let dialler = router.clone();
         let dial =

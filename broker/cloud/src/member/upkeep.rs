@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidings_core::cloud::{CatalogState, Change, Member, Placed, Placement};
+use tidings_wire::Refusal;
 
 use super::Membership;
 use crate::addresses::advertised;
@@ -36,6 +37,7 @@ pub(super) async fn run(member: Arc<Membership>, node: Arc<Shared>) {
         {
             tracing::debug!(%refusal, "this broker's entry in the catalog has to wait");
         }
+        let owes_policy = member.share_policy().await.is_err();
         let is_done = {
             let state = member.files.current();
             due(&state).is_empty() && !state.members.get(&member.me).is_some_and(|own| own.is_leaving)
@@ -43,7 +45,7 @@ pub(super) async fn run(member: Arc<Membership>, node: Arc<Shared>) {
         let is_recovered = catalog::generation(*revisions.borrow()) > 0;
         tokio::select! {
             Ok(()) = revisions.changed() => {}
-            () = tokio::time::sleep(TRY_AGAIN_AFTER), if !is_done => {}
+            () = tokio::time::sleep(TRY_AGAIN_AFTER), if !is_done || owes_policy => {}
             () = tokio::time::sleep(LOOK_FOR_GROUPS_EVERY), if is_recovered => {}
             else => return,
         }
@@ -75,6 +77,13 @@ impl Membership {
             ..own.clone()
         };
         (wanted != *own).then_some(Change::SetMember(self.me, wanted)).or_else(|| self.forgotten_groups(state))
+    }
+
+    /// Gives the other brokers the policy that this one kept when it took a catalog with an older one.
+    async fn share_policy(&self) -> Result<(), Refusal> {
+        let Some(owed) = self.files.identity().owed_policy else { return Ok(()) };
+        self.change(|state| Ok(Vec::from_iter(state.policy.clone().map(Change::SetPolicy)))).await?;
+        self.files.amend(|identity| _ = identity.owed_policy.take_if(|version| *version == owed)).await
     }
 
     /// Marks again the logs of this broker that became groups unknown to a catalog that has been recovered since.

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{FrameSink, FrameSource};
+use tidings_transport::{FrameSink, FrameSource, Peer};
 use tidings_wire::frame::{Channel, Frame};
 
 use crate::machine::{LinkId, Machine};
@@ -16,6 +16,7 @@ const WRITE_SIZE: usize = 96 << 10;
 const ROUNDS: usize = 4;
 
 pub(super) struct Connection {
+    pub(super) peer: Peer,
     source: Box<dyn FrameSource>,
     sink: Box<dyn FrameSink>,
     input: ReadBuffer,
@@ -26,8 +27,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(source: Box<dyn FrameSource>, sink: Box<dyn FrameSink>, input: ReadBuffer) -> Self {
-        Self { source, sink, input, output: Vec::new(), written: 0, has_output: true }
+    pub(super) fn new(peer: Peer, source: Box<dyn FrameSource>, sink: Box<dyn FrameSink>, input: ReadBuffer) -> Self {
+        Self { peer, source, sink, input, output: Vec::new(), written: 0, has_output: true }
     }
 
     pub(super) fn begin_with(&mut self, frames: Vec<u8>) {

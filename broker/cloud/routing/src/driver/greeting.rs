@@ -12,6 +12,7 @@ use tidings_wire::packet::{Hello, Packet, VERSION};
 use tidings_wire::{Code, Refusal};
 
 use super::connection::Connection;
+use crate::Gate;
 use crate::machine::Greeting;
 
 pub(super) const KEY: &str = "link";
@@ -38,12 +39,22 @@ pub(super) async fn refuse(connection: Connection, refusal: Refusal) {
 }
 
 /// The machine bounds the wait, by giving the dial up.
-pub(super) async fn dial(url: &str, greeting: &Greeting) -> io::Result<Result<(Greeting, Connection), Refusal>> {
+pub(super) async fn dial(
+    gate: &Gate,
+    url: &str,
+    greeting: &Greeting,
+) -> io::Result<Result<(Greeting, Connection), Refusal>> {
     let endpoint = match url.parse::<Endpoint>() {
         Ok(endpoint) => endpoint,
         Err(cause) => return Ok(Err(Refusal::new(Code::BadRequest, cause))),
     };
-    let (mut source, mut sink) = tidings_transport::connect(&endpoint).await?.split();
+    let link = match gate.connect(&endpoint).await {
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+            return Ok(Err(Refusal::new(Code::Denied, cause)));
+        }
+        link => link?,
+    };
+    let (peer, (mut source, mut sink)) = (link.peer(), link.split());
     sink.send(&hello(greeting)).await?;
     let (mut input, mut assembler) = (ReadBuffer::default(), Assembler::new(MAX_PAYLOAD));
     while source.receive(&mut input).await? {
@@ -55,7 +66,8 @@ pub(super) async fn dial(url: &str, greeting: &Greeting) -> io::Result<Result<(G
         });
         input.keep_last(unread.len());
         if let Some(answer) = answer {
-            return Ok(answer.map(|greeting| (greeting, Connection::new(source, sink, input))));
+            let answer = answer.inspect_err(|refusal| gate.note_refusal(refusal));
+            return Ok(answer.map(|greeting| (greeting, Connection::new(peer, source, sink, input))));
         }
     }
     Err(io::ErrorKind::UnexpectedEof.into())

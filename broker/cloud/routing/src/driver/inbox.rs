@@ -33,6 +33,7 @@ pub(super) struct Inbox {
     pub(super) orders: VecDeque<Order>,
     /// Each at most once.
     pub(super) woken: VecDeque<LineId>,
+    pub(super) has_barred: bool,
     pub(super) is_stopping: bool,
     task: Option<Waker>,
 }
@@ -82,6 +83,7 @@ impl Shared {
             status: inbox.status.take(),
             orders: inbox.orders.drain(..orders).collect(),
             woken: inbox.woken.drain(..woken).collect(),
+            has_barred: std::mem::take(&mut inbox.has_barred),
             is_stopping: inbox.is_stopping,
             task: None,
         }

@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{FrameSink, FrameSource, Line};
+use tidings_transport::{FrameSink, FrameSource, Line, Peer};
 use tidings_wire::admin::BrokerId;
 use tokio::sync::{mpsc, watch};
 
 use self::connection::Connection;
 use self::inbox::{Order, Shared};
 use self::task::Task;
-use crate::{Class, Config, Directory, LinkFigures, Routes, Service, Status, View};
+use crate::{Class, Config, Directory, Gate, LinkFigures, Routes, Service, Status, View};
 
 /// A broker's way to the others. Clones share it, and it stops with the last.
 #[derive(Clone)]
@@ -37,9 +37,14 @@ impl Drop for Handle {
 impl Router {
     /// Starts a task on the current runtime. It has no links until it is given a directory, or is dialled.
     pub fn start(config: Config) -> Self {
+        Self::start_behind(Gate::default(), config)
+    }
+
+    /// As [`Router::start`], linking only to the brokers that `gate` lets through.
+    pub fn start_behind(gate: Gate, config: Config) -> Self {
         let (me, shared) = (config.me, Arc::new(Shared::default()));
         // The task bounds its own turns. Tokio's budget would let busy lines starve the sockets.
-        tokio::spawn(tokio::task::unconstrained(Task::new(config, shared.clone())));
+        tokio::spawn(tokio::task::unconstrained(Task::new(config, gate, shared.clone())));
         Self(Arc::new(Handle { me, shared }))
     }
 
@@ -53,14 +58,27 @@ impl Router {
         self.0.shared.post(|inbox| inbox.status = Some(status));
     }
 
+    /// Closes the links of the brokers that its gate has barred.
+    pub fn close_barred(&self) {
+        self.0.shared.post(|inbox| inbox.has_barred = true);
+    }
+
     /// Whether a hello with this `peer` is for [`Router::accept`].
     pub fn is_link(peer: &Value) -> bool {
         peer.get(greeting::KEY).is_some()
     }
 
     /// Takes over a connection whose hello has been read, and answers it. `input` holds whatever followed the hello.
-    pub fn accept(&self, peer: &Value, source: Box<dyn FrameSource>, sink: Box<dyn FrameSink>, input: ReadBuffer) {
-        self.0.shared.order(Order::Accept(greeting::read(peer), Box::new(Connection::new(source, sink, input))));
+    pub fn accept(
+        &self,
+        wish: &Value,
+        peer: &Peer,
+        source: Box<dyn FrameSource>,
+        sink: Box<dyn FrameSink>,
+        input: ReadBuffer,
+    ) {
+        let connection = Connection::new(peer.clone(), source, sink, input);
+        self.0.shared.order(Order::Accept(greeting::read(wish), Box::new(connection)));
     }
 
     /// Opens a line to any broker, this one included. It breaks at once if there is no route.

@@ -17,8 +17,8 @@ use super::connection::Connection;
 use super::greeting;
 use super::inbox::{Order, Shared};
 use super::pump::Pump;
-use crate::Config;
 use crate::machine::{Event, Greeting, LineId, LinkId, Machine};
+use crate::{Config, Gate};
 
 /// The orders, and the woken lines, that one turn serves, so that the links are never kept waiting for long.
 const TURN: usize = 512;
@@ -28,6 +28,7 @@ type Dialled = (LinkId, io::Result<Result<(Greeting, Connection), Refusal>>);
 
 pub(super) struct Task {
     machine: Machine,
+    gate: Gate,
     shared: Arc<Shared>,
     origin: Instant,
     timer: Pin<Box<Sleep>>,
@@ -41,11 +42,12 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub(super) fn new(config: Config, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(config: Config, gate: Gate, shared: Arc<Shared>) -> Self {
         let (origin, incarnation) = (Instant::now(), RandomState::new().hash_one(SystemTime::now()));
         Self {
             heartbeat: config.heartbeat(),
             machine: Machine::new(config, incarnation, Duration::ZERO),
+            gate,
             shared,
             origin,
             timer: Box::pin(tokio::time::sleep_until(origin)),
@@ -88,6 +90,9 @@ impl Task {
         if let Some(status) = inbox.status {
             self.machine.set_status(status);
         }
+        if inbox.has_barred {
+            self.close_barred(now);
+        }
         if inbox.is_stopping {
             self.stop_at.get_or_insert(now + LONGEST_STOP);
         }
@@ -108,8 +113,15 @@ impl Task {
         may_have_more
     }
 
+    fn close_barred(&mut self, now: Duration) {
+        for (link, connection) in self.connections.extract_if(.., |_, it| self.gate.admit(&it.peer).is_err()) {
+            tracing::warn!(address = connection.peer.address, "closing the link to a broker that has been revoked");
+            self.machine.handle_closed(now, link);
+        }
+    }
+
     fn accept(&mut self, now: Duration, greeting: Result<Greeting, Refusal>, mut connection: Connection) {
-        match greeting.and_then(|greeting| self.machine.accept(now, &greeting)) {
+        match self.gate.admit(&connection.peer).and(greeting).and_then(|greeting| self.machine.accept(now, &greeting)) {
             Ok((link, answer)) => {
                 connection.begin_with(greeting::hello(&answer));
                 self.connections.insert(link, connection);
@@ -126,6 +138,9 @@ impl Task {
                 continue;
             };
             match outcome {
+                Ok(Ok((_, connection))) if self.gate.admit(&connection.peer).is_err() => {
+                    self.machine.handle_closed(now, link)
+                }
                 Ok(Ok((greeting, connection))) => {
                     self.connections.insert(link, connection);
                     self.machine.handle_answer(now, link, Ok(greeting));
@@ -160,8 +175,9 @@ impl Task {
         while let Some(event) = self.machine.poll_event(now) {
             match event {
                 Event::Dial { link, url, greeting } => {
+                    let gate = self.gate.clone();
                     let dial = self.dials.spawn(async move {
-                        let outcome = greeting::dial(&url, &greeting).await;
+                        let outcome = greeting::dial(&gate, &url, &greeting).await;
                         (link, outcome.inspect_err(|cause| tracing::debug!(url, %cause, "a dial has failed")))
                     });
                     self.open_dials.insert(link, dial);

@@ -1,9 +1,9 @@
 //! A router behind a listener on loopback.
 
 use tidings_routing::{Config, Directory, Router};
-use tidings_transport::Link;
 use tidings_transport::stream::ReadBuffer;
 use tidings_transport::tcp::{TcpLink, listen};
+use tidings_transport::{Link, Peer};
 use tidings_wire::admin::BrokerId;
 use tidings_wire::frame::Frame;
 use tidings_wire::packet::Packet;
@@ -37,7 +37,7 @@ async fn hand_over(stream: TcpStream, router: Router) -> Option<()> {
         if let Some(frame) = Frame::take(&mut unread).ok()? {
             let Ok(Packet::Hello(hello)) = Packet::decode(frame.payload) else { return None };
             input.keep_last(unread.len());
-            router.accept(&hello.peer.filter(Router::is_link)?, source, sink, input);
+            router.accept(&hello.peer.filter(Router::is_link)?, &Peer::default(), source, sink, input);
             break;
         }
     }
