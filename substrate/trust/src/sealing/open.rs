@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tidings_wire::admin::Signer;
-use tidings_wire::{Code, HeaderBlock, INBOX, PublicKey, Record, Refusal, topic_of};
+use tidings_wire::{Code, HeaderBlock, INBOX, Limits, PublicKey, Record, Refusal, topic_of};
 
 use super::cipher::Ciphers;
 use super::repeats::Source;
@@ -160,6 +160,7 @@ impl Opener {
         outer: &Record<'_>,
         out: &'a mut Vec<u8>,
     ) -> Result<Opened<'a>, Obstacle> {
+        outer.check(&Limits::highest()).map_err(|cause| forged(outer, format_args!("is no dead letter: {cause}")))?;
         let inner = outer.enclosed().ok_or_else(|| forged(outer, "encloses something that is no sealed record"))?;
         let topic = wallet.protection(inner.path())?.ok_or_else(|| no_charter(&inner))?;
         let mut plain = Vec::new();
