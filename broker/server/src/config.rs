@@ -11,7 +11,7 @@ use tidings_transport::Endpoint;
 use tidings_wire::{Limits, units};
 use toml::Table;
 
-use crate::DiscoverySettings;
+use crate::{DiscoverySettings, SecuritySettings, TlsSettings};
 
 const LEAST_HEAL_RATE: u64 = 64 << 10;
 
@@ -26,13 +26,17 @@ pub struct Config {
     pub data: PathBuf,
     /// The URLs to listen on.
     pub listen: Vec<String>,
-    /// Allows addresses other than loopback, although nothing is authenticated or encrypted.
+    /// Allows addresses other than loopback, for listeners that do not both authenticate and encrypt.
     pub insecure: bool,
     /// The longest that a native connection stays silent, unless its client asks for less.
     #[serde(deserialize_with = "units::duration")]
     pub heartbeat: Duration,
     /// What the `tidings` command logs. An embedder installs its own `tracing` subscriber.
     pub log: LogSettings,
+    /// Its key management center, if it has one.
+    pub security: SecuritySettings,
+    /// The operators' own certificate.
+    pub tls: TlsSettings,
     /// Its part in a cloud of brokers.
     pub cloud: CloudSettings,
     /// What it tells clients that are looking for a broker.
@@ -76,6 +80,8 @@ impl Default for Config {
             insecure: false,
             heartbeat: Duration::from_secs(10),
             log: LogSettings::default(),
+            security: SecuritySettings::default(),
+            tls: TlsSettings::default(),
             cloud: CloudSettings::default(),
             discovery: DiscoverySettings::default(),
             storage: StorageSettings::default(),
@@ -142,6 +148,7 @@ impl Config {
         if self.listen.is_empty() {
             return Err(ConfigError("listen is empty; give a URL such as tcp://127.0.0.1:7450".to_owned()));
         }
+        self.security.check()?;
         self.check_cloud()
     }
 
@@ -154,7 +161,7 @@ impl Config {
                 }
                 let endpoint: Endpoint = url.parse().map_err(|cause| ConfigError(format!("{flag}: {cause}")))?;
                 let text = endpoint.to_string();
-                if endpoint.scheme() == "stomp" {
+                if !endpoint.is_native() {
                     return Err(ConfigError(format!("{flag} {text}: that is a gateway; give a broker's tcp:// URL")));
                 }
                 let is_nowhere = text.contains("//0.0.0.0:") || text.contains("//[::]:") || text.ends_with(":0");
@@ -166,7 +173,7 @@ impl Config {
         if self.cloud.heal_rate < LEAST_HEAL_RATE {
             return Err(ConfigError("cloud.heal_rate must be at least 64KiB".to_owned()));
         }
-        if self.cloud.discovery_only && self.listen.iter().any(|url| url.trim().starts_with("stomp:")) {
+        if self.cloud.discovery_only && self.listen.iter().any(|url| url.trim().starts_with("stomp")) {
             return Err(ConfigError("a discovery-only broker has no gateways; leave out the stomp:// URL".to_owned()));
         }
         Ok(())

@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tidings_transport::multicast;
+use tidings_transport::{Endpoint, multicast};
 use tidings_wire::admin::{Beacon, Offer};
+use tidings_wire::build;
 use tokio::net::UdpSocket;
 
 use crate::{ConfigError, StartError};
@@ -54,16 +55,16 @@ pub(crate) struct Responder(UdpSocket);
 
 impl Responder {
     /// `None` unless the settings ask for one.
-    pub(crate) fn bind(settings: &DiscoverySettings, insecure: bool) -> Result<Option<Self>, StartError> {
+    pub(crate) fn bind(settings: &DiscoverySettings, may_be_found: bool) -> Result<Option<Self>, StartError> {
         let &DiscoverySettings { multicast, group, interface, .. } = settings;
         if !multicast {
             return Ok(None);
         } else if !group.ip().is_multicast() || group.port() == 0 {
             let cause = format!("discovery.group must be a multicast address and a port, such as {}", Beacon::GROUP);
             return Err(ConfigError(cause).into());
-        } else if !insecure && !interface.is_loopback() {
-            let cause = "with discovery.multicast other machines could find this broker, and nothing is \
-                         authenticated or encrypted; set discovery.interface to 127.0.0.1, or accept that with --insecure";
+        } else if !may_be_found && !interface.is_loopback() {
+            let cause = "with discovery.multicast other machines could find this broker, and nobody is \
+                         authenticated; set discovery.interface to 127.0.0.1, give --kmc, or accept that with --insecure";
             return Err(ConfigError(cause.to_owned()).into());
         }
         let failed = |cause: io::Error| StartError::Listen {
@@ -77,12 +78,14 @@ impl Responder {
     }
 
     /// Never ends. A broker that takes no clients answers too, since it can name others that do.
+    ///
+    /// Anybody may call, so the answer says only where the broker listens. Callers learn the rest by connecting.
     pub(crate) async fn answer(self, own: impl Fn() -> Offer) {
         let mut datagram = vec![0; Beacon::LENGTH];
         loop {
             if let Ok((length, caller)) = self.0.recv_from(&mut datagram).await
                 && Beacon::decode(&datagram[..length]) == Some(Beacon::Call)
-                && let Some(answer) = Beacon::Answer(own()).encode()
+                && let Some(answer) = Beacon::Answer(addresses_of(own())).encode()
                 && let Err(error) = self.0.send_to(&answer, caller).await
             {
                 tracing::debug!(%caller, %error, "cannot answer a call for brokers");
@@ -90,4 +93,9 @@ impl Responder {
             tokio::time::sleep(PAUSE).await;
         }
     }
+}
+
+fn addresses_of(own: Offer) -> Offer {
+    let endpoints = own.urls.iter().filter_map(|url| url.parse().ok());
+    build!(Offer { urls: endpoints.map(|it| Endpoint::without_options(it).to_string()).collect() })
 }

@@ -16,14 +16,17 @@
 //! # }
 //! ```
 
+mod arrival;
 mod config;
 mod discovery;
 mod listener;
 mod native;
+mod security;
 mod server;
 
 pub use config::{Config, ConfigError, LogFormat, LogSettings};
 pub use discovery::DiscoverySettings;
+pub use security::{SecuritySettings, TlsSettings};
 pub use server::{Server, StartError};
 pub use tidings_cloud::CloudSettings;
 pub use tidings_core::{DurableDefaults, StorageSettings};

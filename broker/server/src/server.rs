@@ -2,24 +2,29 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tidings_archive::SqlArchives;
-use tidings_cloud::{Node, Setup};
+use tidings_cloud::{DEFAULT_NAME, Node, Setup};
 use tidings_core::Settings;
 use tidings_store::disk::{Disk, SystemDisk};
+use tidings_transport::Foyer;
+use tidings_transport::tls::Acceptor;
 use tidings_wire::Refusal;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::discovery::Responder;
-use crate::listener::{Host, Listener};
+use crate::listener::{Entrance, Host, Listener};
+use crate::security::{self, Embedded, Enrolled, OwnCertificate, Renewal, Whereabouts};
 use crate::{Config, ConfigError};
 
-/// Connections beyond `limits.connections` that are accepted only to be told of the limit.
-const TURNED_AWAY_AT_ONCE: usize = 1024;
+/// Sockets beyond `limits.connections`: a full foyer, and those that are being closed.
+const SPARE_SOCKETS: usize = Foyer::MOST + 1024;
+const LONGEST_FIRST_RENEWAL: Duration = Duration::from_secs(2);
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +44,9 @@ pub enum StartError {
     /// The data folder is in use, or cannot be read.
     #[error(transparent)]
     Data(#[from] Refusal),
+    /// The broker has no identity, certificate or policy, and cannot get them.
+    #[error(transparent)]
+    Enrol(Refusal),
     /// The broker cannot be a member of the cloud that it was told to join.
     #[error(transparent)]
     Join(Refusal),
@@ -48,12 +56,14 @@ pub enum StartError {
 pub struct Server {
     host: Arc<Host>,
     urls: Vec<String>,
+    embedded: Option<Arc<Embedded>>,
+    reload: Arc<Notify>,
 }
 
 impl Server {
     /// Recovers the data folder and listens. When this returns, clients can connect.
     ///
-    /// A new broker that is told to join a cloud waits, without limit, until one of its brokers can be reached.
+    /// A new broker that is told to enrol, or to join a cloud, waits without limit until somebody can be reached.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         Self::start_on(Arc::new(SystemDisk), config).await
     }
@@ -62,31 +72,47 @@ impl Server {
     #[doc(hidden)]
     pub async fn start_on(disk: Arc<dyn Disk>, config: Config) -> Result<Self, StartError> {
         config.check()?;
+        let has_kmc = security::is_called_for(&config, disk.clone()).await;
         let mut listeners = Vec::new();
         for url in &config.listen {
-            listeners.push(Listener::plan(url, config.insecure).await?);
+            listeners.push(Listener::plan(url, &config, has_kmc).await?);
         }
-        let responder = Responder::bind(&config.discovery, config.insecure)?;
+        let own = OwnCertificate::load(&config.tls).await?;
+        let responder = Responder::bind(&config.discovery, config.insecure || has_kmc)?;
         let files = Node::open_files(disk.clone(), config.data.clone()).await?;
         let sockets = listeners.into_iter().map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
 
-        let mut setup = Setup::new(&config.name);
-        (setup.cloud, setup.limits) = (config.cloud.clone(), config.limits.clone());
-        setup.listeners = sockets.iter().filter_map(|(listener, _)| listener.for_brokers()).collect();
-        let node = Node::new(files, setup);
-        find_cloud(&node, &sockets, &config).await?;
+        let public = own.as_ref().map(|own| &own.certificate);
+        let mut enrolled = None;
+        if has_kmc {
+            let whereabouts = Whereabouts::new(&config, sockets.iter().map(|(listener, _)| listener));
+            enrolled = Some(Enrolled::open(&config, &files, whereabouts, public).await.map_err(StartError::Enrol)?);
+        } else if files.policy().is_some() {
+            return Err(StartError::Enrol(security::lost_identity()));
+        }
+        let acceptor = match &enrolled {
+            Some(enrolled) => Some(enrolled.acceptor.clone()),
+            None => public.map(Acceptor::anonymous).transpose().map_err(|cause| ConfigError(cause.to_string()))?,
+        };
+        let entrance = Entrance { foyer: Foyer::default(), acceptor };
+
+        let node = Node::new(files, setup(&config, &sockets, enrolled.as_ref()));
+        let renewal = enrolled.as_mut().map(|enrolled| &mut enrolled.renewal);
+        find_cloud(&node, &sockets, &entrance, renewal, config.limits.handshake_time).await?;
 
         let mut settings = Settings::new(&config.data);
         (settings.limits, settings.storage) = (config.limits.clone(), config.storage.clone());
         (settings.name, settings.durables, settings.disk) = (node.name(), config.durables.clone(), disk);
         settings.archives = Some(Arc::new(SqlArchives::new(&config.data, &config.limits)));
+        settings.security = enrolled.as_ref().map(|enrolled| enrolled.security.clone());
         let broker = node.open_broker(&settings).await?;
 
-        let room = config.limits.connections.saturating_add(TURNED_AWAY_AT_ONCE).min(Semaphore::MAX_PERMITS);
+        let room = config.limits.connections.saturating_add(SPARE_SOCKETS).min(Semaphore::MAX_PERMITS);
         let host = Arc::new(Host {
             broker,
             node,
             config,
+            entrance,
             room: Arc::new(Semaphore::new(room)),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -97,15 +123,29 @@ impl Server {
             host.tasks.spawn(listener.accept(socket, host.clone()));
         }
         if let Some(responder) = responder {
-            let (node, stopping) = (host.node.clone(), host.stopping.clone());
-            host.tasks.spawn(stopping.run_until_cancelled_owned(responder.answer(move || node.offer())));
+            let node = host.node.clone();
+            host.spawn(responder.answer(move || node.offer()));
+        }
+        let mut server = Self { host: host.clone(), urls, embedded: None, reload: Arc::default() };
+        if let Some(own) = own {
+            host.spawn(own.follow(server.reload.clone()));
+        }
+        if let Some(Enrolled { mut renewal, embedded, .. }) = enrolled {
+            let node = host.node.clone();
+            host.spawn(async move { renewal.run(&node).await });
+            server.embedded = embedded;
         }
         if let Err(refusal) = host.node.settle().await {
-            Self { host, urls }.stop().await;
+            server.stop().await;
             return Err(StartError::Join(refusal));
         }
-        tracing::info!(name = ?host.node.name(), data = ?host.config.data, listen = ?urls, "started");
-        Ok(Self { host, urls })
+        tracing::info!(name = ?host.node.name(), data = ?host.config.data, listen = ?server.urls, "started");
+        Ok(server)
+    }
+
+    /// Reads the files of `tls.certificate` and `tls.key` now, as it does anyway within a second of their change.
+    pub fn reload(&self) {
+        self.reload.notify_one();
     }
 
     /// The URLs that it listens on, in the configuration's order, with the real port where 0 was given.
@@ -114,7 +154,7 @@ impl Server {
     }
 
     /// Waits until the broker is no longer a member of its cloud, and should be stopped: without an error if it has
-    /// left with its topics handed over, and with one if it was taken out by force.
+    /// left with its topics handed over, and with one if it was taken out by force, or revoked.
     pub async fn left(&self) -> Result<(), Refusal> {
         self.host.node.left().await
     }
@@ -128,17 +168,46 @@ impl Server {
         self.host.node.stop().await;
         self.host.tasks.close();
         self.host.tasks.wait().await;
+        if let Some(embedded) = self.embedded {
+            embedded.stop().await;
+        }
         tracing::info!("stopped");
     }
 }
 
+fn setup(config: &Config, sockets: &[(Listener, TcpListener)], enrolled: Option<&Enrolled>) -> Setup {
+    let mut setup = Setup::new(match enrolled {
+        Some(enrolled) if config.name == DEFAULT_NAME => enrolled.security.identity.name(),
+        _ => &config.name,
+    });
+    (setup.cloud, setup.limits) = (config.cloud.clone(), config.limits.clone());
+    setup.listeners = sockets.iter().filter_map(|(listener, _)| listener.for_brokers()).collect();
+    setup.trust = enrolled.map(|enrolled| enrolled.trust.clone());
+    setup
+}
+
 /// Brokers that start together ask each other, so each answers while it asks.
-async fn find_cloud(node: &Node, sockets: &[(Listener, TcpListener)], config: &Config) -> Result<(), StartError> {
-    let allowed = config.limits.handshake_time;
-    let answering = join_all(sockets.iter().map(|(listener, socket)| listener.accept_brokers(socket, node, allowed)));
+async fn find_cloud(
+    node: &Node,
+    sockets: &[(Listener, TcpListener)],
+    entrance: &Entrance,
+    renewal: Option<&mut Renewal>,
+    allowed: Duration,
+) -> Result<(), StartError> {
+    let answering = join_all(sockets.iter().map(|(it, socket)| it.accept_brokers(socket, entrance, node, allowed)));
+    let finding = async {
+        let Some(renewal) = renewal else { return node.find_cloud().await };
+        // So that the first clients are shown the right hosts. A failure is tried again, and logged, in the background.
+        let _ = tokio::time::timeout(LONGEST_FIRST_RENEWAL, renewal.renew_if_due(node)).await;
+        tokio::select! {
+            biased;
+            found = node.find_cloud() => found,
+            () = renewal.run(node) => unreachable!("it never ends"),
+        }
+    };
     tokio::select! {
         biased;
-        found = node.find_cloud() => found.map_err(StartError::Join),
+        found = finding => found.map_err(StartError::Join),
         _ = answering => unreachable!("there is a listener, and none ends"),
     }
 }

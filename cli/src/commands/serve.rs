@@ -20,9 +20,12 @@ Examples:
   tidings serve
   tidings serve --data /var/lib/tidings --listen tcp://127.0.0.1:7450 --listen stomp://127.0.0.1:61613
   tidings serve --name paris --data paris --listen tcp://127.0.0.1:7452 --join tcp://127.0.0.1:7450
+  tidings serve --kmc embedded --listen tcp://0.0.0.0:7450 --listen stomps://0.0.0.0:61614
+  tidings serve --invite paris.invite --listen tcp://0.0.0.0:7450 --join tcp://london:7450
   tidings serve --config tidings.toml --set limits.message_size=64MiB --set log.format=json
 
 It prints `listening URL` for each listener, then `ready`. SIGTERM or Ctrl-C finishes what is under way and exits.
+SIGHUP reads the files of tls.certificate and tls.key again.
 A setting such as limits.message_size can also be given as TIDINGS_LIMITS_MESSAGE_SIZE.";
 
 /// Run a broker
@@ -38,7 +41,7 @@ pub(crate) struct Args {
     /// The name by which clients and logs know this broker
     #[arg(long, env = "TIDINGS_NAME")]
     name: Option<String>,
-    /// A tcp:// or stomp:// URL to listen on; may be repeated [default: tcp://127.0.0.1:7450]
+    /// A tcp://, tls://, stomp:// or stomps:// URL to listen on; may be repeated [default: tcp://127.0.0.1:7450]
     #[arg(long, env = "TIDINGS_LISTEN", value_name = "URL", value_delimiter = ',')]
     listen: Vec<String>,
     /// A broker of the cloud to join; may be repeated, and given again at every start
@@ -47,10 +50,16 @@ pub(crate) struct Args {
     /// A URL at which other brokers and clients reach this one; may be repeated [default: from --listen]
     #[arg(long, env = "TIDINGS_ADVERTISE", value_name = "URL", value_delimiter = ',')]
     advertise: Vec<String>,
+    /// The key management center: `embedded` runs it here, and a URL, which may be repeated, names it
+    #[arg(long, env = "TIDINGS_KMC", value_name = "embedded|URL", value_delimiter = ',')]
+    kmc: Vec<String>,
+    /// An invitation from `tidings identity invite NAME --broker`, with which a new broker enrols
+    #[arg(long, env = "TIDINGS_INVITE", value_name = "FILE")]
+    invite: Option<PathBuf>,
     /// Keep no topics, and only tell clients of the cloud's other brokers
     #[arg(long, env = "TIDINGS_DISCOVERY_ONLY", value_parser = clap::builder::BoolishValueParser::new(), num_args = 0, default_missing_value = "true")]
     discovery_only: Option<bool>,
-    /// Allow addresses other than loopback, although nothing is authenticated or encrypted
+    /// Allow addresses other than loopback, for listeners that do not both authenticate and encrypt
     #[arg(long, env = "TIDINGS_INSECURE", value_parser = clap::builder::BoolishValueParser::new(), num_args = 0, default_missing_value = "true")]
     insecure: Option<bool>,
     /// Any setting of the configuration file; may be repeated
@@ -77,6 +86,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     let mut signalled = pin!(async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -91,9 +101,12 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let announcement: String = server.urls().iter().map(|url| format!("listening {url}\n")).collect();
     // A broker whose output nobody reads should still serve.
     let _ = writeln!(io::stdout(), "{announcement}ready");
-    let outcome = tokio::select! {
-        left = server.left() => left,
-        () = signalled => Ok(()),
+    let outcome = loop {
+        tokio::select! {
+            left = server.left() => break left,
+            () = &mut signalled => break Ok(()),
+            _ = hangup.recv() => server.reload(),
+        }
     };
     server.stop().await;
     Ok(outcome?)
@@ -109,7 +122,9 @@ fn configure(args: Args) -> anyhow::Result<Config> {
     config.name = args.name.unwrap_or(config.name);
     config.insecure = args.insecure.unwrap_or(config.insecure);
     config.cloud.discovery_only = args.discovery_only.unwrap_or(config.cloud.discovery_only);
+    config.security.invite = args.invite.or(config.security.invite);
     let lists = [
+        (args.kmc, &mut config.security.kmc),
         (args.listen, &mut config.listen),
         (args.join, &mut config.cloud.join),
         (args.advertise, &mut config.cloud.advertise),
@@ -123,7 +138,9 @@ fn setting_of(variable: &str) -> Option<String> {
     let name = variable.strip_prefix("TIDINGS_")?.to_lowercase();
     match name.split_once('_') {
         Some(("discovery", "only")) => None,
-        Some((table @ ("log" | "cloud" | "discovery" | "storage" | "limits"), key)) => Some(format!("{table}.{key}")),
+        Some((table @ ("log" | "security" | "tls" | "cloud" | "discovery" | "storage" | "limits"), key)) => {
+            Some(format!("{table}.{key}"))
+        }
         _ => (name == "heartbeat").then_some(name),
     }
 }

@@ -5,25 +5,39 @@ use std::time::Duration;
 use tidings_core::Session;
 use tidings_transport::FrameSource;
 use tidings_transport::stream::{ReadBuffer, ticks};
+use tidings_trust::SubscribeSigner;
 use tidings_wire::admin::Request;
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet, PublishHead, Unreadable};
 use tidings_wire::units::show_duration;
-use tidings_wire::{Code, Notice, Record, Refusal};
+use tidings_wire::{Code, Notice, PublicKey, Record, Refusal};
+
+/// What the handshake has settled.
+pub(super) struct Terms {
+    pub(super) heartbeat: Duration,
+    pub(super) only_discovery: bool,
+    /// If the client has an identity.
+    pub(super) signatures: Option<Box<Signatures>>,
+}
+
+/// What each subscribe is checked against.
+pub(super) struct Signatures {
+    pub(super) key: PublicKey,
+    pub(super) signer: SubscribeSigner,
+}
 
 /// Ends without an error when the client leaves.
 pub(super) async fn read(
     source: &mut (dyn FrameSource + 'static),
     input: &mut ReadBuffer,
     session: &mut Session,
-    heartbeat: Duration,
-    only_discovery: bool,
+    mut terms: Terms,
 ) -> Result<(), Refusal> {
     let limits = session.limits();
     // JSON may spend six bytes on one of a filter's or a schema's.
     let mut assembler =
         Assembler::new(Record::largest(limits).max(6 * limits.schema_size.max(2 * limits.filter_size)) + MAX_PAYLOAD);
-    let (mut clock, mut silent_ticks) = (ticks(heartbeat), 0);
+    let (mut clock, mut silent_ticks) = (ticks(terms.heartbeat), 0);
 
     let outcome = 'reading: loop {
         let mut unread = input.unread();
@@ -31,7 +45,7 @@ pub(super) async fn read(
             let packet = assembler.next(&mut unread).and_then(|packet| packet.map(Packet::decode).transpose());
             let obeyed = match packet {
                 Ok(None) => break,
-                Ok(Some(packet)) if only_discovery && !is_discovery(&packet) => Err(turned_away()),
+                Ok(Some(packet)) if terms.only_discovery && !is_discovery(&packet) => Err(turned_away()),
                 Ok(Some(Packet::Publish(head, records))) => publish(session, head, records),
                 Ok(Some(Packet::Acknowledge(acknowledgement))) => {
                     session.handle().acknowledge(&acknowledgement);
@@ -43,7 +57,7 @@ pub(super) async fn read(
                 }
                 Ok(Some(Packet::Heartbeat)) => Ok(()),
                 // Boxed, so that an idle connection does not carry room for it.
-                Ok(Some(packet)) => Box::pin(obey(session, packet)).await,
+                Ok(Some(packet)) => Box::pin(obey(session, packet, terms.signatures.as_deref_mut())).await,
                 Err(refusal) => Err(refusal),
             };
             if obeyed.is_err() {
@@ -63,7 +77,7 @@ pub(super) async fn read(
             _ = clock.tick() => silent_ticks += 1,
         }
         if silent_ticks > MISSED_HEARTBEATS {
-            let silence = show_duration(heartbeat * MISSED_HEARTBEATS);
+            let silence = show_duration(terms.heartbeat * MISSED_HEARTBEATS);
             break Err(Refusal::new(Code::Unavailable, format!("the client sent no heartbeat for {silence}")));
         }
     };
@@ -73,7 +87,12 @@ pub(super) async fn read(
 
 fn is_discovery(packet: &Packet<'_>) -> bool {
     match packet {
-        Packet::Request(_, request) => matches!(**request, Request::Discover | Request::ShowCloud),
+        Packet::Request(_, request) => {
+            matches!(
+                **request,
+                Request::Discover | Request::ShowCloud | Request::Keys { .. } | Request::Credentials { .. }
+            )
+        }
         other => *other == Packet::Heartbeat,
     }
 }
@@ -93,9 +112,27 @@ fn publish(session: &mut Session, mut head: PublishHead, mut records: &[u8]) -> 
     Ok(())
 }
 
-async fn obey(session: &mut Session, packet: Packet<'_>) -> Result<(), Refusal> {
+/// Makes a signed subscribe an ordinary one if its signature holds, which is the only way for an identity to subscribe.
+fn checked<'a>(packet: Packet<'a>, signatures: Option<&mut Signatures>) -> Result<Packet<'a>, Refusal> {
+    let refused = |key, refusal| Packet::Unreadable(Unreadable::Subscribe(key, refusal));
+    Ok(match (packet, signatures) {
+        (Packet::SignedSubscribe(signed), Some(Signatures { key, signer })) => {
+            signer.verify(key, &signed)?;
+            signed.read().map_or_else(|refusal| refused(signed.key, refusal), |wish| Packet::Subscribe(wish.into()))
+        }
+        (Packet::SignedSubscribe(_), None) => {
+            return Err(Refusal::new(Code::Protocol, "a signed subscribe, on a connection that has no identity"));
+        }
+        (Packet::Subscribe(wish), Some(_)) => {
+            refused(wish.key, Refusal::new(Code::Denied, "a client that has an identity must sign each subscribe"))
+        }
+        (packet, _) => packet,
+    })
+}
+
+async fn obey(session: &mut Session, packet: Packet<'_>, signatures: Option<&mut Signatures>) -> Result<(), Refusal> {
     let mut reply = FrameBuffer::default();
-    match packet {
+    match checked(packet, signatures)? {
         Packet::Subscribe(wish) => {
             if let Err(refusal) = session.subscribe(wish.key, wish.selection, Some(wish.credit)).await {
                 reply.notice(wish.key, &Notice::Refused(refusal));

@@ -7,14 +7,16 @@ use std::pin::pin;
 use std::time::Duration;
 
 use tidings_cloud::Node;
-use tidings_core::{Caller, Events, Session};
-use tidings_transport::stream::{ReadBuffer, linger};
-use tidings_transport::{FrameSink, FrameSource, Link, Peer};
-use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
-use tidings_wire::packet::{Hello, Packet, VERSION, Welcome};
-use tidings_wire::units::show_duration;
-use tidings_wire::{Code, Refusal};
+use tidings_core::{Caller, Credential, Events, Session};
+use tidings_transport::stream::ReadBuffer;
+use tidings_transport::{FrameSink, FrameSource, Peer};
+use tidings_trust::{SubscribeSigner, random};
+use tidings_wire::frame::FrameBuffer;
+use tidings_wire::packet::{Hello, VERSION, Welcome};
+use tidings_wire::{Code, Octets, Refusal};
 
+use self::incoming::{Signatures, Terms};
+use crate::arrival::{Arrival, Visitor, close};
 use crate::listener::Host;
 
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
@@ -26,20 +28,20 @@ struct Admitted {
     input: ReadBuffer,
     session: Session,
     events: Events,
-    heartbeat: Duration,
+    terms: Terms,
 }
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(link: Box<dyn Link>, host: &Host) {
+pub(crate) async fn serve(arrival: Box<Arrival>, host: &Host) {
     // Boxed, so that an idle connection does not carry room for its handshake.
-    let Some(Admitted { mut source, mut sink, mut input, mut session, events, heartbeat }) =
-        Box::pin(handshake(link, host)).await
+    let Some(Some(Admitted { mut source, mut sink, mut input, mut session, events, terms })) =
+        Box::pin(host.stopping.run_until_cancelled(handshake(arrival, host))).await
     else {
         return;
     };
     {
-        let (handle, only_discovery) = (session.handle(), host.config.cloud.discovery_only);
-        let reading = pin!(incoming::read(&mut *source, &mut input, &mut session, heartbeat, only_discovery));
+        let (handle, heartbeat) = (session.handle(), terms.heartbeat);
+        let reading = pin!(incoming::read(&mut *source, &mut input, &mut session, terms));
         handle.drive(reading, pin!(outgoing::write(&mut *sink, events, heartbeat))).await;
     }
     drop(session);
@@ -47,75 +49,50 @@ pub(crate) async fn serve(link: Box<dyn Link>, host: &Host) {
 }
 
 /// Serves a connection to a broker that is still looking for its cloud.
-pub(crate) async fn serve_early(link: Box<dyn Link>, node: &Node) {
-    let (peer, mut input) = (link.peer(), ReadBuffer::default());
-    let (mut source, mut sink) = link.split();
-    let refusal = match read_hello(&mut *source, &mut input).await {
-        Some(Ok(Hello { peer: Some(wish), .. })) => return node.greet(&wish, &peer, source, sink, input).await,
-        Some(Ok(_)) => {
-            Refusal::new(Code::Unavailable, "the broker is waiting to join its cloud; its log says for what")
-        }
-        Some(Err(refusal)) => refusal,
-        None => return,
-    };
-    refuse(&mut *sink, &refusal).await;
-    close(&mut *source, &mut *sink).await;
+pub(crate) async fn serve_early(arrival: Arrival, node: &Node, allowed: Duration) {
+    let Some((hello, visitor)) = arrival.greet(allowed).await else { return };
+    if let Some(visitor) = unless_broker(&hello, visitor, node).await {
+        let cause = "the broker is waiting to join its cloud; its log says for what";
+        visitor.refuse(&Refusal::new(Code::Unavailable, cause)).await;
+    }
 }
 
-async fn handshake(link: Box<dyn Link>, host: &Host) -> Option<Admitted> {
-    let (peer, mut input) = (link.peer(), ReadBuffer::default());
-    let (mut source, mut sink) = link.split();
-    let allowed = host.broker.limits().handshake_time;
-    let hello = tokio::time::timeout(allowed, read_hello(&mut *source, &mut input));
-    let late = |_| Some(Err(Refusal::limit("the wait for a hello", show_duration(allowed), "limits.handshake_time")));
-    let hello = host.stopping.run_until_cancelled(hello).await?.unwrap_or_else(late)?;
-    if let Ok(Hello { peer: Some(wish), .. }) = &hello {
-        host.stopping.run_until_cancelled(host.node.greet(wish, &peer, source, sink, input)).await;
-        return None;
-    }
-    match hello.and_then(|hello| admit(&hello, &peer, host)) {
-        Ok((session, events, heartbeat)) => Some(Admitted { source, sink, input, session, events, heartbeat }),
+#[expect(clippy::boxed_local, reason = "the box keeps it out of the future of a whole connection")]
+async fn handshake(arrival: Box<Arrival>, host: &Host) -> Option<Admitted> {
+    let (hello, visitor) = arrival.greet(host.broker.limits().handshake_time).await?;
+    let visitor = unless_broker(&hello, visitor, &host.node).await?;
+    match admit(&hello, &visitor.peer, host) {
+        Ok((session, events, terms)) => {
+            let Visitor { source, sink, input, .. } = visitor;
+            Some(Admitted { source, sink, input, session, events, terms })
+        }
         Err(refusal) => {
-            tracing::info!(address = peer.address, reason = ?refusal.message, "a handshake failed");
-            let _ = tokio::time::timeout(allowed, refuse(&mut *sink, &refusal)).await;
-            close(&mut *source, &mut *sink).await;
+            visitor.refuse(&refusal).await;
             None
         }
     }
 }
 
-async fn refuse(sink: &mut (dyn FrameSink + 'static), refusal: &Refusal) {
-    let mut output = FrameBuffer::default();
-    output.close_with(refusal);
-    let _ = sink.send(&output.take()).await;
-}
-
-async fn close(source: &mut (dyn FrameSource + 'static), sink: &mut (dyn FrameSink + 'static)) {
-    let _ = sink.close().await;
-    linger(|cx, buffer| source.poll_receive(cx, buffer)).await;
-}
-
-/// `None` if the peer leaves first.
-async fn read_hello(
-    source: &mut (dyn FrameSource + 'static),
-    input: &mut ReadBuffer,
-) -> Option<Result<Hello, Refusal>> {
-    let mut assembler = Assembler::new(MAX_PAYLOAD);
-    while source.receive(input).await.ok()? {
-        let mut unread = input.unread();
-        let hello = assembler.next(&mut unread).transpose().map(|packet| match Packet::decode(packet?)? {
-            Packet::Hello(hello) => Ok(hello),
-            _ => Err(Refusal::new(Code::Protocol, "the first packet must be a hello")),
-        });
-        input.keep_last(unread.len());
-        if hello.is_some() {
-            return hello;
-        }
+/// Hands one who calls as a broker to the cloud, and a client back.
+async fn unless_broker(hello: &Hello, visitor: Visitor, node: &Node) -> Option<Visitor> {
+    let Some(wish) = &hello.peer else { return Some(visitor) };
+    if let Err(refusal) = node.admits(&visitor.peer) {
+        visitor.refuse(&refusal).await;
+        return None;
+    }
+    let Visitor { peer, source, sink, input, ticket } = visitor;
+    let greeting = node.greet(wish, &peer, source, sink, input);
+    // Without a KMC anybody can call so, and has proved nothing by it.
+    if peer.key.is_none() {
+        ticket.hold(greeting).await;
+    } else {
+        drop(ticket);
+        greeting.await;
     }
     None
 }
 
-fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Duration), Refusal> {
+fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Terms), Refusal> {
     if !hello.versions.contains(&VERSION) {
         let offered = &hello.versions[..hello.versions.len().min(16)];
         let cause = format_args!("the client speaks versions {offered:?} of the protocol, and this broker [{VERSION}]");
@@ -125,7 +102,14 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Du
         0 => host.config.heartbeat,
         wanted => Duration::from_millis(wanted).clamp(SHORTEST_HEARTBEAT, host.config.heartbeat),
     };
-    let (session, events) = host.broker.connect(Caller::new("native", peer.address.clone(), &hello.name))?;
+    let mut caller = Caller::new("native", peer.address.clone(), &hello.name);
+    let (mut challenge, mut signatures) = (None, None);
+    if let Some(key) = peer.key {
+        caller = caller.proving(Credential::Key(key));
+        let signer = SubscribeSigner::new(*challenge.insert(Octets(random())));
+        signatures = Some(Box::new(Signatures { key, signer }));
+    }
+    let (session, events) = host.broker.connect(caller)?;
     let (handle, limits) = (session.handle(), session.limits());
     let mut output = FrameBuffer::default();
     output.welcome(&Welcome {
@@ -139,8 +123,9 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Du
         headers_size: limits.headers_size,
         path_size: limits.path_size,
         brokers: host.config.discovery.introduce(host.node.offers()),
-        ..Welcome::default()
+        identity: session.identity().map(str::to_owned),
+        challenge,
     });
     handle.reply(output.take());
-    Ok((session, events, heartbeat))
+    Ok((session, events, Terms { heartbeat, only_discovery: host.config.cloud.discovery_only, signatures }))
 }

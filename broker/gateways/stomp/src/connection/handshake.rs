@@ -1,6 +1,7 @@
 //! From a new connection to a session, or to an ERROR.
 
 use tidings_core::{Broker, Caller, Events, Handle, Session};
+use tidings_transport::Ticket;
 use tidings_transport::stream::ReadBuffer;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_duration;
@@ -18,22 +19,26 @@ type Admitted = (Session, Events, Handle, Terms, Option<Box<str>>);
 pub(super) async fn run(
     source: &mut (impl AsyncRead + Unpin),
     sink: &mut (impl AsyncWrite + Unpin),
-    address: String,
+    ticket: Box<Ticket>,
     broker: &Broker,
     stopping: &CancellationToken,
 ) -> Option<(Admitted, ReadBuffer)> {
     let mut input = ReadBuffer::default();
-    let allowed = broker.limits().handshake_time;
-    let outcome =
-        stopping.run_until_cancelled(timeout(allowed, await_connect(source, &mut input, &address, broker))).await?;
+    let (allowed, address) = (broker.limits().handshake_time, ticket.address().to_string());
+    let connecting = ticket.hold(timeout(allowed, await_connect(source, &mut input, &address, broker)));
+    let outcome = stopping.run_until_cancelled(connecting).await??;
     let late = || Refusal::limit("the wait for CONNECT", show_duration(allowed), "limits.handshake_time");
     match outcome.unwrap_or_else(|_| Err(late().into())) {
         Ok(admitted) => Some((admitted?, input)),
         Err(fault) => {
-            tracing::info!(%address, reason = ?fault.refusal.message, "a STOMP handshake failed");
+            ticket.report(&fault.refusal);
             let mut error = Vec::new();
             fault.put_error(Version::V1_0, VERSIONS_HEADER, &mut error);
-            let _ = timeout(allowed, sink.write_all(&error)).await;
+            let refusing = async {
+                let _ = timeout(allowed, sink.write_all(&error)).await;
+                super::close(source, sink).await;
+            };
+            ticket.hold(refusing).await;
             None
         }
     }

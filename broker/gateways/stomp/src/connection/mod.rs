@@ -7,12 +7,13 @@ mod outgoing;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidings_core::{Broker, Handle};
+use tidings_transport::Ticket;
 use tidings_transport::stream::linger;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::Interval;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,8 @@ use self::incoming::Incoming;
 use self::outgoing::Outgoing;
 use crate::Options;
 use crate::session::Conversation;
+
+const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
 
 /// What a connection's two halves share. They run in one task, so the lock is never contended.
 struct Shared<'o> {
@@ -32,31 +35,23 @@ struct Shared<'o> {
 
 /// Serves one client until it leaves, breaks the protocol or is closed by the broker.
 ///
-/// `stopping` ends a handshake in progress. A client that is past it is closed by [`Broker::stop`].
-pub async fn serve(mut stream: TcpStream, broker: &Broker, options: &Options, stopping: &CancellationToken) {
-    // Writes are batched here, and never wait on a timer.
-    let Ok(address) = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map(|peer| peer.to_string()) else {
-        return;
-    };
-    let (source, sink) = stream.split();
-    converse(source, sink, address, broker, options, stopping).await;
-}
-
-async fn converse(
+/// The ticket is given back at the login. `stopping` ends a handshake in progress. A client that is past it is closed by
+/// [`Broker::stop`].
+pub async fn serve(
     mut source: impl AsyncRead + Unpin,
     mut sink: impl AsyncWrite + Unpin,
-    address: String,
+    ticket: Box<Ticket>,
     broker: &Broker,
     options: &Options,
     stopping: &CancellationToken,
 ) {
     // An idle connection costs what this future does. So what is rare or brief is boxed, here and in both halves, and
     // what the handshake returns is moved without being borrowed first, which would keep room for two copies.
-    'connected: {
+    {
         let Some(((session, events, handle, terms, client_id), input)) =
-            Box::pin(handshake::run(&mut source, &mut sink, address, broker, stopping)).await
+            Box::pin(handshake::run(&mut source, &mut sink, ticket, broker, stopping)).await
         else {
-            break 'connected;
+            return;
         };
         let conversation = Mutex::new(Conversation::new(options, terms.version, client_id));
         let shared = Shared { conversation, answered: Notify::new(), handle };
@@ -64,11 +59,13 @@ async fn converse(
         let mut outgoing = Outgoing::new(events, &mut sink, terms, &shared);
         shared.handle.drive(pin!(incoming.run(&mut source)), pin!(outgoing.run())).await;
     }
-    Box::pin(async {
-        let _ = sink.shutdown().await;
-        linger(|cx, buffer| buffer.poll_fill(cx, &mut source)).await;
-    })
-    .await;
+    Box::pin(close(&mut source, &mut sink)).await;
+}
+
+async fn close(source: &mut (impl AsyncRead + Unpin), sink: &mut (impl AsyncWrite + Unpin)) {
+    // TLS has a last word to write, which a client that does not read would hold up.
+    let _ = tokio::time::timeout(LONGEST_FAREWELL, sink.shutdown()).await;
+    linger(|cx, buffer| buffer.poll_fill(cx, source)).await;
 }
 
 /// Without a clock, it waits for ever.

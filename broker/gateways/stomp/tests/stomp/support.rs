@@ -43,9 +43,14 @@ impl Gateway {
         let address = listener.local_addr().unwrap();
         let host = (broker.clone(), options(pairs).unwrap(), stopping.clone());
         tokio::spawn(async move {
+            let foyer = tidings_transport::Foyer::default();
             loop {
-                let ((stream, _), (broker, options, stopping)) = (listener.accept().await.unwrap(), host.clone());
-                tokio::spawn(async move { tidings_stomp::serve(stream, &broker, &options, &stopping).await });
+                let ((stream, address), (broker, options, stopping)) = (listener.accept().await.unwrap(), host.clone());
+                stream.set_nodelay(true).unwrap();
+                let ((source, sink), ticket) = (stream.into_split(), Box::new(foyer.enter(address)));
+                tokio::spawn(
+                    async move { tidings_stomp::serve(source, sink, ticket, &broker, &options, &stopping).await },
+                );
             }
         });
         Self { broker, stopping, address, _data: data }
