@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tidings_trust::{Kind, Order, Petition, Statement};
 use tidings_wire::admin::{
-    Answer, Credentials, DurableInfo, DurableOptions, Mode, Request, Signer, Subscriber, TopicInfo,
+    Answer, Credentials, DurableInfo, DurableOptions, Mode, Request, Signer, Subscriber, TopicInfo, TopicOptions,
 };
 use tidings_wire::{Code, Pattern, Refusal, Signed, build, topic_of};
 
 use super::{DEAD_LETTERS, Principal, Standing, denied, owner_of};
 use crate::admin::{self, no_client, no_subscription};
-use crate::directory::{Directory, no_durable, no_topic};
+use crate::directory::{Directory, no_durable, no_topic, taken};
 use crate::session::bad_request;
 
 const MOST_SIGNERS: usize = 256;
@@ -39,6 +39,13 @@ pub(crate) async fn answer(
         Request::Keys { petition } => {
             if petition.signer != principal.key && asker.standing.kind != Some(Kind::Broker) {
                 return Err(denied("a petition must be signed by the connection's own identity"));
+            }
+            // It would destroy the keys of all that the topic holds.
+            if let Ok(Petition { order: Order::Charter { topic, .. }, .. }) = serde_json::from_str(&petition.text)
+                && asker.standing.rights.is_top_admin()
+                && directory.topic(&topic).is_some()
+            {
+                return Err(taken(&topic));
             }
             Ok(Answer::Keys(directory.petition(petition).await?.0))
         }
@@ -80,9 +87,9 @@ impl Asker<'_> {
     async fn permit(&self, request: &mut Request) -> Result<Option<Signed>, Refusal> {
         let standing = &self.standing;
         match request {
-            Request::CreateTopic { name, warrant, .. } => {
+            Request::CreateTopic { name, options, warrant } => {
                 self.top_admin("create topics")?;
-                return self.charter(name, warrant.take()).await;
+                return self.charter(name, options, warrant.take()).await;
             }
             Request::SetTopic { name, options, warrant } => {
                 if !standing.rights.administers_topic(name) {
@@ -197,8 +204,13 @@ impl Asker<'_> {
     }
 
     /// The charter comes first, so that a topic never takes a message without the protection that it is to have.
-    async fn charter(&self, name: &str, warrant: Option<Signed>) -> Result<Option<Signed>, Refusal> {
-        self.directory.check_new_topic(name)?;
+    async fn charter(
+        &self,
+        name: &str,
+        options: &TopicOptions,
+        warrant: Option<Signed>,
+    ) -> Result<Option<Signed>, Refusal> {
+        self.directory.topic(name).map_or(Ok(()), |_| Err(taken(name)))?;
         let Some(warrant) = warrant else {
             let cause = format_args!("a topic `{name}` has had a charter, which only a warrant replaces");
             let had_one = self.directory.guard()?.policy().charters.contains_key(name);
@@ -214,6 +226,7 @@ impl Asker<'_> {
         if mode != Mode::Open && takes_dead_letters {
             return Err(unfit_for_dead_letters(name));
         }
+        self.directory.rehearse_topic(name, options.clone()).await?;
         self.present(warrant).await
     }
 

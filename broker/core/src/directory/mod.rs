@@ -32,7 +32,7 @@ pub(crate) use self::consumers::{Applicant, is_stand_in};
 pub(crate) use self::durables::{check_durable_name, no_durable};
 use self::requests::Hearsay;
 pub(crate) use self::requests::MOST_RESPONDERS;
-pub(crate) use self::topics::no_topic;
+pub(crate) use self::topics::{no_topic, taken};
 use self::upkeep::Upkeep;
 use crate::Caller;
 use crate::access::{Standing, Tally};

@@ -25,7 +25,7 @@ pub(crate) fn no_topic(name: &str) -> Refusal {
     Refusal::new(Code::NotFound, format_args!("there is no topic `{name}`; see `tidings topic list`"))
 }
 
-fn taken(name: &str) -> Refusal {
+pub(crate) fn taken(name: &str) -> Refusal {
     Refusal::new(Code::Exists, format_args!("the topic `{name}` exists; change it with `tidings topic set`"))
 }
 
@@ -104,7 +104,7 @@ impl Directory {
     }
 
     /// Whether a topic of that name could be made now.
-    pub(crate) fn check_new_topic(&self, name: &str) -> Result<(), Refusal> {
+    fn check_new_topic(&self, name: &str) -> Result<(), Refusal> {
         check_path(name)?;
         let longest = self.resources.limits.path_size;
         if name.len() > longest {
@@ -286,6 +286,28 @@ impl Directory {
         options: Option<TopicOptions>,
         least: u8,
     ) -> Result<(), Refusal> {
+        let definition = self.draft(keeper, name, options, least).await?;
+        let (storage, automatic) = (definition.storage, definition.automatic);
+        self.commit(keeper, Change::CreateTopic(name.to_owned(), definition)).await?;
+        tracing::info!(topic = ?name, ?storage, automatic, "topic created");
+        Ok(())
+    }
+
+    /// Refuses what [`Directory::create_topic`] would, and makes nothing.
+    pub(crate) async fn rehearse_topic(self: &Arc<Self>, name: &str, options: TopicOptions) -> Result<(), Refusal> {
+        self.check_new_topic(name)?;
+        self.try_archive(name, &options).await?;
+        self.change(name, |directory, keeper, name| Box::pin(directory.draft(keeper, name, Some(options), 1))).await?;
+        Ok(())
+    }
+
+    async fn draft(
+        &self,
+        keeper: &Keeper,
+        name: &str,
+        options: Option<TopicOptions>,
+        least: u8,
+    ) -> Result<TopicDefinition, Refusal> {
         let (limits, defaults) = (&self.resources.limits, &self.resources.storage);
         let (catalog, automatic) = (keeper.cloud.current(), options.is_none());
         if catalog.topics.len() >= limits.topics {
@@ -316,9 +338,6 @@ impl Directory {
             placement: self.placement(keeper, None, &options, least)?,
         };
         let definition = definition.with(options, limits)?;
-        self.rules(name, &definition).await?;
-        self.commit(keeper, Change::CreateTopic(name.to_owned(), definition)).await?;
-        tracing::info!(topic = ?name, ?storage, automatic, "topic created");
-        Ok(())
+        self.rules(name, &definition).await.map(|_| definition)
     }
 }
