@@ -13,6 +13,7 @@ pub(crate) mod get;
 pub(crate) mod grant;
 pub(crate) mod identity;
 pub(crate) mod key;
+pub(crate) mod kmc;
 pub(crate) mod matching;
 pub(crate) mod publish;
 pub(crate) mod replay;
