@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use tidings_trust::Author;
 use tidings_wire::{Attachments, Gap, Grasp, Headers, Notes, Priority, Record, Timestamp, Unevaluated, Verdict};
 
 use crate::shared::Shared;
@@ -106,14 +107,7 @@ pub struct Message {
     /// Present if it needs acknowledging.
     pub(crate) claim: Option<Arc<Claim>>,
     /// Present once its signature is verified.
-    pub(crate) signer: Option<Arc<Signer>>,
-}
-
-/// Who published a message, as its signature proves.
-pub(crate) struct Signer {
-    pub(crate) name: String,
-    /// The broker that signed in its name.
-    pub(crate) vouched_by: Option<String>,
+    pub(crate) signer: Option<Arc<Author>>,
 }
 
 /// Where verdicts on a durable's messages go.

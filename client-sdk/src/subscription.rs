@@ -1,18 +1,16 @@
 //! A subscription as a stream.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::Stream;
-use parking_lot::Mutex;
-use tidings_wire::{Cursor, Selection, Verdict};
+use futures_util::{FutureExt, Stream, StreamExt};
+use tidings_trust::SESSION;
+use tidings_wire::{Code, Cursor, End, Refusal, Selection, Start};
 
-use crate::builder::random;
-use crate::receiving::{Arrival, Inbox, Messages, Order};
-use crate::{Client, Error, Item};
+use crate::admin::Found;
+use crate::receiving::{Feed, Guarded, Order, Session};
+use crate::{Client, Error, Item, Message};
 
 /// A [`Stream`] of messages in each topic's order, with any gaps among them. Dropping it unsubscribes.
 ///
@@ -21,79 +19,95 @@ use crate::{Client, Error, Item};
 ///
 /// A durable's [consumer](Selection::consumed_by) must acknowledge each message; gaps are acknowledged as they are
 /// yielded. End it with [`close`](Self::close).
-pub struct Subscription {
-    client: Client,
-    key: u64,
-    inbox: Arc<Mutex<Inbox>>,
-    current: Messages,
-    /// Credit spent on what has been handed over, and not yet granted again.
-    consumed: usize,
-    has_ended: bool,
+///
+/// On a signed or sealed topic each message is verified, opened and filtered as the stream is polled. One that fails is
+/// an [`Item::Withheld`].
+pub struct Subscription(Kind);
+
+enum Kind {
+    Plain(Feed),
+    Guarded(Box<Guarded>),
+    Session(Box<Session>),
 }
 
 impl Subscription {
-    pub(crate) async fn open(client: Client, mut selection: Selection, order: Order) -> Result<Self, Error> {
-        if let Some(consumer) = selection.consumer.as_mut().filter(|consumer| consumer.instance == 0) {
-            consumer.instance = random()?;
-        }
-        let shared = Arc::downgrade(client.shared());
-        let (key, inbox) = client.shared().change(|connection| connection.subscribe(selection, order, shared))?;
-        let subscription = Self { client, key, inbox, current: Messages::default(), consumed: 0, has_ended: false };
-        poll_fn(|cx| {
-            let mut inbox = subscription.inbox.lock();
-            match (inbox.id, &inbox.end) {
-                (Some(_), _) | (_, Some(Ok(()))) => Poll::Ready(Ok(())),
-                (_, Some(Err(error))) => Poll::Ready(Err(error.clone())),
-                (None, None) => {
-                    inbox.waker = Some(cx.waker().clone());
-                    Poll::Pending
-                }
+    pub(crate) async fn open(client: Client, selection: Selection, order: Order) -> Result<Self, Error> {
+        match selection.pattern.strip_prefix(SESSION) {
+            Some(name) => {
+                Ok(Self(Kind::Session(Box::pin(Session::open(&client, name, &selection, order)).await?.into())))
             }
-        })
-        .await?;
-        Ok(subscription)
+            None => Self::open_one(client, selection, order).await,
+        }
     }
 
-    /// The number by which operators know it. It changes when the client reconnects.
+    pub(crate) async fn open_one(client: Client, selection: Selection, order: Order) -> Result<Self, Error> {
+        Ok(Self(match client.identity() {
+            None => Kind::Plain(Feed::open(client, selection, order).await?),
+            Some(_) => Kind::Guarded(Box::pin(Guarded::open(client, selection, order)).await?.into()),
+        }))
+    }
+
+    /// The number by which operators know it. It changes when the client subscribes again, as after reconnecting.
     pub fn id(&self) -> u64 {
-        self.inbox.lock().id.unwrap_or_default()
+        self.ids().first().copied().unwrap_or_default()
+    }
+
+    /// All its numbers: a session has one for each topic.
+    pub fn ids(&self) -> Vec<u64> {
+        self.feeds().map(|feed| feed.inbox.lock().id.unwrap_or_default()).collect()
     }
 
     /// Where to resume so as to get exactly what this stream has not yet yielded; see [`Selection::resuming`].
     ///
     /// A consumer has no use for it: the broker keeps its cursor.
     pub fn cursor(&self) -> Cursor {
-        self.inbox.lock().cursor_before(&self.current)
+        match &self.0 {
+            Kind::Plain(feed) => feed.cursor(),
+            Kind::Guarded(guarded) => guarded.cursor(),
+            Kind::Session(session) => session.cursor(),
+        }
     }
 
     /// Of a replay: how many positions the broker has scanned, and how many there are to scan in all.
     pub fn progress(&self) -> (u64, u64) {
-        self.inbox.lock().progress()
+        let each = self.feeds().map(|feed| feed.inbox.lock().progress());
+        each.fold((0, 0), |(scanned, total), more| (scanned + more.0, total + more.1))
+    }
+
+    /// How many messages were downloaded and then did not match, because only this client could read their bodies.
+    pub fn filtered_out(&self) -> u64 {
+        match &self.0 {
+            Kind::Plain(_) => 0,
+            Kind::Guarded(guarded) => guarded.filtered_out(),
+            Kind::Session(session) => session.parts().map(Self::filtered_out).sum(),
+        }
+    }
+
+    /// The next item among those that have arrived by now, if there is one. It waits only while they are opened.
+    pub async fn next_arrived(&mut self) -> Option<Result<Item, Error>> {
+        match &mut self.0 {
+            Kind::Plain(_) => self.next().now_or_never().flatten(),
+            Kind::Guarded(guarded) => guarded.next_arrived().await,
+            Kind::Session(session) => session.next_arrived().await,
+        }
     }
 
     /// Unsubscribes. A consumer gives back what it has not yielded, and waits until its acknowledgements are stored.
     ///
     /// Messages that it has yielded and that have no verdict yet come again, marked as redelivered.
     pub async fn close(self) -> Result<(), Error> {
-        if !self.inbox.lock().is_consumer() {
-            return Ok(());
+        match &self.0 {
+            Kind::Plain(feed) => feed.close().await,
+            Kind::Guarded(guarded) => guarded.feed.close().await,
+            Kind::Session(_) => Ok(()),
         }
-        let outcome = self.client.shared().change(|connection| connection.part(self.key)).wait().await;
-        let mut inbox = self.inbox.lock();
-        if outcome.is_err() {
-            // The caller is told now. A later flush, perhaps another task's, must not fail for the same acknowledgements.
-            inbox.write_off();
-            return outcome;
-        }
-        if inbox.has_unconfirmed() { inbox.end.clone().unwrap_or(Ok(())) } else { Ok(()) }
     }
 
-    #[inline]
-    fn consume(&mut self, credit: usize) {
-        self.consumed += credit;
-        if self.consumed >= self.client.0.window.div_ceil(2) as usize {
-            let (key, consumed) = (self.key, std::mem::take(&mut self.consumed));
-            self.client.shared().change(|connection| connection.grant(key, consumed));
+    pub(crate) fn feeds(&self) -> Box<dyn Iterator<Item = &Feed> + '_> {
+        match &self.0 {
+            Kind::Plain(feed) => Box::new(std::iter::once(feed)),
+            Kind::Guarded(guarded) => Box::new(std::iter::once(&guarded.feed)),
+            Kind::Session(session) => Box::new(session.parts().flat_map(Self::feeds)),
         }
     }
 }
@@ -102,49 +116,42 @@ impl Stream for Subscription {
     type Item = Result<Item, Error>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let this = self.get_mut();
-        loop {
-            if let Some(message) = this.current.next() {
-                this.consume(message.record.len());
-                return Poll::Ready(Some(Ok(Item::Message(message))));
-            }
-            let mut inbox = this.inbox.lock();
-            match (inbox.pop(), &inbox.end) {
-                (Some(Arrival::Messages(messages)), _) => this.current = messages,
-                (Some(Arrival::Message(_, message)), _) => {
-                    drop(inbox);
-                    this.consume(message.record.len());
-                    return Poll::Ready(Some(Ok(Item::Message(message))));
-                }
-                (Some(Arrival::Other(other)), _) => {
-                    drop(inbox);
-                    this.consume(other.credit);
-                    other.claim.inspect(|claim| claim.judge(other.last, Verdict::Done));
-                    return Poll::Ready(Some(Ok(other.item)));
-                }
-                (None, Some(Err(error))) if !this.has_ended => {
-                    this.has_ended = true;
-                    return Poll::Ready(Some(Err(error.clone())));
-                }
-                (None, Some(_)) => return Poll::Ready(None),
-                (None, None) => {
-                    inbox.waker = Some(cx.waker().clone());
-                    this.current = Messages::default();
-                    return Poll::Pending;
-                }
-            }
+        match &mut self.get_mut().0 {
+            Kind::Plain(feed) => feed.poll_next(cx),
+            Kind::Guarded(guarded) => guarded.poll_next(cx),
+            Kind::Session(session) => session.poll_next(cx),
         }
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.client.shared().change(|connection| connection.unsubscribe(self.key));
     }
 }
 
 impl fmt::Debug for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Subscription").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    /// Replays the topics of a session that this identity may read, as one stream merged by stored time.
+    ///
+    /// For filters, bounds or event time, [subscribe](Self::subscribe) to the pattern `$session/NAME`.
+    pub async fn replay_session(&self, name: &str) -> Result<Subscription, Error> {
+        self.subscribe(Selection::replay(format!("{SESSION}{name}"))).await
+    }
+
+    /// As [`get`](Self::get), but looks in one topic only, if given one.
+    pub async fn get_from(&self, topic: Option<&str>, id: &str) -> Result<Message, Error> {
+        let Found { topic, position } = self.admin().find(id, topic).await?;
+        let only =
+            Selection::new(format!("{topic}/**")).starting(Start::Position(position)).ending(End::Position(position));
+        let cause = match self.subscribe(only).await?.next().await.transpose()? {
+            Some(Item::Message(message)) if message.id() == id => return Ok(message),
+            Some(Item::Withheld(withheld)) => {
+                let code = if withheld.cause == crate::WithheldCause::Unopened { Code::Denied } else { Code::Forged };
+                return Err(Refusal::new(code, withheld).into());
+            }
+            Some(Item::Message(_)) | None => format!("position {position} of {topic} no longer holds it"),
+            Some(other) => other.to_string(),
+        };
+        Err(Refusal::new(Code::NotFound, format_args!("the message {id} is gone: {cause}")).into())
     }
 }

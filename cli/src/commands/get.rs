@@ -1,10 +1,5 @@
 //! `tidings get`
 
-use anyhow::bail;
-use futures_util::StreamExt;
-use tidings_client::admin::Found;
-use tidings_client::{Client, End, Item, Message, Selection, Start};
-
 use crate::args::Connection;
 use crate::receiving::OutputArgs;
 
@@ -34,19 +29,6 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut output = args.output.open()?;
     let client = args.connection.open("get").await?;
-    output.write(match &args.topic {
-        Some(topic) => get_from(&client, topic, &args.id).await?,
-        None => client.get(&args.id).await?,
-    })?;
+    output.write(client.get_from(args.topic.as_deref(), &args.id).await?)?;
     output.flush()
-}
-
-async fn get_from(client: &Client, topic: &str, id: &str) -> anyhow::Result<Message> {
-    let Found { topic, position, .. } = client.admin().find(id, Some(topic)).await?;
-    let only =
-        Selection::new(format!("{topic}/**")).starting(Start::Position(position)).ending(End::Position(position));
-    match client.subscribe(only).await?.next().await.transpose()? {
-        Some(Item::Message(message)) if message.id() == id => Ok(message),
-        _ => bail!("the message was at position {position} of `{topic}`, and has just been removed"),
-    }
 }

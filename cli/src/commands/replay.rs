@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use tidings_client::{Client, Code, Error, Filters, Selection};
-use tidings_wire::Pattern;
+use tidings_trust::SESSION;
 
 use super::subscription::Target;
 use crate::args::{Connection, FilterArgs, RangeArgs, compile};
 use crate::console::{counted, printable, say};
-use crate::receiving::{OutputArgs, Source, check_start};
+use crate::receiving::{OutputArgs, Pace, Source, check_start, parse_speed, paths_of};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
 
@@ -17,6 +17,7 @@ const EXAMPLES: &str = r#"Examples:
   tidings replay 'alarms/**' --from 100 --to 200 --json
   tidings replay '**' --by event --from 2026-03-01T00:00:00Z --to 2026-03-02T00:00:00Z --out march-1/
   tidings replay 'orders/**' --from 100 --to 200 --deliver-to billing
+  tidings replay --session hearing-12 --speed 1
 
 Both ends are inclusive. It ends with the newest message that there was when it began."#;
 
@@ -24,16 +25,23 @@ Both ends are inclusive. It ends with the newest message that there was when it 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A path in which `*` stands for one segment, and a final `**` for any number
-    pattern: String,
+    /// A path in which `*` stands for one segment, and a final `**` for any number; or $session/NAME
+    #[arg(required_unless_present = "session")]
+    pattern: Option<String>,
+    /// Replay all the topics of this session that you may read, merged by the time that --by names
+    #[arg(long, value_name = "NAME", conflicts_with = "pattern")]
+    session: Option<String>,
     #[command(flatten)]
     range: RangeArgs,
     /// End after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
+    /// Keep the messages' spacing, by the time that --by names, and run this many times as fast
+    #[arg(long, value_name = "X", value_parser = parse_speed)]
+    speed: Option<f64>,
     /// Send the messages to this subscriber instead, if they match its own filters too: a subscription's id, or a
     /// durable's name. Its cursor stays where it is
-    #[arg(long, value_name = "SUBSCRIPTION", conflicts_with_all = ["count", "json", "out"])]
+    #[arg(long, value_name = "SUBSCRIPTION", conflicts_with_all = ["count", "json", "out", "speed"])]
     deliver_to: Option<String>,
     #[command(flatten)]
     filters: FilterArgs,
@@ -44,7 +52,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (pattern, filters): (Pattern, Filters) = (args.pattern.parse()?, args.filters.into());
+    let written = args.session.map(|name| format!("{SESSION}{name}")).or(args.pattern).unwrap_or_default();
+    let (pattern, filters) = (paths_of(&written)?, Filters::from(args.filters));
     compile(pattern.clone(), &filters)?;
     let (from, to, by) = args.range.resolve()?;
     let mut output = args.output.open()?;
@@ -57,12 +66,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     } else {
         check_start(&client, &pattern, from).await;
     }
-    let selection = Selection::new(args.pattern).filtered(filters).starting(from).ending(to).by(by);
+    let selection = Selection::new(written).filtered(filters).starting(from).ending(to).by(by);
     if let Some(name) = args.deliver_to {
         return resend(&client, &name, selection).await;
     }
     let subscription = client.subscribe(selection).await?;
-    Source { client, subscription, count: args.count, idle: None, durable: None }.copy_to(&mut output, None).await
+    let pace = args.speed.map(|speed| Pace::new(speed, by));
+    Source { pace, ..Source::new(client, subscription, args.count) }.copy_to(&mut output, None).await
 }
 
 async fn resend(client: &Client, name: &str, selection: Selection) -> anyhow::Result<()> {

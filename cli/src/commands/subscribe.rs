@@ -12,7 +12,7 @@ use crate::args::{Connection, FilterArgs, Pos, compile};
 use crate::console::{printable, say};
 use crate::exec::Handler;
 use crate::failure::{WrongCall, if_found};
-use crate::receiving::{OutputArgs, Source, check_start, settle, work};
+use crate::receiving::{OutputArgs, Source, check_start, paths_of, settle, work};
 use crate::stop::Stop;
 
 /// What a member of a group holds when it only prints: enough to keep a fast reader busy.
@@ -29,13 +29,14 @@ const EXAMPLES: &str = r#"Examples:
 
 It prints `subscribed` to standard error once no later message can be missed, then each body and a newline.
 If the connection breaks, it reconnects and goes on where it was. With --durable or --group, a message is acknowledged
-once it has been written, and the command ends once the broker has stored that, after SIGINT or SIGTERM too."#;
+once it has been written, and the command ends once the broker has stored that, after SIGINT or SIGTERM too.
+A message that cannot be verified or opened is reported and never printed, and the status is then 1."#;
 
 /// Receive messages as they are published
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A path in which `*` stands for one segment, and a final `**` for any number
+    /// A path in which `*` stands for one segment, and a final `**` for any number; or $session/NAME
     pattern: String,
     /// Where to begin, unless the durable exists: start, now, a position, an RFC 3339 time, or an age such as -10m
     /// [default: now]
@@ -104,7 +105,7 @@ impl Consuming {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (pattern, filters): (Pattern, Filters) = (args.pattern.parse()?, args.filters.into());
+    let (pattern, filters): (Pattern, Filters) = (paths_of(&args.pattern)?, args.filters.into());
     compile(pattern.clone(), &filters)?;
     let consumer = args.consuming.consumer(args.count)?;
     let mut output = args.output.open()?;
@@ -125,7 +126,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     selection.consumer = consumer.clone().map(Box::new);
     let subscription = client.subscribe(selection).await?;
     warning.into_iter().for_each(say);
-    let mut source = Source { client, subscription, count: args.count, idle: args.idle, durable };
+    let mut source = Source { idle: args.idle, durable, ..Source::new(client, subscription, args.count) };
     let Some(consumer) = consumer else {
         say("subscribed");
         return source.copy_to(&mut output, None).await;

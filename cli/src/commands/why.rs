@@ -1,8 +1,11 @@
 //! `tidings why`
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use tidings_client::{Finding, Inquiry};
+use tidings_client::{Admin, Filters, Finding, Inquiry};
+use tidings_wire::admin::Mode;
+use tidings_wire::{Pattern, build};
 
 use super::subscription::Target;
 use crate::args::{Connection, Pos};
@@ -39,7 +42,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.connection.open("why").await?.admin();
     let target = Target::find(&admin, &args.subscription).await?;
     let about = args.id.map(Inquiry::Id).or(args.from.map(|from| Inquiry::From(from.0))).unwrap_or_default();
-    let diagnosis = admin.why(target.subscriber(), about).await?;
+    let mut diagnosis = admin.why(target.subscriber(), about).await?;
+    diagnosis.findings.extend(remark_on_sealing(&admin, &target, &diagnosis.findings).await);
     if !args.format.json {
         let (pattern, filters, state, delivered) = match &target {
             Target::Subscription(it) => (&it.pattern, &it.filters, word(it.state), it.delivered),
@@ -61,6 +65,26 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         say("warning: time ran out before all were examined; give a later --from");
     }
     Ok(())
+}
+
+/// The broker takes conditions on a body that it cannot read to hold, so its account would mislead.
+async fn remark_on_sealing(admin: &Admin, target: &Target, findings: &[Finding]) -> Option<Finding> {
+    let (pattern, Filters { xpath, regex, blind, .. }) = match target {
+        Target::Subscription(it) => (&it.pattern, &it.filters),
+        Target::Durable(it) => (&it.pattern, &it.filters),
+    };
+    let mut is_sealed = blind.is_some();
+    if !is_sealed && xpath.len() + regex.len() > 0 {
+        let pattern: Pattern = pattern.parse().ok()?;
+        let examined = findings.iter().filter_map(|finding| finding.topic.as_deref());
+        for topic in examined.chain(pattern.topic()).collect::<BTreeSet<_>>() {
+            let charter = admin.topic(topic).await.ok().and_then(|info| info.charter);
+            is_sealed |= charter.is_some_and(|charter| charter.mode == Mode::Sealed);
+        }
+    }
+    let detail = "brokers cannot read a sealed topic, so the subscriber itself applies the conditions on the body, \
+                  and drops the delivered messages that fail them; try one with `tidings match --explain`";
+    is_sealed.then(|| build!(Finding { reason: "sealed".to_owned(), detail: detail.to_owned() }))
 }
 
 impl Listed for Finding {

@@ -1,9 +1,10 @@
 //! Whether a subscription that has gone quiet has really had everything.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::bail;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use tidings_client::{Admin, Code, Error, Item, Refusal, State};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -20,19 +21,25 @@ impl Source {
     pub(super) async fn next_unless_idle(&mut self) -> anyhow::Result<Option<Item>> {
         let (admin, subscription) = (self.client.admin(), &mut self.subscription);
         let (mut lull, mut wait) = (Lull::default(), self.idle.unwrap_or(Duration::MAX));
+        let mut filtered_out = subscription.filtered_out();
         loop {
             if let Ok(item) = timeout(wait, subscription.next()).await {
                 return Ok(item.transpose()?);
             }
-            let id = subscription.id();
+            let ids = subscription.ids();
             let is_caught_up = tokio::select! {
                 biased;
                 item = subscription.next() => return Ok(item.transpose()?),
-                answer = lull.is_caught_up(&admin, id, self.durable.as_deref()) => answer?,
+                answer = lull.is_caught_up(&admin, &ids, self.durable.as_deref()) => answer?,
             };
-            // After a reconnect, the old id may be somebody else's.
-            if is_caught_up && subscription.id() == id {
-                return Ok(subscription.next().now_or_never().flatten().transpose()?);
+            if is_caught_up && let Some(item) = subscription.next_arrived().await {
+                return Ok(Some(item?));
+            }
+            let before = std::mem::replace(&mut filtered_out, subscription.filtered_out());
+            let is_sifting = lull.is_sifting(before, filtered_out);
+            // After a reconnect, an old id may be somebody else's.
+            if is_caught_up && !is_sifting && subscription.ids() == ids {
+                return Ok(None);
             }
             wait = ASK_AGAIN;
         }
@@ -42,17 +49,29 @@ impl Source {
 /// The questions of one quiet spell.
 #[derive(Default)]
 struct Lull {
-    /// The subscription's id, and how many messages it will have scanned at the end of its backlog. Later messages
+    /// By a subscription's id, how many messages it will have scanned at the end of its backlog. Later messages
     /// do not count, or steady traffic could keep a slow filter waiting for ever.
-    backlog: Option<(u64, u64)>,
+    backlogs: HashMap<u64, u64>,
+    /// The durable's backlog when last asked.
+    lag: u64,
+    /// How many messages the client will have filtered out at the end of the durable's first backlog.
+    sifted_at: Option<u64>,
     unanswered_since: Option<Instant>,
 }
 
 impl Lull {
+    /// Whether the client is still working through a durable's backlog of sealed messages that do not match. To the
+    /// broker these look like messages that a consumer is busy with.
+    fn is_sifting(&mut self, filtered_out_before: u64, filtered_out: u64) -> bool {
+        let end = self.sifted_at.or((self.lag > 0).then_some(filtered_out + self.lag));
+        self.sifted_at = end;
+        self.lag > 0 && filtered_out_before < filtered_out && Some(filtered_out) < end
+    }
+
     /// Whether the broker has scanned all that there was when first asked. Fails if it stays out of reach.
-    async fn is_caught_up(&mut self, admin: &Admin, id: u64, durable: Option<&str>) -> anyhow::Result<bool> {
+    async fn is_caught_up(&mut self, admin: &Admin, ids: &[u64], durable: Option<&str>) -> anyhow::Result<bool> {
         let deadline = *self.unanswered_since.get_or_insert_with(Instant::now) + PATIENCE;
-        let cause = match timeout_at(deadline, self.ask(admin, id, durable)).await {
+        let cause = match timeout_at(deadline, self.ask_all(admin, ids, durable)).await {
             Ok(Ok(answer)) => {
                 self.unanswered_since = None;
                 return Ok(answer);
@@ -64,6 +83,16 @@ impl Lull {
         bail!("the idle time has passed, but messages may be waiting: {cause}")
     }
 
+    async fn ask_all(&mut self, admin: &Admin, ids: &[u64], durable: Option<&str>) -> Result<bool, Error> {
+        self.backlogs.retain(|id, _| ids.contains(id));
+        for &id in ids {
+            if !self.ask(admin, id, durable).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     async fn ask(&mut self, admin: &Admin, id: u64, durable: Option<&str>) -> Result<bool, Error> {
         let info = admin.subscription(id).await?;
         if let Some(name) = durable {
@@ -71,13 +100,13 @@ impl Lull {
             if let Some(topic) = it.unknown.first() {
                 return Err(Refusal::new(Code::Unavailable, format_args!("the topic `{topic}` has no leader")).into());
             }
+            self.lag = it.lag + it.unscanned;
             // What is out with another consumer, or waits to be tried again, may hold up the rest for any time.
-            return Ok(it.lag + it.unscanned == 0 || it.retrying > 0 || (it.settings.group && it.in_flight > 0));
+            return Ok(self.lag == 0 || it.retrying > 0 || (it.settings.group && it.in_flight > 0));
         }
-        let earlier = self.backlog.filter(|&(asked, _)| asked == id).map_or(u64::MAX, |(_, end)| end);
-        let end = earlier.min(info.scanned.saturating_add(info.lag));
-        self.backlog = Some((id, end));
-        Ok(info.scanned >= end || !matches!(info.state, State::Behind | State::Costly | State::Stalled))
+        let end = self.backlogs.entry(id).or_insert(u64::MAX);
+        *end = info.scanned.saturating_add(info.lag).min(*end);
+        Ok(info.scanned >= *end || !matches!(info.state, State::Behind | State::Costly | State::Stalled))
     }
 }
 

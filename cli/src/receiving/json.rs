@@ -18,6 +18,8 @@ pub(crate) struct Line<'a> {
     /// Known only where a signature proves it.
     publisher: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    vouched_by: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     deliveries: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<u8>,
@@ -67,7 +69,8 @@ impl<'a> Line<'a> {
             time: message.time(),
             headers: HeaderObject(message.headers()),
             redelivered: message.is_redelivered(),
-            publisher: None,
+            publisher: message.publisher(),
+            vouched_by: message.vouched_by(),
             deliveries: Some(message.deliveries()).filter(|&count| count > 1),
             priority: Some(message.priority()).filter(|&it| it != Priority::NORMAL).map(Priority::level),
             expiry: message.expiry(),
@@ -92,6 +95,12 @@ pub(super) fn notice(item: &Item) -> Option<Json> {
     match item {
         Item::Gap(gap) => Some(json!({ "gap": { "topic": gap.topic, "from": gap.from, "to": gap.to } })),
         Item::Unevaluated(message) => Some(json!({ "unevaluated": message })),
+        Item::Withheld(it) => {
+            let (cause, reason) = (it.cause.to_string(), &it.reason);
+            Some(
+                json!({ "withheld": { "topic": it.topic, "position": it.position, "cause": cause, "reason": reason } }),
+            )
+        }
         Item::TopicDeleted { topic_id, name, .. } => Some(json!({ "deleted": { "topic": name, "id": topic_id } })),
         _ => None,
     }

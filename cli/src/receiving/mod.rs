@@ -4,19 +4,22 @@ pub(crate) mod files;
 mod idle;
 pub(crate) mod json;
 mod output;
+mod pace;
 mod worker;
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures_util::{FutureExt, StreamExt};
 use tidings_client::{Client, Code, Error, Item, Start, Subscription};
-use tidings_wire::Pattern;
-use tokio::time::sleep;
+use tidings_trust::SESSION;
+use tidings_wire::{PathError, Pattern};
+use tokio::time::{sleep, sleep_until};
 
 pub(crate) use self::output::{Output, OutputArgs};
+pub(crate) use self::pace::{Pace, parse_speed};
 pub(crate) use self::worker::work;
-use crate::console::say;
+use crate::console::{counted, say};
 use crate::stop::Stop;
 
 /// How often a replay's bar moves while nothing matches.
@@ -24,6 +27,11 @@ const REDRAW: Duration = Duration::from_millis(250);
 
 /// How long the broker may take, a reconnect included, to store a consumer's last acknowledgements.
 const SETTLE_WITHIN: Duration = Duration::from_secs(30);
+
+/// The paths that a pattern may select. Those of a session are in any topic.
+pub(crate) fn paths_of(pattern: &str) -> Result<Pattern, PathError> {
+    if pattern.starts_with(SESSION) { Ok(Pattern::everything()) } else { pattern.parse() }
+}
 
 /// Warns of a starting position that the topic has not reached, which is usually a mistake or another topic's.
 pub(crate) async fn check_start(client: &Client, pattern: &Pattern, from: Start) {
@@ -46,13 +54,25 @@ pub(crate) struct Source {
     pub(crate) idle: Option<Duration>,
     /// The durable that it consumes from.
     pub(crate) durable: Option<String>,
+    pub(crate) pace: Option<Pace>,
+    /// How many messages could not be verified or opened.
+    pub(crate) withheld: u64,
 }
 
 impl Source {
+    pub(crate) fn new(client: Client, subscription: Subscription, count: Option<u64>) -> Self {
+        Self { client, subscription, count, idle: None, durable: None, pace: None, withheld: 0 }
+    }
+
     /// Writes every message to `output`, until the end or a signal.
     pub(crate) async fn copy_to(&mut self, output: &mut Output, stop: Option<&Stop>) -> anyhow::Result<()> {
         let outcome = self.copy_all(output, stop).await;
-        outcome.and(output.flush())
+        outcome.and(output.flush()).and_then(|()| self.check_none_withheld())
+    }
+
+    fn check_none_withheld(&self) -> anyhow::Result<()> {
+        ensure!(self.withheld == 0, "{} could not be verified or opened", counted(self.withheld, "message"));
+        Ok(())
     }
 
     async fn copy_all(&mut self, output: &mut Output, stop: Option<&Stop>) -> anyhow::Result<()> {
@@ -70,13 +90,20 @@ impl Source {
             };
             match item {
                 Some(Item::Message(message)) => {
+                    if let Some(due) = self.pace.as_mut().and_then(|pace| pace.due(&message)) {
+                        output.flush()?;
+                        sleep_until(due).await;
+                    }
                     output.write(message)?;
                     received += 1;
                     if received % 1024 == 0 {
                         self.show_progress(output);
                     }
                 }
-                Some(notice) => output.tell(&notice)?,
+                Some(notice) => {
+                    self.withheld += u64::from(matches!(notice, Item::Withheld(_)));
+                    output.tell(&notice)?;
+                }
                 None => break,
             }
         }

@@ -22,7 +22,7 @@ const SAVED_TOGETHER: usize = 16;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputArgs {
-    /// Print each message, missed range and deleted topic as a line of JSON
+    /// Print each message, and each notice such as a missed range, as a line of JSON
     #[arg(long)]
     json: bool,
     /// Write each message to a file TOPIC-POSITION in this folder, whole or not at all, and never over another. Its

@@ -29,7 +29,10 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
             Some(is_done) = running.next() => acknowledged += u64::from(is_done),
             item = next, if has_room => match item {
                 Ok(Some(Item::Message(message))) => running.push(handle(handler, message)),
-                Ok(Some(notice)) => say(format_args!("warning: {}", printable(&notice.to_string()))),
+                Ok(Some(notice)) => {
+                    source.withheld += u64::from(matches!(notice, Item::Withheld(_)));
+                    say(format_args!("warning: {}", printable(&notice.to_string())));
+                }
                 end => break end.map(drop),
             },
         }
@@ -40,7 +43,7 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
         () = stop.insisted_after_notice() => false,
     };
     ensure!(has_finished, "the command was killed; its message will come again");
-    outcome
+    outcome.and_then(|()| source.check_none_withheld())
 }
 
 /// Returns whether the message was acknowledged.

@@ -8,7 +8,7 @@ use tidings_wire::{Blind, Octets, Selection};
 
 use super::{Standing, Subscribed, Subscriptions};
 
-/// The first credit of a subscription that is routed by tokens. Under a key for which it has none, as after a rotation,
+/// The first credit of a subscription that may be routed by tokens. Under a key for which it has none, as after a rotation,
 /// a broker sends everything until the credit is spent.
 const NARROW_WINDOW: u32 = 16 << 10;
 
@@ -32,8 +32,7 @@ impl Asker {
 }
 
 pub(crate) fn first_window(selection: &Selection, widest: u32) -> u32 {
-    let is_routed = selection.filters.blind.as_ref().is_some_and(|blind| !blind.keys.is_empty());
-    if is_routed { widest.min(NARROW_WINDOW) } else { widest }
+    if selection.filters.blind.is_some() { widest.min(NARROW_WINDOW) } else { widest }
 }
 
 impl Subscribed {

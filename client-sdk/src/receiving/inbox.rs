@@ -30,6 +30,10 @@ pub(crate) struct Inbox {
     pub(super) cursor: Cursor,
     /// The broker's id for the subscription, once it has confirmed it.
     pub(crate) id: Option<u64>,
+    /// The catalog's, when it was last confirmed.
+    pub(super) revision: u64,
+    /// Whether its reader also wants to hear that the cursor has moved.
+    pub(super) wakes_on_progress: bool,
     /// Set when nothing more will arrive.
     pub(crate) end: Option<Result<(), Error>>,
     /// Of a replay: each log, the position before its first, and its last.
@@ -67,9 +71,9 @@ pub(crate) struct Other {
 }
 
 /// The items of one delivery, all known to be readable.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Messages {
-    log: LogName,
+    pub(super) log: LogName,
     stored_time: Timestamp,
     items: Bytes,
 }
@@ -89,6 +93,10 @@ impl Messages {
             spent,
             through,
         ))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.items.is_empty()
     }
 
     /// The first position that a cursor must not pass.
@@ -130,8 +138,8 @@ impl Arrival {
 
 impl Inbox {
     pub(super) fn new(cursor: Cursor, order: Order, consuming: Option<Box<Consuming>>) -> Self {
-        let (queue, id, end, spans, waker, wasted) = Default::default();
-        Self { queue, order, cursor, id, end, spans, waker, consuming, wasted }
+        let (queue, id, end, spans, waker, wasted, revision, wakes_on_progress) = Default::default();
+        Self { queue, order, cursor, id, revision, wakes_on_progress, end, spans, waker, consuming, wasted }
     }
 
     /// Returns the credit that the delivery spent.
@@ -144,6 +152,9 @@ impl Inbox {
             messages.for_each(|message| self.admit(head.log, message));
         } else if spent > 0 {
             self.push(Arrival::Messages(messages));
+        }
+        if self.wakes_on_progress {
+            self.wake();
         }
         Ok(spent)
     }
@@ -200,7 +211,7 @@ impl Inbox {
             }
             Notice::Subscribed { id, revision } => {
                 self.cursor.set_revision(revision);
-                self.id = Some(id);
+                (self.id, self.revision) = (Some(id), revision);
                 self.consuming.iter_mut().for_each(|it| it.holdings.retain(|_, holding| holding.confirm()));
                 self.wake();
             }
@@ -266,6 +277,29 @@ impl Inbox {
             _ => {}
         }
         Some(arrival)
+    }
+
+    pub(super) fn peek(&self) -> Option<&Arrival> {
+        self.queue.front()
+    }
+
+    /// As `pop`, for the message that this is a copy of. Says whether that was still there.
+    pub(super) fn take(&mut self, copy: &Message) -> bool {
+        let is_it = |it: &Arrival| matches!(it, Arrival::Message(_, it) if it.record.as_ptr() == copy.record.as_ptr());
+        let taken = self.queue.iter().position(is_it).and_then(|at| self.queue.remove(at));
+        if let Some(Arrival::Message(log, Message { claim: Some(_), position, .. })) = &taken {
+            self.holding(*log).into_iter().for_each(|it| it.hand_over(*position));
+        }
+        taken.is_some()
+    }
+
+    /// Copies of the messages that wait.
+    pub(super) fn messages(&self) -> impl Iterator<Item = Message> {
+        self.queue.iter().flat_map(|arrival| match arrival {
+            Arrival::Messages(messages) => messages.clone().chain(None),
+            Arrival::Message(_, message) => Messages::default().chain(Some(message.clone())),
+            Arrival::Other(_) => Messages::default().chain(None),
+        })
     }
 
     pub(crate) fn is_consumer(&self) -> bool {

@@ -1,10 +1,19 @@
 //! A client's subscriptions across links: asking for them, their credit, and their verdicts.
 
 mod asking;
+mod blinding;
+#[cfg(test)]
+mod deceit;
+mod feed;
+mod guarded;
 mod holding;
 mod inbox;
 mod rounds;
+mod screen;
+mod seen;
+mod session;
 mod setbacks;
+mod steering;
 #[cfg(test)]
 mod tests;
 
@@ -18,10 +27,13 @@ use tidings_wire::{Code, Cursor, Grasp, INBOX, LogName, Notice, Refusal, Selecti
 use tokio::time::Instant;
 
 use self::asking::Asker;
+pub(crate) use self::feed::{Feed, Next};
+pub(crate) use self::guarded::Guarded;
 use self::inbox::Consuming;
 pub(crate) use self::inbox::{Arrival, Inbox, Messages, Order};
 use self::rounds::Rounds;
 pub(crate) use self::rounds::{Confirmation, SYNC};
+pub(crate) use self::session::Session;
 use self::setbacks::{Setback, Wire, is_passing};
 use crate::Error;
 use crate::connection::other_data;
