@@ -17,7 +17,12 @@ impl Secure {
 
     /// Each setting is `NAME=VALUE`.
     pub(crate) async fn with(settings: &[&str]) -> Self {
-        let mut broker = Broker::serving("--kmc embedded", settings).await;
+        Self::serving(&settings.iter().map(|setting| format!(" --set {setting}")).collect::<String>()).await
+    }
+
+    /// With more flags for `serve`.
+    pub(crate) async fn serving(flags: &str) -> Self {
+        let mut broker = Broker::serving(&format!("--kmc embedded {flags}"), &[]).await;
         std::fs::copy(broker.path("data/admin.identity"), broker.path("admin.identity")).unwrap();
         broker.export("TIDINGS_IDENTITY", "admin.identity");
         Self(broker)

@@ -15,6 +15,7 @@ pub(crate) struct Broker {
     shell: Shell,
     line: String,
     pub(crate) url: String,
+    announcement: Vec<String>,
 }
 
 impl Broker {
@@ -31,7 +32,8 @@ impl Broker {
     pub(crate) async fn serving(flags: &str, settings: &[&str]) -> Self {
         let settings: String = settings.iter().map(|setting| format!(" --set {setting}")).collect();
         let (shell, line) = (Shell::new(), format!("serve --data data --listen tcp://127.0.0.1:0 {flags}{settings}"));
-        let mut broker = Self { process: shell.launch(&line), shell, line, url: String::new() };
+        let mut broker =
+            Self { process: shell.launch(&line), shell, line, url: String::new(), announcement: Vec::new() };
         broker.become_ready().await;
         broker
     }
@@ -88,6 +90,12 @@ impl Broker {
         panic!("no segment holds {marker}");
     }
 
+    /// The URL of its listener with that scheme.
+    pub(crate) fn listening(&self, scheme: &str) -> &str {
+        let mut urls = self.announcement.iter().filter_map(|line| line.strip_prefix("listening "));
+        urls.find(|url| url.split_once("://").is_some_and(|(its, _)| its == scheme)).unwrap()
+    }
+
     pub(crate) fn process_id(&self) -> u32 {
         self.process.id()
     }
@@ -104,8 +112,8 @@ impl Broker {
     }
 
     async fn become_ready(&mut self) {
-        let announcement = self.process.printed("ready\n").await.lines();
-        self.url = announcement[0].strip_prefix("listening ").unwrap().to_owned();
+        self.announcement = self.process.printed("ready\n").await.lines();
+        self.url = self.announcement[0].strip_prefix("listening ").unwrap().to_owned();
         self.shell.export("TIDINGS_URL", &self.url);
     }
 }
