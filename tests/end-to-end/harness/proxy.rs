@@ -63,6 +63,11 @@ impl Proxy {
         soon(self.rations[0].subscribe().wait_for(|&bytes| bytes == 0)).await.unwrap();
     }
 
+    /// The bytes that have come from the broker since the last cut.
+    pub(crate) fn downloaded(&self) -> usize {
+        usize::MAX - *self.rations[1].borrow()
+    }
+
     /// The broker still hears its clients, but what it says waits.
     pub(crate) fn hold_answers(&self) {
         self.rations[1].send_replace(0);
