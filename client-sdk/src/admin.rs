@@ -8,13 +8,13 @@ pub use tidings_wire::admin::{
     TopicSearch, WhenFull,
 };
 
-use tidings_trust::{Order, Outcome};
+use tidings_trust::Order;
 use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Code, Filters, Refusal, Selection, Signed, Start};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::connection::Connection;
-use crate::keys::{Done, another_answer, outcome_of};
+use crate::keys::{another_answer, chartered_topic};
 use crate::publishing::RETRY_PAUSE;
 use crate::{Client, Error};
 
@@ -111,10 +111,12 @@ impl Admin {
     pub async fn create_durable(
         &self,
         name: &str,
-        selection: Selection,
+        mut selection: Selection,
         options: DurableOptions,
     ) -> Result<DurableInfo, Error> {
-        ask!(self, Request::CreateDurable { name: name.to_owned(), selection, options }, Answer::Durable(it) => *it)
+        selection.filters = self.blind(name, &selection.pattern, selection.filters, &options).await?;
+        let request = Request::CreateDurable { name: name.to_owned(), selection, options };
+        ask!(self, request, Answer::Durable(it) => self.reveal_durable(*it))
     }
 
     /// Changes what is given. The cursor stays where it is.
@@ -122,11 +124,18 @@ impl Admin {
         &self,
         name: &str,
         pattern: Option<&str>,
-        filters: Option<Filters>,
+        mut filters: Option<Filters>,
         options: DurableOptions,
     ) -> Result<DurableInfo, Error> {
+        if self.0.identity().is_some() {
+            // Another pattern may bring the old conditions to a sealed topic.
+            let (present, is_changed) = (self.durable(name).await?, pattern.is_some() || filters.is_some());
+            let (pattern, wanted) = (pattern.unwrap_or(&present.pattern), filters.unwrap_or(present.filters));
+            filters = is_changed.then_some(self.blind(name, pattern, wanted, &options).await?);
+        }
         let (name, pattern) = (name.to_owned(), pattern.map(str::to_owned));
-        ask!(self, Request::SetDurable { name, pattern, filters, options }, Answer::Durable(it) => *it)
+        let request = Request::SetDurable { name, pattern, filters, options };
+        ask!(self, request, Answer::Durable(it) => self.reveal_durable(*it))
     }
 
     /// Moves a durable's cursor, even under a connected consumer. With `dry_run` it only says what it would do.
@@ -141,7 +150,7 @@ impl Admin {
 
     /// One durable.
     pub async fn durable(&self, name: &str) -> Result<DurableInfo, Error> {
-        ask!(self, Request::ShowDurable { name: name.to_owned() }, Answer::Durable(it) => *it)
+        ask!(self, Request::ShowDurable { name: name.to_owned() }, Answer::Durable(it) => self.reveal_durable(*it))
     }
 
     /// Every durable, by name.
@@ -153,13 +162,17 @@ impl Admin {
             if page.is_empty() {
                 return Ok(all);
             }
-            all.extend(page);
+            all.extend(page.into_iter().map(|it| self.reveal_durable(it)));
         }
     }
 
     /// Sends one subscriber those messages of a replay that it matches, whether or not it has had them.
     pub async fn resend(&self, to: impl Into<Subscriber>, selection: Selection) -> Result<Resent, Error> {
-        let request = Request::Resend { to: to.into(), selection };
+        let to = to.into();
+        if let Some(resent) = self.0.resend_sifted(&to, &selection).await? {
+            return Ok(resent);
+        }
+        let request = Request::Resend { to, selection };
         ask!(self, request, Answer::Resent { messages, missed } => Resent { messages, missed })
     }
 
@@ -186,12 +199,13 @@ impl Admin {
 
     /// One subscription.
     pub async fn subscription(&self, id: u64) -> Result<SubscriptionInfo, Error> {
-        ask!(self, Request::ShowSubscription { id }, Answer::Subscription(subscription) => subscription)
+        ask!(self, Request::ShowSubscription { id }, Answer::Subscription(it) => self.reveal_subscription(it))
     }
 
     /// The subscriptions whose ids come after `after`: one page of them, which is empty when there are no more.
     pub async fn subscriptions(&self, after: Option<u64>) -> Result<Vec<SubscriptionInfo>, Error> {
-        ask!(self, Request::ListSubscriptions { after }, Answer::Subscriptions(page) => page)
+        let page = ask!(self, Request::ListSubscriptions { after }, Answer::Subscriptions(page) => page)?;
+        Ok(page.into_iter().map(|it| self.reveal_subscription(it)).collect())
     }
 
     /// Asks why messages did or did not reach a subscription or a durable.
@@ -219,21 +233,45 @@ impl Admin {
         ask!(self, Request::Discover, Answer::Offers(offers) => offers)
     }
 
-    /// Sends a request about a topic with an order for its charter. What is returned of that is the KMC's word.
+    /// The filters of the durable `name`, as a broker may know them.
+    async fn blind(
+        &self,
+        name: &str,
+        pattern: &str,
+        filters: Filters,
+        options: &DurableOptions,
+    ) -> Result<Filters, Error> {
+        let was_blind = filters.blind.is_some();
+        let filters = self.0.blind(pattern, filters, options).await?;
+        if name.starts_with('@') && filters.blind.is_some() && !was_blind {
+            let cause = "only a durable's owner can give it conditions on a sealed body, which are encrypted for whoever \
+                         gives them";
+            return Err(Refusal::new(Code::Denied, cause).into());
+        }
+        Ok(filters)
+    }
+
+    fn reveal_durable(&self, mut durable: DurableInfo) -> DurableInfo {
+        durable.filters = self.0.reveal(durable.filters);
+        durable
+    }
+
+    fn reveal_subscription(&self, mut subscription: SubscriptionInfo) -> SubscriptionInfo {
+        subscription.filters = self.0.reveal(subscription.filters);
+        subscription
+    }
+
+    /// Sends a request about a topic with an order for its charter.
     async fn chartered(
         &self,
         order: Order,
         request: impl FnOnce(Option<Signed>) -> Request,
     ) -> Result<TopicInfo, Error> {
         let (petition, warrant) = self.0.keys().petition(order)?;
-        let (mut topic, reply) =
-            ask!(self, request(Some(warrant)), Answer::Chartered { topic, reply } => (topic, reply))?;
-        let Done { value: Outcome::Charter(charter), warnings } = outcome_of(&petition, &reply)? else {
-            return Err(another_answer());
-        };
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        topic.charter = charter.map(Box::new);
-        Ok(*topic)
+        let topic = chartered_topic(&petition, self.request(request(Some(warrant))).await?)?;
+        // What this client publishes next goes by the new charter. Only a client that has ended fails at this.
+        let _ = self.0.shared().pull(Vec::new()).await;
+        Ok(topic)
     }
 
     pub(crate) async fn request(&self, request: Request) -> Result<Answer, Error> {

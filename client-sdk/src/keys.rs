@@ -27,7 +27,7 @@ pub use tidings_trust::{
     Token, TokenInfo,
 };
 use tidings_trust::{Identity, Order, Outcome, Pass, Petition, Statement};
-use tidings_wire::admin::{Answer, Request};
+use tidings_wire::admin::{Answer, Request, TopicInfo};
 use tidings_wire::{Code, PublicKey, Refusal, Signed, Timestamp};
 
 use crate::{Client, Error};
@@ -314,11 +314,57 @@ impl Keys {
 }
 
 /// What the KMC says, if it is the KMC that says so, and to this petition.
-pub(crate) fn outcome_of(petition: &Petition, reply: &Signed) -> Result<Done<Outcome>, Error> {
+fn outcome_of(petition: &Petition, reply: &Signed) -> Result<Done<Outcome>, Error> {
     let reply = petition.read_reply(reply)?;
     Ok(Done { value: reply.outcome?, warnings: reply.warnings })
 }
 
+/// The topic that a broker has made or changed, with the charter that the KMC gave it, whatever the broker says.
+pub(crate) fn chartered_topic(petition: &Petition, answer: Answer) -> Result<TopicInfo, Error> {
+    let Answer::Chartered { mut topic, reply } = answer else { return Err(another_answer()) };
+    let Done { value: Outcome::Charter(charter), warnings } = outcome_of(petition, &reply)? else {
+        return Err(another_answer());
+    };
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    topic.charter = charter.map(Box::new);
+    Ok(*topic)
+}
+
 pub(crate) fn another_answer() -> Error {
     Refusal::new(Code::Protocol, "the broker answered another question").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use tidings_trust::Reply;
+    use tidings_wire::admin::{Charter, Mode, Protection};
+    use tidings_wire::build;
+
+    use super::*;
+
+    #[test]
+    fn only_the_kmcs_reply_to_this_petition_makes_a_topic_sealed() {
+        let [kmc, broker] = ["kmc", "broker"].map(|name| Identity::generate(name, Anchor::default()));
+        let admin = Identity::generate("admin", Anchor { kmc: kmc.key(), authority: String::new() });
+        let order = Order::Charter { topic: "pay".to_owned(), protection: Protection::default() };
+        let [petition, earlier] = [order.clone(), order].map(|order| Petition::new(&admin, order));
+        let sealed = build!(Charter { id: 7, mode: Mode::Sealed });
+        let claim = build!(TopicInfo { charter: Some(Box::new(sealed.clone())) });
+        let answer = |signer: &Identity, to: &Petition, charter: Option<&Charter>| {
+            let outcome = Ok(Outcome::Charter(charter.cloned()));
+            let reply = Reply { nonce: to.nonce, version: 2, is_change: true, outcome, warnings: Vec::new() };
+            Answer::Chartered { topic: Box::new(claim.clone()), reply: reply.sign(signer) }
+        };
+        let read = |answer| match chartered_topic(&petition, answer) {
+            Ok(topic) => Ok(topic.charter.map(|charter| charter.mode)),
+            Err(Error::Refused(refusal)) => Err(refusal.code),
+            Err(other) => panic!("{other}"),
+        };
+
+        assert_eq!(read(answer(&kmc, &petition, Some(&sealed))), Ok(Some(Mode::Sealed)));
+        assert_eq!(read(answer(&kmc, &petition, None)), Ok(None));
+        assert_eq!(read(answer(&broker, &petition, Some(&sealed))), Err(Code::Forged));
+        assert_eq!(read(answer(&kmc, &earlier, Some(&sealed))), Err(Code::Forged));
+        assert_eq!(read(Answer::Topic(claim.clone())), Err(Code::Protocol));
+    }
 }

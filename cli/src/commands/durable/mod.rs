@@ -28,7 +28,8 @@ Examples:
   tidings durable seek billing --to -1h --dry-run
 
 A durable is a subscription whose cursor the broker keeps, and a group is one that several consumers share. Read from
-them with `tidings sub --durable NAME` and `tidings sub --group NAME`.";
+them with `tidings sub --durable NAME` and `tidings sub --group NAME`. With a KMC a name is within its
+identity, and admins see and name another's as @OWNER/NAME.";
 
 const CREATE_EXAMPLES: &str = "\
 Examples:

@@ -70,13 +70,11 @@ async fn resume(connection: &Connection, invitation: &Identity, out: &Path) -> a
     let identity = Identity::load(out).ok().filter(is_heir).with_context(|| exists(out))?;
     let accepting =
         async { connection.open_as(COMMAND, invitation).await?.keys().accept(identity.public_half()).await };
-    let error = match accepting.await {
-        Ok(done) => return Ok(heed(done)),
-        Err(error) => error,
-    };
-    // An invitation that was accepted is forgotten after a while.
     let proving = async { connection.open_as(COMMAND, &identity).await?.keys().whoami().await };
-    ensure!(is_refusal(&error) && proving.await.is_ok(), error);
+    if let Err(error) = accepting.await.map(heed) {
+        // An invitation that was accepted is forgotten after a while.
+        ensure!(is_refusal(&error) && proving.await.is_ok(), error);
+    }
     Ok(())
 }
 
@@ -101,8 +99,8 @@ fn exists(out: &Path) -> String {
 
 /// Removes the file of keys that the KMC has refused, and keeps that of keys which it may have taken.
 fn settle(answer: Result<Done, Error>, file: &Path, remedy: &str) -> anyhow::Result<()> {
-    match answer {
-        Ok(done) => Ok(heed(done)),
+    match answer.map(heed) {
+        Ok(()) => Ok(()),
         Err(error) if is_refusal(&error) => {
             if let Err(cause) = std::fs::remove_file(file) {
                 say(format_args!("warning: {} is of no use, and cannot be removed: {cause}", file.display()));
