@@ -29,8 +29,6 @@ pub(crate) struct Owner {
     pub(crate) window: u32,
     /// The producer and the last sequence from which messages within transactions get their ids.
     pub(crate) transacted: (u64, AtomicU64),
-    /// Held from giving those sequences until the transaction is queued, where their order counts.
-    pub(crate) commit_turn: tokio::sync::Mutex<()>,
     pub(crate) habits: Mutex<Habits>,
     /// Room for replies whose callers may be reconnecting.
     pub(crate) unclaimed: Arc<Semaphore>,
@@ -46,16 +44,9 @@ impl Drop for Owner {
 
 impl Client {
     pub(crate) fn new(shared: Arc<Shared>, outbox: Option<Arc<Outbox>>, window: u32) -> Result<Self, Error> {
-        let (habits, transacted, commit_turn) = Default::default();
-        let mut owner = Owner {
-            shared,
-            outbox,
-            window,
-            transacted,
-            commit_turn,
-            habits,
-            unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)),
-        };
+        let (habits, transacted) = Default::default();
+        let mut owner =
+            Owner { shared, outbox, window, transacted, habits, unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)) };
         owner.transacted.0 = random()?;
         Ok(Self(Arc::new(owner)))
     }

@@ -10,7 +10,7 @@ use tidings_wire::{Code, Draft, Input, Refusal, Timestamp, Verdict};
 use crate::connection::{Connection, other_data};
 use crate::message::Claim;
 use crate::publishing::Report;
-use crate::{Client, Error, Message, PendingReceipt, Publication};
+use crate::{Client, Error, Message, Publication};
 
 /// How often a transaction is queued anew because later ones have overtaken it.
 const MOST_OVERTAKINGS: usize = 8;
@@ -43,20 +43,17 @@ impl Transaction {
     /// Publishes a message as part of the transaction, which as a whole may be as large as one message. An error
     /// leaves the transaction as it was.
     pub fn publish(&mut self, publication: Publication<'_>) -> Result<(), Error> {
-        let (draft, limits) = (publication.draft(), self.client.shared().connection.lock().publisher.limits().clone());
+        let (mut draft, limits) =
+            (publication.draft(), self.client.shared().connection.lock().publisher.limits().clone());
         let length = self.parts.encoded_length() + draft.check(&limits)?;
         if length > limits.message_size {
             let (what, limit) = (format!("a transaction of {length} bytes"), show_size(limits.message_size as u64));
             return Err(Refusal::limit(what, limit, "limits.message_size").into());
         }
-        self.parts.publish(&self.stamped(draft));
-        Ok(())
-    }
-
-    fn stamped<'a>(&self, mut draft: Draft<'a>) -> Draft<'a> {
         let (producer, last_sequence) = &self.client.0.transacted;
         (draft.producer, draft.sequence) = (*producer, last_sequence.fetch_add(1, Relaxed) + 1);
-        draft
+        self.parts.publish(&draft);
+        Ok(())
     }
 
     /// Carries it out, once, however often the link breaks. It does not pass through an outbox.
@@ -65,39 +62,7 @@ impl Transaction {
     /// [`Code::Conflict`](crate::Code::Conflict) says that one of them was dealt with otherwise, or that its durable
     /// was moved.
     pub async fn commit(self) -> Result<(), Error> {
-        match self.client.identity() {
-            None => self.queue(&self.parts).await?.await.map(drop)?,
-            Some(_) => Box::pin(self.commit_in_order()).await?,
-        }
-        // The broker needs no telling, but the consumers do, to let go of them.
-        for (claim, input) in self.claims.iter().zip(self.parts.inputs()) {
-            claim.judge(input.position, Verdict::Done);
-        }
-        Ok(())
-    }
-
-    /// A signed message whose sequence is below its producer's last is taken for a replay, so the messages get theirs in
-    /// the order in which transactions are stored.
-    async fn commit_in_order(&self) -> Result<(), Error> {
-        let mut overtakings = 0;
-        loop {
-            let (turn, mut parts) = (self.client.0.commit_turn.lock().await, tidings_wire::Transaction::default());
-            self.parts.inputs().iter().for_each(|&input| parts.consume(input));
-            self.parts.records().for_each(|record| parts.publish(&self.stamped(record.to_draft())));
-            let receipt = self.queue(&parts).await?;
-            drop((turn, parts));
-            match receipt.await {
-                // It was refused for a stale key, and one to other topics was stored before it came again.
-                Err(Error::Refused(refusal)) if refusal.code == Code::Sequence && overtakings < MOST_OVERTAKINGS => {
-                    overtakings += 1;
-                }
-                outcome => return outcome.map(drop),
-            }
-        }
-    }
-
-    async fn queue(&self, parts: &tidings_wire::Transaction) -> Result<PendingReceipt, Error> {
-        let body = parts.encode();
+        let body = self.parts.encode();
         let mut draft = Draft::new(tidings_wire::Transaction::PATH, &body);
         draft.time = Timestamp::now();
         let send = |connection: &mut Connection| {
@@ -106,7 +71,19 @@ impl Transaction {
             }
             connection.publish(draft, Report::Caller).transpose()
         };
-        self.client.shared().wait_for(send).await
+        let mut attempts_left = if self.client.identity().is_some() { MOST_OVERTAKINGS } else { 0 };
+        while let Err(error) = self.client.shared().wait_for(send).await?.await {
+            match error {
+                // It was refused for a stale key, and one to other topics was stored before it came again.
+                Error::Refused(Refusal { code: Code::Sequence, .. }) if attempts_left > 0 => attempts_left -= 1,
+                error => return Err(error),
+            }
+        }
+        // The broker needs no telling, but the consumers do, to let go of them.
+        for (claim, input) in self.claims.iter().zip(self.parts.inputs()) {
+            claim.judge(input.position, Verdict::Done);
+        }
+        Ok(())
     }
 }
 

@@ -24,9 +24,13 @@ mod durables;
 mod gaps;
 mod groups;
 mod harness;
+#[path = "../insider/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the cloud's tests use the rest")]
+mod insider;
 mod isolation;
 mod keys;
 mod limits;
+mod lying_broker;
 mod moves;
 mod outbox;
 mod publishing;
@@ -36,6 +40,7 @@ mod resending;
 mod roles;
 mod sealed_publishing;
 mod sealed_receiving;
+mod sealed_cases;
 mod secure;
 #[path = "../skip.rs"]
 mod skip;

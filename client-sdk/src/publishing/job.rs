@@ -186,8 +186,11 @@ impl Clerk<'_> {
         } else if topic == INBOX {
             return batch.push(record).map_err(|obstacle| self.hitch(number, obstacle));
         } else if self.terms.rights.may_publish(path).is_none() {
-            let (name, shown) = (&held.wallet.pass().name, shown(path));
-            let cause = format_args!("`{name}` may not publish to {shown:?}; ask for that with `tidings access ask`");
+            let name = &held.wallet.pass().name;
+            let cause = format_args!(
+                "`{name}` has no grant to publish to `{path}`; an admin gives one with `tidings grant`, and `tidings \
+                 access ask` asks for one"
+            );
             return Err(self.unless_outdated(number, Refusal::new(Code::Denied, cause)));
         } else if held.wallet.mode(topic) != Mode::Sealed {
             self.check_unsealed(number, topic)?;

@@ -1,9 +1,11 @@
 //! Reads the messages of `pub`, each with where it came from.
 
 use std::fmt;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::inputs::Input;
@@ -40,11 +42,12 @@ pub(super) struct Body {
 }
 
 /// Reads on a thread of its own, so that receipts are printed while input is awaited.
-pub(super) fn read_ahead(inputs: Vec<Input>, by_line: bool, largest: usize) -> mpsc::Receiver<Body> {
+pub(super) fn read_ahead(inputs: Vec<Input>, by_line: bool, compresses: bool, largest: usize) -> mpsc::Receiver<Body> {
     let (sender, bodies) = mpsc::channel(READ_AHEAD);
     let (room, runtime) = (Arc::new(Semaphore::new(READ_AHEAD_BYTES)), tokio::runtime::Handle::current());
     std::thread::spawn(move || {
         let send = |input: &Arc<Input>, line, bytes: io::Result<Vec<u8>>| {
+            let bytes = if compresses { bytes.and_then(compress) } else { bytes };
             let size = bytes.as_ref().map_or(0, Vec::len).min(READ_AHEAD_BYTES) as u32;
             let _room = runtime.block_on(room.clone().acquire_many_owned(size)).ok();
             sender.blocking_send(Body { origin: Origin { input: input.clone(), line }, bytes, _room }).ok()
@@ -68,4 +71,14 @@ pub(super) fn read_ahead(inputs: Vec<Input>, by_line: bool, largest: usize) -> m
         Some(())
     });
     bodies
+}
+
+/// What is compressed already stays as it is, since filters look through one layer only.
+fn compress(body: Vec<u8>) -> io::Result<Vec<u8>> {
+    if let [0x1f, 0x8b, ..] | [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] = body[..] {
+        return Ok(body);
+    }
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(&body)?;
+    encoder.finish()
 }

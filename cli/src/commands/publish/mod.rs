@@ -50,6 +50,9 @@ pub(crate) struct Args {
     /// Send a message for each line that is not blank
     #[arg(long)]
     lines: bool,
+    /// Compress each body with gzip, before any sealing. Filters and schemas still see the document
+    #[arg(long)]
+    compress: bool,
     /// An id in place of a generated one. A topic stores an id once, and answers a repeat with the first position. With
     /// several files, a folder or --lines, each message has ID/FILE or ID/FILE:LINE
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -124,7 +127,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let envelope = args.message.read(client.max_message_size())?;
     let template = Template { path: args.path, id: args.id, is_single, ttl: args.ttl, envelope };
 
-    let bodies = read_ahead(inputs, args.lines, client.max_message_size());
+    let bodies = read_ahead(inputs, args.lines, args.compress, client.max_message_size());
     if args.atomic {
         return commit(&client, &template, bodies).await;
     }

@@ -111,7 +111,7 @@ pub(super) fn is_in_doubt(refusal: &Refusal) -> bool {
 /// Whether the fault is the broker's or the connection's rather than the message's, so that going on would leave a hole.
 fn ends_the_stream(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
-        Some(Error::Refused(refusal)) => is_in_doubt(refusal) || refusal.code == Code::Full,
+        Some(Error::Refused(refusal)) => is_in_doubt(refusal) || matches!(refusal.code, Code::Full | Code::StaleKey),
         other => other.is_some(),
     }
 }

@@ -4,6 +4,11 @@
 //! Credentials change only while nothing is on the link: a record under new ones could otherwise be stored ahead of
 //! an earlier one that is refused for its old ones.
 
+#[cfg(test)]
+mod rig;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
