@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use tidings_wire::{Code, Seal};
 
@@ -12,22 +13,25 @@ use crate::Obstacle;
 
 const MOST_PREFIXES: usize = 256;
 
-/// The keys that were last used, by path prefix.
+/// The keys that were last used, by path prefix. They are boxed, so that a growing table leaves no copy behind.
 #[derive(Default)]
-pub(super) struct Ciphers(HashMap<Box<str>, Cipher>);
+pub(super) struct Ciphers(HashMap<String, Box<Cipher>>);
 
 impl Ciphers {
     pub(super) fn get(&mut self, topic: &Arc<Guarded>, path: &str, epoch: u32) -> Result<&mut Cipher, Obstacle> {
         let prefix = key_prefix(path, topic.charter.key_depth);
-        let is_known = self.0.get(prefix).is_some_and(|it| Arc::ptr_eq(&it.topic, topic) && it.epoch == epoch);
-        if !is_known {
-            let key = topic.keyring().key(prefix, epoch).ok_or_else(|| no_key(prefix, epoch))?;
-            if self.0.len() >= MOST_PREFIXES {
-                self.0.clear();
-            }
-            self.0.insert(prefix.into(), Cipher { topic: topic.clone(), epoch, key, salted: None });
+        if self.0.len() > MOST_PREFIXES {
+            self.0.clear();
         }
-        Ok(self.0.get_mut(prefix).expect("it was there, or has just been put there"))
+        match self.0.entry_ref(prefix) {
+            EntryRef::Occupied(known) if Arc::ptr_eq(&known.get().topic, topic) && known.get().epoch == epoch => {
+                Ok(known.into_mut())
+            }
+            entry => {
+                let key = topic.keyring().key(prefix, epoch).ok_or_else(|| no_key(prefix, epoch))?;
+                Ok(entry.insert(Box::new(Cipher { topic: topic.clone(), epoch, key, salted: None })).into_mut())
+            }
+        }
     }
 }
 

@@ -77,11 +77,11 @@ impl Climber {
         let (mut node, mut siblings) = (leaf, path.iter());
         for ((width, place), last) in levels(leaves, index).zip(&mut self.0) {
             if place ^ 1 < width {
-                let sibling = *siblings.next()?;
-                let children = if place % 2 == 0 { [node, sibling] } else { [sibling, node] };
+                let sibling = siblings.next()?;
+                let (left, right) = if place % 2 == 0 { (&node, sibling) } else { (sibling, &node) };
                 node = match last {
-                    Some((known, hash)) if *known == children => *hash,
-                    _ => last.insert((children, parent(&children))).1,
+                    Some((known, hash)) if known[0] == *left && known[1] == *right => *hash,
+                    _ => last.insert(([*left, *right], parent(&[*left, *right]))).1,
                 };
             }
         }

@@ -12,7 +12,7 @@ use tidings_wire::{Code, INBOX, Limits, Pattern, Refusal, Signed, Timestamp, top
 
 use super::keyring::Keyring;
 use super::keys::key_prefix;
-use crate::{Author, Card, Identity, Obstacle, Pass, Rights, Statement, Wrapped};
+use crate::{Author, Card, Identity, Obstacle, Pass, Policy, Rights, Statement, Wrapped};
 
 /// Beyond this, the cards that came first are dropped.
 const MOST_CARDS: usize = 16_384;
@@ -32,8 +32,8 @@ struct Held {
     identity: Identity,
     signed: Signed,
     pass: Pass,
-    /// Even of grants that have lapsed: these are what the pass has charters for.
-    reach: Rights,
+    /// Even of grants that have lapsed: these are what the pass has charters for. `None` if it has all.
+    reach: Option<Rights>,
     guarded: BTreeMap<String, Arc<Guarded>>,
 }
 
@@ -57,8 +57,24 @@ pub(super) struct KnownCard {
 impl Wallet {
     /// Verifies that the KMC of the identity's anchor has signed `pass` for the identity's key.
     pub fn new(identity: Identity, pass: &Signed) -> Result<Self, Refusal> {
-        let held = Held::new(identity, pass, &BTreeMap::new())?;
-        Ok(Self { held: Arc::new(held), cards: Arc::default(), cards_taken: 0 })
+        let verified = own_pass(&identity, pass)?;
+        Ok(Self::holding(Held::new(identity, pass, verified, &BTreeMap::new())))
+    }
+
+    /// A broker's, without cards. It has every charter of the policy, which must have been verified, and so takes any
+    /// other topic for open. For a later policy, make another.
+    pub fn of_broker(identity: Identity, policy: &Policy) -> Result<Self, Refusal> {
+        let (key, own_name) = (identity.key(), identity.name());
+        let enrolled = policy.identities.iter().find(|(_, it)| it.public.key == key).map(|(name, _)| name.as_str());
+        let signed = policy.passes.get(enrolled.unwrap_or(own_name)).ok_or_else(|| {
+            Refusal::new(Code::Denied, format_args!("the broker `{own_name}` is not enrolled, or has been revoked"))
+        })?;
+        let pass = Pass { charters: policy.charters.clone(), ..own_pass(&identity, signed)? };
+        Ok(Self::holding(Held { reach: None, ..Held::new(identity, signed, pass, &BTreeMap::new()) }))
+    }
+
+    fn holding(held: Held) -> Self {
+        Self { held: Arc::new(held), cards: Arc::default(), cards_taken: 0 }
     }
 
     /// This wallet with the cards of `credentials` added, and with their pass if that is newer.
@@ -70,9 +86,9 @@ impl Wallet {
     pub fn with_pass(&self, pass: &Signed) -> Result<Self, Refusal> {
         let mut wallet = self.clone();
         if *pass != self.held.signed {
-            let held = Held::new(self.identity().clone(), pass, &self.held.guarded)?;
-            if held.pass.version > self.pass().version {
-                wallet.held = Arc::new(held);
+            let verified = own_pass(self.identity(), pass)?;
+            if verified.version > self.pass().version {
+                wallet.held = Arc::new(Held::new(self.identity().clone(), pass, verified, &self.held.guarded));
             }
         }
         Ok(wallet)
@@ -153,7 +169,8 @@ impl Wallet {
     pub(super) fn protection(&self, path: &str) -> Result<Option<&Arc<Guarded>>, Obstacle> {
         let topic = topic_of(path);
         let guarded = self.guarded(topic);
-        if guarded.is_some() || [INBOX, DEAD_LETTERS].contains(&topic) || self.held.reach.reaches(topic) {
+        let is_reached = || self.held.reach.as_ref().is_none_or(|reach| reach.reaches(topic));
+        if guarded.is_some() || [INBOX, DEAD_LETTERS].contains(&topic) || is_reached() {
             return Ok(guarded);
         }
         let name = &self.pass().name;
@@ -169,13 +186,17 @@ impl fmt::Debug for Wallet {
     }
 }
 
+fn own_pass(identity: &Identity, signed: &Signed) -> Result<Pass, Refusal> {
+    let pass = Pass::verify(signed, &identity.anchor().kmc)?;
+    match pass.key == identity.key() {
+        true => Ok(pass),
+        false => Err(Refusal::new(Code::Forged, "the broker has sent the pass of another identity")),
+    }
+}
+
 impl Held {
     /// Topics that are as they were in `earlier` keep what has been unwrapped.
-    fn new(identity: Identity, signed: &Signed, earlier: &BTreeMap<String, Arc<Guarded>>) -> Result<Self, Refusal> {
-        let pass = Pass::verify(signed, &identity.anchor().kmc)?;
-        if pass.key != identity.key() {
-            return Err(Refusal::new(Code::Forged, "the broker has sent the pass of another identity"));
-        }
+    fn new(identity: Identity, signed: &Signed, pass: Pass, earlier: &BTreeMap<String, Arc<Guarded>>) -> Self {
         let guard = |(topic, charter): (&String, &Charter)| {
             let wrapped = pass.keyrings.get(topic);
             let same =
@@ -190,8 +211,8 @@ impl Held {
             (topic.clone(), same.cloned().unwrap_or_else(|| Arc::new(fresh())))
         };
         let guarded = pass.charters.iter().filter(|(_, charter)| charter.mode != Mode::Open).map(guard).collect();
-        let reach = Rights::new(&pass.grants, Timestamp::from_micros(i64::MIN));
-        Ok(Self { identity, signed: signed.clone(), pass, reach, guarded })
+        let reach = Some(Rights::new(&pass.grants, Timestamp::from_micros(i64::MIN)));
+        Self { identity, signed: signed.clone(), pass, reach, guarded }
     }
 }
 

@@ -1,4 +1,4 @@
-use tidings_trust::{Obstacle, Statement, Wallet};
+use tidings_trust::{Card, Obstacle, Policy, Statement, Wallet};
 use tidings_wire::admin::{Credentials, Mode, Signer};
 use tidings_wire::{Code, build};
 
@@ -58,4 +58,34 @@ fn a_topic_that_no_grant_reaches_is_not_taken_for_open() {
     }
     let passing = ["news/a", "$inbox/bob:1/2", "$transaction"].map(|path| plain(path, "", 1));
     assert_eq!(protect_all(&wallet, &passing).unwrap(), passing);
+}
+
+#[test]
+fn a_broker_verifies_every_topic_and_decrypts_only_what_it_is_granted() {
+    let mut world = World::new();
+    let records = ["orders", "payments/acme", "news"].map(|path| rich(path, 1));
+    let protected = protect_all(&world.publisher("ada", "**"), &records).unwrap();
+    let passes = [("hub".to_owned(), world.pass("hub", "nothing").sign(&world.kmc))].into();
+    let policy = build!(Policy { charters: world.charters.clone(), passes: passes });
+
+    let hub = Wallet::of_broker(world.identity("hub"), &policy).unwrap().with_cards(&world.cards).unwrap();
+
+    assert_eq!(open(&hub, &protected[0]).unwrap().1.unwrap().name, "ada");
+    assert_eq!(
+        (failure(open(&hub, &records[0])).1, failure(open(&hub, &protected[1])).1),
+        (Code::Forged, Code::Denied)
+    );
+    assert_eq!(open(&hub, &protected[2]), Ok((records[2].clone(), None)));
+    assert_eq!(Wallet::of_broker(world.identity("eve"), &policy).unwrap_err().code, Code::Denied);
+}
+
+#[test]
+fn the_cards_that_came_first_make_room() {
+    let world = World::new();
+    let signer = |charter| Signer { charter, key: Default::default() };
+    let cards: Vec<_> = (0..16_386).map(|nth| build!(Card { charter: nth }).sign(&world.kmc)).collect();
+
+    let wallet = world.wallet("ada", "**").with_cards(&cards).unwrap();
+
+    assert_eq!([1, 2, 16_385].map(|charter| wallet.has_card(&signer(charter))), [false, true, true]);
 }
