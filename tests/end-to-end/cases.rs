@@ -9,7 +9,7 @@ use tidings_client::{Client, Code, Filters, Message, Publication, Selection, Sub
 
 use crate::harness::{Broker, Shell, eventually, messages, refusal, replay, soon};
 
-fn folder() -> Option<PathBuf> {
+pub(crate) fn folder() -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/cases");
     let found = folder.canonicalize().ok();
     if found.is_none() {
@@ -18,18 +18,41 @@ fn folder() -> Option<PathBuf> {
     found
 }
 
-fn read(file: PathBuf) -> Vec<Json> {
+pub(crate) fn read(file: PathBuf) -> Vec<Json> {
     let cases: Vec<_> = fs::read_to_string(file).unwrap().lines().map(|line| line.parse().unwrap()).collect();
     assert!(!cases.is_empty());
     cases
 }
 
-fn text(value: &Json) -> &str {
+pub(crate) fn text(value: &Json) -> &str {
     value.as_str().unwrap()
 }
 
 fn positions(messages: &[Message]) -> Vec<u64> {
     messages.iter().map(Message::position).collect()
+}
+
+pub(crate) struct XpathCase {
+    pub(crate) id: Json,
+    pub(crate) filters: Filters,
+    /// The documents that match, numbered from 1.
+    pub(crate) share: Vec<u64>,
+}
+
+/// The documents, and the filters with their answers.
+pub(crate) fn xpath_cases(cases: &Path) -> (Vec<Vec<u8>>, Vec<XpathCase>) {
+    let (written, expected) = (read(cases.join("filters.jsonl")), read(cases.join("expected.jsonl")));
+    let xpaths = written.iter().map(|case| {
+        let (prefixes, bare) =
+            (case["ns"].as_object().into_iter().flatten(), Filters::new().xpath(text(&case["xpath"])));
+        let matching = (1..).zip(&expected).filter(|(_, it)| it["matches"].as_array().unwrap().contains(&case["id"]));
+        XpathCase {
+            id: case["id"].clone(),
+            filters: prefixes.fold(bare, |all, (prefix, uri)| all.namespace(prefix, text(uri))),
+            share: matching.map(|(position, _)| position).collect(),
+        }
+    });
+    (expected.iter().map(|case| fs::read(cases.join(text(&case["file"]))).unwrap()).collect(), xpaths.collect())
 }
 
 /// A live stream has no end, so the broker's count shows that nothing follows its share.
@@ -59,35 +82,24 @@ async fn match_gives_every_xpath_answer() {
 #[tokio::test]
 async fn a_broker_gives_every_xpath_answer_live_and_in_replay() {
     let Some(cases) = folder() else { return };
-    let (written, expected) = (read(cases.join("filters.jsonl")), read(cases.join("expected.jsonl")));
-    let filters = written.iter().map(|case| {
-        let prefixes = case["ns"].as_object().into_iter().flatten();
-        prefixes.fold(Filters::new().xpath(text(&case["xpath"])), |all, (prefix, uri)| all.namespace(prefix, text(uri)))
-    });
-    let filters: Vec<_> = filters.collect();
-    let shares = written.iter().map(|case| {
-        let matching = (1..).zip(&expected).filter(|(_, it)| it["matches"].as_array().unwrap().contains(&case["id"]));
-        (&case["id"], matching.map(|(position, _)| position).collect::<Vec<u64>>())
-    });
-    let shares: Vec<_> = shares.collect();
-    let documents: Vec<_> = expected.iter().map(|case| fs::read(cases.join(text(&case["file"]))).unwrap()).collect();
+    let (documents, xpaths) = xpath_cases(&cases);
 
     let mut broker = Broker::start().await;
     let client = broker.client().await;
-    let subscribing = filters.iter().map(|it| client.subscribe(Selection::new("cases").filtered(it.clone())));
+    let subscribing = xpaths.iter().map(|it| client.subscribe(Selection::new("cases").filtered(it.filters.clone())));
     let live = soon(join_all(subscribing)).await;
     for document in &documents {
         client.publish(Publication::xml("cases", document)).await.unwrap();
     }
     soon(client.flush()).await.unwrap();
-    for (subscription, (id, share)) in live.into_iter().zip(&shares) {
+    for (subscription, XpathCase { id, share, .. }) in live.into_iter().zip(&xpaths) {
         assert_live_share(&client, &mut subscription.unwrap(), share, id).await;
     }
 
     broker.restart().await;
     let client = broker.client().await;
-    let replays = join_all(filters.into_iter().map(|it| replay(&client, Selection::replay("cases").filtered(it))));
-    for (replayed, (id, share)) in replays.await.iter().zip(&shares) {
+    let replays = xpaths.iter().map(|it| replay(&client, Selection::replay("cases").filtered(it.filters.clone())));
+    for (replayed, XpathCase { id, share, .. }) in join_all(replays).await.iter().zip(&xpaths) {
         assert_eq!(&positions(replayed), share, "{id}, in replay");
         assert!(replayed.iter().all(|it| it.body() == documents[it.position() as usize - 1]), "{id}: a body changed");
     }
@@ -111,7 +123,11 @@ async fn match_gives_every_selector_answer() {
 async fn a_broker_gives_every_selector_answer_live_and_in_replay() {
     let Some(cases) = folder() else { return };
     let broker = Broker::start().await;
-    let client = broker.client().await;
+    assert_selector_answers(&broker.client().await, &cases).await;
+}
+
+/// In the topic `cases`.
+pub(crate) async fn assert_selector_answers(client: &Client, cases: &Path) {
     let mut accepted = Vec::new();
     for case in read(cases.join("selectors.jsonl")) {
         let (path, filters) = (format!("cases/{}", text(&case["id"])), Filters::new().selector(text(&case["where"])));
@@ -127,9 +143,9 @@ async fn a_broker_gives_every_selector_answer_live_and_in_replay() {
         let position = soon(client.publish(message).await.unwrap()).await.unwrap().position;
         let share = if case["match"] == json!(true) { vec![position] } else { vec![] };
 
-        let replayed = replay(&client, Selection::replay(path).filtered(filters)).await;
+        let replayed = replay(client, Selection::replay(path).filtered(filters)).await;
         assert_eq!(positions(&replayed), share, "{case}, in replay");
-        assert_live_share(&client, &mut live, &share, &case).await;
+        assert_live_share(client, &mut live, &share, &case).await;
     }
 }
 

@@ -55,10 +55,15 @@ impl Shell {
     }
 
     fn spawn(&self, input: &[u8], line: &str) -> Process {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tidings"));
+        self.start(command.args(shlex::split(line).expect("a quote is not closed")), input, line)
+    }
+
+    /// Any program. `line` names it when a test fails.
+    pub(crate) fn start(&self, command: &mut Command, input: &[u8], line: &str) -> Process {
         let [stdin, stdout, stderr] = [(); 3].map(|()| NamedTempFile::new().unwrap());
         fs::write(&stdin, input).unwrap();
-        let child = Command::new(env!("CARGO_BIN_EXE_tidings"))
-            .args(shlex::split(line).expect("a quote is not closed"))
+        let child = command
             .current_dir(&self.folder)
             .env_clear()
             .envs(self.environment.iter().cloned())
