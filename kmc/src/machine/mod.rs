@@ -11,6 +11,8 @@ mod passes;
 mod requests;
 mod state;
 mod teams;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod tokens;
 
