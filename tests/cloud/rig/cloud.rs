@@ -4,12 +4,13 @@ use std::ops::{Deref, DerefMut};
 
 use rustix::process::Signal;
 use serde_json::Value as Json;
-use tidings_client::{Client, Message, Selection, TopicInfo, TopicOptions};
+use tidings_client::{Client, Identity, Message, Selection, TopicInfo, TopicOptions};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::member::{Member, Site};
-use super::{Network, require, until};
+use super::{Kmc, Network, require, until};
 use crate::harness::{replay, soon};
+use crate::insider::Relay;
 use crate::stage::Address;
 use crate::workload::Workload;
 
@@ -27,6 +28,7 @@ pub(crate) struct Cloud {
     members: Vec<Member>,
     flags: &'static str,
     network: Option<Network>,
+    kmc: Option<Kmc>,
     _turn: SemaphorePermit<'static>,
 }
 
@@ -36,31 +38,75 @@ impl Cloud {
     }
 
     pub(crate) async fn with(size: usize, flags: &'static str) -> Self {
-        Self::start(size, flags, None).await
+        Self::empty(flags, None).await.grown_to(size).await
     }
 
     /// With a broker on each host.
     pub(crate) async fn on(network: &Network, flags: &'static str) -> Self {
-        Self::start(network.size(), flags, Some(network.clone())).await
+        Self::empty(flags, Some(network)).await.grown_to(network.size()).await
     }
 
-    async fn start(size: usize, flags: &'static str, network: Option<Network>) -> Self {
-        let mut cloud = Self { members: Vec::new(), flags, network, _turn: TURNS.acquire().await.unwrap() };
-        for _ in 0..size {
-            cloud.add().await;
+    /// Three brokers and a KMC.
+    pub(crate) async fn secure(flags: &'static str) -> Self {
+        Self::empty(flags, None).await.under(Kmc::start().await).grown_to(3).await
+    }
+
+    /// One that has its turn, and no broker yet.
+    pub(crate) async fn empty(flags: &'static str, network: Option<&Network>) -> Self {
+        Self { members: Vec::new(), flags, network: network.cloned(), kmc: None, _turn: TURNS.acquire().await.unwrap() }
+    }
+
+    /// Its brokers are invited, and their clients and commands act as `admin`.
+    pub(crate) fn under(self, kmc: Kmc) -> Self {
+        Self { kmc: Some(kmc), ..self }
+    }
+
+    pub(crate) async fn grown_to(mut self, size: usize) -> Self {
+        while self.len() < size {
+            self.add().await;
         }
-        cloud.settle().await;
-        cloud
+        self.settle().await;
+        self
+    }
+
+    pub(crate) fn kmc(&self) -> &Kmc {
+        self.kmc.as_ref().unwrap()
+    }
+
+    pub(crate) fn kmc_mut(&mut self) -> &mut Kmc {
+        self.kmc.as_mut().unwrap()
+    }
+
+    /// Makes an identity through a running broker. Each grant is what follows the name in `tidings grant`.
+    pub(crate) async fn enrol(&self, name: &str, grants: &[&str]) -> Identity {
+        let member = self.running().next().unwrap();
+        member.run(&format!("identity new {name} --out {}", self.kmc().identity_file(name).display())).await.ok();
+        for grant in grants {
+            member.run(&format!("grant {name} {grant}")).await.ok();
+        }
+        self.kmc().identity(name)
     }
 
     pub(crate) async fn add(&mut self) {
-        let number = self.len();
+        self.add_behind(None).await;
+    }
+
+    /// The broker may call through each of `relays`, and stands behind the one with its own number.
+    pub(crate) async fn add_behind(&mut self, relays: Option<&[Relay]>) {
+        let (number, name) = (self.len(), char::from(b'a' + self.len() as u8));
         let site = match &self.network {
             Some(network) => Site::Namespace(network.host(number)),
             None => Site::Loopback(Address::reserve()),
         };
         let join = self.running().last().map(|member| format!("--join {}", member.url)).unwrap_or_default();
-        let mut member = Member::new(char::from(b'a' + number as u8).into(), site, &format!("{} {join}", self.flags));
+        if let Some(kmc) = &self.kmc {
+            kmc.run(&format!("identity invite {name} --broker --out {name}.invite")).await.ok();
+        }
+        let mut member = Member::new(name.into(), site, &format!("{} {join}", self.flags), self.kmc.as_ref());
+        if let Some(relays) = relays {
+            relays.iter().for_each(|relay| relay.admit(member.path("data/broker.identity")));
+            member.hide_behind(&relays[number]);
+        }
         member.start().await;
         self.members.push(member);
     }
@@ -95,7 +141,7 @@ impl Cloud {
 
     /// One that begins at this broker, and is told of no other.
     pub(crate) async fn roaming_client(&self, number: usize) -> Client {
-        soon(Client::connect(&self[number].url)).await.unwrap()
+        soon(self[number].builder().connect(&self[number].url)).await.unwrap()
     }
 
     /// With its clients spread over the brokers, and its topics made through the first.

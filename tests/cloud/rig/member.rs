@@ -7,17 +7,34 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::Value as Json;
-use tidings_client::{Client, TopicInfo};
+use tidings_client::{Builder, Client, Identity, TopicInfo};
 
 use super::network::Host;
-use super::{numbered, require, until};
-use crate::harness::{Process, Shell, soon};
+use super::{Kmc, numbered, require, until};
+use crate::harness::{Outcome, Process, Shell, soon};
+use crate::insider::Relay;
 use crate::stage::Address;
 
-/// Where a broker listens.
+/// Where a broker or a KMC listens.
 pub(super) enum Site {
     Loopback(Address),
     Namespace(Host),
+}
+
+impl Site {
+    pub(super) fn url(&self) -> String {
+        match self {
+            Self::Loopback(address) => address.url.clone(),
+            Self::Namespace(host) => format!("tcp://{}:7450", host.address),
+        }
+    }
+
+    pub(super) fn launch(&self, shell: &Shell, line: &str) -> Process {
+        match self {
+            Self::Loopback(_) => shell.launch(line),
+            Self::Namespace(host) => host.within(|| shell.launch(line)),
+        }
+    }
 }
 
 pub(crate) struct Member {
@@ -31,19 +48,34 @@ pub(crate) struct Member {
     line: String,
     shell: Shell,
     site: Site,
+    /// As whom its clients and commands act, under a KMC.
+    admin: Option<Identity>,
 }
 
 impl Member {
-    pub(super) fn new(name: String, site: Site, flags: &str) -> Self {
-        let (url, insecure) = match &site {
-            Site::Loopback(address) => (address.url.clone(), ""),
-            Site::Namespace(host) => (format!("tcp://{}:7450", host.address), "--insecure"),
+    pub(super) fn new(name: String, site: Site, flags: &str, kmc: Option<&Kmc>) -> Self {
+        let (url, mut shell) = (site.url(), Shell::new());
+        let security = match (kmc, &site) {
+            (Some(kmc), _) => {
+                shell.export("TIDINGS_IDENTITY", kmc.identity_file("admin").to_str().unwrap());
+                format!("--kmc {} --invite {}", kmc.urls().join(","), kmc.path(&format!("{name}.invite")).display())
+            }
+            (None, Site::Loopback(_)) => String::new(),
+            (None, Site::Namespace(_)) => "--insecure".to_owned(),
         };
         let line =
-            format!("serve --name {name} --data data --listen {url} --listen stomp://127.0.0.1:0 {insecure} {flags}");
-        let mut shell = Shell::new();
+            format!("serve --name {name} --data data --listen {url} --listen stomp://127.0.0.1:0 {security} {flags}");
         shell.export("TIDINGS_URL", &url);
-        Self { name, url, stomp_url: String::new(), runs: Vec::new(), is_running: false, line, shell, site }
+        let admin = kmc.map(|kmc| kmc.identity("admin"));
+        Self { name, url, stomp_url: String::new(), runs: Vec::new(), is_running: false, line, shell, site, admin }
+    }
+
+    /// Clients and the other brokers then reach it only through the relay.
+    pub(super) fn hide_behind(&mut self, relay: &Relay) {
+        relay.stand_for(self.path("data"), &self.url);
+        self.url.clone_from(&relay.url);
+        self.line += &format!(" --advertise {}", self.url);
+        self.shell.export("TIDINGS_URL", &self.url);
     }
 
     pub(crate) async fn start(&mut self) {
@@ -52,10 +84,7 @@ impl Member {
     }
 
     pub(super) fn launch(&mut self) {
-        self.runs.push(match &self.site {
-            Site::Loopback(_) => self.shell.launch(&self.line),
-            Site::Namespace(host) => host.within(|| self.shell.launch(&self.line)),
-        });
+        self.runs.push(self.site.launch(&self.shell, &self.line));
     }
 
     pub(super) async fn become_ready(&mut self) {
@@ -65,9 +94,9 @@ impl Member {
     }
 
     /// SIGTERM, which must end it with status 0.
-    pub(crate) async fn stop(&mut self) {
+    pub(crate) async fn stop(&mut self) -> Outcome {
         self.signal(Signal::TERM);
-        self.process().wait().await.ok();
+        self.process().wait().await.ok()
     }
 
     /// SIGKILL, which must be what ends it.
@@ -105,7 +134,11 @@ impl Member {
 
     /// One that never moves to another broker.
     pub(crate) async fn client(&self) -> Client {
-        soon(Client::builder().give_up_after(Duration::ZERO).connect(&self.url)).await.unwrap()
+        soon(self.builder().give_up_after(Duration::ZERO).connect(&self.url)).await.unwrap()
+    }
+
+    pub(super) fn builder(&self) -> Builder {
+        self.admin.clone().into_iter().fold(Client::builder(), Builder::identity)
     }
 
     /// The lines of `cloud status`.

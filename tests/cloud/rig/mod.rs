@@ -1,6 +1,7 @@
 //! Starts clouds, and waits for them to reach a state.
 
 mod cloud;
+mod kmc;
 mod member;
 mod network;
 mod numbers;
@@ -9,6 +10,7 @@ mod stomp;
 use std::time::{Duration, Instant};
 
 pub(crate) use self::cloud::{Cloud, REPLICATED, replicas};
+pub(crate) use self::kmc::Kmc;
 pub(crate) use self::member::Member;
 pub(crate) use self::network::Network;
 pub(crate) use self::numbers::{assert_holds, expect, numbered, store_numbers};

@@ -20,8 +20,8 @@ pub(crate) struct Network {
 }
 
 #[derive(Clone)]
-pub(super) struct Host {
-    pub(super) address: String,
+pub(crate) struct Host {
+    pub(crate) address: String,
     namespace: Arc<Namespace>,
 }
 
@@ -47,7 +47,7 @@ impl Network {
         self.hosts.len()
     }
 
-    pub(super) fn host(&self, number: usize) -> Host {
+    pub(crate) fn host(&self, number: usize) -> Host {
         self.hosts[number].clone()
     }
 
@@ -91,7 +91,7 @@ impl Host {
     }
 
     /// The processes that `work` starts run on this host.
-    pub(super) fn within<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub(crate) fn within<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         self.namespace.within(work)
     }
 }
