@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tidings_filter::{Content, Filter, Subject, Verdict};
 use tidings_schemas::Schema;
-use tidings_wire::{Code, Record, Refusal};
+use tidings_wire::{Code, Limits, Record, Refusal};
 
 use crate::access::{Protection, no_kmc};
 use crate::client::Client;
 use crate::directory::{Directory, MOST_RESPONDERS};
+use crate::gateway::Examiner;
 use crate::resources::Resources;
 use crate::state::KeyFence;
 use crate::topic::Topic;
@@ -24,6 +25,8 @@ pub(crate) struct Inspector {
     responders: Option<Vec<Arc<Filter>>>,
     /// With a KMC.
     protection: Option<Box<Protection>>,
+    /// For what a client has sealed itself.
+    examiner: Option<Box<Examiner>>,
 }
 
 impl Inspector {
@@ -36,6 +39,7 @@ impl Inspector {
             schema: topic.and_then(|topic| topic.rules().schema),
             responders: responders.filter(|filters| filters.len() <= MOST_RESPONDERS),
             protection: None,
+            examiner: None,
         }
     }
 
@@ -43,10 +47,19 @@ impl Inspector {
     pub(crate) fn of_client(mut self, client: &Client, topic: &Topic, adjust: fn(Protection) -> Protection) -> Self {
         if let Some((guard, principal)) = self.resources.guard.as_ref().zip(client.principal.as_ref()) {
             let version = self.schema.as_ref().map(|(version, _)| *version);
-            self.protection =
-                Some(Box::new(adjust(Protection::new(guard.charter(&topic.name), principal.key, version))));
+            let mut protection = adjust(Protection::new(guard.charter(&topic.name), principal.key, version));
+            if client.gateway().is_some() {
+                protection = protection.vouched(guard.security.identity.key(), &principal.name);
+            } else if protection.oldest_key().is_some() {
+                self.examiner = Some(Box::default());
+            }
+            self.protection = Some(Box::new(protection));
         }
         self
+    }
+
+    pub(crate) fn schema(&self) -> Option<&(u32, Schema)> {
+        self.schema.as_ref()
     }
 
     /// Nothing that passes is sealed under an older key.
@@ -73,27 +86,18 @@ impl Inspector {
     pub(crate) fn inspect(&mut self, record: &Record<'_>, content: &mut Content) -> Result<(), Refusal> {
         let limits = &self.resources.limits;
         match &mut self.protection {
-            Some(protection) => protection.check(record)?,
+            Some(protection) => {
+                protection.check(record)?;
+                if let Some(examiner) = &mut self.examiner {
+                    examiner.examine(&self.resources, record, self.schema.as_ref())?;
+                }
+            }
             // It would pass every filter on the body.
             None if record.is_opaque() && self.resources.guard.is_none() => return Err(no_kmc()),
             None => {}
         }
         // The publisher of a sealed message has validated it.
-        let schema = self.schema.as_ref().filter(|_| record.seal().is_none());
-        if schema.is_some() || record.declares_xml() {
-            content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
-                true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
-                false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
-            })?;
-        }
-        if let Some((version, schema)) = schema {
-            schema.validate(content).map_err(|invalid| {
-                Refusal::new(
-                    Code::Invalid,
-                    format_args!("the body is not valid by version {version} of the topic's schema: {invalid}"),
-                )
-            })?;
-        }
+        check_body(record, self.schema.as_ref().filter(|_| record.seal().is_none()), content, limits)?;
         if let Some(responders) = self.responders.as_ref().filter(|_| record.reply_to().is_some()) {
             let mut subject = Subject::of(record, content, limits);
             if responders.iter().all(|filter| filter.evaluate(&mut subject, RESPONDER_FUEL) == Verdict::NoMatch) {
@@ -102,6 +106,30 @@ impl Inspector {
         }
         Ok(())
     }
+}
+
+#[inline]
+pub(crate) fn check_body(
+    record: &Record<'_>,
+    schema: Option<&(u32, Schema)>,
+    content: &mut Content,
+    limits: &Limits,
+) -> Result<(), Refusal> {
+    if schema.is_some() || record.declares_xml() {
+        content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
+            true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
+            false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
+        })?;
+    }
+    if let Some((version, schema)) = schema {
+        schema.validate(content).map_err(|invalid| {
+            Refusal::new(
+                Code::Invalid,
+                format_args!("the body is not valid by version {version} of the topic's schema: {invalid}"),
+            )
+        })?;
+    }
+    Ok(())
 }
 
 pub(crate) fn no_responder(path: &str) -> Refusal {

@@ -18,6 +18,7 @@ mod directory;
 mod durable;
 mod event;
 mod find;
+mod gateway;
 mod inspector;
 mod lane;
 mod log;

@@ -5,16 +5,18 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use tidings_trust::Author;
 use tidings_wire::{Notice, Refusal};
 use tokio::sync::Notify;
 
 use crate::client::Client;
+use crate::gateway::Gateway;
 use crate::lane::{Reader, catch_up};
 use crate::subscription::Subscription;
 use crate::{Delivery, Event, Unwritten};
@@ -44,6 +46,8 @@ pub(crate) struct Outbox {
     has_urgent: AtomicBool,
     /// Signals closing, and room for answers.
     changed: Notify,
+    /// That of a token's session, through which its events then pass.
+    pub(crate) gateway: OnceLock<Box<Gateway>>,
 }
 
 #[derive(Default)]
@@ -220,10 +224,18 @@ impl Events {
         self.take(None).ok().flatten()
     }
 
+    /// Who published the messages of the delivery that was taken last, if they are signed and this is a token's session.
+    ///
+    /// Such a session is given only what has been verified, in plain. Any other gets records as they were published.
+    #[inline]
+    pub fn author(&self) -> Option<Arc<Author>> {
+        self.client.gateway()?.author()
+    }
+
     /// An urgent delivery that may go before `unwritten` and the events that wait. Ask between the frames of a long write.
     pub fn overtaking(&mut self, unwritten: &Unwritten) -> Option<Delivery> {
         let outbox = &self.client.outbox;
-        if !outbox.has_urgent.load(Relaxed) {
+        if !outbox.has_urgent.load(Relaxed) || self.client.gateway().is_some() {
             return None;
         }
         let mut state = outbox.state.lock();
@@ -236,7 +248,21 @@ impl Events {
         if let Event::Delivery(delivery) = event? { Some(delivery) } else { None }
     }
 
+    #[inline]
     fn take(&mut self, waker: Option<&Waker>) -> Result<Option<Event>, Closed> {
+        if self.client.gateway().is_none() { self.take_queued(waker) } else { Gateway::take(self, waker) }
+    }
+
+    pub(crate) fn client(&self) -> &Arc<Client> {
+        &self.client
+    }
+
+    /// What follows without more being taken from the outbox.
+    pub(crate) fn rest_of_taken(&mut self) -> impl Iterator<Item = Event> {
+        self.taken.drain(..)
+    }
+
+    pub(crate) fn take_queued(&mut self, waker: Option<&Waker>) -> Result<Option<Event>, Closed> {
         if let Some(event) = self.taken.pop_front() {
             return Ok(Some(event));
         }
@@ -283,5 +309,6 @@ impl Drop for Events {
     fn drop(&mut self) {
         self.client.outbox.close(None);
         self.client.outbox.state.lock().queue = VecDeque::new();
+        self.client.gateway().into_iter().for_each(Gateway::discard);
     }
 }

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use crate::access::Guard;
 use crate::archive::Archives;
 use crate::cloud::Cloud;
+use crate::gateway::KeyCache;
 use crate::remote::Peers;
 use crate::workers::Workers;
 use crate::{DurableDefaults, Settings, StorageSettings};
@@ -28,6 +29,7 @@ pub(crate) struct Resources {
     pub(crate) peers: Peers,
     /// With a KMC.
     pub(crate) guard: Option<Guard>,
+    pub(crate) keys: KeyCache,
     pub(crate) storage: StorageSettings,
     pub(crate) durables: DurableDefaults,
     pub(crate) archives: Option<Arc<dyn Archives>>,
@@ -47,6 +49,7 @@ impl Resources {
             limits: settings.limits.clone(),
             peers: Peers::new(cloud, &settings.name),
             guard: settings.security.clone().map(Guard::new),
+            keys: KeyCache::default(),
             durables: settings.durables.clone(),
             archives: settings.archives.clone(),
             backlog_runs: AtomicUsize::new(0),

@@ -334,6 +334,15 @@ pub enum Notice {
         /// Its name, unless it went while a subscription to every topic was away.
         topic: Option<String>,
     },
+    /// To a gateway, once for each topic: sealed messages are passed over, since they cannot be opened for its user.
+    Sealed {
+        /// Their log.
+        log: LogName,
+        /// The sealed topic.
+        topic: String,
+        /// Why, and the remedy.
+        reason: String,
+    },
     /// A replay has delivered everything.
     Ended,
     /// A notice from a later version.

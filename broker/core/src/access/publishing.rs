@@ -84,6 +84,7 @@ pub(crate) struct Protection {
     /// `None` for an open topic.
     charter: Option<Charter>,
     signer: PublicKey,
+    vouched_for: Option<String>,
     schema: Option<u32>,
     is_for_transaction: bool,
     verifier: Verifier,
@@ -91,7 +92,12 @@ pub(crate) struct Protection {
 
 impl Protection {
     pub(crate) fn new(charter: Option<Charter>, signer: PublicKey, schema: Option<u32>) -> Self {
-        Self { charter, signer, schema, is_for_transaction: false, verifier: Verifier::default() }
+        Self { charter, signer, vouched_for: None, schema, is_for_transaction: false, verifier: Verifier::default() }
+    }
+
+    /// For what this broker has signed in the name of a gateway's user.
+    pub(crate) fn vouched(self, broker: PublicKey, user: &str) -> Self {
+        Self { signer: broker, vouched_for: Some(user.to_owned()), ..self }
     }
 
     /// A transaction's records are not judged by their sequences, so one that is signed for none must not pass in one.
@@ -132,7 +138,7 @@ impl Protection {
             _ => {}
         }
         let claim = self.verifier.verify(record, charter.id)?;
-        let fault = if claim.signer != self.signer || claim.vouched_for.is_some() {
+        let fault = if claim.signer != self.signer || claim.vouched_for != self.vouched_for.as_deref() {
             "is signed by another than the connection's identity, or for another"
         } else if record.producer() == 0 || record.sequence() == 0 {
             "has no producer and sequence, by which a replay would be known"

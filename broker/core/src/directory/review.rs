@@ -95,6 +95,11 @@ impl Directory {
         false
     }
 
+    /// What a subscription is ended with that would be made again with another scope.
+    pub(crate) fn grants_changed() -> Refusal {
+        Refusal::new(Code::Unavailable, "the subscriber's grants have changed; subscribe again")
+    }
+
     async fn end(&self, subscription: &Subscription, refusal: Refusal) {
         if subscription.consumer().is_some() {
             self.send_away(subscription, &refusal);
@@ -145,7 +150,7 @@ fn outdated(subscription: &Subscription) -> Option<Refusal> {
     };
     match scope {
         Ok(scope) if scope == subscription.filter.filters().scope => None,
-        Ok(_) => Some(Refusal::new(Code::Unavailable, "the subscriber's grants have changed; subscribe again")),
+        Ok(_) => Some(Directory::grants_changed()),
         Err(refusal) => Some(refusal),
     }
 }

@@ -131,7 +131,7 @@ impl Batch {
     }
 
     #[cold]
-    fn remove(&mut self, refused: &[usize]) {
+    pub(super) fn remove(&mut self, refused: &[usize]) {
         let (records, numbers) = (std::mem::take(&mut self.records), std::mem::take(&mut self.numbers));
         for (nth, (record, number)) in Records::new(&records).zip(numbers).enumerate() {
             if refused.binary_search(&nth).is_err() {

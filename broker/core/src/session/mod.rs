@@ -5,6 +5,7 @@ mod consume;
 mod publish;
 mod replies;
 mod subscribe;
+mod vouched;
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use tidings_wire::{Limits, Refusal};
 
 pub(crate) use self::batch::is_quick_to_read;
 use self::publish::Publisher;
-pub(crate) use self::subscribe::{bad_request, check_position, compile};
+pub(crate) use self::subscribe::{bad_request, check_position, compile, start_reading};
 use crate::client::Client;
 use crate::directory::Directory;
+use crate::gateway::Gateway;
 use crate::subscription::Subscription;
 use crate::{Handle, access, admin};
 
@@ -34,6 +36,7 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(directory: Arc<Directory>, client: Arc<Client>, producer: u64) -> Self {
+        Gateway::install(&directory, &client);
         Self { directory, client, publisher: Publisher::new(producer), subscriptions: HashMap::new() }
     }
 
@@ -67,7 +70,8 @@ impl Drop for Session {
         tracing::debug!(client = self.client.id, "disconnected");
         self.client.outbox.close(None);
         self.directory.remove_client(self.client.id);
-        let (directory, subscriptions) = (self.directory.clone(), std::mem::take(&mut self.subscriptions));
+        let (directory, mut subscriptions) = (self.directory.clone(), std::mem::take(&mut self.subscriptions));
+        subscriptions.extend(self.client.gateway().into_iter().flat_map(Gateway::forget_all));
         // At once, so that a consumer that comes straight back finds its durable free.
         subscriptions.values().for_each(|subscription| directory.withdraw(subscription));
         if !subscriptions.is_empty() {

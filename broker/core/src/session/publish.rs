@@ -13,7 +13,10 @@ use tokio::task::JoinHandle;
 
 use super::Session;
 use super::batch::{Batch, Traits, is_quick_to_read};
+use super::vouched::reject_in_private;
 use crate::Event;
+use crate::access::Principal;
+use crate::client::Client;
 use crate::inspector::{Inspector, no_responder};
 use crate::resources::Tapes;
 use crate::state::Provenance;
@@ -29,6 +32,7 @@ enum Started {
     Ready(Batch, Arc<Topic>),
     ParseHere(Batch, Arc<Topic>, Inspector),
     ParsingElsewhere(JoinHandle<Batch>, Arc<Topic>),
+    ToVouchFor(Batch, Arc<Topic>, Arc<Principal>),
     Replies(Batch),
     Transaction(Batch),
 }
@@ -222,11 +226,14 @@ impl Session {
         }
         for started in started {
             match started {
-                Started::Ready(batch, topic) => self.propose(batch, &topic).await,
+                Started::Ready(batch, topic) => self.propose(batch, &topic, &self.client).await,
                 Started::ParseHere(batch, topic, inspector) => {
-                    self.propose(batch.parse(&topic, inspector, &self.client), &topic).await
+                    self.propose(batch.parse(&topic, inspector, &self.client), &topic, &self.client).await
                 }
-                Started::ParsingElsewhere(job, topic) => self.propose(joined(job.await).await, &topic).await,
+                Started::ParsingElsewhere(job, topic) => {
+                    self.propose(joined(job.await).await, &topic, &self.client).await
+                }
+                Started::ToVouchFor(batch, topic, user) => Box::pin(self.propose_vouched(batch, &topic, user)).await,
                 Started::Replies(batch) => self.send_replies(batch).await,
                 Started::Transaction(batch) => Box::pin(self.commit(batch)).await,
             }
@@ -234,6 +241,9 @@ impl Session {
     }
 
     fn start_parsing(&self, batch: Batch, topic: Arc<Topic>, is_first: bool) -> Started {
+        if let Some(user) = self.to_vouch_for(&topic.name) {
+            return Started::ToVouchFor(batch, topic, user);
+        }
         let inspector =
             Inspector::new(&self.directory, Some(&topic), batch.requests > 0).of_client(&self.client, &topic, identity);
         if !batch.must_parse(&topic, &inspector) {
@@ -249,11 +259,14 @@ impl Session {
         Started::ParsingElsewhere(topic.resources.workers.start(move || batch.parse(&of, inspector, &client)), topic)
     }
 
-    async fn propose(&self, batch: Batch, topic: &Arc<Topic>) {
+    /// `asker` gets the outcomes.
+    pub(super) async fn propose(&self, batch: Batch, topic: &Arc<Topic>, asker: &Arc<Client>) {
         let Batch { mut records, numbers, provenance, tapes, doubtful, .. } = batch;
         for (record, number, refusal) in doubtful {
-            let (ticket, provenance) =
-                (self.ticket(topic, vec![number], record.len()).await, Provenance { has_ids: false, ..provenance });
+            let (ticket, provenance) = (
+                self.ticket(asker, topic, vec![number], record.len()).await,
+                Provenance { has_ids: false, ..provenance },
+            );
             let (tapes, unless_stored) = (Tapes::default(), Some(refusal));
             topic
                 .propose(Proposal { records: record, count: 1, provenance, tapes, ticket, unless_stored, tenure: None })
@@ -269,7 +282,7 @@ impl Session {
             exact.extend_from_slice(&records);
             records = exact;
         }
-        let (count, mut ticket) = (numbers.len() as u32, self.ticket(topic, numbers, records.len()).await);
+        let (count, mut ticket) = (numbers.len() as u32, self.ticket(asker, topic, numbers, records.len()).await);
         if topic.resources.peers.exist() {
             ticket.keep_order(provenance.producer, &records);
         }
@@ -277,12 +290,12 @@ impl Session {
     }
 
     /// Waits for room for that many more uncommitted bytes.
-    async fn ticket(&self, topic: &Arc<Topic>, numbers: Vec<u64>, bytes: usize) -> Ticket {
+    async fn ticket(&self, asker: &Arc<Client>, topic: &Arc<Topic>, numbers: Vec<u64>, bytes: usize) -> Ticket {
         let bytes = bytes.min(Self::PUBLISH_CREDIT) as u32;
         let own = self.publisher.credit.clone().acquire_many_owned(bytes).await.ok();
         let topics = topic.uncommitted.clone().acquire_many_owned(bytes).await.ok();
         let shared = topic.resources.uncommitted.clone().acquire_many_owned(bytes).await.ok();
-        Ticket::new(self.client.clone(), topic.clone(), numbers, [own, topics, shared])
+        Ticket::new(asker.clone(), topic.clone(), numbers, [own, topics, shared])
     }
 
     /// Waits for the outcome, so that what is published next comes after the transaction's messages.
@@ -290,11 +303,16 @@ impl Session {
         let (Ok(record), &[number]) = (Record::read(&batch.records), batch.numbers.as_slice()) else { return };
         let sender =
             Sender { provenance: Provenance { has_ids: false, ..batch.provenance }, sequence: record.sequence() };
-        match self.directory.commit_transaction(&self.client, record.body(), sender).await {
+        let outcome = match self.client.gateway() {
+            Some(_) => Box::pin(self.commit_vouched(record.body(), sender)).await,
+            None => self.directory.commit_transaction(&self.client, record.body(), sender).await,
+        };
+        match outcome {
             Ok(Placed { position, is_duplicate: duplicate }) => {
                 let (log, storage) = (LogName::default(), Storage::Disk);
                 self.client.outbox.push(Event::Stored(Receipt { number, count: 1, log, position, storage, duplicate }));
             }
+            Err(refusal) if self.client.gateway().is_some() => reject_in_private(&self.client, number, refusal),
             Err(refusal) => self.client.reject(number, 1, refusal),
         }
     }

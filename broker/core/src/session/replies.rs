@@ -11,10 +11,16 @@ use tidings_wire::{Code, LogName, Records};
 use super::Session;
 use super::batch::{Batch, is_quick_to_read};
 use crate::event::Event;
+use crate::gateway::is_answer;
 use crate::inspector::Inspector;
 
 impl Session {
-    pub(super) async fn send_replies(&self, batch: Batch) {
+    pub(super) async fn send_replies(&self, mut batch: Batch) {
+        if let Some(gateway) = self.client.gateway()
+            && Records::new(&batch.records).any(|record| is_answer(record.path()))
+        {
+            batch = Box::pin(self.vouch_for_replies(batch, gateway.user.clone())).await;
+        }
         let (records, mut inspector) = (Bytes::from(batch.records), Inspector::new(&self.directory, None, false));
         let mut inspect = {
             let (records, mut content) = (records.clone(), Content::default());

@@ -10,8 +10,10 @@ use tidings_wire::{
 };
 
 use super::Session;
+use crate::client::Client;
+use crate::directory::Directory;
 use crate::resources::Resources;
-use crate::subscription::{Role, Terms, Window};
+use crate::subscription::{Role, Subscription, Terms, Window};
 use crate::topic::{Attach, Origin, Topic};
 
 /// Filters with more text than this, or with a regex, take too long to compile on an async thread.
@@ -23,6 +25,8 @@ impl Session {
     /// `credit` is the bytes of records that it may be sent before [`Session::grant`] allows more; without any, only
     /// the pace at which its events are taken holds it back. This returns before the topics have answered, so that
     /// many subscriptions can be under way: [`Notice::Subscribed`] says when they have.
+    ///
+    /// A token's session has no credit, and its subscriptions that are no consumers carry on when its grants change.
     pub async fn subscribe(&mut self, key: u64, selection: Selection, credit: Option<u32>) -> Result<(), Refusal> {
         self.flush().await;
         Box::pin(self.open(key, selection, credit)).await
@@ -30,7 +34,8 @@ impl Session {
 
     /// Ends a subscription. Events that were already on their way may still name its key.
     pub async fn unsubscribe(&mut self, key: u64) {
-        if let Some(subscription) = self.subscriptions.remove(&key) {
+        let successor = self.client.gateway().and_then(|gateway| gateway.forget(key));
+        if let Some(subscription) = successor.or(self.subscriptions.remove(&key)) {
             Box::pin(self.directory.unsubscribe(&subscription)).await;
         }
     }
@@ -42,7 +47,7 @@ impl Session {
         }
     }
 
-    async fn open(&mut self, key: u64, mut selection: Selection, credit: Option<u32>) -> Result<(), Refusal> {
+    async fn open(&mut self, key: u64, mut selection: Selection, mut credit: Option<u32>) -> Result<(), Refusal> {
         if self.subscriptions.contains_key(&key) {
             return Err(bad_request(format_args!("the subscription key {key} is in use")));
         }
@@ -51,52 +56,24 @@ impl Session {
             Box::pin(self.heed_catalog(&selection)).await?;
         }
 
-        if let Some(consumer) = selection.consumer.take() {
-            return Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await;
+        if let Some(gateway) = self.client.gateway() {
+            gateway.watch(&self.directory, key, &pattern, &selection)?;
+            credit = None;
         }
-        if let Some(standing) = self.client.standing() {
-            selection.filters.scope = standing.scope(&pattern)?;
-        }
-        let terms = Terms {
-            client: self.client.clone(),
-            key,
-            filter: Arc::new(
-                compile(&self.directory.resources, pattern, std::mem::take(&mut selection.filters)).await?,
-            ),
-            window: window(&selection),
-            credit,
-            role: if selection.to.is_some() { Role::Replay } else { Role::Live },
-        };
-        selection.resume.iter_mut().chain(&mut selection.ends).for_each(Cursor::sort);
-        let (subscription, topics) = self.directory.subscribe(terms)?;
-        self.subscriptions.insert(key, subscription.clone());
-        if !self.directory.review_subscription(&subscription).await {
-            return Ok(());
-        }
-
-        for log in selection.resume.iter().flat_map(|cursor| cursor.logs()) {
-            if topics.binary_search_by_key(&log, |topic| topic.log).is_err() {
-                subscription
-                    .notify(Notice::Deleted { log, topic: subscription.filter.pattern().topic().map(str::to_owned) });
+        let outcome = match selection.consumer.take() {
+            Some(consumer) => Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await,
+            None => {
+                let adopt = |reader: &Arc<Subscription>| {
+                    self.subscriptions.insert(key, reader.clone());
+                    self.client.gateway().is_none_or(|gateway| gateway.adopt(reader))
+                };
+                start_reading(&self.directory, &self.client, key, pattern, selection, credit, adopt).await
             }
-        }
-        let doubts = match self.directory.resources.peers.exist() {
-            true => join_all(topics.iter().map(|topic| learn_extent(&selection, topic))).await,
-            false => Vec::new(),
         };
-        for (topic, doubt) in topics.into_iter().zip(doubts.into_iter().chain(std::iter::repeat(None))) {
-            match bounds(&selection, &topic, doubt).await {
-                Ok((origin, until)) => {
-                    topic.attach(Attach::new(topic.clone(), subscription.clone(), origin, until)).await
-                }
-                Err(refusal) => {
-                    self.unsubscribe(key).await;
-                    return Err(refusal);
-                }
-            }
+        if outcome.is_err() {
+            self.unsubscribe(key).await;
         }
-        subscription.topic_attached();
-        Ok(())
+        outcome
     }
 
     fn check(&self, selection: &Selection) -> Result<Pattern, Refusal> {
@@ -140,6 +117,55 @@ impl Session {
             .await
             .or_else(|cause| if is_ahead { Err(Refusal::new(Code::Unavailable, cause)) } else { Ok(()) })
     }
+}
+
+/// Makes a subscription that is no consumer. `adopt` says whether it is still wanted, and must end it after an error.
+pub(crate) async fn start_reading(
+    directory: &Arc<Directory>,
+    client: &Arc<Client>,
+    key: u64,
+    pattern: Pattern,
+    mut selection: Selection,
+    credit: Option<u32>,
+    adopt: impl FnOnce(&Arc<Subscription>) -> bool,
+) -> Result<(), Refusal> {
+    if let Some(standing) = client.standing() {
+        selection.filters.scope = standing.scope(&pattern)?;
+    }
+    let terms = Terms {
+        client: client.clone(),
+        key,
+        filter: Arc::new(compile(&directory.resources, pattern, std::mem::take(&mut selection.filters)).await?),
+        window: window(&selection),
+        credit,
+        role: if selection.to.is_some() { Role::Replay } else { Role::Live },
+    };
+    selection.resume.iter_mut().chain(&mut selection.ends).for_each(Cursor::sort);
+    let (subscription, topics) = directory.subscribe(terms)?;
+    if !adopt(&subscription) {
+        directory.unsubscribe(&subscription).await;
+        return Ok(());
+    }
+    if !directory.review_subscription(&subscription).await {
+        return Ok(());
+    }
+
+    for log in selection.resume.iter().flat_map(|cursor| cursor.logs()) {
+        if topics.binary_search_by_key(&log, |topic| topic.log).is_err() {
+            subscription
+                .notify(Notice::Deleted { log, topic: subscription.filter.pattern().topic().map(str::to_owned) });
+        }
+    }
+    let doubts = match directory.resources.peers.exist() {
+        true => join_all(topics.iter().map(|topic| learn_extent(&selection, topic))).await,
+        false => Vec::new(),
+    };
+    for (topic, doubt) in topics.into_iter().zip(doubts.into_iter().chain(std::iter::repeat(None))) {
+        let (origin, until) = bounds(&selection, &topic, doubt).await?;
+        topic.attach(Attach::new(topic.clone(), subscription.clone(), origin, until)).await;
+    }
+    subscription.topic_attached();
+    Ok(())
 }
 
 pub(crate) async fn compile(resources: &Arc<Resources>, pattern: Pattern, filters: Filters) -> Result<Filter, Refusal> {

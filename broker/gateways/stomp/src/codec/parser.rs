@@ -130,7 +130,8 @@ impl<'l> Parser<'l> {
                 return Err(broken("a header holds a NUL; end the headers with a blank line").into());
             }
             let Some(colon) = line.iter().position(|&byte| byte == b':').filter(|&colon| colon > 0) else {
-                let line = excerpt(&String::from_utf8_lossy(line));
+                // One of CONNECT's may hold the passcode, and refusals are logged.
+                let line = self.version.map_or("a line".to_owned(), |_| excerpt(&String::from_utf8_lossy(line)));
                 return Err(broken(format_args!("{line} is not a header; write NAME:VALUE")).into());
             };
             let mut field = Field { name: start..start + colon, value: start + colon + 1..start + line.len() };

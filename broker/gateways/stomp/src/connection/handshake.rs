@@ -1,8 +1,9 @@
 //! From a new connection to a session, or to an ERROR.
 
-use tidings_core::{Broker, Caller, Events, Handle, Session};
+use tidings_core::{Broker, Caller, Credential, Events, Handle, Session};
 use tidings_transport::Ticket;
 use tidings_transport::stream::ReadBuffer;
+use tidings_trust::Token;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -10,10 +11,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::codec::{Fault, Frame, Parser, Version};
-use crate::session::{Terms, VERSIONS_HEADER};
+use crate::session::{Names, Terms, VERSIONS_HEADER};
 
-/// The last is its `client-id`.
-type Admitted = (Session, Events, Handle, Terms, Option<Box<str>>);
+type Admitted = (Session, Events, Handle, Terms, Option<Box<Names>>);
 
 /// Also returns what the client sent after CONNECT.
 pub(super) async fn run(
@@ -66,9 +66,15 @@ async fn await_connect(
 fn admit(connect: &Frame<'_>, address: &str, broker: &Broker) -> Result<Admitted, Refusal> {
     let terms = Terms::negotiate(connect)?;
     let client_id = connect.header("client-id").filter(|id| !id.is_empty());
-    let name = client_id.or_else(|| connect.header("login")).unwrap_or_default();
-    let (session, events) = broker.connect(Caller::new("stomp", address.to_owned(), name))?;
+    let login = connect.header("login").filter(|login| !login.is_empty());
+    let mut caller = Caller::new("stomp", address.to_owned(), client_id.or(login).unwrap_or_default());
+    if broker.policy().is_some() {
+        let digest = Token::digest_of(connect.header("passcode").unwrap_or_default());
+        caller = caller.proving(Credential::Token { digest, login: login.map(str::to_owned) });
+    }
+    let (session, events) = broker.connect(caller)?;
     let handle = session.handle();
     handle.reply(terms.connected(handle.id()));
-    Ok((session, events, handle, terms, client_id.map(Box::from)))
+    let names = Names::of(client_id, session.identity());
+    Ok((session, events, handle, terms, names))
 }

@@ -48,12 +48,12 @@ pub async fn serve(
     // An idle connection costs what this future does. So what is rare or brief is boxed, here and in both halves, and
     // what the handshake returns is moved without being borrowed first, which would keep room for two copies.
     {
-        let Some(((session, events, handle, terms, client_id), input)) =
+        let Some(((session, events, handle, terms, names), input)) =
             Box::pin(handshake::run(&mut source, &mut sink, ticket, broker, stopping)).await
         else {
             return;
         };
-        let conversation = Mutex::new(Conversation::new(options, terms.version, client_id));
+        let conversation = Mutex::new(Conversation::new(options, terms.version, names));
         let shared = Shared { conversation, answered: Notify::new(), handle };
         let mut incoming = Incoming::new(session, input, broker.limits(), terms, &shared);
         let mut outgoing = Outgoing::new(events, &mut sink, terms, &shared);

@@ -66,11 +66,14 @@ impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
         let (mut next, mut stamp) = (Some(first), Stamp::new());
         while let Some(event) = next {
             if let Event::Delivery(delivery) = &event {
+                stamp.author = self.events.author();
                 self.deliver(delivery, &mut stamp, output).await;
             } else {
                 let announced = self.shared.conversation.lock().announce(event, output, &self.shared.handle);
                 // Closing starts the clock on a client that does not read its ERROR.
-                announced.inspect_err(|refusal| self.shared.handle.close(Some(refusal.clone())))?;
+                announced.inspect_err(|refusal| {
+                    self.shared.handle.close(Some(self.shared.conversation.lock().for_the_log(refusal)))
+                })?;
                 self.shared.answered.notify_waiters();
                 if output.len() >= WRITE_BYTES {
                     self.write(output).await;

@@ -87,12 +87,13 @@ fn virtual_topic(name: &str) -> Option<(&str, &str)> {
 }
 
 impl Queue<'_> {
-    /// The name of its group.
-    pub(super) fn group(&self) -> Result<String, Refusal> {
-        short_enough(match self.consumer {
+    /// The name of its group. Among identities a queue is shared, while each has its own consumers of a virtual topic.
+    pub(super) fn group(&self, identity: Option<&str>) -> Result<String, Refusal> {
+        let name = short_enough(match self.consumer {
             Some(consumer) => format!("consumer:{}:{}", quoted(consumer), self.pattern),
             None => format!("queue:{}", self.pattern),
-        })
+        })?;
+        Ok(if identity.is_some() && self.consumer.is_none() { format!("@/{name}") } else { name })
     }
 
     pub(super) fn options(&self) -> DurableOptions {

@@ -1,18 +1,23 @@
 //! Writes MESSAGE frames. This is the gateway's hottest code.
 
+use std::sync::Arc;
+
 use tidings_core::{Delivered, Delivery};
+use tidings_trust::Author;
 use tidings_wire::{LogName, MessageId, Priority, Record, Value};
 
 use super::destination::put_reply_to;
 use super::ledger::Tag;
-use super::notes::{Loss, Notes};
+use super::notes::{Loss, LossKind, Notes};
 use super::subscriptions::{Role, Subscription};
 use super::{Conversation, Extras};
 use crate::Options;
 use crate::codec::Version;
 
-/// The text that a run of messages from one publisher shares: their time, and the start of their ids.
+/// The text that a run of messages from one publisher shares: their author, their time, and the start of their ids.
 pub(crate) struct Stamp {
+    /// Only a signed message has one.
+    pub(crate) author: Option<Arc<Author>>,
     /// The event time in microseconds, and the producer.
     source: Option<(i64, u64)>,
     text: Vec<u8>,
@@ -22,7 +27,7 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub(crate) fn new() -> Self {
-        Self { source: None, text: Vec::new(), producer_at: 0 }
+        Self { author: None, source: None, text: Vec::new(), producer_at: 0 }
     }
 
     /// Ends with the id, and returns where that begins in `out`.
@@ -110,6 +115,9 @@ impl Conversation<'_> {
             subscription.has_notes = false;
             take_notes(&mut self.extras, key).put_headers(version, out);
         }
+        if let Some(author) = &stamp.author {
+            put_author(author, version, out);
+        }
         put_publishers_headers(&record, self.options, version, out);
         out.push(b'\n');
         out.extend_from_slice(record.body());
@@ -122,7 +130,8 @@ impl Conversation<'_> {
             return;
         };
         let can_wait = self.ledger.as_mut().is_none_or(|ledger| ledger.note_loss(key, log, loss.to));
-        subscription.has_notes = can_wait && !subscription.wants_notices;
+        // There may never be a next message, if all that it selects is sealed.
+        subscription.has_notes = can_wait && !subscription.wants_notices && loss.kind != LossKind::Sealed;
         if subscription.has_notes {
             return self.extras.get_or_insert_default().notes.entry(key).or_default().add(loss);
         }
@@ -142,6 +151,13 @@ impl Conversation<'_> {
         notes.put_headers(self.version, out);
         self.version.put_header("tidings-notice", reason, out);
         out.extend_from_slice(b"\n\0");
+    }
+}
+
+fn put_author(author: &Author, version: Version, out: &mut Vec<u8>) {
+    version.put_header("publisher", &author.name, out);
+    if let Some(broker) = &author.vouched_by {
+        version.put_header("vouched-by", broker, out);
     }
 }
 
@@ -241,5 +257,7 @@ fn is_the_brokers(name: &str) -> bool {
                 | "redelivered"
                 | "delivery-count"
                 | "content-type"
+                | "publisher"
+                | "vouched-by"
         )
 }

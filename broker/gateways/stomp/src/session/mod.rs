@@ -22,7 +22,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use hashbrown::HashMap;
 use tidings_core::{Event, Handle};
-use tidings_wire::{Grasp, LogName, Notice, Refusal};
+use tidings_wire::{Code, Grasp, LogName, Notice, Refusal};
 
 pub(crate) use self::attachments::Reattachment;
 use self::ledger::Ledger;
@@ -43,10 +43,25 @@ enum Farewell {
     Error(Fault),
 }
 
+/// Who the client says that it is, and who it has proved to be.
+#[derive(Default)]
+pub(crate) struct Names {
+    client_id: Option<Box<str>>,
+    /// With a KMC.
+    identity: Option<Box<str>>,
+}
+
+impl Names {
+    pub(crate) fn of(client_id: Option<&str>, identity: Option<&str>) -> Option<Box<Self>> {
+        let names = Self { client_id: client_id.map(Box::from), identity: identity.map(Box::from) };
+        client_id.or(identity).map(|_| Box::new(names))
+    }
+}
+
 /// What few connections have.
 #[derive(Default)]
 struct Extras {
-    client_id: Option<Box<str>>,
+    names: Names,
     /// By subscription key: what waits for the next message.
     notes: HashMap<u64, Notes>,
     /// By destination.
@@ -68,7 +83,7 @@ pub(crate) struct Conversation<'o> {
 }
 
 impl<'o> Conversation<'o> {
-    pub(crate) fn new(options: &'o Options, version: Version, client_id: Option<Box<str>>) -> Self {
+    pub(crate) fn new(options: &'o Options, version: Version, names: Option<Box<Names>>) -> Self {
         Self {
             options,
             version,
@@ -76,7 +91,7 @@ impl<'o> Conversation<'o> {
             subscriptions: Subscriptions::default(),
             ledger: None,
             transactions: None,
-            extras: client_id.map(|id| Box::new(Extras { client_id: Some(id), ..Extras::default() })),
+            extras: names.map(|names| Box::new(Extras { names: *names, ..Extras::default() })),
             serial: RandomState::new().hash_one(()) >> 16,
             farewell: None,
         }
@@ -84,6 +99,20 @@ impl<'o> Conversation<'o> {
 
     pub(crate) fn version(&self) -> Version {
         self.version
+    }
+
+    fn identity(&self) -> Option<&str> {
+        self.extras.as_ref()?.names.identity.as_deref()
+    }
+
+    /// What may be logged of an error from [`Conversation::announce`], which can quote a body that was to be sealed.
+    pub(crate) fn for_the_log(&self, refusal: &Refusal) -> Refusal {
+        match refusal.code {
+            Code::BadXml | Code::Invalid | Code::Limit if self.identity().is_some() && self.has_rejection() => {
+                Refusal::new(refusal.code, "a message was malformed, invalid or over a limit; the client is told which")
+            }
+            _ => refusal.clone(),
+        }
     }
 
     /// Takes any event but a delivery, and appends what is then due.
@@ -143,6 +172,9 @@ impl<'o> Conversation<'o> {
                 let (reason, at) = (message.to_string(), message.position);
                 let loss = Loss { kind: LossKind::Unevaluated, topic: message.topic, from: at, to: at };
                 self.report(key, log, loss, &reason, out);
+            }
+            Notice::Sealed { log, topic, reason } => {
+                self.report(key, log, Loss { kind: LossKind::Sealed, topic, from: 0, to: 0 }, &reason, out);
             }
             _ => {}
         }

@@ -19,12 +19,18 @@ pub(super) enum LossKind {
     Unevaluated,
     /// The whole topic, so that its positions mean nothing.
     Deleted,
+    /// Whatever of the topic cannot be opened, now or later.
+    Sealed,
 }
 
 impl Loss {
     fn name(&self) -> String {
         let Self { kind, topic, from, to } = self;
-        if *kind == LossKind::Deleted { topic.clone() } else { format!("{topic}:{from}-{to}") }
+        if matches!(kind, LossKind::Deleted | LossKind::Sealed) {
+            topic.clone()
+        } else {
+            format!("{topic}:{from}-{to}")
+        }
     }
 }
 
@@ -54,6 +60,7 @@ impl Notes {
             (LossKind::Missed, "tidings-missed"),
             (LossKind::Unevaluated, "tidings-unevaluated"),
             (LossKind::Deleted, "tidings-deleted"),
+            (LossKind::Sealed, "tidings-sealed"),
         ] {
             let losses = self.named.iter().filter(|loss| loss.kind == kind);
             let ranges: Vec<_> = losses.map(Loss::name).collect();

@@ -45,7 +45,7 @@ impl Conversation<'_> {
             Destination::Queue(queue) => {
                 check_path(queue.pattern)?;
                 queues.insert(queue.pattern.to_owned());
-                let (name, options) = (queue.group()?, Box::new(queue.options()));
+                let (name, options) = (queue.group(self.identity())?, Box::new(queue.options()));
                 return Ok(Some(Errand::OpenQueue { name, path: queue.pattern.to_owned(), options }));
             }
             Destination::Temporary => match temporary(destination) {

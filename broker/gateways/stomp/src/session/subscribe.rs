@@ -86,7 +86,7 @@ impl Conversation<'_> {
             }
             (_, Some(_)) => return Err(unusable(destination, "only a /topic/ has durable subscriptions by name")),
             (Destination::Queue(queue), None) => {
-                let member = Consumer::group(queue.group()?).options(queue.options()).only(filters);
+                let member = Consumer::group(queue.group(self.identity())?).options(queue.options()).only(filters);
                 (Selection::new(queue.pattern).consumed_by(member.in_flight(prefetch(frame)?)), Some(queue.prefix))
             }
             (Destination::Temporary, None) if filters.is_empty() => return self.subscribe_temporary(id, destination),
@@ -167,7 +167,7 @@ impl Conversation<'_> {
 
     fn named_durable(&self, frame: &Frame<'_>) -> Result<Option<String>, Refusal> {
         let Some(name) = DURABLE_NAMES.into_iter().find_map(|header| frame.header(header)) else { return Ok(None) };
-        let Some(client) = self.extras.as_ref().and_then(|extras| extras.client_id.as_ref()) else {
+        let Some(client) = self.extras.as_ref().and_then(|extras| extras.names.client_id.as_ref()) else {
             return Err(bad_request(
                 "a durable subscription belongs to a client; give the header client-id on CONNECT",
             ));

@@ -29,6 +29,7 @@ impl Conversation<'_> {
         if destination.len() > LONGEST_NAME {
             return Err(unusable(destination, &format!("it passes {LONGEST_NAME} bytes; use a shorter name")));
         }
+        let owner = self.identity().map(|name| format!("{name}:")).unwrap_or_default();
         let temporaries = &mut self.extras.get_or_insert_default().temporaries;
         if temporaries.len() == MOST_TEMPORARY {
             let cause = format!(
@@ -39,7 +40,7 @@ impl Conversation<'_> {
         }
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|cause| Refusal::new(Code::Unavailable, cause))?;
-        let inbox = format!("{INBOX}/{:032x}", u128::from_le_bytes(random));
+        let inbox = format!("{INBOX}/{owner}{:032x}", u128::from_le_bytes(random));
         let key = self.subscriptions.add(id, destination, Some(destination), self.version)?;
         temporaries.insert(destination.into(), Temporary { key, path: format!("{inbox}/reply"), is_subscribed });
         Ok((key, Box::new(Selection::new(inbox + "/**"))))
