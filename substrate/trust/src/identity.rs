@@ -1,7 +1,7 @@
 //! An identity's keys and its file, and the tokens that stand for it where a protocol knows only passwords.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ use crate::signed::labelled;
 
 const FORMAT: u32 = 1;
 const LONGEST_NAME: usize = 64;
+/// A buffer has this much room from the start, so that growing leaves no copy of a secret behind.
+const LONGEST_FILE: usize = 64 << 10;
 
 /// Checks the name of an identity, a team or a session. Names become parts of paths.
 pub fn check_name(name: &str) -> Result<(), Refusal> {
@@ -64,7 +66,8 @@ pub fn write_secret(path: &Path, contents: &[u8]) -> Result<(), FileError> {
 
 fn read_json<T: for<'a> Deserialize<'a>>(path: &Path, what: &str) -> Result<T, FileError> {
     let read = || {
-        let bytes = Zeroizing::new(std::fs::read(path)?);
+        let mut bytes = Zeroizing::new(Vec::with_capacity(LONGEST_FILE + 1));
+        std::fs::File::open(path)?.take(LONGEST_FILE as u64).read_to_end(&mut bytes)?;
         let text = Zeroizing::new(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
         // The parser's own message may quote a secret.
         serde_json::from_str(&text).map_err(|cause| {
@@ -191,6 +194,8 @@ impl Identity {
         let mut secret = Zeroizing::new([0; 64]);
         let fault = if file.format != FORMAT {
             format!("it has format {}, which takes a later version of Tidings", file.format)
+        } else if let Err(refusal) = check_name(&file.name) {
+            refusal.message
         } else if URL_SAFE_NO_PAD.decode_slice(file.secret.trim(), &mut *secret) != Ok(64) {
             "its `secret` is damaged".to_owned()
         } else {
@@ -210,8 +215,7 @@ impl Identity {
             anchor: self.anchor.clone(),
             secret: Zeroizing::new(URL_SAFE_NO_PAD.encode(&self.secret()[..])),
         };
-        // With room enough, so that growing leaves no copy behind.
-        let mut text = Zeroizing::new(Vec::with_capacity(64 << 10));
+        let mut text = Zeroizing::new(Vec::with_capacity(LONGEST_FILE));
         serde_json::to_writer_pretty(&mut *text, &file).expect("every key is text, and a Vec takes any write");
         text.push(b'\n');
         write_secret(path.as_ref(), &text)

@@ -3,6 +3,7 @@
 
 mod blind;
 mod format;
+mod identities;
 mod keys;
 mod protecting;
 mod repeats;

@@ -40,6 +40,21 @@ proptest! {
     }
 
     #[test]
+    fn one_pattern_covers_or_overlaps_another_as_their_paths_do(patterns in vec((vec(select(&["a", "b", "*"][..]), 0..4), any::<bool>()), 2)) {
+        let [one, other]: [Pattern; 2] = std::array::from_fn(|nth| {
+            let (segments, is_open) = &patterns[nth];
+            [segments, &["**"][..usize::from(*is_open || segments.is_empty())]].concat().join("/").parse().unwrap()
+        });
+        // Every path that is one segment longer than any pattern, of their names and of one more.
+        let segments = |length, nth: usize| (0..length).map(move |place| ["a", "b", "c"][nth / 3_usize.pow(place) % 3]);
+        let paths = (1..=4).flat_map(|length| (0..81).map(move |nth| Vec::from_iter(segments(length, nth)).join("/")));
+        let selected: Vec<_> = paths.filter(|path| other.matches(path)).collect();
+
+        prop_assert_eq!(one.covers(&other), selected.iter().all(|path| one.matches(path)));
+        prop_assert_eq!(one.overlaps(&other), selected.iter().any(|path| one.matches(path)));
+    }
+
+    #[test]
     fn text_is_a_path_or_a_pattern_exactly_when_the_model_says(text in r"[aé/*\\$]{0,6}\n?") {
         let begins_well = !text.is_empty() && !text.starts_with(['/', '$']) && !text.contains('\n');
         let segments: Vec<_> = text.split('/').collect();
