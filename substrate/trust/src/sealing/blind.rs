@@ -25,13 +25,15 @@ pub struct Blinder {
     filter: Filter,
     conditions: String,
     met: BTreeSet<String>,
+    /// That of the record last met.
+    epoch: u32,
     /// What the last [`Blind`] was made for, if it could have keys at all.
     covered: Option<Covered>,
 }
 
 struct Covered {
     charter: u64,
-    latest_epoch: u32,
+    epochs: BTreeSet<u32>,
     prefixes: BTreeSet<String>,
     /// For how many keys there is room.
     room: usize,
@@ -42,7 +44,7 @@ impl Blinder {
     pub fn new(identity: &Identity, pattern: &Pattern, conditions: &Filters, limits: &Limits) -> Result<Self, Refusal> {
         let filter = Filter::compile(pattern.clone(), conditions, limits)?;
         let conditions = Siv::of(identity).encrypt(conditions);
-        Ok(Self { pattern: pattern.clone(), filter, conditions, met: BTreeSet::new(), covered: None })
+        Ok(Self { pattern: pattern.clone(), filter, conditions, met: BTreeSet::new(), epoch: u32::MAX, covered: None })
     }
 
     /// The conditions in [`Blind::conditions`], if they are this identity's.
@@ -55,7 +57,8 @@ impl Blinder {
         &self.filter
     }
 
-    /// What to subscribe with: at most 256 keys, of the latest epochs, and 4,096 tokens.
+    /// What to subscribe with: at most 256 keys and 4,096 tokens. They are of the latest epochs at first, and then of
+    /// those from the record last met onwards, so that a replay is filtered however many keys it crosses.
     ///
     /// It has no keys unless the pattern names a sealed topic and the conditions need a value of a routing field.
     pub fn blind(&mut self, wallet: &Wallet) -> Blind {
@@ -69,20 +72,16 @@ impl Blinder {
         let (keyring, room) = (topic.keyring(), MOST_KEYS.min(MOST_TOKENS / values.len().max(1)));
         let mut prefixes = self.met.clone();
         prefixes.extend(self.foreseen(topic).take(room.saturating_sub(prefixes.len())));
-        let of_epoch = |epoch: &u32| {
-            prefixes.iter().filter_map({
-                let epoch = *epoch;
-                move |prefix| keyring.key(prefix, epoch)
-            })
-        };
-        for key in keyring.epochs().iter().rev().flat_map(of_epoch).take(room) {
+        let (earlier, later) = keyring.epochs().split_at(keyring.epochs().partition_point(|&epoch| epoch < self.epoch));
+        let nearest = later.iter().chain(earlier.iter().rev());
+        let epochs: BTreeSet<_> = nearest.copied().take(room / prefixes.len().max(1)).collect();
+        for key in epochs.iter().flat_map(|&epoch| prefixes.iter().filter_map(move |it| keyring.key(it, epoch))) {
             blind.keys.push(key.id);
             blind.tokens.extend(values.iter().map(|value| key.token(value)));
         }
         blind.keys.sort_unstable();
         blind.tokens.sort_unstable();
-        let latest_epoch = keyring.epochs().last().copied().unwrap_or_default();
-        self.covered = Some(Covered { charter: topic.charter.id, latest_epoch, prefixes, room });
+        self.covered = Some(Covered { charter: topic.charter.id, epochs, prefixes, room });
         blind
     }
 
@@ -95,13 +94,15 @@ impl Blinder {
         };
         if self.pattern.topic() != Some(name) {
             return false;
-        } else if covered.charter != topic.charter.id {
+        }
+        self.epoch = seal.epoch;
+        if covered.charter != topic.charter.id {
             self.met.clear();
             return true;
         }
         let prefix = key_prefix(record.path(), topic.charter.key_depth);
         if covered.prefixes.contains(prefix) {
-            return seal.epoch > covered.latest_epoch;
+            return !covered.epochs.contains(&seal.epoch);
         }
         self.met.len() < covered.room && !self.met.contains(prefix) && self.met.insert(prefix.to_owned())
     }

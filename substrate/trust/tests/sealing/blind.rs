@@ -68,7 +68,7 @@ fn a_partners_prefix_need_not_be_met() {
 }
 
 #[test]
-fn only_the_latest_keys_are_sent_and_the_rest_cause_no_new_subscription() {
+fn the_latest_keys_are_sent_at_first_and_then_those_where_a_replay_has_got_to() {
     let mut world = World::new();
     let oldest = protect(&world.wallet("ada", "**"), plain("payments/acme", "<a/>", 1));
     (0..300).for_each(|_| world.rotate());
@@ -80,7 +80,14 @@ fn only_the_latest_keys_are_sent_and_the_rest_cause_no_new_subscription() {
         let mut blinder = blinder(&wallet, "payments/acme", xpath);
         let blind = blinder.blind(&wallet);
         assert_eq!((blind.keys.len(), blind.tokens.len()), sizes);
-        assert!(passes(&blind, &oldest) && !passes(&blind, &latest) && !blinder.meet(&wallet, &read(&oldest)));
+        assert!(passes(&blind, &oldest) && !passes(&blind, &latest));
+
+        for record in [&oldest, &latest] {
+            assert!(blinder.meet(&wallet, &read(record)));
+            let blind = blinder.blind(&wallet);
+            assert_eq!((blind.keys.len(), passes(&blind, record)), (sizes.0, false));
+            assert!(!blinder.meet(&wallet, &read(record)));
+        }
     }
 }
 
