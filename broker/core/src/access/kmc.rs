@@ -87,14 +87,15 @@ impl Directory {
             let cause = "the KMC is behind the cloud, as after a restore, and is catching up; try again";
             return Err(Refusal::new(Code::Unavailable, cause));
         }
-        let version = reply.version;
+        // An order that changes nothing may be the repeat of one that could not be put in force.
+        let (version, since) = (reply.version, if reply.is_change { reply.version } else { 0 });
         let enforcing = async move {
             if version > guard.version() {
                 self.fetch_policy(None, Order::Follow { have: guard.version(), enforced: 0, wait_ms: 0 }).await?;
             }
-            self.enforce(version).await
+            self.enforce(since).await
         };
-        if reply.is_change {
+        if reply.is_change || reply.outcome == Ok(Outcome::Done) {
             enforcing.await.map_err(|cause| {
                 let outcome =
                     "the KMC has recorded it, but it is not in force everywhere yet, and will be as soon as it can";
