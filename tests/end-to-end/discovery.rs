@@ -4,9 +4,12 @@ use std::net::UdpSocket;
 
 use serde_json::json;
 use tidings_client::Client;
+use tidings_wire::admin::{Beacon, Offer};
+use tidings_wire::build;
 
-use crate::harness::{Broker, Shell, assert_mentions, eventually, publish};
+use crate::harness::{Broker, Shell, assert_mentions, eventually, publish, soon};
 use crate::moves::join;
+use crate::secure::Secure;
 
 const DECLINES: &str = "discovery.max_load=0";
 
@@ -99,6 +102,21 @@ async fn of_several_clouds_on_one_network_the_url_must_choose() {
     one.pipe("<a/>", &format!("pub t --url {}", group.url)).await.exits(1).says("?cloud=ID").says(&cloud);
     one.pipe("<a/>", &format!("pub t --url {}&cloud={cloud}", group.url)).await.ok();
     assert_eq!(one.run("replay t").await.ok().text(), "<a/>\n");
+}
+
+#[tokio::test]
+async fn a_stranger_who_calls_learns_only_addresses_and_an_identity_passes_over_other_clouds() {
+    let group = Group::new();
+    let ours = Secure::with(&[&group.settings()[..], &["name=ours"]].concat()).await;
+    let caller = tidings_transport::multicast::caller([127, 0, 0, 1].into()).unwrap();
+    let address = group.setting.split_once('=').unwrap().1;
+    caller.send_to(&Beacon::Call.encode().unwrap(), address).await.unwrap();
+    let mut answer = [0; Beacon::LENGTH];
+    let length = soon(caller.recv(&mut answer)).await.unwrap();
+    assert_eq!(Beacon::decode(&answer[..length]), Some(Beacon::Answer(build!(Offer { urls: vec![ours.url.clone()] }))));
+
+    let _others = (Broker::with(&group.settings()).await, Secure::with(&group.settings()).await);
+    assert_eq!(ours.run(&format!("discover --json --url {}", group.url)).await.ok().column("name"), json!(["ours"]));
 }
 
 #[tokio::test]

@@ -75,7 +75,7 @@ async fn secure<T>(ticket: &Ticket, allowed: Duration, accepting: impl Future<Ou
 }
 
 fn late(what: &str, allowed: Duration) -> Refusal {
-    Refusal::limit(&format!("the wait for {what}"), show_duration(allowed), "limits.handshake_time")
+    Refusal::limit(format!("the wait for {what}"), show_duration(allowed), "limits.handshake_time")
 }
 
 impl Visitor {
@@ -106,7 +106,8 @@ async fn read_hello(
     while source.receive(input).await.ok()? {
         let mut unread = input.unread();
         if is_client_hello(unread) {
-            let cause = "the caller begins TLS, as one with an identity does, and this port has none";
+            let cause = "the caller begins TLS, as one with an identity does, and this port has none; check the URL's \
+                         scheme and port";
             return Some(Err(Refusal::new(Code::Protocol, cause)));
         }
         let hello = assembler.next(&mut unread).transpose().map(|packet| match Packet::decode(packet?)? {

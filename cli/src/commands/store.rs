@@ -90,7 +90,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let (maintenance, plain) = (Maintenance::default(), Format { json: false });
     match args.action {
         Action::Check { format } => {
-            let report = maintenance.check(&data)?;
+            let mut report = maintenance.check(&data)?;
+            report.foreign.retain(|name| !is_of_security(name));
             warn_of_foreign(&report, &data);
             print_faults(&report, &data, format)?;
             say(format_args!("checked {}: {}", data.display(), summary(&report)));
@@ -139,7 +140,11 @@ fn warn_of_foreign(report: &Report, folder: &Path) {
         if database.is_some_and(|database| is_sqlite(&folder.join(database))) {
             continue;
         }
-        let what = if is_sqlite(&folder.join(name)) {
+        let what = if name == "kmc.db" {
+            "the database of the key management center: copy it with `tidings kmc backup`"
+        } else if is_of_security(name) {
+            "which holds private keys: no backup takes it, so keep a copy somewhere safe"
+        } else if is_sqlite(&folder.join(name)) {
             "an SQLite database: an archive is not part of a backup, so copy it after each one with sqlite3's \
              `.backup`, and put it back before a restored broker starts"
         } else {
@@ -147,6 +152,11 @@ fn warn_of_foreign(report: &Report, folder: &Path) {
         };
         say(format_args!("warning: passed over `{}`, {what}", printable(name)));
     }
+}
+
+/// A broker makes these, but its store does not keep them.
+fn is_of_security(name: &str) -> bool {
+    ["admin.identity", "broker.identity", "kmc.db", "kmc.key"].contains(&name)
 }
 
 fn is_sqlite(path: &Path) -> bool {

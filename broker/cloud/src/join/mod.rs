@@ -26,6 +26,9 @@ const LONGEST_ADMISSION: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(200);
 const REMIND_AFTER: Duration = Duration::from_secs(30);
 
+const ONE_CENTER: &str = ". With --kmc embedded this broker has a center of its own; to join a cloud that has one, give an \
+                          empty data folder and --invite FILE instead";
+
 /// The lobby of a broker that is to join a cloud and is in none.
 pub(crate) fn lobby(is_discovery_only: bool, is_blank: bool, token: u64) -> Lobby {
     let claim = match (is_discovery_only, is_blank) {
@@ -60,6 +63,7 @@ impl Shared {
     /// Ends when this broker is a member, or is the one that the others are to join.
     pub(crate) async fn seek(&self) -> Result<(), Refusal> {
         let (seeds, is_new) = (&self.setup.cloud.join, self.files.is_blank());
+        let hosts_kmc = self.setup.trust.as_ref().is_some_and(|trust| trust.hosts_kmc);
         let mut reminders = Reminders::default();
         loop {
             let Some(rank) = self.lobby.lock().as_ref().map(|lobby| lobby.rank) else { return Ok(()) };
@@ -91,10 +95,10 @@ impl Shared {
             if let Some((seed, Err(denial))) =
                 seeds.iter().zip(&probes).find(|(_, it)| clouds.is_empty() && is_denial(it))
             {
-                return Err(Refusal::new(Code::Denied, format_args!("cannot join {seed}: {denial}")));
+                let hint = if hosts_kmc { ONE_CENTER } else { "" };
+                return Err(Refusal::new(Code::Denied, format_args!("cannot join {seed}: {denial}{hint}")));
             }
             // The others cannot call back before they have enrolled, for which the center's broker must serve.
-            let hosts_kmc = self.setup.trust.as_ref().is_some_and(|trust| trust.hosts_kmc);
             let is_first = probes.iter().take(if hosts_kmc { usize::MAX } else { 1 }).any(names_itself);
             if rank.claim == Claim::Ordinary && is_first {
                 // Rivals must have heard the new claim before it counts.

@@ -57,7 +57,6 @@ pub(crate) async fn serve_early(arrival: Arrival, node: &Node, allowed: Duration
     }
 }
 
-#[expect(clippy::boxed_local, reason = "the box keeps it out of the future of a whole connection")]
 async fn handshake(arrival: Box<Arrival>, host: &Host) -> Option<Admitted> {
     let (hello, visitor) = arrival.greet(host.broker.limits().handshake_time).await?;
     let visitor = unless_broker(&hello, visitor, &host.node).await?;

@@ -79,6 +79,7 @@ impl Applicant<'_> {
         match (persist(|| self.fetch_papers(&identity, |petition| remote.call(petition))).await, accepted) {
             (Ok(papers), _) => Ok((identity, papers)),
             (Err(_), Err(it)) => Err(Refusal::new(it.code, format_args!("the invitation is refused: {it}"))),
+            (Err(it), Ok(())) if it.code != Code::Denied => Err(it),
             (Err(it), Ok(())) => {
                 let remedy = "it takes an invitation from `tidings identity invite NAME --broker`";
                 Err(Refusal::new(it.code, format_args!("this broker gets no certificate ({it}); {remedy}")))

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 /// A connection's requests are served in turn, so each call has one to itself.
 const MOST_CONNECTIONS: usize = 64;
 const MOST_IDLE: usize = 4;
-/// An idle connection sends none, and so is not used again after this long.
+/// What is asked for. The other side may choose less.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The start that each URL has over the next.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -75,7 +75,8 @@ impl Remote {
 
     fn take_idle(&self) -> Option<Connection> {
         let mut idle = self.idle.lock();
-        idle.retain(|(since, _)| since.elapsed() < HEARTBEAT);
+        // An idle connection sends no heartbeats, so the other side soon closes it.
+        idle.retain(|(since, connection)| since.elapsed() < connection.heartbeat);
         idle.pop().map(|(_, connection)| connection)
     }
 
@@ -127,6 +128,7 @@ struct Connection {
     sink: Box<dyn FrameSink>,
     input: ReadBuffer,
     assembler: Assembler,
+    heartbeat: Duration,
     requests: u64,
 }
 
@@ -137,11 +139,20 @@ impl Connection {
             _ => unavailable(cause),
         });
         let ((source, sink), assembler) = (link?.split(), Assembler::new(LARGEST_ANSWER));
-        let mut this = Self { endpoint: index, source, sink, input: ReadBuffer::default(), assembler, requests: 0 };
+        let mut this = Self {
+            endpoint: index,
+            source,
+            sink,
+            input: ReadBuffer::default(),
+            assembler,
+            heartbeat: HEARTBEAT,
+            requests: 0,
+        };
         let (name, heartbeat_ms) = ("broker".to_owned(), HEARTBEAT.as_millis() as u64);
         this.send(|output| output.hello(&Hello { versions: vec![VERSION], name, heartbeat_ms, ..Hello::default() }))
             .await?;
-        this.receive(|packet| matches!(packet, Packet::Welcome(_)).then_some(())).await?;
+        let agreed = this.receive(|packet| if let Packet::Welcome(it) = packet { Some(it.heartbeat_ms) } else { None });
+        this.heartbeat = Duration::from_millis(agreed.await?).clamp(HEARTBEAT / 10, HEARTBEAT);
         Ok(this)
     }
 
@@ -167,8 +178,7 @@ impl Connection {
 
     /// Waits for the first packet that `pick` takes.
     async fn receive<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> Result<T, Refusal> {
-        // Often, since the other side may want heartbeats sooner than it was asked for them.
-        let (mut clock, mut heard) = (ticks(HEARTBEAT / 10), Instant::now());
+        let (mut clock, mut heard) = (ticks(self.heartbeat / 2), Instant::now());
         loop {
             let (mut unread, mut picked) = (self.input.unread(), None);
             while picked.is_none()

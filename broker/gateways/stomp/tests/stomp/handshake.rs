@@ -111,7 +111,9 @@ async fn a_kicked_client_and_those_of_a_stopping_broker_are_told() {
 #[tokio::test]
 async fn a_connections_future_is_small() {
     let gateway = Gateway::start().await;
-    let (stream, options) = (gateway.dial().await.0.into_inner(), options(&[]).unwrap());
-    let size = size_of_val(&tidings_stomp::serve(stream, &gateway.broker, &options, &gateway.stopping));
+    let (mut stream, options) = (gateway.dial().await.0.into_inner(), options(&[]).unwrap());
+    let ticket = Box::new(tidings_transport::Foyer::default().enter(stream.local_addr().unwrap()));
+    let (source, sink) = stream.split();
+    let size = size_of_val(&tidings_stomp::serve(source, sink, ticket, &gateway.broker, &options, &gateway.stopping));
     assert!(size <= 1344, "the future takes {size} bytes");
 }
