@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fs;
 
+use futures_util::StreamExt;
 use futures_util::future::{join_all, join3};
 use tidings_client::{Client, Code, Error, Filters, Item, Publication, Refusal, Selection, Subscription};
 use tidings_filter::{Filter, Routing};
@@ -31,7 +32,7 @@ fn offered(case: &XpathCase, number: usize, documents: usize) -> Vec<u64> {
 /// Reads to the end of a replay or of the topic. Returns how many messages the SDK, and not the broker, has left out.
 async fn assert_share(mut subscription: Subscription, case: &XpathCase, documents: &[Vec<u8>], how: &str) -> u64 {
     let mut positions = Vec::new();
-    while let Some(item) = futures_util::StreamExt::next(&mut subscription).await {
+    while let Some(item) = subscription.next().await {
         match item.unwrap() {
             Item::Message(message) => {
                 assert!(message.body() == documents[message.position() as usize - 1], "{}: a body changed", case.id);
