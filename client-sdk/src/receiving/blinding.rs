@@ -44,7 +44,7 @@ impl Client {
         let pattern = pattern.parse().unwrap_or_else(|_| Pattern::everything());
         self.check_key(&pattern, options).await?;
         if reads_body(&filters) && self.may_be_sealed(&pattern).await? {
-            self.hide(&pattern, &mut filters)?;
+            self.hide(&pattern, &mut filters).await?;
         }
         Ok(filters)
     }
@@ -79,7 +79,7 @@ impl Client {
             Some(is_hidden) => is_hidden,
             None => self.may_be_sealed(pattern).await?,
         };
-        if is_hidden { self.hide(pattern, &mut selection.filters) } else { Ok(None) }
+        if is_hidden { self.hide(pattern, &mut selection.filters).await } else { Ok(None) }
     }
 
     /// A broker compares a consumer's filters with its durable's as they stand, and topics may have come or gone since.
@@ -100,8 +100,8 @@ impl Client {
         })
     }
 
-    fn hide(&self, pattern: &Pattern, filters: &mut Filters) -> Result<Option<Blinder>, Error> {
-        let wallet = self.shared().wallet().ok_or_else(Error::stopped)?;
+    async fn hide(&self, pattern: &Pattern, filters: &mut Filters) -> Result<Option<Blinder>, Error> {
+        let wallet = self.shared().credentials().await?.ok_or_else(Error::stopped)?;
         let mut blinder = Blinder::new(wallet.identity(), pattern, &take_body_conditions(filters), &Limits::default())?;
         filters.blind = Some(Box::new(blinder.blind(&wallet)));
         Ok(Some(blinder))

@@ -179,21 +179,42 @@ async fn a_dead_letter_is_opened_and_filtered_by_what_it_encloses() {
     assert_eq!(rig.story(&mut subscription).await, ["2 ann <m to='bob'/>"]);
 }
 
-#[tokio::test]
-async fn large_bodies_are_opened_on_another_thread_and_keep_their_order() {
-    let mut rig = Rig::new(WINDOW);
-    let mut subscription = rig.subscribe(to_bob("sealed/**")).await.unwrap();
-    let large = format!("<m to='bob'>{}</m>", "<a/>".repeat(50_000));
-    let deep = format!("<m to='bob'>{}{}</m>", "<a>".repeat(300), "</a>".repeat(300));
-    for (position, body) in [(1, &*large), (2, &deep), (3, "<m to='bob'/>")] {
-        let record = rig.record("sealed/ann", body);
-        rig.deliver(SEALED, position, &record);
-    }
+#[test]
+fn large_bodies_and_costly_filters_wait_for_a_blocking_thread_and_keep_their_order() {
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_time().build().unwrap();
+    runtime.block_on(async {
+        let (mut rig, small) = (Rig::new(WINDOW), "<m><a/></m>");
+        let cubic = Filters::new().xpath("count(//a[count(../a[count(../a) > 0]) > 0]) > 0");
+        let mut subscription = rig.subscribe(Selection::new("sealed/**").filtered(cubic)).await.unwrap();
+        let record = rig.record("sealed/ann", small);
+        rig.deliver(SEALED, 1, &record);
+        assert_eq!(rig.story(&mut subscription).await, ["1 ann <m><a/></m>"]);
 
-    assert_eq!(
-        rig.story(&mut subscription).await,
-        ["1 ann <m to='bob'><a/><a/>", "2 unevaluated", "3 ann <m to='bob'/>"]
-    );
+        let large = format!("<m><a/><a/><a/><a/><b>{}</b></m>", " ".repeat(100_000));
+        let costly = format!("<m>{}</m>", "<a/>".repeat(60));
+        for (position, body) in [(2, large), (4, costly)] {
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || released.recv());
+            let records = [rig.record("sealed/ann", &body), rig.record("sealed/ann", small)];
+            (position..).zip(&records).for_each(|(position, record)| rig.deliver(SEALED, position, record));
+
+            assert!(subscription.next().now_or_never().is_none(), "position {position} was examined at once");
+            drop(release);
+            let expected = [format!("{position} ann {}", &body[..20]), format!("{} ann {small}", position + 1)];
+            assert_eq!(rig.story(&mut subscription).await, expected);
+        }
+    });
+}
+
+#[tokio::test]
+async fn a_body_that_passes_a_limit_is_unevaluated() {
+    let mut rig = Rig::new(WINDOW);
+    let mut subscription = rig.subscribe(to_bob("sealed/**").consumed_by(Consumer::durable("d"))).await.unwrap();
+    let deep = rig.record("sealed/ann", &format!("<m to='bob'>{}{}</m>", "<a>".repeat(300), "</a>".repeat(300)));
+    rig.deliver(SEALED, 1, &deep);
+
+    assert_eq!(rig.story(&mut subscription).await, ["1 unevaluated"]);
+    assert_eq!(rig.verdicts, ["Done [1..2]"]);
 }
 
 #[tokio::test]
