@@ -37,7 +37,7 @@ const VISIT_TIME: Duration = Duration::from_secs(30);
 const REQUESTS_AT_ONCE: usize = 16;
 const LARGEST_PACKET: usize = 256 << 10;
 /// A broker may bring a whole policy.
-const LARGEST_BROKERS_PACKET: usize = 64 << 20;
+const LARGEST_BROKERS_PACKET: usize = 32 << 20;
 
 struct Connection {
     center: Arc<Center>,
@@ -52,7 +52,8 @@ struct Connection {
 struct Terms {
     role: Role,
     heartbeat: Duration,
-    _seat: Seat,
+    /// Requests share it, or those who ask and hang up could queue any number.
+    seat: Arc<Seat>,
 }
 
 /// A packet that takes an answer, or that is only a sign of life.
@@ -138,7 +139,7 @@ impl Connection {
             ..Welcome::default()
         };
         self.send(|out| out.welcome(&welcome)).await?;
-        Ok(Terms { role, heartbeat, _seat: seat })
+        Ok(Terms { role, heartbeat, seat: Arc::new(seat) })
     }
 
     fn admit(&self, view: &View) -> Result<(String, Role), Refusal> {
@@ -153,15 +154,16 @@ impl Connection {
     async fn converse(&mut self, terms: &Terms) -> End {
         let (mut answers, mut beats) = (FuturesUnordered::new(), ticks(terms.heartbeat));
         let (mut silent_beats, mut last_request, began) = (0, Instant::now(), Instant::now());
+        let is_visitor = matches!(terms.role, Role::Invited | Role::Stranger);
         loop {
-            let has_room = answers.len() < REQUESTS_AT_ONCE;
+            let has_room = answers.len() < if is_visitor { 1 } else { REQUESTS_AT_ONCE };
             tokio::select! {
                 heard = hear(&mut *self.source, &mut self.input, &mut self.assembler), if has_room => {
                     silent_beats = 0;
                     match heard {
                         Ok(Heard::Request(number, request)) => {
                             last_request = Instant::now();
-                            answers.push(respond(self.center.clone(), self.key, number, request));
+                            answers.push(respond(self.center.clone(), self.key, terms.seat.clone(), number, request));
                         }
                         Ok(Heard::Heartbeat) => {}
                         Ok(Heard::Hello { .. }) => return Some(Refusal::new(Code::Protocol, "a second hello")),
@@ -171,7 +173,6 @@ impl Connection {
                 Some(frames) = answers.next() => self.send(|out| out.extend(&frames)).await.ok()?,
                 _ = beats.tick() => {
                     silent_beats += u32::from(has_room && self.input.unread().is_empty());
-                    let is_visitor = matches!(terms.role, Role::Invited | Role::Stranger);
                     if silent_beats > MISSED_HEARTBEATS {
                         return Some(Refusal::new(Code::Unavailable, "the KMC has heard no heartbeat"));
                     } else if last_request.elapsed() > IDLE_TIME || (is_visitor && began.elapsed() > VISIT_TIME) {
@@ -232,9 +233,18 @@ async fn hear(
 }
 
 /// The frames of the answer.
-async fn respond(center: Arc<Center>, key: PublicKey, number: u64, request: Result<Box<Request>, Refusal>) -> Vec<u8> {
+async fn respond(
+    center: Arc<Center>,
+    key: PublicKey,
+    seat: Arc<Seat>,
+    number: u64,
+    request: Result<Box<Request>, Refusal>,
+) -> Vec<u8> {
     // A task of its own goes on while the connection waits to write, and so holds the database up for nobody.
-    let outcome = center.tasks.clone().spawn(async move { carry_out(&center, key, *request?).await });
+    let outcome = center.tasks.clone().spawn(async move {
+        let _held = seat;
+        carry_out(&center, key, *request?).await
+    });
     let outcome = outcome.await.unwrap_or_else(|_| Err(stopping()));
     let encode = move || {
         let mut out = FrameBuffer::default();
