@@ -86,5 +86,7 @@ impl Connection {
 
 fn advise(error: Error) -> Error {
     let Error::Unreachable(cause) = error else { return error };
-    Error::Unreachable(format!("{cause}\nStart a broker with `tidings serve`, or name one with --url."))
+    Error::Unreachable(format!(
+        "{cause}\nCheck that a broker runs there (`tidings serve`), or name another with --url."
+    ))
 }

@@ -116,5 +116,6 @@ async fn benches_run_on_protected_topics() {
         let line = format!("bench {scenario} --mode {mode} --time 100ms");
         assert_eq!(column(&broker, &line, "mode").await, json!([mode]));
     }
+    assert_eq!(column(&broker, "key list", "topic").await, json!([]));
     assert_eq!(column(&broker, "topic list", "name").await, json!([]));
 }

@@ -178,6 +178,18 @@ impl Bench {
         Ok(deletions.buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
     }
 
+    /// A charter outlives its topic, until an open one takes the name.
+    async fn delete_topic(&self) -> anyhow::Result<()> {
+        let admin = self.publisher.admin();
+        let has_charter = admin.topic(&self.topic).await.is_ok_and(|topic| topic.charter.is_some());
+        admin.delete_topic(&self.topic).await?;
+        if has_charter {
+            admin.create_topic(&self.topic, TopicOptions::new().storage(Storage::Memory)).await?;
+            admin.delete_topic(&self.topic).await?;
+        }
+        Ok(())
+    }
+
     /// Publishes the alarms of `--messages` as fast as they are stored, from that many network elements in turn.
     async fn fill(&self, elements: usize) -> anyhow::Result<()> {
         let (mut alarms, mut progress) = (alarm::Alarms::new(self.args.size), Progress::new("messages"));
@@ -299,7 +311,7 @@ async fn measure(args: Args) -> anyhow::Result<Report> {
         return Ok(report);
     }
     let durables_deleted = bench.delete_durables().await;
-    let topic_deleted = admin.delete_topic(&bench.topic).await;
+    let topic_deleted = bench.delete_topic().await;
     measured?;
     durables_deleted?;
     topic_deleted?;
