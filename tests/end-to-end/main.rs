@@ -22,6 +22,7 @@ mod discovery;
 mod documents;
 mod durables;
 mod gaps;
+mod gateway_security;
 mod groups;
 mod harness;
 #[path = "../insider/mod.rs"]
