@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import clouds, priority
+from . import clouds, priority, security
 from .brokers import measure
 from .programs import ROOT, TOOLS, output, prepare
 from .restarts import STAGED, restarts
@@ -41,16 +41,16 @@ def main() -> None:
 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    programs = prepare(options.profile)
     rates = [row for row in RATES if options.only in row.work]
     costs = [row for row in COSTS if options.only in row.work]
     rows: list[Rate | Cost] = [*rates, *costs]
     runs = dict.fromkeys(run for row in rows for run in row.runs())
+    programs = prepare(options.profile, with_peers=any(run.through != "native" for run in runs))
     results: Results = {run: [] for run in runs if run.scenario not in SET_UP_ONCE}
     # Round by round, so that a slow minute on the machine falls on both sides of a ratio.
     for round_number in range(1, options.rounds + 1):
         for run, figures in results.items():
-            figures.append((STAGED | clouds.STAGED).get(run.scenario, measure)(programs, run))
+            figures.append((STAGED | clouds.STAGED | security.STAGED).get(run.scenario, measure)(programs, run))
             print(f"round {round_number}: {run}: {figures[-1]}", file=sys.stderr)
     for run in runs:
         if run.scenario in SET_UP_ONCE:

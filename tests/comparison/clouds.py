@@ -36,9 +36,10 @@ class Broker:
     pid: str
     url: str
     stomp_port: str
+    flags: tuple[str | Path, ...] = ()
 
     def command(self, *words: str | Path) -> tuple[str | Path, ...]:
-        return self.program, *words, "--url", self.url
+        return self.program, *words, "--url", self.url, *self.flags
 
     def ask(self, *words: str) -> list[Any]:
         return [json.loads(line) for line in output(*self.command(*words, "--json")).splitlines()]

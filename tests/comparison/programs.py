@@ -20,6 +20,7 @@ NATS_RELEASES_TRIED = 5
 class Programs:
     tidings: Path
     driver: Path
+    signature: Path
     yardstick: Path
     nats: Path
     versions: str
@@ -29,7 +30,24 @@ def output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout.strip()
 
 
-def prepare(profile: str) -> Programs:
+def prepare(profile: str, with_peers: bool) -> Programs:
+    """Without peers, only Tidings' own programs can be run."""
+    versions = prepare_peers() if with_peers else "no other broker"
+    for package in ("tidings", "tidings-comparison-driver"):
+        output("cargo", "build", "--profile", profile, "--locked", "-p", package, "--target-dir", ROOT / "target")
+    TOOLS.mkdir(exist_ok=True)
+    return Programs(
+        tidings=ROOT / "target" / profile / "tidings",
+        driver=ROOT / "target" / profile / "comparison-driver",
+        signature=ROOT / "target" / profile / "signature-cost",
+        yardstick=TOOLS / "release" / "yardstick",
+        nats=TOOLS / "nats-server",
+        versions=versions,
+    )
+
+
+def prepare_peers() -> str:
+    """Says which versions they are."""
     needs = [
         (YARDSTICK.is_dir(), "the load tool in ../shared/yardstick"),
         (shutil.which("go"), "Go, to build NATS"),
@@ -37,20 +55,12 @@ def prepare(profile: str) -> Programs:
     ]
     if missing := [what for present, what in needs if not present]:
         sys.exit("the comparison needs " + "; and ".join(missing))
-    for package in ("tidings", "tidings-comparison-driver"):
-        output("cargo", "build", "--profile", profile, "--locked", "-p", package, "--target-dir", ROOT / "target")
     output(
         "cargo", "build", "--release", "--locked", "--manifest-path", YARDSTICK / "Cargo.toml", "--target-dir", TOOLS
     )
     nats = install_nats()
     activemq = output("dpkg-query", "--show", "--showformat=${source:Upstream-Version}", "activemq").split("+")[0]
-    return Programs(
-        tidings=ROOT / "target" / profile / "tidings",
-        driver=ROOT / "target" / profile / "comparison-driver",
-        yardstick=TOOLS / "release" / "yardstick",
-        nats=TOOLS / "nats-server",
-        versions=f"NATS {nats}, ActiveMQ {activemq}",
-    )
+    return f"NATS {nats}, ActiveMQ {activemq}"
 
 
 def install_nats() -> str:

@@ -83,7 +83,7 @@ class Cost:
     ours: Run
     figure: str
     unit: tuple[str, float]
-    most: float
+    most: float | None
     against: Run | None = None
     relative: bool = False
 
@@ -101,8 +101,10 @@ class Cost:
             return f"{spread(results, run, self.figure, lambda value: f'{value / size:.3g}')} {name}"
 
         scale = middle(results, self.against, self.figure) if self.against and self.relative else size
-        is_met = middle(results, self.ours, self.figure) <= self.most * scale
-        target = f"{self.most:g}{'× NATS' if self.relative else ' ' + name}: {verdict(is_met)}"
+        target = ""
+        if self.most is not None:
+            is_met = middle(results, self.ours, self.figure) <= self.most * scale
+            target = f"{self.most:g}{'× NATS' if self.relative else ' ' + name}: {verdict(is_met)}"
         return [
             self.work,
             NAMES[self.ours.through],
@@ -216,6 +218,8 @@ RATES = [
 
 A_MILLION, IDLE = Run("native", "xpath", MILLION), 10_000
 RESTART = Run("native", "restart", 10 * 1024)
+STREAM, FILTERED = (Run("native", "protection", flags=(it,)) for it in ("stream", "xpath"))
+DOWNLOAD, MICROS = Run("native", "download", 100), ("µs", 1)
 COSTS = [
     *(
         Cost("One message in flight, p99", Run(it, "latency"), "p99_us", ("µs", 1), 1.2, Run("nats", "latency"), True)
@@ -265,4 +269,13 @@ COSTS = [
         2,
         Run("nats", "idle-topics", 1000),
     ),
+    Cost("Security, CPU a message: in all, without a KMC", STREAM, "plain", MICROS, None),
+    Cost("Security, CPU a message: TLS and grants add", STREAM, "kmc_adds", MICROS, None),
+    Cost("Security, CPU a message: to that, signing adds", STREAM, "signed_adds", MICROS, None),
+    Cost("Security, CPU a message: signing and sealing add", STREAM, "sealed_adds", MICROS, 6),
+    Cost("Security, CPU a message: verifying one signature", Run("native", "signature"), "verify_us", MICROS, None),
+    Cost("Security, CPU with XPath: signing, sealing and routing add", FILTERED, "sealed_adds", MICROS, None),
+    Cost("Security, download of a subscriber that matches 1%: live", DOWNLOAD, "live", PERCENT, 3),
+    Cost("Security, download of a subscriber that matches 1%: in replay", DOWNLOAD, "replay", PERCENT, 3),
+    Cost("Security, revocation: until cut off on 3 brokers", Run("native", "revocation", 3), "seconds", ("s", 1), 2),
 ]
