@@ -59,13 +59,13 @@ def start_broker(binary, tmp_path):
     """
     processes, killed = [], []
 
-    def start(*urls, killing=None):
+    def start(*urls, killing=None, flags=()):
         if killing:
             killing.process.kill()
             killing.process.wait(PATIENCE_SECONDS)
             killed.append(killing.process)
         data = killing.data if killing else tmp_path / f"data-{len(processes)}"
-        command = [binary, "serve", "--data", data]
+        command = [binary, "serve", "--data", data, *flags]
         for url in ("tcp://127.0.0.1:0", *urls):
             command += ["--listen", url]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)

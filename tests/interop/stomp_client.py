@@ -19,13 +19,18 @@ since_1_1 = pytest.mark.parametrize("version", ["1.1", "1.2"])
 class Client(stomp.ConnectionListener):
     """A stomp.py connection, and what its callbacks were given."""
 
-    def __init__(self, broker, version, client_id=None, **options):
+    def __init__(
+        self, broker, version, client_id=None, credentials=("guest", "back\\slash"), authority=None, **options
+    ):
         self.version = version
         self.connected, self.messages = queue.Queue(), queue.Queue()
         self.answers, self.beats = queue.Queue(), queue.Queue()
-        self.stomp = CONNECTIONS[version]([broker.address("stomp")], auto_decode=False, **options)
+        addresses = [broker.address("stomps" if authority else "stomp")]
+        self.stomp = CONNECTIONS[version](addresses, auto_decode=False, **options)
+        if authority:
+            self.stomp.set_ssl(addresses, ca_certs=authority)
         self.stomp.set_listener("test", self)
-        self.stomp.connect("guest", "back\\slash", headers={"client-id": client_id} if client_id else {})
+        self.stomp.connect(*credentials, headers={"client-id": client_id} if client_id else {})
         assert take(self.connected).headers["version"] == version
 
     def on_connected(self, frame):
