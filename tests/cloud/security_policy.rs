@@ -91,7 +91,7 @@ async fn a_kmc_from_an_old_backup_undoes_no_revocation_and_loses_no_key() {
     (0..3).for_each(|number| cloud[number].freeze());
     cloud.kmc_mut().start_again(0).await;
     assert_mentions(&cloud.kmc().run("grants gone").await.ok().text(), "pay/**");
-    cloud.kmc().run("grant gone other/** --subscribe").await.exits(1);
+    cloud.kmc().run("grant gone other/** --subscribe").await.exits(1).says("restored from a backup");
     (0..3).for_each(|number| cloud[number].thaw());
     cloud.settle().await;
 

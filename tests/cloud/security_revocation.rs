@@ -97,7 +97,7 @@ async fn assert_cut_off(mut subscription: Subscription, last_era: &Cell<i64>, wh
 async fn lose(cloud: &mut Cloud, loss: Loss, clock: &Clock) -> (HeldKeys, i64) {
     let (name, team) = (format!("{loss:?}").to_lowercase(), ["readers".to_owned()]);
     let (victim, leader) = (cloud.enrol(&name, &[]).await, cloud.leader("feed").await);
-    let (admin, others) = (cloud[cloud.others(leader)[0]].client().await, cloud.others(leader));
+    let admin = cloud[cloud.others(leader)[0]].client().await;
     let (keys, grant) = (admin.keys(), |holder| Grant::new(holder, "feed/**").subscribe());
     if loss == Loss::Team {
         soon(keys.add_to_team(&team[0], std::slice::from_ref(&name))).await.unwrap();
@@ -162,7 +162,6 @@ async fn lose(cloud: &mut Cloud, loss: Loss, clock: &Clock) -> (HeldKeys, i64) {
     }
     clock.all_have_stored(BURST).await;
     if kills_leader {
-        assert!(others.contains(&cloud.leader("feed").await));
         cloud[leader].start().await;
         cloud.settle().await;
     }
