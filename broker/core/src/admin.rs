@@ -83,7 +83,7 @@ pub(crate) async fn carry_out(
         }
         Request::ShowSchema { topic, version } => Answer::Schema(directory.schema(&topic, version)?),
         Request::CreateDurable { name, selection, options } => {
-            directory.create_durable(&name, selection, options).await?;
+            directory.create_durable(&name, selection, options, None).await?;
             durable(directory, &name).await?
         }
         Request::SetDurable { name, pattern, filters, options } => {

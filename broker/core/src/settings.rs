@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use tidings_store::disk::{Disk, SystemDisk};
 use tidings_wire::admin::{DurableOptions, DurableSettings};
-use tidings_wire::{Limits, units};
+use tidings_wire::{DEAD_LETTERS, Limits, units};
 
 use crate::Security;
-use crate::access::DEAD_LETTERS;
+
 use crate::archive::Archives;
 
 /// How to run a [`Broker`](crate::Broker).
@@ -134,7 +134,11 @@ impl DurableDefaults {
             .backoff(self.backoff)
             .max_backoff(self.max_backoff)
             .aging(self.aging)
-            .dead_letter(format!("{DEAD_LETTERS}/{}", name.replace('*', "\\*")));
+            .dead_letter(usual_dead_letter_path(name));
         DurableSettings::default().with(options)
     }
+}
+
+pub(crate) fn usual_dead_letter_path(durable: &str) -> String {
+    format!("{DEAD_LETTERS}/{}", durable.replace('*', "\\*"))
 }

@@ -204,6 +204,11 @@ impl Subscription {
         self.client.outbox.credit_came(self.id);
     }
 
+    /// At once, no lane or queue gives it anything more, whatever credit its client grants.
+    pub(crate) fn cut_off(&self) {
+        self.credit.store(-UNLIMITED, Relaxed);
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
     }

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-use tidings_wire::{Headers, PathError, Pattern, Scope};
+use tidings_wire::{DEAD_LETTERS, Headers, PathError, Pattern, Scope, topic_of};
 
 use crate::FilterError;
 use crate::condition::with_text;
@@ -48,22 +48,23 @@ impl Confines {
 
     /// Whether a message that the subscription's pattern selects is allowed.
     pub(crate) fn admit(&self, path: &str, headers: Headers<'_>) -> bool {
-        (self.covers_pattern || self.paths.matches(path)) && self.admit_origin(headers)
+        (self.covers_pattern || self.paths.matches(path)) && self.admit_origin(path, headers)
     }
 
     /// Whether a message is allowed, be it within the pattern or not.
     pub(crate) fn admit_any(&self, path: &str, headers: Headers<'_>) -> bool {
-        self.paths.matches(path) && self.admit_origin(headers)
+        self.paths.matches(path) && self.admit_origin(path, headers)
     }
 
-    fn admit_origin(&self, headers: Headers<'_>) -> bool {
-        // Readers differ on which of several headers of one name counts, so all must be allowed.
+    /// Anywhere else the header is a publisher's, who must not be able to hide a message with it.
+    fn admit_origin(&self, path: &str, headers: Headers<'_>) -> bool {
+        // One that has died twice has two.
         let comes_from = |origins: &PatternSet| {
             headers.filter(|&(name, _)| name == ORIGIN).all(|(_, origin)| {
                 with_text(origin, |text| str::from_utf8(text).is_ok_and(|origin| origins.matches(origin)))
             })
         };
-        self.origins.as_ref().is_none_or(comes_from)
+        self.origins.as_ref().filter(|_| topic_of(path) == DEAD_LETTERS).is_none_or(comes_from)
     }
 
     /// Whether something is allowed that `pattern`, which reaches `topic`, selects there.

@@ -29,7 +29,7 @@ pub use entry::{Entry, EntryHeader, EntryKind};
 pub use filters::{Blind, Filters, Scope};
 pub use header::{HeaderBlock, Headers, Value};
 pub use limits::Limits;
-pub use path::{INBOX, PathError, Pattern, Segment, check_path, topic_of};
+pub use path::{DEAD_LETTERS, INBOX, PathError, Pattern, Segment, check_path, topic_of};
 pub use record::{Draft, MessageId, Priority, Record, Records, is_xml_type};
 pub use refusal::{Code, Refusal};
 pub use seal::{Proven, Seal};

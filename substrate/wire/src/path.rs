@@ -10,6 +10,9 @@ use crate::{Code, Refusal};
 /// The first segment of the addresses that have no log: `$inbox/NAME/…` belongs to one connection.
 pub const INBOX: &str = "$inbox";
 
+/// The topic to which dead letters go unless their durable says otherwise.
+pub const DEAD_LETTERS: &str = "dead-letters";
+
 /// What is wrong with a path or a pattern.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

@@ -23,6 +23,7 @@ async fn every_command_says_the_same_of_a_hidden_topic_as_of_none() {
         "get secret",
         "get secret --topic plans",
         "durable create spy plans/**",
+        "sub news/** --group @/plans --idle 1s",
         "key list plans",
         "key rotate plans",
         "grant eve plans/** --subscribe",
@@ -40,6 +41,7 @@ async fn every_command_says_the_same_of_a_hidden_topic_as_of_none() {
 
     let before = transcript().await;
     broker.topic("plans", "--hidden --mode sealed").await;
+    broker.run("durable create @/plans plans/**").await.ok();
     broker.pipe("<Plan/>", "pub plans/2027 --id secret").await.ok();
     for (before, after) in before.iter().zip(transcript().await) {
         assert_eq!(*before, after);

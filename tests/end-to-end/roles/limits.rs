@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tidings_client::{Code, Priority, Publication};
 
-use crate::harness::{assert_mentions, eventually, publish, refusal, soon};
+use crate::harness::{Proxy, assert_mentions, eventually, publish, refusal, soon};
 use crate::secure::Secure;
 
 #[tokio::test]
@@ -35,6 +35,26 @@ async fn each_quota_refuses_by_its_name_and_binds_only_its_identity() {
     refusal(ada.close().await, Code::Limit);
     let again = || broker.builder("ada").give_up_after(Duration::ZERO).connect(&broker.url);
     eventually("its connection is free again", async || again().await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn what_is_stored_and_sent_again_is_not_refused_for_the_rate() {
+    let broker = Secure::start().await;
+    broker.enrol("ada", &["news/** --publish --subscribe"]).await;
+    let proxy = Proxy::to(&broker).await;
+    let (ada, admin) = (proxy.client(broker.builder("ada")).await, broker.client_as("admin").await);
+    publish(&ada, "news", "").await;
+    proxy.hold_answers();
+    let mut receipts = Vec::new();
+    for _ in 0..50 {
+        receipts.push(ada.publish(Publication::raw("news", "")).await.unwrap());
+    }
+    eventually("all are stored", async || admin.admin().topic("news").await.unwrap().last == 51).await;
+
+    broker.run("identity set ada --max-rate 5").await.ok();
+    proxy.cut();
+    let positions: Vec<_> = soon(join_all(receipts)).await.into_iter().map(|it| it.unwrap().position).collect();
+    assert_eq!(positions, Vec::from_iter(2..=51));
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use tidings_client::admin::{ArchiveOptions, DurableOptions};
 use tidings_client::keys::{Grant, Kind, Quota};
 use tidings_client::{
-    Client, Code, Consumer, Error, Identity, Inquiry, Publication, Selection, Start, Timestamp, TopicOptions,
+    Client, Code, Consumer, Error, Filters, Identity, Inquiry, Publication, Selection, Start, Timestamp, TopicOptions,
 };
 
 use super::{ROLES, cast};
@@ -16,7 +16,7 @@ use crate::secure::Secure;
 const ANYBODY: &str = "top keeper deputy writer reader member neighbour outsider";
 
 /// Each operation, with the roles that may.
-const OPERATIONS: [(&str, &str); 36] = [
+const OPERATIONS: [(&str, &str); 38] = [
     ("publish", "writer member"),
     ("publish in a transaction", "writer member"),
     ("request", "writer member"),
@@ -30,6 +30,8 @@ const OPERATIONS: [(&str, &str); 36] = [
     ("show another's durable", "top keeper"),
     ("move another's durable", "top keeper"),
     ("delete another's durable", "top keeper"),
+    ("filter another's durable", ""),
+    ("create a shared durable", "top"),
     ("show another's connection", "top"),
     ("kick another's connection", "top"),
     ("ask why of another's subscription", "top"),
@@ -103,6 +105,13 @@ impl Trial<'_> {
             "show another's durable" => operator.durable(&anothers).await.map(drop),
             "move another's durable" => operator.seek_durable(&anothers, Start::Oldest, false).await.map(drop),
             "delete another's durable" => operator.delete_durable(&anothers).await,
+            "filter another's durable" => {
+                let probe = Some(Filters::new().xpath("//amount > 100"));
+                operator.set_durable(&anothers, None, probe, DurableOptions::new()).await.map(drop)
+            }
+            "create a shared durable" => {
+                operator.create_durable(&format!("@/{role}"), whole(), DurableOptions::new()).await.map(drop)
+            }
             "show another's connection" => operator.client(admin.id()).await.map(drop),
             "kick another's connection" => operator.kick(broker.client_as("admin").await.id()).await,
             "ask why of another's subscription" => {

@@ -105,6 +105,10 @@ async fn a_durable_keeps_its_backlog_through_a_lapsed_grant_and_goes_with_its_ow
     refusal(soon(live.next()).await.unwrap(), Code::Denied);
     assert!(Timestamp::now() >= shortly);
     let position = publish(&admin, "pay/acme/eur", "").await;
+    // Or its filters would answer questions about messages that it may not read.
+    let lag = async |client: &Client, name| client.admin().durable(name).await.unwrap().lag;
+    assert_eq!([lag(&acme, "feed").await, lag(&admin, "@acme/feed").await], [0, 1]);
+    refusal(acme.admin().seek_durable("feed", Start::Oldest, true).await, Code::Denied);
     refusal(acme.subscribe(durable("feed")).await.map(drop), Code::Denied);
 
     broker.run("grant acme pay/acme/** --subscribe").await.ok();
@@ -154,6 +158,45 @@ async fn a_dead_letter_takes_a_grant_on_where_it_is_and_on_where_it_came_from() 
         let astray = DurableOptions::new().dead_letter("pay/zenith/eur");
         refusal(acme.admin().set_durable("feed", None, None, astray).await, Code::Denied);
     }
+}
+
+#[tokio::test]
+async fn a_letter_that_dies_again_still_takes_a_grant_on_its_first_path() {
+    let (broker, admin, acme) = partners("").await;
+    let porter = broker.user("porter", &["dead-letters/** --subscribe"]).await;
+    let letters = |pattern| Selection::new(pattern).starting(Start::Oldest);
+    let mut first = acme.subscribe(durable("feed")).await.unwrap();
+    let mut second =
+        admin.subscribe(letters("dead-letters/acme/**").consumed_by(Consumer::durable("mend"))).await.unwrap();
+    for consumer in [&mut first, &mut second] {
+        messages(consumer, 1).await[0].reject("unpayable");
+    }
+    messages(&mut admin.subscribe(letters("dead-letters/admin/mend")).await.unwrap(), 1).await;
+    assert_eq!(replay(&porter, Selection::replay("dead-letters/**")).await.len(), 0);
+}
+
+#[tokio::test]
+async fn dead_letters_come_home_when_their_owner_may_no_longer_publish_where_it_sent_them() {
+    let (broker, admin, acme) = partners("").await;
+    broker.run("grant acme repairs/** --publish").await.ok();
+    let options = DurableOptions::new().dead_letter("repairs/acme");
+    acme.admin().create_durable("feed", Selection::new("pay/**").starting(Start::Oldest), options).await.unwrap();
+    let mut letters = admin.subscribe("*/acme/**").await.unwrap();
+    let mut consumer = acme.subscribe(durable("feed")).await.unwrap();
+    let payments = messages(&mut consumer, 2).await;
+
+    payments[0].reject("unpayable");
+    assert_eq!(messages(&mut letters, 1).await[0].path(), "repairs/acme");
+    broker.run("revoke acme repairs/**").await.ok();
+    payments[1].reject("unpayable");
+    assert_eq!(messages(&mut letters, 1).await[0].path(), "dead-letters/acme/feed");
+}
+
+#[tokio::test]
+async fn a_publisher_cannot_hide_a_message_by_passing_it_off_as_a_dead_letter() {
+    let (_broker, admin, acme) = partners("").await;
+    admin.publish(Publication::raw("pay/acme/eur", "").header("dead-path", "x").id("a3")).await.unwrap().await.unwrap();
+    assert_eq!(ids(&replay(&acme, Selection::replay("**")).await), ["a1", "a2", "a3"]);
 }
 
 #[tokio::test]

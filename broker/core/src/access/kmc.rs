@@ -1,16 +1,17 @@
 //! Between the broker and the KMC: petitions go there, and policies come back and are put in force.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tidings_trust::{Order, Outcome, Petition, Reply, Statement};
+use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Refusal, Signature, Signed};
 use tokio::time::{sleep, timeout};
 
 use super::{Guard, KeyCenter, Standing};
 use crate::directory::Directory;
-use crate::remote::Call;
+use crate::remote::{Call, PATIENCE};
 use crate::session::bad_request;
 use crate::workers::blocking;
 
@@ -179,17 +180,29 @@ impl Directory {
             }
             Ok(())
         });
-        let heed = Call::Heed(version);
-        let (fenced, _) = tokio::join!(join_all(fences), self.resources.peers.call_all::<()>(&heed));
-        self.review_durables(guard).await;
-        fenced.into_iter().collect()
+        let heeds = self.resources.peers.reachable().into_iter().map(|other| self.have_heed(other, version));
+        let (fenced, heeded) = tokio::join!(join_all(fences), join_all(heeds));
+        let rescoped = self.review_durables().await;
+        fenced.into_iter().chain(heeded).chain([rescoped]).collect()
+    }
+
+    /// One that drops out meanwhile is left to its lease.
+    async fn have_heed(&self, other: BrokerId, version: u64) -> Result<(), Refusal> {
+        let (peers, give_up) = (&self.resources.peers, Instant::now() + PATIENCE);
+        while peers.way_to(other).is_some() && peers.call::<()>(other, &Call::Heed(version)).await.is_err() {
+            if Instant::now() >= give_up && peers.way_to(other).is_some() {
+                let cause = format_args!("the broker `{}` has not confirmed it", peers.name_of(other));
+                return Err(Refusal::new(Code::Unavailable, cause));
+            }
+            sleep(PAUSE_AFTER_FAILURE / 5).await;
+        }
+        Ok(())
     }
 
     /// Waits until it acts on that version of the policy, or a later.
     pub(crate) async fn heed_policy(&self, version: u64) -> Result<(), Refusal> {
         let guard = self.guard()?;
-        let heard =
-            timeout(2 * HEAD_START, guard.policies().wait_for(|policy| policy.version >= version)).await.is_ok();
+        let heard = timeout(PATIENCE, guard.policies().wait_for(|policy| policy.version >= version)).await.is_ok();
         drop(guard.turn.lock().await);
         heard.then_some(()).ok_or_else(|| Refusal::new(Code::Unavailable, "this broker is behind the catalog"))
     }

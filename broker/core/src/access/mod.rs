@@ -26,7 +26,7 @@ use self::lease::Lease;
 pub(crate) use self::lease::keep_watch;
 pub(crate) use self::principal::{Principal, Standing, Tally};
 pub(crate) use self::publishing::{Protection, Screen};
-pub(crate) use self::reading::{DEAD_LETTERS, owner_of};
+pub(crate) use self::reading::owner_of;
 pub(crate) use self::requests::answer;
 pub use self::security::{Credential, KeyCenter, Security};
 use crate::state::KeyFence;

@@ -128,6 +128,10 @@ impl Principal {
         *allowance = Some((left - allowed as f64, now));
         allowed
     }
+
+    pub(super) fn give_back(&self, messages: usize) {
+        self.allowance.lock().iter_mut().for_each(|(left, _)| *left += messages as f64);
+    }
 }
 
 #[cfg(test)]

@@ -54,14 +54,20 @@ impl<'a> Screen<'a> {
         (allowed < wanted).then(|| (allowed, self.standing.over_quota("messages a second", rate, "rate")))
     }
 
-    /// Whether a topic that does not exist is made by its publishing there.
-    pub(crate) fn may_create(&self, topic: &str) -> bool {
-        let rights = &self.standing.rights;
-        rights.is_top_admin() || rights.publishing().any(|pattern| pattern.topic() == Some(topic))
+    /// The same for messages that are taken together or not at all.
+    pub(crate) fn ration_whole(&self, wanted: usize) -> Result<(), Refusal> {
+        let Some((allowed, refusal)) = self.ration(wanted) else { return Ok(()) };
+        self.principal.give_back(allowed);
+        Err(refusal)
     }
 }
 
 impl Standing {
+    /// Whether a topic that does not exist is made by its publishing there.
+    pub(crate) fn may_create(&self, topic: &str) -> bool {
+        self.rights.is_top_admin() || self.rights.publishing().any(|pattern| pattern.topic() == Some(topic))
+    }
+
     pub(super) fn lacks(&self, right: &str, place: &str) -> Refusal {
         let name = &self.name;
         denied(format_args!(

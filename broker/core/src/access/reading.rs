@@ -1,14 +1,12 @@
 //! What an identity may read, and which durables are its own.
 
-use tidings_wire::{Filters, INBOX, Pattern, Record, Refusal, Scope, Value, topic_of};
+use tidings_wire::{DEAD_LETTERS, Filters, INBOX, Pattern, Priority, Record, Refusal, Scope, Value, topic_of};
 
 use super::{Standing, denied};
 use crate::catalog::DurableDefinition;
 use crate::directory::check_durable_name;
+use crate::durable::Durable;
 use crate::session::bad_request;
-
-/// The topic to which dead letters go unless their durable says otherwise.
-pub(crate) const DEAD_LETTERS: &str = "dead-letters";
 
 /// The `OWNER` and `NAME` of a durable that is stored as `@OWNER/NAME`. Any other is shared.
 pub(crate) fn owner_of(stored: &str) -> Option<(&str, &str)> {
@@ -50,8 +48,9 @@ impl Standing {
     pub(crate) fn may_see(&self, record: &Record<'_>) -> bool {
         let own = self.own_dead_letters();
         let may_read = |path| self.rights.may_read(path) || own.as_ref().is_some_and(|own| own.matches(path));
-        let origin = record.headers().get("dead-path").filter(|_| topic_of(record.path()) == DEAD_LETTERS);
-        may_read(record.path()) && origin.is_none_or(|it| matches!(it, Value::String(path) if may_read(path)))
+        let is_letter = topic_of(record.path()) == DEAD_LETTERS;
+        let mut origins = record.headers().filter(|(name, _)| is_letter && *name == "dead-path");
+        may_read(record.path()) && origins.all(|(_, origin)| matches!(origin, Value::String(path) if may_read(path)))
     }
 
     /// Whether it may be told more of a topic than that it exists.
@@ -59,7 +58,18 @@ impl Standing {
         self.rights.reaches(topic) || (topic == DEAD_LETTERS && self.kind.is_some())
     }
 
-    pub(super) fn own_dead_letters(&self) -> Option<Pattern> {
+    /// The highest priority with which its durables' dead letters may go to this path, if they may at all.
+    pub(crate) fn may_bury_at(&self, path: &str) -> Option<Priority> {
+        let is_own = self.own_dead_letters().is_some_and(|own| own.matches(path));
+        if is_own || self.rights.is_top_admin() { Some(Priority::HIGHEST) } else { self.rights.may_publish(path) }
+    }
+
+    /// Whether its own durable holds what it may not read, since a grant has ended.
+    pub(super) fn has_outlived(&self, stored: &str, durable: &Durable) -> bool {
+        self.owns(stored) && self.scope(durable.filter.pattern()).as_ref() != Ok(&durable.definition.filters.scope)
+    }
+
+    fn own_dead_letters(&self) -> Option<Pattern> {
         self.kind.and_then(|_| format!("{DEAD_LETTERS}/{}/**", self.name).parse().ok())
     }
 

@@ -7,9 +7,9 @@ use tidings_trust::{Kind, Order, Petition, Statement};
 use tidings_wire::admin::{
     Answer, Credentials, DurableInfo, DurableOptions, Mode, Request, Signer, Subscriber, TopicInfo, TopicOptions,
 };
-use tidings_wire::{Code, Pattern, Refusal, Signed, build, topic_of};
+use tidings_wire::{Code, DEAD_LETTERS, Filters, Pattern, Refusal, Scope, Signed, build, topic_of};
 
-use super::{DEAD_LETTERS, Principal, Standing, denied, owner_of};
+use super::{Principal, Standing, denied, owner_of};
 use crate::admin::{self, no_client, no_subscription};
 use crate::directory::{Directory, no_durable, no_topic, taken};
 use crate::session::bad_request;
@@ -127,17 +127,28 @@ impl Asker<'_> {
             }
             Request::CreateDurable { name, selection, options } => {
                 *name = standing.qualify(name)?;
-                selection.filters.scope = self.shape(name, &selection.pattern.parse()?, options)?;
+                if owner_of(name).is_none() {
+                    // Gateways find them by name.
+                    self.top_admin("make a shared durable")?;
+                }
+                let filters = Some(&selection.filters).filter(|filters| !filters.is_empty());
+                selection.filters.scope = self.shape(name, &selection.pattern.parse()?, filters, options)?;
             }
             Request::SetDurable { name, pattern, filters, options } => {
                 self.control_durable(name)?;
                 let was = self.directory.durable(name)?.definition.clone();
-                let scope = self.shape(name, &pattern.as_ref().unwrap_or(&was.pattern).parse()?, options)?;
+                let probed = pattern.as_ref().map(|_| &was.filters).filter(|filters| !filters.is_empty());
+                let pattern = pattern.as_ref().unwrap_or(&was.pattern).parse()?;
+                let scope = self.shape(name, &pattern, filters.as_ref().or(probed), options)?;
                 filters.get_or_insert_with(|| was.filters.clone()).scope = scope;
             }
-            Request::SeekDurable { name, .. } | Request::DeleteDurable { name } | Request::ShowDurable { name } => {
+            Request::SeekDurable { name, .. } => {
                 self.control_durable(name)?;
+                if self.has_outlived(name) {
+                    return Err(standing.lacks("subscribe", &self.directory.durable(name)?.definition.pattern));
+                }
             }
+            Request::DeleteDurable { name } | Request::ShowDurable { name } => self.control_durable(name)?,
             Request::ListDurables { after } => *after = after.as_deref().map(|it| standing.qualify(it)).transpose()?,
             Request::DeleteTopic { .. } => self.top_admin("delete topics")?,
             Request::ShowCloud if standing.kind == Some(Kind::Broker) => {}
@@ -175,23 +186,40 @@ impl Asker<'_> {
         Ok(())
     }
 
-    /// Checks a durable's pattern and options, and returns its scope, which is its owner's whoever asks.
+    fn has_outlived(&self, stored: &str) -> bool {
+        let durable = self.directory.durable(stored).ok();
+        durable.is_some_and(|it| {
+            self.standing.has_outlived(stored, &it) && !self.standing.rights.administers(it.filter.pattern())
+        })
+    }
+
+    /// Checks what is to change in a durable, and returns its scope, which is its owner's whoever asks.
     fn shape(
         &self,
         stored: &str,
         pattern: &Pattern,
+        filters: Option<&Filters>,
         options: &DurableOptions,
-    ) -> Result<Option<Box<tidings_wire::Scope>>, Refusal> {
-        self.standing.check_dead_letters(self.directory, options)?;
-        if self.standing.owns(stored) {
-            return self.standing.scope(pattern);
-        } else if !self.standing.rights.administers(pattern) {
+    ) -> Result<Option<Box<Scope>>, Refusal> {
+        let (name, rights) = (&self.standing.name, &self.standing.rights);
+        if !(self.standing.owns(stored) || rights.administers(pattern)) {
             return Err(denied(format_args!(
                 "only an admin of `{pattern}` may make or change durables for others there"
             )));
+        } else if !(self.standing.owns(stored) || rights.may_read_all(pattern))
+            && (filters.is_some() || options.dead_letter.is_some())
+        {
+            return Err(denied(format_args!(
+                "a durable's filters and dead letters tell what its messages hold, and `{name}` has no grant to subscribe \
+                 to all of `{pattern}`"
+            )));
         }
-        let guard = self.directory.guard()?;
-        owner_of(stored).map_or(Ok(None), |(owner, _)| guard.standing_of(owner).scope(pattern))
+        let Some((owner, _)) = owner_of(stored) else {
+            return self.standing.check_dead_letters(self.directory, options).map(|()| None);
+        };
+        let owner = self.directory.guard()?.standing_of(owner);
+        owner.check_dead_letters(self.directory, options)?;
+        owner.scope(pattern)
     }
 
     fn read(&self, warrant: &Signed) -> Result<Order, Refusal> {
@@ -232,7 +260,15 @@ impl Asker<'_> {
 
     fn censor(&self, answer: Answer) -> Answer {
         let topic = |info| self.censor_topic(info);
-        let durable = |info: &mut DurableInfo| info.name = self.standing.shorten(&info.name);
+        let durable = |info: &mut DurableInfo| {
+            // Its counts would tell which messages match its filters.
+            if self.has_outlived(&info.name) {
+                let DurableInfo { name, id, pattern, filters, settings, .. } = std::mem::take(info);
+                *info =
+                    build!(DurableInfo { name: name, id: id, pattern: pattern, filters: filters, settings: settings });
+            }
+            info.name = self.standing.shorten(&info.name);
+        };
         let consumed = |name: &mut Option<String>| *name = name.as_deref().map(|name| self.standing.shorten(name));
         let mut answer = match answer {
             Answer::Topic(info) => Answer::Topic(topic(info)),
@@ -267,11 +303,12 @@ impl Standing {
     /// Dead letters are published, so it must be allowed to publish where it sends them.
     pub(crate) fn check_dead_letters(&self, directory: &Directory, options: &DurableOptions) -> Result<(), Refusal> {
         let Some(path) = &options.dead_letter else { return Ok(()) };
-        let is_own = self.own_dead_letters().is_some_and(|own| own.matches(path));
-        if !(is_own || self.rights.is_top_admin() || self.rights.may_publish(path).is_some()) {
-            return Err(self.lacks("publish", path));
+        self.may_bury_at(path).ok_or_else(|| self.lacks("publish", path))?;
+        let topic = topic_of(path);
+        if !(topic == DEAD_LETTERS || self.may_create(topic)) {
+            directory.topic(topic).ok_or_else(|| no_topic(topic))?;
         }
-        directory.guard()?.charter(topic_of(path)).map_or(Ok(()), |_| Err(unfit_for_dead_letters(topic_of(path))))
+        directory.guard()?.charter(topic).map_or(Ok(()), |_| Err(unfit_for_dead_letters(topic)))
     }
 }
 

@@ -118,6 +118,9 @@ pub struct DurableDefinition {
     pub(crate) idle_ms: u64,
     /// Topics that were deleted with its backlog in them, for its next consumer to be told.
     pub(crate) deleted: BTreeMap<u64, String>,
+    /// Of a shared one, the identity against whose quota it counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) opener: Option<String>,
 }
 
 /// Without what the broker and the SDK add.

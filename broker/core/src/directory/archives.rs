@@ -57,7 +57,7 @@ impl Directory {
 
         let selection = Selection::new(format!("{name}/**")).starting(Start::Position(topic.extent().first_position));
         let options = DurableOptions::new().expires(std::time::Duration::ZERO).dead_letter("dead-letters/archive");
-        self.define_durable(keeper, &durable, selection, options).await
+        self.define_durable(keeper, &durable, selection, options, None).await
     }
 
     pub(super) async fn stop_feeding(&self, keeper: &Keeper, topic: &str) -> Result<(), Refusal> {

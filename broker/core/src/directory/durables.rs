@@ -73,11 +73,12 @@ impl Directory {
         name: &str,
         selection: Selection,
         options: DurableOptions,
+        opener: Option<String>,
     ) -> Result<(), Refusal> {
         check_durable_name(name)?;
         self.learn_ends(&selection.pattern, |topic| is_within(&selection.filters, topic)).await?;
         self.change(name, |directory, keeper, name| {
-            Box::pin(directory.define_durable(keeper, name, selection, options))
+            Box::pin(directory.define_durable(keeper, name, selection, options, opener))
         })
         .await?;
         self.await_holds(name).await;
@@ -112,6 +113,7 @@ impl Directory {
         name: &str,
         selection: Selection,
         options: DurableOptions,
+        opener: Option<String>,
     ) -> Result<(), Refusal> {
         let limit = self.resources.limits.durables;
         if self.durable(name).is_ok() {
@@ -121,14 +123,23 @@ impl Directory {
             return Err(Refusal::limit(format_args!("making the durable `{name}`"), limit, "limits.durables"));
         }
         let (Selection { pattern, filters, from, .. }, deleted) = (selection, BTreeMap::new());
-        let owned = self.resources.guard.as_ref().zip(owner_of(name));
-        if let Some((guard, (owner, _))) = owned {
-            self.check_durables_of(&guard.standing_of(owner))?;
+        let owner = owner_of(name).filter(|_| self.resources.guard.is_some()).map(|(owner, _)| owner);
+        let opener = opener.filter(|_| owner.is_none());
+        if let Some(answerable) = owner.or(opener.as_deref()) {
+            self.check_durables_of(&self.guard()?.standing_of(answerable))?;
         }
         let settings =
-            self.resources.durables.settings_for(if owned.is_some() { &name[1..] } else { name }).with(options);
-        let mut definition =
-            DurableDefinition { id: 0, pattern, filters, settings, starts: BTreeMap::new(), idle_ms: 0, deleted };
+            self.resources.durables.settings_for(if owner.is_some() { &name[1..] } else { name }).with(options);
+        let mut definition = DurableDefinition {
+            id: 0,
+            pattern,
+            filters,
+            settings,
+            starts: BTreeMap::new(),
+            idle_ms: 0,
+            deleted,
+            opener,
+        };
         let durable = self.compile(name, definition.clone()).await?;
         let topics = self.covered_by(&durable);
         for (topic, start) in topics.iter().zip(positions(durable.filter.pattern(), &topics, from).await?) {
@@ -142,8 +153,9 @@ impl Directory {
     /// Each is a subscription that outlives its connection.
     fn check_durables_of(&self, owner: &Standing) -> Result<(), Refusal> {
         let Some(limit) = owner.quota.subscriptions.filter(|&limit| limit > 0) else { return Ok(()) };
-        let (first, registry) = (format!("@{}/", owner.name), self.registry.read());
-        let own = registry.durables.range(first.clone()..).take_while(|(name, _)| name.starts_with(&first));
+        let registry = self.registry.read();
+        let is_its = |it: &&Arc<Durable>| owner.owns(&it.name) || it.definition.opener.as_ref() == Some(&owner.name);
+        let own = registry.durables.values().filter(is_its);
         if own.count() < limit as usize { Ok(()) } else { Err(owner.over_quota("durables", limit, "subscriptions")) }
     }
 
@@ -164,27 +176,36 @@ impl Directory {
             Box::pin(async move {
                 let earlier = directory.durable(name)?;
                 let was = &*earlier.definition;
-                let mut definition = DurableDefinition {
+                let definition = DurableDefinition {
                     pattern: pattern.unwrap_or_else(|| was.pattern.clone()),
                     filters: filters.unwrap_or_else(|| was.filters.clone()),
                     settings: was.settings.clone().with(options),
                     ..was.clone()
                 };
-                directory.check_settings(&definition.settings)?;
-                if !definition.has_shape_of(was) {
-                    // A topic that was not covered before is read from now on.
-                    let durable = directory.compile(name, definition.clone()).await?;
-                    let mut added = directory.covered_by(&durable);
-                    added.retain(|topic| !earlier.covers(&topic.name));
-                    let starts = positions(durable.filter.pattern(), &added, Start::Now).await?;
-                    definition.starts.extend(added.iter().map(|topic| topic.log.topic).zip(starts));
-                }
-                directory.commit(keeper, Change::UpdateDurables(vec![(name.to_owned(), definition)])).await
+                directory.redefine(keeper, &earlier, definition).await
             })
         })
         .await?;
         self.await_holds(name).await;
         Ok(())
+    }
+
+    pub(super) async fn redefine(
+        &self,
+        keeper: &Keeper,
+        earlier: &Durable,
+        mut definition: DurableDefinition,
+    ) -> Result<(), Refusal> {
+        self.check_settings(&definition.settings)?;
+        if !definition.has_shape_of(&earlier.definition) {
+            // A topic that was not covered before is read from now on.
+            let durable = self.compile(&earlier.name, definition.clone()).await?;
+            let mut added = self.covered_by(&durable);
+            added.retain(|topic| !earlier.covers(&topic.name));
+            let starts = positions(durable.filter.pattern(), &added, Start::Now).await?;
+            definition.starts.extend(added.iter().map(|topic| topic.log.topic).zip(starts));
+        }
+        self.commit(keeper, Change::UpdateDurables(vec![(earlier.name.to_string(), definition)])).await
     }
 
     pub(crate) async fn seek_durable(

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use tidings_trust::Policy;
-use tidings_wire::admin::DurableOptions;
+
 use tidings_wire::{Code, Notice, Refusal, Signed};
 
 use super::{Directory, Keeper};
 use crate::Handle;
-use crate::access::{Guard, Standing, owner_of};
-use crate::catalog::{Change, PolicyCopy};
+use crate::access::{Standing, owner_of};
+use crate::catalog::{Change, DurableDefinition, PolicyCopy};
 use crate::client::Client;
+use crate::durable::Durable;
 use crate::log::storage_failure;
 use crate::subscription::Subscription;
-use crate::workers::blocking;
+use crate::topic::Topic;
+use crate::workers::{blocking, joined};
 
 impl Directory {
     /// Takes up the later of the catalog's policy and the one that the broker was started with.
@@ -57,13 +59,18 @@ impl Directory {
         .await
     }
 
+    /// In a task of its own, since a review that was cut short would not be made again.
     pub(crate) async fn take_up(&self, policy: Policy, signed: Arc<Signed>) {
-        let Some(guard) = &self.resources.guard else { return };
-        let (_turn, version) = (guard.turn.lock().await, policy.version);
-        if guard.take_up(policy, signed) {
-            self.review().await;
-            tracing::debug!(version, "a policy is in force");
-        }
+        let Some(directory) = self.this.upgrade() else { return };
+        let task = tokio::spawn(async move {
+            let Some(guard) = &directory.resources.guard else { return };
+            let (_turn, version) = (guard.turn.lock().await, policy.version);
+            if guard.take_up(policy, signed) {
+                directory.review().await;
+                tracing::debug!(version, "a policy is in force");
+            }
+        });
+        joined(task.await).await;
     }
 
     /// Closes the connections that would not be admitted now, and ends the subscriptions whose scopes have changed.
@@ -75,7 +82,11 @@ impl Directory {
             let mut affected =
                 if changed.is_empty() { Vec::new() } else { directory.subscriptions(0, usize::MAX, None) };
             affected.retain(|it| it.client.principal.as_ref().is_some_and(|owner| changed.contains(&owner.key)));
-            affected.into_iter().filter_map(|it| Some((outdated(&it)?, it))).collect::<Vec<_>>()
+            affected
+                .into_iter()
+                .filter_map(|it| Some((outdated(&it)?, it)))
+                .inspect(|(_, it)| it.cut_off())
+                .collect::<Vec<_>>()
         });
         for (refusal, subscription) in outdated.await {
             self.end(&subscription, refusal).await;
@@ -91,6 +102,7 @@ impl Directory {
     /// For one that was being made while the policy may have changed. Says whether it stands.
     pub(crate) async fn review_subscription(&self, subscription: &Subscription) -> bool {
         let Some(refusal) = outdated(subscription) else { return true };
+        subscription.cut_off();
         self.end(subscription, refusal).await;
         false
     }
@@ -104,7 +116,6 @@ impl Directory {
         if subscription.consumer().is_some() {
             self.send_away(subscription, &refusal);
         } else if !subscription.is_closed() {
-            subscription.set_unlimited_credit(false);
             self.unsubscribe(subscription).await;
             subscription.notify(Notice::Refused(refusal));
         }
@@ -112,32 +123,40 @@ impl Directory {
 
     /// Gives durables their owners' present scopes, and deletes those of revoked identities. One whose owner has no
     /// grant left keeps its backlog, for the day that the grant is renewed.
-    pub(crate) async fn review_durables(self: &Arc<Self>, guard: &Guard) {
-        let mut standing = None::<Standing>;
+    pub(crate) async fn review_durables(self: &Arc<Self>) -> Result<(), Refusal> {
+        let (guard, mut standing, mut outcome) = (self.guard()?, None::<Standing>, Ok(()));
         // Each owner's are together.
         for durable in self.durables("@", usize::MAX) {
-            let Some((owner, _)) = owner_of(&durable.name) else { break };
-            let standing = match standing.take().filter(|it| it.name == owner) {
-                Some(same) => standing.insert(same),
-                None => standing.insert(guard.standing_of(owner)),
-            };
+            let Some((owner, _)) = owner_of(&durable.name) else { continue };
+            let known = standing.take().filter(|it| it.name == owner);
+            let standing = standing.insert(known.unwrap_or_else(|| guard.standing_of(owner)));
             let is_revoked = guard.policy().identities.get(owner).is_some_and(|it| it.revoked.is_some());
-            let outcome = match standing.scope(durable.filter.pattern()) {
+            let changed = match standing.scope(durable.filter.pattern()) {
                 _ if is_revoked => self.delete_durable(&durable.name).await,
-                Ok(scope) if scope != durable.definition.filters.scope => {
-                    let was = durable.definition.clone();
-                    let mut filters = was.filters.clone();
-                    filters.scope = scope;
-                    self.set_durable(&durable.name, Some(was.pattern.clone()), Some(filters), DurableOptions::new())
-                        .await
-                }
+                Ok(scope) if scope != durable.definition.filters.scope => self.rescope(&durable, standing).await,
                 _ => Ok(()),
             };
-            // Its next consumer brings it up to date, and until then it serves nobody.
-            if let Err(refusal) = outcome {
-                tracing::debug!(durable = ?durable.name, %refusal, "a durable keeps its old scope for now");
-            }
+            outcome = outcome.and(changed.or_else(|it| if it.code == Code::NotFound { Ok(()) } else { Err(it) }));
         }
+        outcome
+    }
+
+    async fn rescope(self: &Arc<Self>, durable: &Durable, owner: &Standing) -> Result<(), Refusal> {
+        let is_added = |topic: &Topic| !durable.covers(&topic.name) && owner.reaches(&topic.name);
+        self.learn_ends(&durable.definition.pattern, is_added).await?;
+        let owner = owner.name.clone();
+        self.change(&durable.name, |directory, keeper, name| {
+            Box::pin(async move {
+                let earlier = directory.durable(name)?;
+                let mut definition = DurableDefinition::clone(&earlier.definition);
+                match directory.guard()?.standing_of(&owner).scope(earlier.filter.pattern()) {
+                    Ok(scope) if scope != definition.filters.scope => definition.filters.scope = scope,
+                    _ => return Ok(()),
+                }
+                directory.redefine(keeper, &earlier, definition).await
+            })
+        })
+        .await
     }
 }
 

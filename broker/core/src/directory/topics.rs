@@ -9,7 +9,7 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, LogName, Refusal, check_path};
 
 use super::{Directory, Keeper};
-use crate::access::Screen;
+
 use crate::catalog::{Change, IdWindow, Placement, TopicDefinition, is_file};
 use crate::client::Client;
 use crate::durable::Durable;
@@ -77,7 +77,7 @@ impl Directory {
     pub(crate) async fn topic_for(self: &Arc<Self>, client: &Client, name: &str) -> Result<Arc<Topic>, Refusal> {
         if let (Some(principal), None) = (&client.principal, self.topic(name)) {
             drop(Box::pin(self.refresh()).await);
-            let may_create = Screen::new(principal).may_create(name) && self.guard()?.charter(name).is_none();
+            let may_create = principal.standing().may_create(name) && self.guard()?.charter(name).is_none();
             if !may_create && self.topic(name).is_none() {
                 let cause =
                     format_args!("there is no topic `{name}`; a top admin makes it with `tidings topic create`");

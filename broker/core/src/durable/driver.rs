@@ -11,11 +11,11 @@ use tidings_store::Read;
 use tidings_wire::{Entry, GapCause, Record, Refusal, topic_of};
 use tokio::sync::oneshot;
 
-use super::dead_letter;
+use super::dead_letter::{self, Grave};
 use super::desk::{Desk, Drawers, hold_for_unknown};
 use super::queue::{Errand, Now, Queue, Turn};
 use super::shelf::{Shelf, Stretch};
-use crate::access::owner_of;
+
 use crate::directory::Directory;
 use crate::log::{Holds, storage_failure};
 use crate::state::{Step, Steps};
@@ -347,12 +347,11 @@ async fn run_errand(topic: Arc<Topic>, directory: Weak<Directory>, errand: Erran
         Errand::Bury { scan, durable, grasp, letters, has_failed } => {
             let outcome = async {
                 let producer = getrandom::u64().map_err(storage_failure)?;
-                let owned = topic.resources.guard.as_ref().zip(owner_of(&durable.name));
-                let owner = owned.map(|(guard, (owner, _))| guard.standing_of(owner));
-                let transaction = dead_letter::removal(&durable, grasp, &letters, producer, owner.as_ref());
+                let grave = Grave::of(&durable, topic.resources.guard.as_ref());
+                let transaction = dead_letter::removal(&durable, grasp, &letters, producer, &grave);
                 let (directory, replicas) = (directory.upgrade().ok_or_else(stopping)?, topic.placement().replicas);
                 if replicas > 1 {
-                    directory.topic_with_replicas(topic_of(&durable.settings().dead_letter), replicas).await?;
+                    directory.topic_with_replicas(topic_of(&grave.path), replicas).await?;
                 }
                 directory.commit_own(transaction).await
             };

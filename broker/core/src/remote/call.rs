@@ -86,8 +86,8 @@ impl Call {
     /// A broker that dies breaks the line much sooner.
     pub(super) fn time_allowed(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply | Self::Heed(_) | Self::HasKmc => 2,
-            Self::Topics(_) | Self::Idle(_) | Self::Durables(_) | Self::Read { .. } => 10,
+            Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply | Self::HasKmc => 2,
+            Self::Topics(_) | Self::Idle(_) | Self::Durables(_) | Self::Read { .. } | Self::Heed(_) => 10,
             Self::Resend(..) => 24 * 3600,
             _ => 30,
         })

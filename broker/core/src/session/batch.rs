@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::inspector::Inspector;
 use crate::resources::Tapes;
 use crate::state::Provenance;
-use crate::topic::{Topic, reject_all};
+use crate::topic::Topic;
 
 /// A batch grows to this size, unless a single message is larger.
 const FULL: usize = 128 << 10;
@@ -112,8 +112,8 @@ impl Batch {
         self
     }
 
-    /// Refuses and removes the records that the client's grants or rate do not allow.
-    pub(super) fn screen(&mut self, principal: &Principal, client: &Client) {
+    /// Refuses and removes the records that the client's grants do not allow. Those beyond its rate are returned as doubtful.
+    pub(super) fn screen(&mut self, principal: &Principal, client: &Client) -> Option<Self> {
         let (screen, mut refused) = (Screen::new(principal), Vec::new());
         for (nth, (record, &number)) in Records::new(&self.records).zip(&self.numbers).enumerate() {
             if let Err(refusal) = screen.check(&record) {
@@ -124,10 +124,11 @@ impl Batch {
         if !refused.is_empty() {
             self.remove(&refused);
         }
-        if let Some((allowed, refusal)) = screen.ration(self.numbers.len()) {
-            reject_all(client, &self.numbers[allowed..], &refusal);
-            self.remove(&Vec::from_iter(allowed..self.numbers.len()));
-        }
+        let (allowed, refusal) = screen.ration(self.numbers.len())?;
+        let beyond = Records::new(&self.records).zip(&self.numbers).skip(allowed);
+        let doubtful = beyond.map(|(record, &number)| (record.as_bytes().to_vec(), number, refusal.clone())).collect();
+        self.remove(&Vec::from_iter(allowed..self.numbers.len()));
+        Some(Self { provenance: self.provenance, doubtful, ..Self::new(&self.topic, 0, false) })
     }
 
     #[cold]

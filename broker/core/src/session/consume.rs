@@ -73,14 +73,18 @@ impl Session {
         if let Some(standing) = self.client.standing() {
             // Gateways choose the names of shared durables by their paths, so that nobody can take another's.
             let is_gateway = matches!(self.client.credential(), Some(Credential::Token { .. }));
-            if !(standing.owns(name) || is_gateway || standing.rights.administers(&selection.pattern.parse()?)) {
-                return Err(denied(format_args!("there is no shared durable `{name}`, and only an admin makes one")));
+            if !(standing.owns(name) || is_gateway || standing.rights.is_top_admin()) {
+                return Err(not_shared(name));
             }
             standing.check_dead_letters(&self.directory, options)?;
         }
         // So that "now" comes after this session's own publishes.
         self.settle().await;
-        match self.directory.create_durable(name, selection.clone(), options.clone()).await {
+        match self
+            .directory
+            .create_durable(name, selection.clone(), options.clone(), self.identity().map(str::to_owned))
+            .await
+        {
             Err(refusal) if refusal.code != Code::Exists => Err(refusal),
             _ => Ok(()),
         }
@@ -101,7 +105,8 @@ impl Session {
             let shared =
                 self.directory.durable(&wish.name).ok().filter(|it| !standing.controls(&it.name, &it.definition));
             if let Some(durable) = shared {
-                standing.consuming(&wish.name, durable.filter.pattern())?;
+                // Its pattern may name a hidden topic.
+                standing.consuming(&wish.name, durable.filter.pattern()).map_err(|_| not_shared(&wish.name))?;
                 wish.change_filter = false;
             }
         }
@@ -136,6 +141,10 @@ impl Session {
     pub(crate) fn adopt(&mut self, subscription: Arc<Subscription>) {
         self.subscriptions.insert(subscription.key, subscription);
     }
+}
+
+fn not_shared(name: &str) -> Refusal {
+    denied(format_args!("there is no shared durable `{name}` within this identity's grants; a top admin makes one"))
 }
 
 /// Waits until what the client has acknowledged in that tenure is stored. That it may not be is said once.

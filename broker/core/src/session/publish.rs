@@ -41,6 +41,8 @@ pub(super) struct Publisher {
     producer: u64,
     last_sequence: u64,
     next_number: u64,
+    /// Of the records of earlier flushes.
+    bytes_before: usize,
     batches: Vec<Batch>,
     /// Each topic's newest batch, once there is more than one.
     open: HashMap<String, usize>,
@@ -56,6 +58,7 @@ impl Publisher {
             producer,
             last_sequence: 0,
             next_number: 0,
+            bytes_before: 0,
             batches: Vec::new(),
             open: HashMap::new(),
             now: Timestamp::default(),
@@ -160,7 +163,8 @@ impl Session {
                 self.publisher.batch_for(topic_of(path), traits.producer, length).push(number, traits, encode)
             }
             Err(refusal) => {
-                if let Some(topic) = self.directory.topic(topic_of(path)) {
+                let is_welcome = self.client.standing().is_none_or(|it| it.rights.may_publish(path).is_some());
+                if let Some(topic) = self.directory.topic(topic_of(path)).filter(|_| is_welcome) {
                     topic.note_refusal(1, &refusal);
                 }
                 self.client.reject(number, 1, refusal);
@@ -188,10 +192,12 @@ impl Session {
     async fn propose_batches(&mut self) {
         let mut batches = std::mem::take(&mut self.publisher.batches).into_iter();
         (self.publisher.open, self.publisher.now) = Default::default();
+        let bytes: usize = batches.as_slice().iter().map(|batch| batch.records.len()).sum();
         // A batch a core at a time, since each may inflate to many times its size.
         while batches.len() > 0 {
             self.propose_together(batches.by_ref().take(self.directory.resources.workers.cores)).await;
         }
+        self.publisher.bytes_before = self.publisher.bytes_before.saturating_add(bytes);
     }
 
     async fn propose_together(&self, batches: impl ExactSizeIterator<Item = Batch>) {
@@ -200,8 +206,10 @@ impl Session {
         for mut batch in batches {
             if let Some(principal) = &self.client.principal {
                 batch.provenance.producer = principal.producer(batch.provenance.producer);
-                if batch.topic != Transaction::PATH {
-                    batch.screen(principal, &self.client);
+                if batch.topic != Transaction::PATH
+                    && let Some(excess) = batch.screen(principal, &self.client)
+                {
+                    started.extend(self.turn_away(excess));
                 }
                 if batch.numbers.is_empty() {
                     continue;
@@ -238,6 +246,16 @@ impl Session {
                 Started::Transaction(batch) => Box::pin(self.commit(batch)).await,
             }
         }
+    }
+
+    /// What a new connection sends first may have been stored through an earlier one, and only its topic knows.
+    fn turn_away(&self, mut excess: Batch) -> Option<Started> {
+        let may_be_resent = excess.provenance.producer != 0 && self.publisher.bytes_before < Self::PUBLISH_CREDIT;
+        match self.directory.topic(&excess.topic).filter(|_| may_be_resent) {
+            Some(topic) => return Some(Started::Ready(excess, topic)),
+            None => excess.doubtful.drain(..).for_each(|(_, number, refusal)| self.client.reject(number, 1, refusal)),
+        }
+        None
     }
 
     fn start_parsing(&self, batch: Batch, topic: Arc<Topic>, is_first: bool) -> Started {

@@ -17,7 +17,7 @@ use tidings_wire::{Code, Draft, HeaderBlock, INBOX, Input, Record, Refusal, Tran
 use self::carrier::Carrier;
 pub(crate) use self::inputs::{carry_here, consume_here, first_spent_here};
 pub(crate) use self::log::Transactions;
-use crate::access::{Principal, Protection, Screen};
+use crate::access::{Principal, Protection, Screen, denied};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::inspector::Inspector;
@@ -187,7 +187,12 @@ impl Directory {
             let granted = durable.filter(|durable| standing.consuming(&durable.name, durable.filter.pattern()).is_ok());
             granted.ok_or_else(|| spent(input.position))?;
         }
-        screen.ration(transaction.records().count().max(1)).map_or(Ok(()), |(_, refusal)| Err(refusal))
+        match (transaction.records().count(), transaction.inputs()) {
+            (0, []) if standing.rights.publishing().next().is_none() && standing.rights.reading().is_empty() => {
+                Err(denied(format_args!("`{}` has no grant that a transaction could use", standing.name)))
+            }
+            (messages, _) => screen.ration_whole(messages.max(1)),
+        }
     }
 
     async fn check_room(

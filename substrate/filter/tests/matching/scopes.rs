@@ -39,9 +39,11 @@ fn nothing_is_spent_on_or_said_of_a_message_outside_the_scope() {
 #[test]
 fn a_dead_letter_must_come_from_an_allowed_path() {
     let letter = |origins: &[&str]| {
-        origins.iter().fold(Message::new("").at("dead/ada"), |message, &origin| message.with("dead-path", origin))
+        origins
+            .iter()
+            .fold(Message::new("").at("dead-letters/ada"), |message, &origin| message.with("dead-path", origin))
     };
-    let filters = within(Filters::new(), &["dead/**"], Some(&["pay/ada/**"]));
+    let filters = within(Filters::new(), &["dead-letters/**"], Some(&["pay/ada/**"]));
     let cases: [(&[&str], bool); 5] = [
         (&[], true),
         (&["pay/ada/1"], true),
@@ -53,8 +55,11 @@ fn a_dead_letter_must_come_from_an_allowed_path() {
         assert_eq!(letter(origins).verdict(&filters) == Verdict::Match, is_allowed, "{origins:?}");
         assert_eq!(admits(&compile(&filters), &letter(origins)), is_allowed, "{origins:?}");
     }
-    assert_eq!(letter(&["pay/bob"]).verdict(&within(Filters::new(), &["dead/**"], None)), Verdict::Match);
-    assert_eq!(letter(&["pay/bob"]).verdict(&within(Filters::new(), &["dead/**"], Some(&[]))), Verdict::NoMatch);
+    assert_eq!(letter(&["pay/bob"]).verdict(&within(Filters::new(), &["dead-letters/**"], None)), Verdict::Match);
+    assert_eq!(
+        letter(&["pay/bob"]).verdict(&within(Filters::new(), &["dead-letters/**"], Some(&[]))),
+        Verdict::NoMatch
+    );
 }
 
 #[test]
