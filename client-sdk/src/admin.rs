@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::connection::Connection;
 use crate::keys::{another_answer, chartered_topic};
 use crate::publishing::RETRY_PAUSE;
+use crate::receiving::Word;
 use crate::{Client, Error};
 
 /// How long a call waits for the client to find another broker, or for a topic to find another leader.
@@ -114,12 +115,15 @@ impl Admin {
         mut selection: Selection,
         options: DurableOptions,
     ) -> Result<DurableInfo, Error> {
-        selection.filters = self.blind(name, &selection.pattern, selection.filters, &options).await?;
+        selection.filters = self.blind(name, &selection.pattern, Word::Caller, selection.filters, &options).await?;
         let request = Request::CreateDurable { name: name.to_owned(), selection, options };
         ask!(self, request, Answer::Durable(it) => self.reveal_durable(*it))
     }
 
     /// Changes what is given. The cursor stays where it is.
+    ///
+    /// Give the pattern with conditions on an open topic's bodies. Without it they are encrypted if the identity's
+    /// grants reach any sealed topic, and the broker then cannot apply them.
     pub async fn set_durable(
         &self,
         name: &str,
@@ -129,9 +133,12 @@ impl Admin {
     ) -> Result<DurableInfo, Error> {
         if self.0.identity().is_some() {
             // Another pattern may bring the old conditions to a sealed topic.
-            let (present, is_changed) = (self.durable(name).await?, pattern.is_some() || filters.is_some());
-            let (pattern, wanted) = (pattern.unwrap_or(&present.pattern), filters.unwrap_or(present.filters));
-            filters = is_changed.then_some(self.blind(name, pattern, wanted, &options).await?);
+            let present = ask!(self, Request::ShowDurable { name: name.to_owned() }, Answer::Durable(it) => *it)?;
+            let wanted = filters.or(pattern.map(|_| present.filters));
+            let (pattern, word) = pattern.map_or((&*present.pattern, Word::Broker), |it| (it, Word::Caller));
+            let is_changed = wanted.is_some();
+            filters =
+                is_changed.then_some(self.blind(name, pattern, word, wanted.unwrap_or_default(), &options).await?);
         }
         let (name, pattern) = (name.to_owned(), pattern.map(str::to_owned));
         let request = Request::SetDurable { name, pattern, filters, options };
@@ -238,14 +245,15 @@ impl Admin {
         &self,
         name: &str,
         pattern: &str,
+        word: Word,
         filters: Filters,
         options: &DurableOptions,
     ) -> Result<Filters, Error> {
         let was_blind = filters.blind.is_some();
-        let filters = self.0.blind(pattern, filters, options).await?;
+        let filters = self.0.blind(pattern, word, filters, options).await?;
         if name.starts_with('@') && filters.blind.is_some() && !was_blind {
             let cause = "only a durable's owner can give it conditions on a sealed body, which are encrypted for whoever \
-                         gives them";
+                         gives them; if its topics are not sealed, give its pattern too";
             return Err(Refusal::new(Code::Denied, cause).into());
         }
         Ok(filters)

@@ -34,6 +34,7 @@ pub(crate) struct Credentials {
     put_off: u32,
     /// The one that the present link began with.
     of_link: Option<Pull>,
+    unconfirmed: u64,
 }
 
 /// What the pulls have brought.
@@ -60,8 +61,8 @@ enum Phase {
 
 impl Credentials {
     pub(crate) fn new(identity: Arc<Identity>) -> Self {
-        let (held, pulls, ended, failure, put_off, of_link) = Default::default();
-        Self { identity, held, pulls, phase: Phase::Unsent, ended, failure, put_off, of_link }
+        let (held, pulls, ended, failure, put_off, of_link, unconfirmed) = Default::default();
+        Self { identity, held, pulls, phase: Phase::Unsent, ended, failure, put_off, of_link, unconfirmed }
     }
 
     pub(crate) fn identity(&self) -> &Arc<Identity> {
@@ -70,6 +71,11 @@ impl Credentials {
 
     pub(crate) fn held(&self) -> Option<&Held> {
         self.held.as_ref()
+    }
+
+    /// How many answers have come from a broker that was not sure to be up to date.
+    pub(crate) fn unconfirmed(&self) -> u64 {
+        self.unconfirmed
     }
 
     /// A pull that has not begun yet.
@@ -101,9 +107,9 @@ impl Credentials {
         })
     }
 
-    /// What is held, once the pull with which the link began has ended.
+    /// What is held, once the pull with which the link began has ended. A pull that fails takes nothing away.
     pub(crate) fn of_link(&self) -> Option<Result<&Held, Error>> {
-        self.outcome(self.of_link?)
+        Some(self.outcome(self.of_link?)?.or_else(|error| self.held.as_ref().ok_or(error)))
     }
 
     pub(crate) fn link_made(&mut self) -> Pull {
@@ -129,7 +135,10 @@ impl Credentials {
     pub(crate) fn answered(&mut self, answer: Result<Answer, Refusal>) {
         match answer {
             _ if !self.awaits_answer() => {}
-            Ok(Answer::Credentials(credentials)) => self.phase = Phase::Arrived(credentials),
+            Ok(Answer::Credentials(credentials)) => {
+                self.unconfirmed += u64::from(credentials.unconfirmed);
+                self.phase = Phase::Arrived(credentials);
+            }
             Ok(_) => self.end(Err(another_answer())),
             Err(refusal) if is_passing(&refusal) => self.phase = Phase::PutOff(refusal),
             Err(refusal) => self.end(Err(refusal)),

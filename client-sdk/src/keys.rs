@@ -21,6 +21,8 @@
 //! The client signs each order and the KMC each reply, so a broker between them can forge neither. No secret is sent.
 //! A change returns once it is in force on every broker that can be reached.
 
+use std::time::Duration;
+
 use serde::Serialize;
 pub use tidings_trust::{
     AccessRequest, Anchor, AuditRecord, Grant, IdentityInfo, IdentityState, KeyInfo, Kind, PublicHalf, Quota, TeamInfo,
@@ -31,6 +33,9 @@ use tidings_wire::admin::{Answer, Request, TopicInfo};
 use tidings_wire::{Code, PublicKey, Refusal, Signed, Timestamp};
 
 use crate::{Client, Error};
+
+/// A later refusal proves nothing: a broker may have had the petition obeyed, and presented it again when too old.
+const TIMELY: Duration = Duration::from_secs(60);
 
 /// Sends an order and takes the one kind of outcome that it has.
 macro_rules! order {
@@ -89,11 +94,13 @@ impl Client {
     }
 }
 
-/// Whether an order that failed so was certainly not carried out. Otherwise, only its answer may have been lost.
+/// Whether an order that failed so was certainly not carried out: the KMC has signed its refusal, or it was never sent,
+/// as when connecting is denied. Otherwise its answer may have been lost, or replaced by a broker.
 pub fn is_refusal(error: &Error) -> bool {
-    use Code::{BadFilter, BadRequest, Conflict, Denied, Exists, Limit, NotFound};
+    // Not `Conflict`, which the KMC also signs when a broker presents a petition again after it was obeyed.
+    use Code::{BadFilter, BadRequest, Denied, Exists, Limit, NotFound};
     let Error::Refused(refusal) = error else { return false };
-    matches!(refusal.code, BadFilter | BadRequest | Conflict | Denied | Exists | Limit | NotFound)
+    !refusal.is_hearsay && matches!(refusal.code, BadFilter | BadRequest | Denied | Exists | Limit | NotFound)
 }
 
 /// Identities.
@@ -289,7 +296,7 @@ impl Keys {
 
     async fn send(&self, order: Order) -> Result<Done<Outcome>, Error> {
         let (petition, signed) = self.petition(order)?;
-        match self.0.admin().request(Request::Keys { petition: signed }).await? {
+        match self.0.admin().request(Request::Keys { petition: signed }).await.map_err(hearsay)? {
             Answer::Keys(reply) => outcome_of(&petition, &reply),
             _ => Err(another_answer()),
         }
@@ -313,10 +320,20 @@ impl Keys {
     }
 }
 
+fn hearsay(error: impl Into<Error>) -> Error {
+    let mut error = error.into();
+    if let Error::Refused(refusal) = &mut error {
+        refusal.is_hearsay = true;
+    }
+    error
+}
+
 /// What the KMC says, if it is the KMC that says so, and to this petition.
 fn outcome_of(petition: &Petition, reply: &Signed) -> Result<Done<Outcome>, Error> {
-    let reply = petition.read_reply(reply)?;
-    Ok(Done { value: reply.outcome?, warnings: reply.warnings })
+    let reply = petition.read_reply(reply).map_err(hearsay)?;
+    let is_late = Timestamp::now().since(petition.time) > TIMELY;
+    let value = reply.outcome.map_err(|refusal| if is_late { hearsay(refusal) } else { refusal.into() })?;
+    Ok(Done { value, warnings: reply.warnings })
 }
 
 /// The topic that a broker has made or changed, with the charter that the KMC gave it, whatever the broker says.
@@ -341,6 +358,24 @@ mod tests {
     use tidings_wire::build;
 
     use super::*;
+
+    #[test]
+    fn only_a_signed_refusal_that_cannot_be_of_a_repeat_is_certain() {
+        let kmc = Identity::generate("kmc", Anchor::default());
+        let admin = Identity::generate("admin", Anchor { kmc: kmc.key(), authority: String::new() });
+        let mut petition = Petition::new(&admin, Order::RevokeToken { id: 1 });
+        let is_certain = |to: &Petition, signer, code| {
+            let outcome = Err(Refusal::new(code, "no"));
+            let reply = Reply { nonce: to.nonce, version: 2, is_change: false, outcome, warnings: Vec::new() };
+            is_refusal(&outcome_of(to, &reply.sign(signer)).unwrap_err())
+        };
+
+        assert!(is_certain(&petition, &kmc, Code::Denied));
+        assert!(!is_certain(&petition, &admin, Code::Denied));
+        assert!(!is_certain(&petition, &kmc, Code::Conflict));
+        petition.time = Timestamp::from_micros(0);
+        assert!(!is_certain(&petition, &kmc, Code::Denied));
+    }
 
     #[test]
     fn only_the_kmcs_reply_to_this_petition_makes_a_topic_sealed() {

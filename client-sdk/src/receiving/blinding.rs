@@ -1,9 +1,11 @@
 //! Keeps conditions on a sealed body from the broker.
 
+use std::sync::Arc;
+
 use futures_util::StreamExt;
 use tidings_filter::take_body_conditions;
 use tidings_trust::{Blinder, SESSION, Wallet};
-use tidings_wire::admin::{Answer, DurableOptions, Key, Mode, Request, Subscriber};
+use tidings_wire::admin::{Answer, DurableOptions, Key, Mode, Request, Subscriber, TopicInfo};
 use tidings_wire::{Code, End, Filters, INBOX, Limits, Pattern, Refusal, Selection, Start, Timestamp};
 
 use crate::admin::Resent;
@@ -28,6 +30,14 @@ fn reaches_sealed(wallet: &Wallet, pattern: &Pattern) -> bool {
     }
 }
 
+/// Whose word a durable's pattern is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Word {
+    Caller,
+    /// It may call a sealed topic's durable that of an open one.
+    Broker,
+}
+
 /// A member cannot leave a message to the others once it has had to open it.
 pub(super) fn picky_member() -> Error {
     let cause = "a member of a group cannot pick sealed messages by their bodies, which the broker cannot read; pick by \
@@ -36,20 +46,62 @@ pub(super) fn picky_member() -> Error {
 }
 
 impl Client {
-    /// A durable's filters as a broker may have them: if `pattern` reaches a sealed topic, with the conditions on the body
-    /// encrypted. Subscribing and [`Admin`](crate::Admin) do this themselves.
-    #[doc(hidden)]
-    pub async fn blind(&self, pattern: &str, mut filters: Filters, options: &DurableOptions) -> Result<Filters, Error> {
+    /// A durable's filters as a broker may have them: if `pattern` may reach a sealed topic, with the conditions on the
+    /// body encrypted. Those that are encrypted stay so.
+    pub(crate) async fn blind(
+        &self,
+        pattern: &str,
+        word: Word,
+        mut filters: Filters,
+        options: &DurableOptions,
+    ) -> Result<Filters, Error> {
         // The broker says what is wrong with it.
         let pattern = pattern.parse().unwrap_or_else(|_| Pattern::everything());
         self.check_key(&pattern, options).await?;
-        if reads_body(&filters) && self.may_be_sealed(&pattern).await? {
+        let was_hidden = filters.blind.is_some();
+        if was_hidden {
+            filters = self.reveal(filters);
+        }
+        let has_sealed = |wallet: Arc<Wallet>| wallet.pass().charters.values().any(|it| it.mode == Mode::Sealed);
+        if reads_body(&filters)
+            && (was_hidden
+                || self.may_be_sealed(&pattern).await?
+                || word == Word::Broker && self.wallet().await?.is_some_and(has_sealed))
+        {
             self.hide(&pattern, &mut filters).await?;
         }
         Ok(filters)
     }
 
-    /// Filters as they were written, if they are this identity's. The reverse of [`blind`](Self::blind).
+    /// Encrypts the conditions for all of a session's topics if one may be sealed: they are the same for each.
+    pub(super) async fn blind_session(
+        &self,
+        name: &str,
+        topics: &[TopicInfo],
+        filters: &mut Filters,
+    ) -> Result<(), Error> {
+        if !reads_body(filters) || filters.blind.is_some() || self.identity().is_none() {
+            return Ok(());
+        }
+        let wallet = self.shared().pull(Vec::new()).await?;
+        // The broker may have left the sealed one out of its list.
+        let mut chartered = wallet.pass().charters.values().filter(|it| it.session.as_deref() == Some(name));
+        let mut listed = topics.iter().filter_map(|topic| format!("{}/**", topic.name).parse().ok());
+        if chartered.any(|it| it.mode == Mode::Sealed) || listed.any(|it| reaches_sealed(&wallet, &it)) {
+            self.hide(&Pattern::everything(), filters).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` without an identity. It pulls again if no pull has brought one yet.
+    pub(super) async fn wallet(&self) -> Result<Option<Arc<Wallet>>, Error> {
+        match self.shared().credentials().await {
+            Err(Error::Refused(_)) => self.shared().pull(Vec::new()).await.map(Some),
+            other => other,
+        }
+    }
+
+    /// Filters as they were written, if they are this identity's.
     #[doc(hidden)]
     pub fn reveal(&self, mut filters: Filters) -> Filters {
         let hidden = self.identity().zip(filters.blind.as_ref());
@@ -64,8 +116,13 @@ impl Client {
         filters
     }
 
-    /// Makes a selection whose filters are as they were written fit to be sent.
-    pub(super) async fn prepare(&self, pattern: &Pattern, selection: &mut Selection) -> Result<Option<Blinder>, Error> {
+    /// Makes a selection whose filters are as they were written fit to be sent. What came encrypted leaves so.
+    pub(super) async fn prepare(
+        &self,
+        pattern: &Pattern,
+        selection: &mut Selection,
+        was_hidden: bool,
+    ) -> Result<Option<Blinder>, Error> {
         if let Some(consumer) = &selection.consumer {
             self.check_key(pattern, &consumer.options).await?;
             if reads_body(&consumer.only) && self.may_be_sealed(pattern).await? {
@@ -77,7 +134,7 @@ impl Client {
         }
         let is_hidden = match self.is_stored_hidden(selection).await {
             Some(is_hidden) => is_hidden,
-            None => self.may_be_sealed(pattern).await?,
+            None => was_hidden || self.may_be_sealed(pattern).await?,
         };
         if is_hidden { self.hide(pattern, &mut selection.filters).await } else { Ok(None) }
     }
@@ -93,7 +150,7 @@ impl Client {
     }
 
     async fn may_be_sealed(&self, pattern: &Pattern) -> Result<bool, Error> {
-        Ok(match self.shared().credentials().await? {
+        Ok(match self.wallet().await? {
             None => false,
             Some(wallet) if pattern.topic().is_some_and(|topic| wallet.mode(topic) == Mode::Sealed) => true,
             Some(_) => reaches_sealed(&*self.shared().pull(Vec::new()).await?, pattern),
@@ -101,7 +158,7 @@ impl Client {
     }
 
     async fn hide(&self, pattern: &Pattern, filters: &mut Filters) -> Result<Option<Blinder>, Error> {
-        let wallet = self.shared().credentials().await?.ok_or_else(Error::stopped)?;
+        let wallet = self.wallet().await?.ok_or_else(Error::stopped)?;
         let mut blinder = Blinder::new(wallet.identity(), pattern, &take_body_conditions(filters), &Limits::default())?;
         filters.blind = Some(Box::new(blinder.blind(&wallet)));
         Ok(Some(blinder))

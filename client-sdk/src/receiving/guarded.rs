@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::blinding::{picky_member, reads_body};
 use super::feed::Step;
+use super::pulling::{Pull, Vigil};
 use super::screen::{Effort, Lack, Ruling, Screen};
 use super::seen::Seen;
 use super::steering::Steering;
@@ -36,6 +37,8 @@ const MOST_CARDS: usize = 64;
 pub(crate) struct Guarded {
     pub(crate) feed: Feed,
     wallet: Arc<Wallet>,
+    /// Whether the broker was sure to be up to date at the last pull.
+    is_confirmed: bool,
     work: Work,
     candidate: Option<Candidate>,
     steering: Option<Steering>,
@@ -55,14 +58,6 @@ enum Work {
     Failed,
 }
 
-struct Pull(JoinHandle<Result<Arc<Wallet>, Error>>);
-
-impl Drop for Pull {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 /// The message that is being looked at.
 struct Candidate {
     log: LogName,
@@ -70,22 +65,24 @@ struct Candidate {
     /// It is a copy of one that is still in the inbox.
     is_queued: bool,
     pulled_for: Vec<Lack>,
+    vigil: Vigil,
 }
 
 impl Guarded {
     pub(crate) async fn open(client: Client, mut selection: Selection, order: Order) -> Result<Self, Error> {
         let pattern: Pattern = selection.pattern.parse().map_err(Refusal::from)?;
+        let was_hidden = selection.filters.blind.is_some();
         selection.filters = client.reveal(selection.filters);
         if selection.filters.blind.is_some() {
             return Err(Refusal::new(Code::BadFilter, "these conditions are encrypted for another identity").into());
         }
         let whole = selection.filters.clone();
-        let blinder = client.prepare(&pattern, &mut selection).await?;
+        let blinder = client.prepare(&pattern, &mut selection, was_hidden).await?;
         let is_picky = selection.consumer.as_ref().is_some_and(|consumer| reads_body(&consumer.only));
         let seen = Seen::new(order == Order::Arrival && selection.consumer.is_none());
 
         let feed = Feed::open(client.clone(), selection, order).await?;
-        let wallet = client.shared().credentials().await?.ok_or_else(Error::stopped)?;
+        let wallet = client.wallet().await?.ok_or_else(Error::stopped)?;
         // They have been accepted, by the broker's limits or in blinding.
         let filter = (!whole.is_empty()).then(|| Filter::compile(pattern.clone(), &whole, &Limits::highest()));
         let mut limits = Limits::default();
@@ -93,7 +90,19 @@ impl Guarded {
         let screen = Screen::new(pattern, filter.transpose().map_err(Refusal::from)?, blinder.is_some(), limits);
         let (work, steering) = (Work::Ready(Box::new(screen)), blinder.map(Steering::new));
         let (candidate, futile, vetted, filtered_out) = Default::default();
-        Ok(Self { feed, wallet, work, candidate, steering, seen, futile, vetted, is_picky, filtered_out })
+        Ok(Self {
+            feed,
+            wallet,
+            is_confirmed: true,
+            work,
+            candidate,
+            steering,
+            seen,
+            futile,
+            vetted,
+            is_picky,
+            filtered_out,
+        })
     }
 
     pub(crate) fn filtered_out(&self) -> u64 {
@@ -133,7 +142,8 @@ impl Guarded {
                     Step::Other(item, credit) => return Poll::Ready(Some(Ok(self.pass_notice(item, credit)))),
                     Step::End(end) => return Poll::Ready(end),
                 };
-                self.candidate = Some(Candidate { log, message, is_queued, pulled_for: Vec::new() });
+                let (pulled_for, vigil) = Default::default();
+                self.candidate = Some(Candidate { log, message, is_queued, pulled_for, vigil });
             }
             budget.made_progress();
             match ready!(self.poll_ruling(cx)) {
@@ -155,10 +165,11 @@ impl Guarded {
         match (&item, &mut self.work) {
             // Publishers send again what the topic has lost, and it is stored at new positions.
             (Item::Gap(gap), Work::Ready(screen)) if matches!(gap.cause, GapCause::Restart | GapCause::Recovery) => {
-                screen.repeats = Default::default();
+                screen.repeats.excuse();
             }
             (Item::TopicDeleted { topic_id, .. }, Work::Ready(screen)) => {
                 screen.topics.retain(|log, _| log.topic != *topic_id);
+                screen.repeats.excuse();
                 self.seen.forget(*topic_id);
             }
             _ => {}
@@ -179,7 +190,7 @@ impl Guarded {
                 ruling
             }
             Work::Pulling(_, pull) => {
-                self.wallet = ready!(pull.0.poll_unpin(cx)).map_err(|_| Error::stopped())??;
+                (self.wallet, self.is_confirmed) = ready!(pull.poll(cx))?;
                 self.set_to_work(Work::Ready);
                 return Poll::Ready(Ok(None));
             }
@@ -190,7 +201,8 @@ impl Guarded {
 
     /// Starts whatever may change the ruling, or else returns it.
     fn pursue(&mut self, ruling: Ruling) -> Option<Ruling> {
-        let Candidate { log, message, pulled_for, .. } = self.candidate.as_mut()?;
+        let Candidate { log, message, pulled_for, vigil, .. } = self.candidate.as_mut()?;
+        let mut pause = None;
         let lack = match ruling {
             Ruling::NeedsEffort => {
                 let (wallet, log, message) = (self.wallet.clone(), *log, message.clone());
@@ -203,13 +215,23 @@ impl Guarded {
                 return None;
             }
             // That a topic demands no signature, or one that is missing, may be the word of a pass from before it was made.
-            Ruling::Passes(_, None) | Ruling::Withheld(_) if self.vetted < Some(log.topic) => Lack::Charter(*log),
+            Ruling::Passes { signer: None, .. } | Ruling::Withheld(_) if self.vetted < Some(log.topic) => {
+                Lack::Charter(*log)
+            }
+            Ruling::Withheld(withheld) if withheld.cause == WithheldCause::Stripped && !self.is_confirmed => {
+                let lack = Lack::Charter(*log);
+                return self.pursue(Ruling::Lacks(lack, withheld));
+            }
             Ruling::Lacks(lack, withheld) if pulled_for.contains(&lack) => {
-                if self.futile.len() >= MOST_FUTILE {
-                    self.futile.clear();
+                pause = vigil.pause(&self.wallet, self.is_confirmed, message.record());
+                if pause.is_none() {
+                    if self.futile.len() >= MOST_FUTILE {
+                        self.futile.clear();
+                    }
+                    self.futile.insert(lack, Instant::now());
+                    return Some(Ruling::Withheld(withheld));
                 }
-                self.futile.insert(lack, Instant::now());
-                return Some(Ruling::Withheld(withheld));
+                lack
             }
             Ruling::Lacks(lack, withheld) => {
                 if let Some(newer) = self.feed.client.shared().wallet().filter(|it| !Arc::ptr_eq(it, &self.wallet)) {
@@ -222,10 +244,10 @@ impl Guarded {
             }
             ruling => return Some(ruling),
         };
-        pulled_for.push(lack);
+        pulled_for.extend(pause.is_none().then_some(lack));
         self.vetted = self.vetted.max(Some(log.topic.max(self.feed.inbox.lock().revision)));
         let (shared, cards) = (self.feed.client.shared().clone(), self.wanted_cards(lack));
-        self.set_to_work(|screen| Work::Pulling(screen, Pull(tokio::spawn(async move { shared.pull(cards).await }))));
+        self.set_to_work(|screen| Work::Pulling(screen, Pull::after(pause, shared, cards)));
         None
     }
 
@@ -255,17 +277,17 @@ impl Guarded {
             // Its durable has taken it back meanwhile.
             return None;
         }
-        if let (Some(steering), Ruling::Passes(..) | Ruling::FilteredOut) = (&mut self.steering, &ruling) {
+        if let (Some(steering), Ruling::Passes { .. } | Ruling::FilteredOut) = (&mut self.steering, &ruling) {
             steering.meet(&self.wallet, &message.record(), &mut self.feed);
         }
         self.consume(message.record.len());
         match ruling {
-            Ruling::Passes(opened, signer) => {
-                if signer.is_some() && self.has_come_before(log, &message) {
-                    if message.claim.is_none() {
-                        return Some(repeated(&message));
-                    }
-                    // A durable may repeat itself, but must not be able to hide that.
+            Ruling::Passes { opened, signer, is_excused } => {
+                let is_known = signer.is_some() && self.has_come_before(log, &message);
+                if is_known && !is_excused && message.claim.is_none() {
+                    return Some(repeated(&message));
+                } else if is_known || is_excused {
+                    // A durable, or a topic that has lost messages, may repeat itself, but may not hide that.
                     message.notes.earlier_deliveries = message.notes.earlier_deliveries.max(1);
                 }
                 Some(Item::Message(Message { record: opened.unwrap_or(message.record), signer, ..message }))
@@ -287,8 +309,7 @@ impl Guarded {
     }
 
     fn has_come_before(&mut self, log: LogName, message: &Message) -> bool {
-        let epoch = message.claim.as_ref().map_or(0, |claim| claim.grasp.epoch);
-        !(message.notes.resent || self.seen.note(log, epoch, message.position) || message.topic() == INBOX)
+        !(message.notes.resent || message.topic() == INBOX || self.seen.note(log, &message.record(), message.position))
     }
 
     fn consume(&mut self, credit: usize) {

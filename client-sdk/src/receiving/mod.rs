@@ -8,6 +8,7 @@ mod feed;
 mod guarded;
 mod holding;
 mod inbox;
+mod pulling;
 mod rounds;
 mod screen;
 mod seen;
@@ -27,6 +28,7 @@ use tidings_wire::{Code, Cursor, Grasp, INBOX, LogName, Notice, Refusal, Selecti
 use tokio::time::Instant;
 
 use self::asking::Asker;
+pub(crate) use self::blinding::Word;
 pub(crate) use self::feed::{Feed, Next};
 pub(crate) use self::guarded::Guarded;
 use self::inbox::Consuming;

@@ -29,8 +29,13 @@ pub(super) enum Effort {
 }
 
 pub(super) enum Ruling {
-    /// With the opened record, if that is not the one that came.
-    Passes(Option<Bytes>, Option<Arc<Author>>),
+    Passes {
+        /// The opened record, if that is not the one that came.
+        opened: Option<Bytes>,
+        signer: Option<Arc<Author>>,
+        /// It has come before, and the broker has since told of a loss that explains that.
+        is_excused: bool,
+    },
     FilteredOut,
     Unevaluated(Box<Unevaluated>),
     Withheld(Box<Withheld>),
@@ -102,9 +107,10 @@ impl Screen {
                 return Ruling::Lacks(lack, withheld(cause_of(wallet, &record, &otherwise), otherwise.message));
             }
         };
-        if let Err(refusal) = self.repeats.check(&opened, position) {
-            return Ruling::Withheld(withheld(WithheldCause::Repeated, refusal.message));
-        }
+        let is_excused = match self.repeats.check(&opened, position) {
+            Ok(is_excused) => is_excused,
+            Err(refusal) => return Ruling::Withheld(withheld(WithheldCause::Repeated, refusal.message)),
+        };
         if known.is_none() && self.topics.len() < MOST_LOGS {
             self.topics.insert(log, topic_of(path).into());
         }
@@ -123,8 +129,8 @@ impl Screen {
                 verdict => return unevaluated(topic_of(path), position, verdict),
             }
         }
-        let author = opened.author;
-        Ruling::Passes(record.is_opaque().then(|| self.take_plain()), author)
+        let signer = opened.author;
+        Ruling::Passes { opened: record.is_opaque().then(|| self.take_plain()), signer, is_excused }
     }
 
     fn take_plain(&mut self) -> Bytes {

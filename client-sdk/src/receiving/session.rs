@@ -42,7 +42,9 @@ impl Session {
         if has_position && topics.len() > 1 {
             return refused(Code::BadRequest, "has several topics, and a position is for one; give a time");
         }
-        let parts = try_join_all(topics.iter().map(|topic| Part::open(client, topic, selection, order))).await?;
+        let mut selection = selection.clone();
+        client.blind_session(name, &topics, &mut selection.filters).await?;
+        let parts = try_join_all(topics.iter().map(|topic| Part::open(client, topic, &selection, order))).await?;
         let parts: Vec<Part> = parts.into_iter().flatten().collect();
         if parts.is_empty() {
             return refused(Code::NotFound, "has no topic that you may read; `tidings grants` shows what you may");

@@ -13,6 +13,9 @@ pub struct Refusal {
     pub code: Code,
     /// What happened and what to do.
     pub message: String,
+    /// It is a broker's word where only the KMC's signature would be proof. The receiver sets it; it is never sent.
+    #[serde(skip)]
+    pub is_hearsay: bool,
 }
 
 /// The kinds of [`Refusal`].
@@ -68,7 +71,7 @@ pub enum Code {
 impl Refusal {
     /// A refusal of the given kind.
     pub fn new(code: Code, message: impl Display) -> Self {
-        Self { code, message: message.to_string() }
+        Self { code, message: message.to_string(), is_hearsay: false }
     }
 
     /// "`what` passes the limit of `limit`", with the setting that raises it.

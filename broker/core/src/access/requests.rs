@@ -30,8 +30,11 @@ pub(crate) async fn answer(
     principal: &Principal,
     request: Request,
 ) -> Result<Answer, Refusal> {
+    let mut unconfirmed = false;
     match request {
-        Request::Credentials { .. } => drop(tokio::time::timeout(LONGEST_REFRESH, directory.refresh()).await),
+        Request::Credentials { .. } => {
+            unconfirmed = !matches!(tokio::time::timeout(LONGEST_REFRESH, directory.refresh()).await, Ok(Ok(())));
+        }
         _ => admin::prepare(directory, &request).await,
     }
     let asker = Asker { directory, principal, standing: principal.standing() };
@@ -53,7 +56,7 @@ pub(crate) async fn answer(
         _ if asker.standing.kind.is_none() => {
             Err(denied("this is only an invitation; make an identity of it with `tidings identity accept`"))
         }
-        Request::Credentials { signers } => asker.credentials(&signers),
+        Request::Credentials { signers } => asker.credentials(&signers, unconfirmed),
         mut request => {
             let reply = asker.permit(&mut request).await?;
             let viewer = Some(asker.standing.clone()).filter(|standing| !standing.rights.is_top_admin());
@@ -66,13 +69,13 @@ pub(crate) async fn answer(
 }
 
 impl Asker<'_> {
-    fn credentials(&self, signers: &[Signer]) -> Result<Answer, Refusal> {
+    fn credentials(&self, signers: &[Signer], unconfirmed: bool) -> Result<Answer, Refusal> {
         if signers.len() > MOST_SIGNERS {
             return Err(bad_request(format_args!("one request asks about at most {MOST_SIGNERS} signers")));
         }
         let policy = self.directory.guard()?.policy();
         let pass = policy.passes.get(&self.standing.name).ok_or_else(|| denied("this identity has been revoked"))?;
-        let mut credentials = build!(Credentials { pass: pass.clone() });
+        let mut credentials = build!(Credentials { pass: pass.clone(), unconfirmed: unconfirmed });
         for (topic, charter) in policy.charters.iter().filter(|(topic, _)| self.standing.rights.reaches(topic)) {
             let wanted = signers.iter().filter(|signer| signer.charter == charter.id);
             credentials.cards.extend(wanted.filter_map(|it| policy.cards.get(&it.charter)?.get(&it.key).cloned()));

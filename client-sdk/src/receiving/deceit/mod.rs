@@ -1,5 +1,6 @@
 //! What an identity's subscription makes of a broker that lies, and of one that cannot read.
 
+mod hearsay;
 mod rig;
 
 use futures_util::{FutureExt, StreamExt};

@@ -1,12 +1,12 @@
 //! A client without a link, whose broker is the test, and a KMC that tells the truth.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt};
 use tidings_trust::{Anchor, Card, Grant, Identity, Pass, Protector, Release, Root, Statement, Wallet, Wrapped};
-use tidings_wire::admin::{Answer, Charter, Credentials, Mode, Request};
+use tidings_wire::admin::{Answer, Charter, Credentials, DurableInfo, Mode, Request, TopicInfo};
 use tidings_wire::frame::{Assembler, FrameBuffer};
 use tidings_wire::packet::{DeliveryHead, Packet, Subscribe, Welcome};
 use tidings_wire::{Code, Draft, Grasp, Limits, LogName, Notes, Notice, Record, Refusal, Signed, Timestamp, build};
@@ -31,6 +31,12 @@ pub(super) struct Rig {
     version: u64,
     sequence: u64,
     pub(super) pulls: usize,
+    /// The answers to the next pulls, in place of the truth.
+    pub(super) next_pulls: VecDeque<Result<Credentials, Refusal>>,
+    /// What the broker says of any durable.
+    pub(super) durable: Option<DurableInfo>,
+    /// A session, and the topics that the broker says are in it. By the KMC's word, `sealed` is in `day`.
+    pub(super) listed: (&'static str, Vec<&'static str>),
     pub(super) subscribes: Vec<Subscribe>,
     pub(super) verdicts: Vec<String>,
     pub(super) credit: usize,
@@ -49,7 +55,24 @@ impl Rig {
         let (client, ann) = (Client::new(shared, None, window).unwrap(), Identity::generate("ann", anchor));
         let (sequence, pulls, subscribes, verdicts, credit, heard) = Default::default();
         let (roots, releases_keys, version) = (vec![Root::generate()], true, 1);
-        Self { client, kmc, ann, roots, releases_keys, version, sequence, pulls, subscribes, verdicts, credit, heard }
+        let (next_pulls, durable, listed) = Default::default();
+        Self {
+            client,
+            kmc,
+            ann,
+            roots,
+            releases_keys,
+            version,
+            sequence,
+            pulls,
+            next_pulls,
+            durable,
+            listed,
+            subscribes,
+            verdicts,
+            credit,
+            heard,
+        }
     }
 
     pub(super) fn rotate(&mut self) {
@@ -57,12 +80,24 @@ impl Rig {
         self.version += 1;
     }
 
+    /// The subscriber's as they are now, without cards.
+    pub(super) fn credentials(&self, unconfirmed: bool) -> Credentials {
+        let pass = self.pass(self.client.identity().unwrap(), self.releases_keys);
+        build!(Credentials { pass: pass, unconfirmed: unconfirmed })
+    }
+
     fn pass(&self, holder: &Identity, has_keys: bool) -> Signed {
         let epoch = self.roots.len() as u32;
         let signed = build!(Charter { id: SIGNED.topic, mode: Mode::Signed, key_depth: 1 });
         let route_on = vec!["/m/@to".to_owned()];
-        let sealed =
-            build!(Charter { id: SEALED.topic, mode: Mode::Sealed, key_depth: 1, epoch: epoch, route_on: route_on });
+        let sealed = build!(Charter {
+            id: SEALED.topic,
+            mode: Mode::Sealed,
+            key_depth: 1,
+            epoch: epoch,
+            route_on: route_on,
+            session: Some("day".to_owned())
+        });
         let node = Release::of(&"**".parse().unwrap(), "sealed", 1).into_node();
         let keyring = Wrapped::keyring(&holder.public_half(), sealed.id, &node, (1..).zip(&self.roots)).unwrap();
         let pass = build!(Pass {
@@ -151,7 +186,7 @@ impl Rig {
         self.serve(subscription.next()).await
     }
 
-    async fn serve<T>(&mut self, call: impl Future<Output = T>) -> T {
+    pub(super) async fn serve<T>(&mut self, call: impl Future<Output = T>) -> T {
         let mut call = pin!(call);
         loop {
             let outcome = call.as_mut().now_or_never();
@@ -192,8 +227,25 @@ impl Rig {
     }
 
     fn answer(&mut self, request: Request) -> Result<Answer, Refusal> {
-        let Request::Credentials { signers } = request else { return Err(Refusal::new(Code::NotFound, "none")) };
+        let signers = match (request, &self.durable) {
+            (Request::Credentials { signers }, _) => signers,
+            (Request::ShowDurable { .. }, Some(durable)) => return Ok(Answer::Durable(Box::new(durable.clone()))),
+            (Request::SetDurable { filters, .. }, Some(durable)) => {
+                let mut durable = durable.clone();
+                durable.filters = filters.unwrap_or(durable.filters);
+                return Ok(Answer::Durable(Box::new(durable)));
+            }
+            (Request::ListTopics { after }, _) => {
+                let charter = Some(Box::new(build!(Charter { session: Some(self.listed.0.to_owned()) })));
+                let topic = |name: &&str| build!(TopicInfo { name: (*name).to_owned(), charter: charter.clone() });
+                return Ok(Answer::Topics(self.listed.1.iter().filter(|_| after.is_none()).map(topic).collect()));
+            }
+            _ => return Err(Refusal::new(Code::NotFound, "none")),
+        };
         self.pulls += 1;
+        if let Some(answer) = self.next_pulls.pop_front() {
+            return answer.map(|it| Answer::Credentials(Box::new(it)));
+        }
         let cards = signers.iter().filter(|signer| signer.key == self.ann.key()).map(|signer| {
             let (name, publish) = ("ann".to_owned(), vec!["*/ann/**".to_owned()]);
             build!(Card { charter: signer.charter, name: name, key: signer.key, publish: publish }).sign(&self.kmc)

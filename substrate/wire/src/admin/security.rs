@@ -159,4 +159,6 @@ pub struct Credentials {
     pub cards: Vec<Signed>,
     /// The version of the schema in force, for each sealed topic of the pass that has one.
     pub schemas: BTreeMap<String, u32>,
+    /// The broker could not confirm that it has the newest policy, so what is missing here may yet come.
+    pub unconfirmed: bool,
 }
