@@ -47,7 +47,7 @@ impl Inspector {
     pub(crate) fn of_client(mut self, client: &Client, topic: &Topic, adjust: fn(Protection) -> Protection) -> Self {
         if let Some((guard, principal)) = self.resources.guard.as_ref().zip(client.principal.as_ref()) {
             let version = self.schema.as_ref().map(|(version, _)| *version);
-            let mut protection = adjust(Protection::new(guard.charter(&topic.name), principal.key, version));
+            let mut protection = adjust(Protection::new(guard.charter(&topic.name), principal, version));
             if client.gateway().is_some() {
                 protection = protection.vouched(guard.security.identity.key(), &principal.name);
             } else if protection.oldest_key().is_some() {

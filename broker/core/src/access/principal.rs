@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tidings_trust::{Grant, Kind, Policy, Quota, Rights};
+use tidings_trust::{Grant, Kind, Policy, Quota, Rights, Verifier};
 use tidings_wire::{Code, PublicKey, Refusal, Signature, Timestamp, build};
 
 use super::Guard;
@@ -17,6 +17,8 @@ pub(crate) struct Principal {
     pub(crate) name: String,
     pub(crate) key: PublicKey,
     standing: Mutex<Arc<Standing>>,
+    /// One signature covers more records than one of its batches holds, and forks share what they have verified.
+    pub(super) verifier: Verifier,
     connections: AtomicU32,
     subscriptions: AtomicU32,
     /// Messages that it may publish, as of then.
@@ -76,8 +78,8 @@ impl Standing {
 impl Principal {
     pub(super) fn new(name: &str, key: PublicKey, guard: &Guard, policy: &Policy, now: Timestamp) -> Self {
         let standing = Mutex::new(Arc::new(Standing::under(guard, name, key, policy, now)));
-        let (connections, subscriptions, allowance) = Default::default();
-        Self { name: name.to_owned(), key, standing, connections, subscriptions, allowance }
+        let (verifier, connections, subscriptions, allowance) = Default::default();
+        Self { name: name.to_owned(), key, standing, verifier, connections, subscriptions, allowance }
     }
 
     pub(crate) fn standing(&self) -> Arc<Standing> {

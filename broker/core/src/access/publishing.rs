@@ -97,8 +97,9 @@ pub(crate) struct Protection {
 }
 
 impl Protection {
-    pub(crate) fn new(charter: Option<Charter>, signer: PublicKey, schema: Option<u32>) -> Self {
-        Self { charter, signer, vouched_for: None, schema, is_for_transaction: false, verifier: Verifier::default() }
+    pub(crate) fn new(charter: Option<Charter>, publisher: &Principal, schema: Option<u32>) -> Self {
+        let (signer, verifier) = (publisher.key, publisher.verifier.fork());
+        Self { charter, signer, vouched_for: None, schema, is_for_transaction: false, verifier }
     }
 
     /// For what this broker has signed in the name of a gateway's user.

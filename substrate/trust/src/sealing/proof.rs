@@ -6,8 +6,11 @@
 //!       | length: u8 | name vouched for | length: u16 | path of the request answered
 //! ```
 
+use std::collections::VecDeque;
 use std::fmt;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tidings_wire::{Code, Fields, INBOX, Malformed, Octets, PublicKey, Record, Refusal, topic_of};
 
 use super::merkle::{self, Climber, Hash, Tree};
@@ -94,6 +97,8 @@ impl<'a> Proof<'a> {
 pub struct Verifier {
     /// The latest is last.
     batches: Vec<Verified>,
+    /// The digests of the latest heads and roots that it or any of its forks has verified.
+    shared: Arc<Mutex<VecDeque<Hash>>>,
     signatures: u64,
 }
 
@@ -126,6 +131,12 @@ impl Verifier {
         Ok(proof.claim)
     }
 
+    /// One for another thread, or another part of a batch, that need not verify what this or another fork has.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        Self { batches: Vec::new(), shared: self.shared.clone(), signatures: 0 }
+    }
+
     /// How many signatures it has had to verify.
     pub fn signatures(&self) -> u64 {
         self.signatures
@@ -140,10 +151,17 @@ impl Verifier {
         let (Some(root), Some((claim, signature))) = (climb(&mut climber), proof.head.split_last_chunk()) else {
             return false;
         };
-        self.signatures += 1;
-        let is_sound = holds(&proof.claim.signer, KIND, &[claim, &root], signature);
+        let digest = merkle::leaf(&[&root, proof.head]);
+        let is_known = self.shared.lock().contains(&digest);
+        self.signatures += u64::from(!is_known);
+        let is_sound = is_known || holds(&proof.claim.signer, KIND, &[claim, &root], signature);
         // A record that is alone in its batch would only push out batches that have more to come.
         if is_sound && proof.leaves > 1 {
+            if !is_known {
+                let mut shared = self.shared.lock();
+                shared.truncate(MOST_BATCHES - 1);
+                shared.push_front(digest);
+            }
             if self.batches.len() == MOST_BATCHES {
                 self.batches.remove(0);
             }

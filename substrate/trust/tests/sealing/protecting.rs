@@ -73,6 +73,13 @@ fn topics_may_interleave_and_still_share_one_signature_for_256_records() {
         }
     }
     assert_eq!(verifier.signatures(), 4);
+
+    let (mut fork, orders) = (verifier.fork(), wallet.charter("orders").unwrap().id);
+    let mut altered = protected[0].clone();
+    *altered.last_mut().unwrap() ^= 1;
+    assert!(fork.verify(&read(&altered), orders).is_err());
+    assert!(fork.verify(&read(&protected[0]), orders).is_ok());
+    assert_eq!(fork.signatures(), 1, "only for the altered record");
 }
 
 #[test]
