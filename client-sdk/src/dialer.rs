@@ -1,5 +1,6 @@
 //! Making a link, up to the end of its handshake.
 
+use std::io;
 use std::time::Duration;
 
 use tidings_transport::stream::ReadBuffer;
@@ -11,6 +12,7 @@ use tidings_wire::{Code, Refusal};
 use tokio::time::{Instant, timeout};
 
 use crate::Error;
+use crate::error::NOTHING_ANSWERS;
 
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
@@ -72,11 +74,13 @@ pub(crate) struct Miss {
     pub(crate) cause: String,
     /// A broker answered, and would not have this caller.
     pub(crate) is_denial: bool,
+    /// Nothing answered at all.
+    is_silence: bool,
 }
 
 impl From<String> for Miss {
     fn from(cause: String) -> Self {
-        Self { cause, is_denial: false }
+        Self { cause, is_denial: false, is_silence: false }
     }
 }
 
@@ -84,7 +88,11 @@ impl Miss {
     /// What it comes to when all of these places have failed, if there are any.
     pub(crate) fn sum<'a>(misses: impl Iterator<Item = &'a Self> + Clone) -> Option<Error> {
         let causes: Vec<_> = misses.clone().map(|miss| miss.cause.as_str()).collect();
-        let cause = format!("cannot connect to {}", causes.join("; nor to "));
+        let cause = if misses.clone().all(|miss| miss.is_silence) {
+            format!("{NOTHING_ANSWERS} {}", causes.join("; nor at "))
+        } else {
+            format!("cannot connect to {}", causes.join("; nor to "))
+        };
         let is_denied = misses.into_iter().any(|miss| miss.is_denial);
         let error = if is_denied { Refusal::new(Code::Denied, cause).into() } else { Error::Unreachable(cause) };
         (!causes.is_empty()).then_some(error)
@@ -118,10 +126,20 @@ pub(crate) async fn dial(endpoint: &Endpoint, caller: &Caller, allowed: Duration
     match timeout(allowed, shake_hands(endpoint, caller)).await {
         Ok(outcome) => outcome.map_err(|cause| Miss {
             is_denial: cause.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == Code::Denied),
+            is_silence: cause.downcast_ref().is_some_and(is_silence),
             cause: format!("{endpoint}: {cause}"),
         }),
-        Err(_) => Err(format!("{endpoint}: no answer within {}s", allowed.as_secs()).into()),
+        Err(_) => {
+            let cause = format!("{endpoint}: no answer within {}s", allowed.as_secs());
+            Err(Miss { cause, is_denial: false, is_silence: true })
+        }
     }
+}
+
+/// The other kinds are about what came back, or about the URL.
+fn is_silence(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, InvalidInput, PermissionDenied, Unsupported};
+    !matches!(error.kind(), InvalidData | InvalidInput | PermissionDenied | Unsupported)
 }
 
 async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause> {
@@ -146,7 +164,8 @@ async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause
             return Ok(Line { source, sink, input, contact });
         }
     }
-    Err("it closed the connection without a welcome; check the URL's scheme and port".into())
+    let cause = "it closed the connection without a welcome; check the URL's scheme and port";
+    Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause).into())
 }
 
 #[cfg(test)]

@@ -2,6 +2,9 @@
 
 use tidings_wire::Refusal;
 
+/// How [`Error::Unreachable`] begins if no URL gave any answer.
+pub(crate) const NOTHING_ANSWERS: &str = "nothing answers at";
+
 /// Why a call failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -35,6 +38,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether connecting failed because nothing answered, and not because of what did.
+    pub fn is_silence(&self) -> bool {
+        matches!(self, Self::Unreachable(cause) if cause.starts_with(NOTHING_ANSWERS))
+    }
+
     pub(crate) fn stopped() -> Self {
         Self::Closed("the client has stopped".to_owned())
     }

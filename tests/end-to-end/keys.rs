@@ -1,6 +1,7 @@
 //! The commands that manage identities, grants and keys.
 
 mod applying;
+mod enrolling;
 mod granting;
 mod identities;
 mod topics;

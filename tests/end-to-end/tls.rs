@@ -13,7 +13,7 @@ use tidings_wire::frame::{Assembler, FrameBuffer};
 use tidings_wire::packet::{Hello, Packet, VERSION, Welcome};
 use tidings_wire::{Code, Notice, Refusal, Selection};
 
-use crate::harness::{Broker, Shell, assert_mentions, soon};
+use crate::harness::{Broker, Proxy, Shell, assert_mentions, soon};
 use crate::secure::Secure;
 
 const SERVE: &str = "serve --listen tcp://127.0.0.1:0";
@@ -130,6 +130,28 @@ async fn an_identity_at_the_wrong_broker_is_told_what_is_wrong() {
     ours.run(&format!("topic list --url {}", open.url)).await.exits(1).says("no key management center");
     open.run(&format!("topic list --url {}", ours.url)).await.exits(1).says("--identity");
     ours.run(&format!("topic list --url {}", ours.url.replace("tcp:", "tls:"))).await.ok();
+}
+
+#[tokio::test]
+async fn only_when_nothing_answers_is_the_user_told_to_check_that_a_broker_runs() {
+    const ADVICE: &str = "Check that a broker runs";
+    let (ours, theirs, open) = tokio::join!(Secure::start(), Secure::start(), Broker::start());
+    let dead = Proxy::to(&open).await;
+    dead.shut();
+    ours.enrol("ann", &[]).await;
+    ours.run("identity set ann --max-connections 1").await.ok();
+    let _only = ours.client_as("ann").await;
+
+    ours.run(&format!("topic list --url {}", dead.url)).await.exits(1).says(ADVICE);
+    for answered in [
+        ours.run_as("ann", "topic list").await,
+        ours.run(&format!("topic list --url {}", theirs.url)).await,
+        ours.run(&format!("topic list --url {},{}", dead.url, open.url)).await,
+        open.run(&format!("topic list --url {}", ours.url.replace("tcp:", "tls:"))).await,
+    ] {
+        let said = answered.exits(1).stderr;
+        assert!(!said.contains(ADVICE), "{said}");
+    }
 }
 
 #[tokio::test]

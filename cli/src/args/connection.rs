@@ -85,8 +85,10 @@ impl Connection {
 }
 
 fn advise(error: Error) -> Error {
-    let Error::Unreachable(cause) = error else { return error };
+    if !error.is_silence() {
+        return error;
+    }
     Error::Unreachable(format!(
-        "{cause}\nCheck that a broker runs there (`tidings serve`), or name another with --url."
+        "{error}\nCheck that a broker runs there (`tidings serve`), or name another with --url."
     ))
 }

@@ -1,11 +1,13 @@
 //! `tidings grant`, `revoke` and `grants`
 
+use tidings_client::Client;
 use tidings_client::keys::Grant;
 use tidings_trust::SESSION;
 use tidings_wire::Pattern;
 
 use crate::args::{Connection, Reach, Terms};
 use crate::console::{heed, printable, say};
+use crate::failure::if_found;
 use crate::listing::{Format, Listed, joined, or_dash, show_time};
 
 const GRANT_EXAMPLES: &str = "\
@@ -68,7 +70,9 @@ pub(crate) struct ListArgs {
 pub(crate) async fn grant(args: GrantArgs) -> anyhow::Result<()> {
     let mut grant = args.terms.grant(&args.name, &args.reach);
     grant.admin = args.admin;
-    heed(args.connection.open("grant").await?.keys().grant(grant.clone()).await?);
+    let client = args.connection.open("grant").await?;
+    heed(client.keys().grant(grant.clone()).await?);
+    absent_topic_note(&client, &grant).await.into_iter().for_each(say);
     bare_topic_warning(&grant).into_iter().for_each(say);
     say(format_args!("granted {} {}", grant.holder, describe(&grant)));
     Ok(())
@@ -83,6 +87,18 @@ pub(crate) async fn revoke(args: RevokeArgs) -> anyhow::Result<()> {
 
 pub(crate) async fn list(args: ListArgs) -> anyhow::Result<()> {
     Ok(args.format.list(&args.connection.open("grants").await?.keys().grants(args.name.as_deref()).await?)?)
+}
+
+/// A topic's mode is fixed when it is made. The grant stands, so a failure to find out is passed over.
+async fn absent_topic_note(client: &Client, grant: &Grant) -> Option<String> {
+    let pattern = grant.pattern.parse::<Pattern>().ok().filter(|_| !grant.pattern.starts_with('$'))?;
+    let topic = pattern.topic()?;
+    if_found(client.admin().topic(topic).await).ok()?.is_none().then(|| {
+        printable(&format!(
+            "note: there is no topic `{topic}` yet, and its first use will make it open; if it is to be signed or \
+             sealed, create it first, with `tidings topic create {topic} --mode MODE`"
+        ))
+    })
 }
 
 /// People who name a topic mostly mean all of it.

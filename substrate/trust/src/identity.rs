@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use tidings_wire::{Code, Octets, PublicKey, Refusal, Signature};
 use zeroize::Zeroizing;
 
-use crate::random;
 use crate::signed::labelled;
+use crate::{Kind, random};
 
 const FORMAT: u32 = 1;
 const LONGEST_NAME: usize = 64;
@@ -132,6 +132,7 @@ pub struct Identity {
     anchor: Anchor,
     urls: Vec<String>,
     is_invitation: bool,
+    offered_kind: Option<Kind>,
     secrets: Arc<Secrets>,
 }
 
@@ -146,6 +147,8 @@ struct File {
     name: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     invitation: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kind: Option<Kind>,
     #[serde(default)]
     urls: Vec<String>,
     anchor: Anchor,
@@ -169,7 +172,14 @@ impl Identity {
     pub fn from_secret(name: impl Into<String>, anchor: Anchor, secret: &[u8; 64]) -> Self {
         let [signing, unwrapping] = secret.as_chunks().0 else { unreachable!("64 is twice 32") };
         let secrets = Secrets { signing: SigningKey::from_bytes(signing), unwrapping: Zeroizing::new(*unwrapping) };
-        Self { name: name.into(), anchor, urls: Vec::new(), is_invitation: false, secrets: Arc::new(secrets) }
+        Self {
+            name: name.into(),
+            anchor,
+            urls: Vec::new(),
+            is_invitation: false,
+            offered_kind: None,
+            secrets: Arc::new(secrets),
+        }
     }
 
     /// The Ed25519 seed, and then that from which the X25519 key derives.
@@ -187,6 +197,12 @@ impl Identity {
         Self { urls, ..self }
     }
 
+    /// The same invitation, marked as being for that kind of identity, so that it is not used up by the wrong one.
+    #[must_use]
+    pub fn offering(self, kind: Kind) -> Self {
+        Self { offered_kind: Some(kind), ..self }
+    }
+
     /// Reads an identity's file, or an invitation. It blocks.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
@@ -200,7 +216,7 @@ impl Identity {
             "its `secret` is damaged".to_owned()
         } else {
             let identity = Self::from_secret(file.name, file.anchor, &secret);
-            return Ok(Self { urls: file.urls, is_invitation: file.invitation, ..identity });
+            return Ok(Self { urls: file.urls, is_invitation: file.invitation, offered_kind: file.kind, ..identity });
         };
         Err(FileError { path: path.to_owned(), cause: io::Error::new(io::ErrorKind::InvalidData, fault) })
     }
@@ -211,6 +227,7 @@ impl Identity {
             format: FORMAT,
             name: self.name.clone(),
             invitation: self.is_invitation,
+            kind: self.offered_kind,
             urls: self.urls.clone(),
             anchor: self.anchor.clone(),
             secret: Zeroizing::new(URL_SAFE_NO_PAD.encode(&self.secret()[..])),
@@ -239,6 +256,11 @@ impl Identity {
     /// Whether it is an invitation, which has yet to be accepted.
     pub fn is_invitation(&self) -> bool {
         self.is_invitation
+    }
+
+    /// What an invitation is [marked](Self::offering) as being for. What counts is what the KMC was told.
+    pub fn offered_kind(&self) -> Option<Kind> {
+        self.offered_kind
     }
 
     /// The key by which it is known.

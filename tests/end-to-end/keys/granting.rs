@@ -123,3 +123,17 @@ async fn the_audit_log_is_listed_whole_or_in_part() {
     assert_eq!(broker.run("audit --name nobody").await.ok().lines().len(), 1);
     broker.run_as("ann", "audit").await.exits(1);
 }
+
+#[tokio::test]
+async fn a_grant_on_a_topic_that_does_not_exist_says_what_first_use_will_do() {
+    let broker = Secure::start().await;
+    broker.enrol("ann", &[]).await;
+
+    let early = broker.run("grant ann 'pay/**' --publish").await.ok();
+    early.says("no topic `pay` yet").says("make it open").says("tidings topic create pay");
+
+    broker.topic("pay", "--mode sealed --session day").await;
+    for reach in ["'pay/**'", "'**'", "--session day"] {
+        assert!(!broker.run(&format!("grant ann {reach} --subscribe")).await.ok().stderr.contains("no topic"));
+    }
+}

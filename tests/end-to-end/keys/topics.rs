@@ -102,9 +102,11 @@ async fn while_the_kmc_is_down_open_topics_are_made_and_whoami_answers() {
     shell.run("topic create news --mode open").await.ok();
     assert_eq!(shell.run("whoami --json").await.ok().column("name"), json!(["admin"]));
     let mut sealing = shell.launch("topic create pay --mode sealed");
-    let unsure = shell.run("identity new ann --out ann.identity").await.exits(1).says("ann.identity is kept");
-    let public = shell.run("identity public --identity ann.identity").await.ok().text();
-    unsure.says(&format!("tidings identity enrol ann {}", public.trim()));
+    let enrolling = ["new ann", "invite bob"].map(|it| shell.launch(&format!("identity {it} --out newcomer")));
+    for mut command in enrolling {
+        assert!(!command.wait().await.exits(1).says("Nothing was done").stderr.contains("may have"));
+    }
+    assert!(!shell.path("newcomer").exists());
     sealing.wait().await.exits(1).says("cannot be reached");
     assert_eq!(shell.run("topic list --json").await.ok().column("name"), json!(["news"]));
 }

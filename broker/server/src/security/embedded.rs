@@ -1,15 +1,17 @@
 //! The key management center that runs inside a broker.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use futures_util::future::BoxFuture;
 use tidings_core::KeyCenter;
 use tidings_kmc::{Kmc, Site};
+use tidings_trust::{Order, Petition};
 use tidings_wire::{Code, PublicKey, Refusal, Signed};
 use tokio::sync::OnceCell;
 
 use super::hosts::Whereabouts;
-use super::papers::failure;
+use super::papers::{blocking, failure};
 use crate::Config;
 
 pub(super) const DATABASE_FILE: &str = "kmc.db";
@@ -22,6 +24,8 @@ pub(crate) struct Embedded {
     admin_urls: Vec<String>,
     /// The center that the data folder belongs to. Only a folder that belongs to none gets a new one.
     owner: Option<PublicKey>,
+    /// The name under which its broker is enrolled.
+    host: OnceLock<String>,
     kmc: OnceCell<Kmc>,
 }
 
@@ -31,7 +35,11 @@ impl Embedded {
         site.database = settings.parsed_database().map_err(failure)?.unwrap_or(site.database);
         site.master_key = settings.master_key.clone().unwrap_or(site.master_key);
         let (admin_file, admin_urls) = (config.data.join(ADMIN_FILE), whereabouts.urls.clone());
-        Ok(Self { site, admin_file, admin_urls, owner, kmc: OnceCell::new() })
+        Ok(Self { site, admin_file, admin_urls, owner, host: OnceLock::new(), kmc: OnceCell::new() })
+    }
+
+    pub(super) fn set_host(&self, name: &str) {
+        self.host.get_or_init(|| name.to_owned());
     }
 
     pub(super) async fn open(&self) -> Result<&Kmc, Refusal> {
@@ -66,6 +74,25 @@ impl Embedded {
 
 impl KeyCenter for Embedded {
     fn ask(&self, petition: Signed) -> BoxFuture<'_, Result<Signed, Refusal>> {
-        Box::pin(async move { self.open().await?.answer(&petition).await })
+        Box::pin(async move {
+            let host = self.host.get().cloned();
+            let petition = blocking(move || spare_host(&petition, host.as_deref()).map(|()| petition)).await?;
+            self.open().await?.answer(&petition).await
+        })
+    }
+}
+
+/// Every policy leaves an embedded center through its broker, which gets none once it is revoked.
+fn spare_host(petition: &Signed, host: Option<&str>) -> Result<(), Refusal> {
+    match serde_json::from_str(&petition.text) {
+        Ok(Petition { order: Order::RevokeIdentity { name }, .. }) if Some(name.as_str()) == host => {
+            let cause = format_args!(
+                "`{name}` is the broker that the KMC runs in, and is not revoked: no later change, not even a \
+                 revocation, could take effect. To retire it, first move the KMC elsewhere, with `tidings kmc backup` \
+                 and `tidings kmc restore`"
+            );
+            Err(Refusal::new(Code::Conflict, cause))
+        }
+        _ => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tidings_core::KeyCenter;
 use tidings_transport::Connector;
-use tidings_trust::{Anchor, Identity, Order, Outcome, Petition, Statement, check_name};
+use tidings_trust::{Anchor, Identity, Kind, Order, Outcome, Petition, Statement, check_name};
 use tidings_wire::{Code, PublicKey, Refusal, Signed, Timestamp};
 
 use super::embedded::Embedded;
@@ -61,7 +61,6 @@ impl Applicant<'_> {
         };
         let known = invitation.as_ref().unwrap_or(&identity).urls();
         if self.kmc.is_empty() && self.config.cloud.join.is_empty() && !self.is_member {
-            tracing::warn!("without --join this broker serves on its own, and shares only the key management center");
             self.kmc = known.to_vec();
         }
         let urls = if self.kmc.is_empty() { [&self.config.cloud.join, known].concat() } else { self.kmc.clone() };
@@ -92,6 +91,11 @@ impl Applicant<'_> {
             return Ok(None);
         };
         blocking(move || match Identity::load(&file) {
+            Ok(invitation) if invitation.offered_kind() == Some(Kind::User) => Err(failure(format_args!(
+                "{} invites a user, not a broker, and is left unused; a user takes it up with `tidings identity \
+                 accept`, and a broker needs one from `tidings identity invite NAME --broker`",
+                file.display()
+            ))),
             Ok(invitation) if invitation.is_invitation() => Ok(Some(invitation)),
             Ok(_) => {
                 let remedy = "make one with `tidings identity invite NAME --broker`";

@@ -16,7 +16,7 @@ use tidings_core::{KeyCenter, Security};
 use tidings_store::disk::Disk;
 use tidings_transport::Connector;
 use tidings_transport::tls::{Acceptor, Certificate};
-use tidings_trust::{Identity, Policy, Statement};
+use tidings_trust::{Identity, Kind, Policy, Statement};
 use tidings_wire::{Code, Refusal};
 
 pub(crate) use self::embedded::Embedded;
@@ -68,6 +68,7 @@ impl Enrolled {
         let embedded =
             (kmc == [EMBEDDED]).then(|| Embedded::new(config, &whereabouts, owner).map(Arc::new)).transpose()?;
 
+        let mut is_new_and_alone = false;
         let (identity, papers) = match (identity, stored) {
             (Some(identity), Some(stored)) if stored.key == identity.key() => {
                 let papers = Papers::new(stored.key, kmc, stored.issued, stored.policy);
@@ -82,6 +83,7 @@ impl Enrolled {
             }
             (identity, _) => {
                 let is_member = files.is_member();
+                is_new_and_alone = !is_member && config.cloud.join.is_empty();
                 let applicant = Applicant { config, whereabouts: &whereabouts, kmc, identity, center, is_member };
                 let (identity, papers) = match &embedded {
                     Some(embedded) if config.security.invite.is_none() => applicant.enrol_at(embedded).await?,
@@ -102,6 +104,12 @@ impl Enrolled {
         if let Some(later) = files.policy().filter(|copy| copy.version > policy.version) {
             policy = Policy::verify(&later.signed, &identity.anchor().kmc)?;
         }
+        if is_new_and_alone {
+            warn_of_second_cloud(&policy, &identity);
+        }
+        if let Some(embedded) = &embedded {
+            embedded.set_host(identity.name());
+        }
         let certificate = Certificate::issued(&papers.issued.certificate, &identity).map_err(failure)?;
         let acceptor = Acceptor::new(identity.anchor(), &certificate, public).map_err(failure)?;
         let connector = Connector::certified(identity.anchor(), &certificate).map_err(failure)?;
@@ -118,6 +126,25 @@ impl Enrolled {
         let (hosts, seeds) = (whereabouts.hosts, [&config.cloud.join, identity.urls()].concat());
         let renewal = Renewal { identity, certificate, kmc, papers, hosts, seeds, folder };
         Ok(Self { security, trust, acceptor, renewal, embedded })
+    }
+}
+
+/// It is no error, since the other brokers may be gone, or may be about to join this one.
+fn warn_of_second_cloud(policy: &Policy, own: &Identity) {
+    const MOST_NAMED: usize = 8;
+    let others: Vec<_> = (policy.identities.iter())
+        .filter(|(_, it)| it.kind == Kind::Broker && it.revoked.is_none() && it.public.key != own.key())
+        .map(|(name, _)| name)
+        .take(MOST_NAMED)
+        .collect();
+    if !others.is_empty() {
+        tracing::warn!(
+            ?others,
+            "THIS BROKER BEGINS A SEPARATE CLOUD: its key management center has other brokers, and it was started \
+             without --join, so it shares no topics or messages with them. Unless their data is gone, or they are to \
+             join this one, stop it now and start it again with --join URL, naming one of them. Once it has had a \
+             topic or a durable, joining takes an empty --data folder and a new invitation"
+        );
     }
 }
 

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use tidings_client::keys::{Anchor, Done, is_refusal};
-use tidings_client::{Error, Identity, Timestamp};
+use tidings_client::keys::{Anchor, Done, Keys, Kind, is_refusal};
+use tidings_client::{Client, Code, Error, Identity, Timestamp};
 
 use super::{Newcomer, in_use};
 use crate::args::Connection;
@@ -17,12 +17,15 @@ const COMMAND: &str = "identity";
 
 pub(super) async fn new(connection: &Connection, newcomer: &Newcomer, out: &Path) -> anyhow::Result<()> {
     let (name, admin) = (&newcomer.name, in_use(connection)?);
-    let keys = connection.open(COMMAND).await?.keys();
+    let client = connection.open(COMMAND).await?;
+    let keys = reach_kmc(&client).await?;
     let identity = Identity::generate(name, admin.anchor().clone()).with_urls(connection.urls(Some(admin)));
     save(&identity, out)?;
     let (public, broker) = (identity.public_half(), if newcomer.broker { " --broker" } else { "" });
     let remedy = format!("unless `tidings identity list` has it, run `tidings identity enrol {name} {public}{broker}`");
-    settle(keys.enrol(name, public, newcomer.kind()).await, out, &remedy)?;
+    let settled = settle(keys.enrol(name, public, newcomer.kind()).await, out, &remedy);
+    warn_of_kmc_url(&client, newcomer.kind(), out);
+    settled?;
     say(format_args!("enrolled {name}, whose identity is in {}", out.display()));
     Ok(())
 }
@@ -34,11 +37,14 @@ pub(super) async fn invite(
     until: Timestamp,
 ) -> anyhow::Result<()> {
     let urls = connection.urls(Some(in_use(connection)?));
-    let keys = connection.open(COMMAND).await?.keys();
-    let invitation = keys.draft_invitation(&newcomer.name)?.with_urls(urls);
+    let client = connection.open(COMMAND).await?;
+    let keys = reach_kmc(&client).await?;
+    let invitation = keys.draft_invitation(&newcomer.name)?.offering(newcomer.kind()).with_urls(urls);
     save(&invitation, out)?;
     let remedy = "remove it and invite again, which replaces it";
-    settle(keys.invite(&invitation, newcomer.kind(), until).await, out, remedy)?;
+    let settled = settle(keys.invite(&invitation, newcomer.kind(), until).await, out, remedy);
+    warn_of_kmc_url(&client, newcomer.kind(), out);
+    settled?;
     let (name, urls, until, file) = (invitation.name(), invitation.urls().join(","), show_time(until), out.display());
     say(format_args!("invited {name} to {urls}, until {until}; hand {file} over privately"));
     Ok(())
@@ -49,14 +55,22 @@ pub(super) async fn accept(connection: &Connection, invite: &Path, out: &Path) -
     if !invitation.is_invitation() {
         bail!(WrongCall(format!("{} is an identity already; use it with --identity", invite.display())));
     }
+    if invitation.offered_kind() == Some(Kind::Broker) {
+        bail!(WrongCall(format!(
+            "{0} invites a broker, and is left unused; give it to that broker with `tidings serve --invite {0}`",
+            invite.display()
+        )));
+    }
     if out.exists() {
         resume(connection, &invitation, out).await?;
     } else {
-        let keys = connection.open_as(COMMAND, &invitation).await?.keys();
+        let client = connection.open_as(COMMAND, &invitation).await?;
         let urls = connection.urls(Some(&invitation));
         let identity = Identity::generate(invitation.name(), invitation.anchor().clone()).with_urls(urls);
         save(&identity, out)?;
-        settle(keys.accept(identity.public_half()).await, out, "run this command again")?;
+        let settled = settle(client.keys().accept(identity.public_half()).await, out, "run this command again");
+        warn_of_kmc_url(&client, Kind::User, out);
+        settled?;
     }
     say(format_args!("enrolled {}, whose identity is in {}", printable(invitation.name()), out.display()));
     Ok(())
@@ -86,6 +100,28 @@ pub(super) fn make(connection: &Connection, name: &str, anchor: &Path, out: &Pat
     Ok(writeln!(io::stdout(), "{}", identity.public_half())?)
 }
 
+/// Asks a harmless question first. An order that fails on the way leaves a doubt, and this leaves none.
+async fn reach_kmc(client: &Client) -> anyhow::Result<Keys> {
+    let keys = client.keys();
+    match keys.requests().await {
+        Err(Error::Refused(refusal)) if refusal.code == Code::Unavailable => {
+            bail!("{refusal}\nNothing was done, and no file was written: run this command again when the KMC is back.")
+        }
+        _ => Ok(keys),
+    }
+}
+
+fn warn_of_kmc_url(client: &Client, kind: Kind, file: &Path) {
+    // A broker names at least itself.
+    if kind == Kind::User && client.brokers().is_empty() && file.exists() {
+        say(format_args!(
+            "warning: {} holds the URL of the KMC, which carries no messages; to publish or subscribe, its owner will \
+             need a broker's URL as --url",
+            file.display()
+        ));
+    }
+}
+
 fn save(identity: &Identity, out: &Path) -> anyhow::Result<()> {
     match identity.save(out) {
         Err(error) if error.cause.kind() == io::ErrorKind::AlreadyExists => bail!(exists(out)),
@@ -101,6 +137,9 @@ fn exists(out: &Path) -> String {
 fn settle(answer: Result<Done, Error>, file: &Path, remedy: &str) -> anyhow::Result<()> {
     match answer.map(heed) {
         Ok(()) => Ok(()),
+        Err(error) if is_recorded(&error) => {
+            bail!("{error}\n{} is kept, and will work from then on: do not run this command again.", file.display())
+        }
         Err(error) if is_refusal(&error) => {
             if let Err(cause) = std::fs::remove_file(file) {
                 say(format_args!("warning: {} is of no use, and cannot be removed: {cause}", file.display()));
@@ -108,5 +147,27 @@ fn settle(answer: Result<Done, Error>, file: &Path, remedy: &str) -> anyhow::Res
             Err(error.into())
         }
         Err(error) => bail!("{error}\nThe KMC may have done it all the same, so {} is kept: {remedy}.", file.display()),
+    }
+}
+
+/// Whether the KMC or a broker says that the order was obeyed, and has only yet to come into force.
+fn is_recorded(error: &Error) -> bool {
+    let openings = ["the change is recorded", "the KMC has recorded it"];
+    matches!(error, Error::Refused(refusal) if openings.iter().any(|words| refusal.message.starts_with(words)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_kept_when_the_answer_is_lost() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let lost = Err(Error::Interrupted("it was closed".to_owned()));
+
+        let said = settle(lost, file.path(), "ask again").unwrap_err().to_string();
+
+        assert!(said.contains("may have done it") && said.ends_with("is kept: ask again."), "{said}");
+        assert!(file.path().exists());
     }
 }
