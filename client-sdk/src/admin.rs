@@ -59,12 +59,14 @@ pub struct Admin(pub(crate) Client);
 impl Admin {
     /// Makes a topic. Only needed for other settings than the broker's defaults: a first publish makes one too.
     ///
-    /// A mode, a session and the other [`Protection`] take a KMC that is up.
+    /// A mode, a session and the other [`Protection`] take a KMC that is up. It refuses the name of a signed or sealed
+    /// topic that it does not know to be deleted, but see [`TopicOptions::replace`].
     pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo, Error> {
         let request = |warrant| Request::CreateTopic { name: name.to_owned(), options: options.clone(), warrant };
         if !needs_charter(&options.protection) {
             match self.request(request(None)).await {
-                // The name has the charter of a deleted topic, which only the KMC can take away.
+                // The name has the charter of a deleted topic, which only the KMC can take away. It does not take
+                // the broker's word that the topic is deleted.
                 Err(Error::Refused(refusal)) if refusal.code == Code::StaleKey => {}
                 Ok(Answer::Topic(topic)) => return Ok(topic),
                 other => return other.and(Err(another_answer())),
@@ -83,9 +85,20 @@ impl Admin {
         self.chartered(Order::AmendCharter { topic: name.to_owned(), protection }, request).await
     }
 
-    /// Deletes a topic with all its messages.
+    /// Deletes a topic with all its messages. Of a signed or sealed one it then tells the KMC, so that the name can be
+    /// used again. If that fails the topic is still deleted, and its name takes [`TopicOptions::replace`].
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        ask!(self, Request::DeleteTopic { name: name.to_owned() }, Answer::Done => ())
+        let charter = match self.0.identity() {
+            Some(_) => self.topic(name).await.ok().and_then(|topic| topic.charter),
+            None => None,
+        };
+        ask!(self, Request::DeleteTopic { name: name.to_owned() }, Answer::Done => ())?;
+        if let Some(charter) = charter.filter(|charter| charter.mode != Mode::Open)
+            && let Err(cause) = self.0.keys().send(Order::Retire { topic: name.to_owned(), charter: charter.id }).await
+        {
+            tracing::warn!("`{name}` is deleted, but creating it again may take --replace: {cause}");
+        }
+        Ok(())
     }
 
     /// One topic.
@@ -318,6 +331,7 @@ fn needs_charter(protection: &Protection) -> bool {
     beyond.session.take_if(|session| session.is_empty());
     beyond.rotate_ms.take_if(|period| *period == 0);
     beyond.vouch.take_if(|vouch| !*vouch);
+    beyond.replace = false;
     !beyond.is_empty()
 }
 

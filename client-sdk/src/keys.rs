@@ -294,7 +294,7 @@ impl Keys {
         Ok((petition, signed))
     }
 
-    async fn send(&self, order: Order) -> Result<Done<Outcome>, Error> {
+    pub(crate) async fn send(&self, order: Order) -> Result<Done<Outcome>, Error> {
         let (petition, signed) = self.petition(order)?;
         match self.0.admin().request(Request::Keys { petition: signed }).await.map_err(hearsay)? {
             Answer::Keys(reply) => outcome_of(&petition, &reply),

@@ -21,6 +21,12 @@ pub(crate) const HOSTS: usize = 64;
 pub(crate) const KEY_DEPTH: u8 = 16;
 /// A topic that keeps so many epochs gets another only when somebody loses a key.
 pub(crate) const EPOCHS: u32 = 4096;
+/// The prefixes of one sealed topic that one identity has keys to.
+pub(crate) const PREFIXES_EACH: usize = 64;
+/// The same, summed over its holders. Revoking them one by one leaves at most a quarter of the square of this in keys.
+pub(crate) const TOPIC_PREFIXES: usize = 1024;
+/// A topic's held prefixes times its epochs: about a fifth of the policy.
+pub(crate) const TOPIC_KEYS: usize = POLICY_SIZE / 256;
 pub(crate) const SHORTEST_ROTATION: Duration = Duration::from_secs(1);
 /// The items of a list that one answer holds.
 pub(crate) const PAGE: usize = 256;

@@ -27,19 +27,41 @@ impl Draft<'_> {
         amend(&mut charter, protection)?;
         check_keying(&charter)?;
 
+        let is_retired = self.ledger.retired.remove(topic);
         if let Some(old) = self.policy.charters.get(topic).filter(|old| old.mode != Mode::Open) {
             let fate = if old.mode == Mode::Sealed { "read" } else { "verified" };
+            // That the name is free is only a broker's word.
+            if !is_retired && !protection.replace {
+                let cause = format_args!(
+                    "`{topic}` is {}, and no admin has told the KMC that it is deleted; if you know that it is, give \
+                     `tidings topic create` the flag --replace, after which its messages can never be {fate} again",
+                    old.mode
+                );
+                return Err(Refusal::new(Code::Conflict, cause));
+            }
             let warning = format!("`{topic}` was {} before; what was published then can no longer be {fate}", old.mode);
             self.warn(warning);
         }
         self.destroy_roots(topic);
         if charter.mode == Mode::Sealed {
             charter.epoch = 1;
-            self.keep_roots(topic, Epochs { first: 1, since: self.now }, &[&Root::generate()]);
+            self.keep_roots(topic, Epochs { first: 1, since: self.now, prefixes: 0 }, &[&Root::generate()]);
         }
         let misfits: Vec<_> = self.policy.grants.iter().filter_map(|grant| misfit(grant, topic, &charter)).collect();
         misfits.into_iter().for_each(|misfit| self.warn(misfit.warning));
         Ok(self.file("charter", topic, charter))
+    }
+
+    /// The id keeps an order that is held back from retiring a later topic of the same name.
+    pub(super) fn retire(&mut self, topic: &str, id: u64) -> Result<Outcome, Refusal> {
+        self.asker.must_be_top_admin("delete a topic")?;
+        check_topic(topic)?;
+        if self.policy.charters.get(topic).is_some_and(|charter| charter.id == id && charter.mode != Mode::Open) {
+            self.ledger.retired.insert(topic.to_owned());
+            self.note(Note::new("retire").within(topic).saying("the topic is deleted"));
+        }
+        self.is_revocation = true;
+        Ok(Outcome::Done)
     }
 
     pub(super) fn amend_charter(&mut self, topic: &str, protection: &Protection) -> Result<Outcome, Refusal> {
@@ -83,10 +105,7 @@ impl Draft<'_> {
 
     pub(super) fn rotate_on_demand(&mut self, topic: &str) -> Result<Outcome, Refusal> {
         self.must_administer_topic(topic)?;
-        if !self.epochs(topic)?.has_room(&self.policy.charters[topic]) {
-            let remedy = "drop old ones with `tidings key forget`";
-            return Err(limits::passed(format_args!("the key epochs of `{topic}`"), limits::EPOCHS, remedy));
-        }
+        self.epochs(topic)?.check_room(topic, &self.policy.charters[topic])?;
         self.rotate(topic, "on demand")?;
         Ok(self.charter_of(topic))
     }
@@ -96,8 +115,8 @@ impl Draft<'_> {
         let epoch = self.policy.charters[topic].epoch + 1;
         self.policy.charters.entry(topic.to_owned()).and_modify(|charter| charter.epoch = epoch);
         self.keep_roots(topic, Epochs { since: self.now, ..epochs }, &roots.iter().chain([&fresh]).collect::<Vec<_>>());
-        let rest =
-            if epochs.has_room(&self.policy.charters[topic]) { "" } else { "; no more until some are forgotten" };
+        let has_room = epochs.check_room(topic, &self.policy.charters[topic]).is_ok();
+        let rest = if has_room { "" } else { "; no more until some are forgotten" };
         self.note(Note::new("rotate").within(topic).saying(format_args!("epoch {epoch}, {reason}{rest}")));
         Ok(())
     }

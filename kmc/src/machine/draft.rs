@@ -57,13 +57,13 @@ impl<'a> Draft<'a> {
 
     pub(super) fn finish(mut self, outcome: Outcome) -> Result<Step, Refusal> {
         let mut warnings = std::mem::take(&mut self.warnings);
-        if self.policy == self.before.policy {
+        if self.policy == self.before.policy && self.ledger == self.before.ledger {
             return Ok(Step { warnings, ..Step::unchanged(outcome) });
         }
         self.keep_a_top_admin()?;
         let machine = self.machine;
         let (state, audit) = self.sign()?;
-        if state.signed.text.len() > machine.policy_size {
+        if state.signed.text.len() > machine.largest(&state.policy, &state.ledger) {
             warnings.push(format!("until the policy shrinks, {}", machine.policy_too_large()));
         }
         Ok(Step { state: Some(state), outcome: Ok(outcome), warnings, audit })
@@ -79,7 +79,10 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn check_size(&self, size: usize) -> Result<(), Refusal> {
-        if size > self.machine.policy_size && !self.is_revocation {
+        if !self.is_revocation
+            && size > self.machine.policy_size
+            && size > self.machine.largest(&self.policy, &self.ledger)
+        {
             return Err(self.machine.policy_too_large());
         }
         Ok(())
@@ -135,6 +138,7 @@ impl Note {
             Order::Approve { .. } => ("approve", None, None),
             Order::Reject { .. } => ("reject", None, None),
             Order::Charter { topic, .. } => ("charter", None, Some(topic)),
+            Order::Retire { topic, .. } => ("retire", None, Some(topic)),
             Order::AmendCharter { topic, .. } => ("amend-charter", None, Some(topic)),
             Order::Rotate { topic } => ("rotate", None, Some(topic)),
             Order::Forget { topic, .. } => ("forget", None, Some(topic)),

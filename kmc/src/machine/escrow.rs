@@ -5,43 +5,41 @@
 //! roots/TOPIC = 32 bytes for each epoch that is kept, oldest first
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use tidings_trust::{Policy, Root, Wrapped};
-use tidings_wire::admin::Charter;
 use tidings_wire::{Code, Refusal, Timestamp};
 use zeroize::Zeroizing;
 
 use super::draft::Draft;
 use crate::cipher::Cipher;
-use crate::limits;
 
 const LEDGER: &str = "ledger";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Ledger {
     /// Of tokens and requests.
     pub(super) last_id: u64,
     /// By the name of each sealed topic.
     pub(super) topics: BTreeMap<String, Epochs>,
+    /// The signed and sealed topics that an admin has said are deleted.
+    #[serde(default)]
+    pub(super) retired: BTreeSet<String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Epochs {
     /// The oldest that is kept. The latest is the charter's.
     pub(super) first: u32,
     /// When the latest began.
     pub(super) since: Timestamp,
-}
-
-impl Epochs {
-    pub(super) fn has_room(&self, charter: &Charter) -> bool {
-        charter.epoch - self.first + 1 < limits::EPOCHS
-    }
+    /// The prefixes that are held, summed over their holders.
+    #[serde(default)]
+    pub(super) prefixes: usize,
 }
 
 impl Ledger {

@@ -10,7 +10,16 @@ use super::{bad_request, check_future, check_text};
 impl Draft<'_> {
     pub(super) fn grant(&mut self, added: &Grant) -> Result<Outcome, Refusal> {
         let mut grant = added.clone();
-        if let Some(present) = self.authorise(added)? {
+        if let Some(present) = self.authorise(added)?.cloned() {
+            let cap = |grant: &Grant| grant.max_priority.and_then(Priority::new).unwrap_or(Priority::HIGHEST);
+            let is_raised = present.publish && !added.publish && cap(added) > cap(&present);
+            if is_raised || (has_other_rights(&present, added) && end(added) > end(&present)) {
+                self.warn(format_args!(
+                    "`{}` had {}; one pattern has one end and one cap, so this grant's now hold for that too",
+                    present.holder,
+                    describe(&present)
+                ));
+            }
             grant.publish |= present.publish;
             grant.subscribe |= present.subscribe;
             grant.admin |= present.admin;
@@ -19,6 +28,26 @@ impl Draft<'_> {
             return Err(bad_request("the grant gives nothing; add --publish, --subscribe or --admin"));
         }
         self.put(grant)
+    }
+
+    /// Like [`Self::grant`], but the holder chose the end and the cap, so they must not reach its other rights.
+    pub(super) fn grant_wish(&mut self, wish: &Grant) -> Result<Outcome, Refusal> {
+        let mut added = wish.clone();
+        if let Some(present) = self.authorise(wish)?.filter(|present| has_other_rights(present, wish)).cloned() {
+            let had = format!("`{}` has {}, and one pattern has one end", present.holder, describe(&present));
+            if end(wish) < end(&present) {
+                let remedy = "reject the request, and grant a narrower pattern or give both rights one end";
+                let cause = format_args!("{had}, which would be later than was asked; {remedy}");
+                return Err(Refusal::new(Code::Conflict, cause));
+            } else if end(wish) > end(&present) {
+                self.warn(format_args!("{had}, so what is approved ends then too"));
+            }
+            added.until = present.until;
+            if !wish.publish {
+                added.max_priority = present.max_priority;
+            }
+        }
+        self.grant(&added)
     }
 
     pub(super) fn set_grant(&mut self, grant: &Grant) -> Result<Outcome, Refusal> {
@@ -182,6 +211,14 @@ pub(super) fn describe(grant: &Grant) -> String {
 
 fn rights(grant: &Grant) -> [(&'static str, bool); 3] {
     [("publish", grant.publish), ("subscribe", grant.subscribe), ("admin", grant.admin)]
+}
+
+fn has_other_rights(present: &Grant, added: &Grant) -> bool {
+    rights(present).iter().zip(rights(added)).any(|(had, named)| had.1 && !named.1)
+}
+
+fn end(grant: &Grant) -> Timestamp {
+    grant.until.unwrap_or(Timestamp::from_micros(i64::MAX))
 }
 
 fn gives_anything(grant: &Grant) -> bool {

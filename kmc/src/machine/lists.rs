@@ -12,7 +12,7 @@ use super::grants::place;
 use super::passes::nodes;
 use super::state::Holdings;
 use super::{Asker, State, Step, unknown_order};
-use crate::limits::{self, PAGE};
+use crate::limits::PAGE;
 
 pub(super) fn answer(state: &State, asker: &Asker, order: &Order, now: Timestamp) -> Result<Step, Refusal> {
     let policy = &state.policy;
@@ -105,11 +105,8 @@ fn keys(state: &State, asker: &Asker, only: Option<&str>, after: Option<&str>) -
         let held: Vec<_> = held.collect();
         if !is_admin && held.is_empty() {
             continue;
-        } else if is_admin && !epochs.has_room(charter) {
-            let most = limits::EPOCHS;
-            warnings.push(format!(
-                "`{topic}` keeps {most} epochs, and is not rotated until `tidings key forget` drops some"
-            ));
+        } else if is_admin && let Err(full) = epochs.check_room(topic, charter) {
+            warnings.push(format!("`{topic}` is not rotated unless somebody loses a key: {full}"));
         }
         listed += 1 + held.len();
         shown.push(build!(KeyInfo {

@@ -1,6 +1,7 @@
 //! What each order does. A state, an asker, an order and the time go in; the next state, an outcome and audit records
 //! come out. Nothing here does I/O or reads a clock.
 
+mod budget;
 mod charters;
 mod draft;
 mod escrow;
@@ -139,6 +140,7 @@ impl Machine {
             Order::Approve { id } => draft.approve(*id),
             Order::Reject { id, why } => draft.reject(*id, why),
             Order::Charter { topic, protection } => draft.charter(topic, protection),
+            Order::Retire { topic, charter } => draft.retire(topic, *charter),
             Order::AmendCharter { topic, protection } => draft.amend_charter(topic, protection),
             Order::Rotate { topic } => draft.rotate_on_demand(topic),
             Order::Forget { topic, before } => draft.forget(topic, *before),

@@ -28,6 +28,7 @@ impl Draft<'_> {
         for (name, old) in &old_passes {
             self.rotate_what_is_lost(old, passes.get(*name).map_or(&[], |pass| &pass.grants))?;
         }
+        self.keep_budgets()?;
         let charters: BTreeSet<_> = self.policy.charters.values().map(|charter| charter.id).collect();
         self.policy.cards.retain(|charter, _| charters.contains(charter));
         self.policy.passes.retain(|name, _| passes.contains_key(name));

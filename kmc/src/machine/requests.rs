@@ -38,7 +38,7 @@ impl Draft<'_> {
     pub(super) fn approve(&mut self, id: u64) -> Result<Outcome, Refusal> {
         let request = self.take_request(id, false)?;
         self.note(about("approve", &request, ""));
-        self.grant(&request.grant)
+        self.grant_wish(&request.grant)
     }
 
     pub(super) fn reject(&mut self, id: u64, why: &str) -> Result<Outcome, Refusal> {

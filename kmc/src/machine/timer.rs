@@ -37,10 +37,10 @@ impl Machine {
 
     /// A schedule rests while its topic or the policy is at a limit, or it would grow the policy without end.
     fn schedule<'a>(&self, state: &'a State) -> impl Iterator<Item = (&'a str, Timestamp)> {
-        let has_room = state.signed.text.len() <= self.policy_size;
+        let has_room = state.signed.text.len() <= self.largest(&state.policy, &state.ledger);
         state.ledger.topics.iter().filter_map(move |(topic, kept)| {
             let charter = state.policy.charters.get(topic)?;
-            let is_scheduled = charter.rotate_ms > 0 && has_room && kept.has_room(charter);
+            let is_scheduled = charter.rotate_ms > 0 && has_room && kept.check_room(topic, charter).is_ok();
             is_scheduled.then(|| (topic.as_str(), kept.since.after(Duration::from_millis(charter.rotate_ms))))
         })
     }

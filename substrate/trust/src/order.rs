@@ -79,14 +79,16 @@ pub enum Order {
     AskAccess { grant: Grant, why: String },
     /// `Requests`: the asker's own, and those that it could approve.
     ListRequests { after: Option<u64> },
-    /// By an admin of the request's pattern.
+    /// By an admin of the request's pattern. Rights that were not asked for keep their end and their cap.
     Approve { id: u64 },
     /// By an admin of the request's pattern, or by whoever made it.
     Reject { id: u64, why: String },
 
     /// Gives a topic that is being made a new charter, in place of any that its name had. With the mode `open` and no
-    /// session it has none. `Charter`.
+    /// session it has none. A signed or sealed one gives way only if it is retired, or to `replace`. `Charter`.
     Charter { topic: String, protection: Protection },
+    /// Says that the topic which had the charter of this id is deleted. The charter stays in force until it is replaced.
+    Retire { topic: String, charter: u64 },
     /// By an admin of the topic; a change of session by a top admin. An open topic may have no charter yet. `Charter`.
     AmendCharter { topic: String, protection: Protection },
     /// By an admin of the topic: begins a new key epoch. `Charter`.

@@ -74,6 +74,9 @@ enum Action {
         /// Where it keeps messages
         #[arg(long, value_enum, default_value = "disk")]
         storage: Kept,
+        /// Take the name of a signed or sealed topic that the KMC does not know to be deleted. Its keys are destroyed
+        #[arg(long)]
+        replace: bool,
         #[command(flatten)]
         settings: Settings,
     },
@@ -153,8 +156,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         if format.json { format.show(&Shown::from(topic)) } else { Ok(()) }
     };
     match args.action {
-        Action::Create { name, storage, settings } => {
-            changed("created", admin.create_topic(&name, settings.read()?.storage(storage.into())).await?)?;
+        Action::Create { name, storage, replace, settings } => {
+            let options = settings.read()?.storage(storage.into()).replace(replace);
+            changed("created", admin.create_topic(&name, options).await?)?;
         }
         Action::List { search, regex, all } => {
             let regex = regex.as_ref().map_or("", Regex::as_str);

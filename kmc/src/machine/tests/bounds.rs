@@ -88,3 +88,80 @@ fn a_refusals_record_is_short_whatever_was_sent() {
         assert!(serde_json::to_string(&world.audit).unwrap().len() < 2048);
     }
 }
+
+/// `staff` has a wide grant of `pay`, and within it so many that it has `count` prefixes.
+fn with_prefixes(count: usize, members: &[&str]) -> World {
+    let mut world = World::new(members);
+    world.seal("pay", 2);
+    world.admin(join("staff", &[]));
+    world.grant(reader("staff", "pay/**"));
+    (1..count).for_each(|n| world.grant(reader("staff", &format!("pay/p{n}/**"))));
+    world.admin(join("staff", members));
+    world
+}
+
+#[test]
+fn the_prefixes_of_a_holder_and_of_a_topic_are_bounded() {
+    let mut world = with_prefixes(limits::PREFIXES_EACH, &["alice"]);
+    let more = Order::Grant { grant: reader("alice", "pay/more/**") };
+    world.refused("admin", more, Code::Limit, "the prefixes of `pay` that `alice` has keys to");
+
+    // With alice's and the admin's, the last guest's are one too many.
+    for n in 1..limits::TOPIC_PREFIXES / limits::PREFIXES_EACH - 1 {
+        world.admin(world.invitation(&format!("guest{n}")));
+        world.admin(join("staff", &[&format!("guest{n}")]));
+    }
+    world.admin(world.invitation("last"));
+    world.refused("admin", join("staff", &["last"]), Code::Limit, "that all its holders have keys to");
+    world.ask("guest1?", world.acceptance("guest1")).unwrap();
+}
+
+#[test]
+fn a_topic_at_its_budget_holds_up_itself_alone_and_no_revocation() {
+    let mut world = with_prefixes(limits::PREFIXES_EACH - 1, &["alice"]);
+    let (second, epochs) = (Duration::from_secs(1), (limits::TOPIC_KEYS / limits::PREFIXES_EACH) as u32);
+    let often = || build!(Protection { mode: Some(Mode::Sealed), rotate_ms: Some(1000) });
+    world.admin(Order::AmendCharter { topic: "pay".into(), protection: often() });
+    (0..epochs + 2).for_each(|_| world.pass_time(second));
+    assert_eq!((world.epoch("pay"), world.machine.deadline(&world.state)), (epochs, None));
+    let (rotation, grant) = (Order::Rotate { topic: "pay".into() }, Order::Grant { grant: reader("alice", "pay/x") });
+    for order in [&rotation, &grant] {
+        world.refused("admin", order.clone(), Code::Limit, "limit of 16384; drop old epochs with `tidings key forget`");
+    }
+
+    world.admin(charter("news", often()));
+    world.grant(reader("alice", "news/**"));
+    world.pass_time(second);
+    assert_eq!((world.epoch("pay"), world.epoch("news")), (epochs, 2));
+
+    world.admin(revoke("staff", "pay/p1/**"));
+    world.admin(Order::Forget { topic: "pay".into(), before: epochs });
+    for order in [rotation, grant] {
+        world.admin(order);
+    }
+}
+
+#[test]
+fn what_revocations_put_beyond_a_topics_budget_takes_no_room_from_others() {
+    let mut world = with_prefixes(limits::PREFIXES_EACH, &["alice", "bob", "carol", "dave"]);
+    world.admin(Order::SetGrant { grant: Grant::new("staff", "pay/**") });
+    world.enrol("eve", Kind::User);
+    let patterns: Vec<_> = (0..20).map(|n| format!("pay/e{n}/**")).collect();
+    patterns.iter().for_each(|pattern| world.grant(reader("eve", pattern)));
+    while world.ask("admin", Order::Rotate { topic: "pay".into() }).is_ok() {}
+    let at_budget = world.state.signed.text.len();
+    assert!(at_budget < limits::POLICY_SIZE / 4);
+
+    let (keys, policy_size) = (Keys::decode(&world.machine.keys.encode()).unwrap(), at_budget + 16_384);
+    world.machine = Arc::new(Machine { keys, policy_size });
+    for pattern in &patterns {
+        world.admin(revoke("eve", pattern));
+    }
+    assert!(world.state.signed.text.len() > policy_size);
+
+    world.admin(charter("news", build!(Protection { mode: Some(Mode::Sealed), rotate_ms: Some(1000) })));
+    world.grant(reader("alice", "news/**"));
+    world.pass_time(Duration::from_secs(1));
+    assert_eq!(world.epoch("news"), 2);
+    world.refused("admin", Order::Grant { grant: reader("eve", "pay/x") }, Code::Limit, "the keys of `pay`");
+}

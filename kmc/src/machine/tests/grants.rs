@@ -80,3 +80,44 @@ fn a_token_lapses() {
     world.pass_time(HOUR);
     assert!(world.state.policy.tokens.is_empty() && world.machine.deadline(&world.state).is_none());
 }
+
+#[test]
+fn an_approval_neither_extends_nor_raises_what_was_not_asked_for() {
+    let mut before = World::new(&["temp"]);
+    let (soon, later) = (before.now.after(HOUR), before.now.after(2 * HOUR));
+    let blank = || Grant::new("temp", "pay/**");
+    let capped = || blank().publish().max_priority(3);
+    for (had, wish, has, is_warned) in [
+        (capped().until(soon), blank().subscribe(), capped().subscribe().until(soon), true),
+        (blank().admin().until(soon), capped().until(later), capped().admin().until(soon), true),
+        (capped(), blank().subscribe().max_priority(9), capped().subscribe(), false),
+        (capped().until(soon), blank().publish(), blank().publish(), false),
+    ] {
+        let mut world = before.clone();
+        world.grant(had);
+        world.ask("temp", Order::AskAccess { grant: wish, why: String::new() }).unwrap();
+        world.admin(Order::Approve { id: 1 });
+        assert_eq!((world.pass("temp").grants, !world.warnings.is_empty()), (vec![has], is_warned));
+    }
+
+    before.grant(capped());
+    before.ask("temp", Order::AskAccess { grant: blank().subscribe().until(soon), why: String::new() }).unwrap();
+    before.refused("admin", Order::Approve { id: 1 }, Code::Conflict, "later than was asked");
+}
+
+#[test]
+fn a_grant_warns_when_it_extends_or_raises_another_right() {
+    let before = World::new(&["temp"]);
+    let (soon, writer) = (before.now.after(HOUR), || Grant::new("temp", "pay/**").publish());
+    for (had, added, is_warned) in [
+        (writer().until(soon), reader("temp", "pay/**"), true),
+        (writer().max_priority(3), reader("temp", "pay/**"), true),
+        (writer().until(soon), reader("temp", "pay/**").until(soon), false),
+        (writer().max_priority(3).until(soon), writer(), false),
+    ] {
+        let mut world = before.clone();
+        world.grant(had);
+        world.grant(added);
+        assert_eq!(world.warnings.iter().any(|it| it.contains("`temp` had publish on pay/**")), is_warned);
+    }
+}

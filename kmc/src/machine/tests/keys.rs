@@ -94,10 +94,11 @@ fn forgotten_epochs_open_for_nobody_and_a_new_charter_has_new_keys() {
     world.admin(Order::Rotate { topic: "pay".into() });
     assert!(!opens(&world.wallet("admin"), &first) && opens(&world.wallet("admin"), &second));
 
+    world.admin(retire(&world, "pay"));
     world.seal("pay", 1);
     assert!(world.warnings[0].contains("can no longer be read") && !opens(&world.wallet("admin"), &second));
     assert_eq!((world.epoch("pay"), world.state.policy.cards.len()), (1, 1));
-    assert_eq!(world.admin(charter("pay", Protection::default())), Outcome::Charter(None));
+    assert_eq!(world.admin(charter("pay", build!(Protection { replace: true }))), Outcome::Charter(None));
     assert!(world.state.policy.cards.is_empty() && world.state.policy.escrow.len() == 1);
 }
 
@@ -161,4 +162,28 @@ fn a_broker_gets_a_card_where_it_may_vouch_but_no_key() {
         Card::verify(signed, &world.machine.key()).unwrap().vouches
     };
     assert_eq!((vouches("paris"), vouches("admin")), (true, false));
+}
+
+#[test]
+fn a_signed_or_sealed_charter_gives_way_only_once_it_is_retired() {
+    let of = |mode| charter("pay", build!(Protection { mode: Some(mode) }));
+    for (old, new) in [Mode::Signed, Mode::Sealed].into_iter().flat_map(|old| [(old, Mode::Open), (old, Mode::Sealed)])
+    {
+        let mut world = World::new(&[]);
+        world.admin(of(old));
+        world.refused("admin", of(new), Code::Conflict, "--replace");
+
+        let (pass, retirement) = (world.pass("admin"), retire(&world, "pay"));
+        world.admin(retirement.clone());
+        assert_eq!(world.pass("admin"), pass);
+        world.state = Arc::new(world.machine.read(world.state.signed.clone()).unwrap());
+        world.admin(of(new));
+
+        // Neither the mark nor an order that was held back reaches the next topic of that name.
+        if new == Mode::Open {
+            world.admin(of(old));
+        }
+        world.admin(retirement);
+        world.refused("admin", of(Mode::Open), Code::Conflict, "--replace");
+    }
 }

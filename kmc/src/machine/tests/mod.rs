@@ -147,6 +147,10 @@ fn charter(topic: &str, protection: Protection) -> Order {
     Order::Charter { topic: topic.into(), protection }
 }
 
+fn retire(world: &World, topic: &str) -> Order {
+    Order::Retire { topic: topic.into(), charter: world.state.policy.charters[topic].id }
+}
+
 fn move_to(topic: &str, session: &str) -> Order {
     Order::AmendCharter { topic: topic.into(), protection: build!(Protection { session: Some(session.into()) }) }
 }

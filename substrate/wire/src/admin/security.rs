@@ -59,6 +59,9 @@ pub struct Protection {
     /// Whether brokers may sign for the users of their gateways.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vouch: Option<bool>,
+    /// Whether a new topic may take the name of a signed or sealed one that the KMC does not know to be deleted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
 }
 
 impl Protection {
@@ -109,6 +112,13 @@ impl super::TopicOptions {
     /// Sets whether brokers may sign for the users of their gateways.
     pub fn vouch(mut self, vouch: bool) -> Self {
         self.protection.vouch = Some(vouch);
+        self
+    }
+
+    /// Lets a new topic take the name of a signed or sealed one that the KMC does not know to be deleted, as when it
+    /// was down at the time. That one's keys are destroyed.
+    pub fn replace(mut self, replace: bool) -> Self {
+        self.protection.replace = replace;
         self
     }
 }
