@@ -154,8 +154,10 @@ async fn a_revoked_broker_is_cut_off_at_once_and_comes_back_only_by_a_new_invita
     let revoked = Instant::now();
     site.sees(1, &[("b0", "up"), ("b1", "up"), ("b2", "unreachable")]).await;
     assert!(revoked.elapsed() < Duration::from_secs(2), "{:?}", revoked.elapsed());
-    brokers[2].wait().await.exits(1).says("revoked");
-    site.launch(2, "").wait().await.exits(1).says("revoked");
+    // It exits if the policy reached it before its links were closed, and else it warns.
+    brokers[2].printed("revoked").await;
+    brokers.pop();
+    site.launch(2, "").printed("revoked").await;
 
     fs::remove_file(site.shell.path("b2/broker.identity")).unwrap();
     site.launch(2, "--invite b2.invite").wait().await.exits(1).says("the invitation is refused");
@@ -172,9 +174,14 @@ async fn a_broker_that_was_revoked_while_it_was_away_is_not_let_back() {
     brokers[2].wait().await.ok();
     site.at(0, "identity revoke b2").await.ok();
 
-    site.launch(2, "").wait().await.exits(1).says("revoked");
+    let mut away = site.launch(2, "");
+    away.printed("another broker denies this one a link").await;
 
     site.sees(0, &[("b0", "up"), ("b1", "up"), ("b2", "unreachable")]).await;
+    // That is only their word, on which it does not exit.
+    away.printed("ready\n").await;
+    away.signal(Signal::TERM);
+    away.wait().await.ok();
 }
 
 #[tokio::test]

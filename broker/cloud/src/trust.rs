@@ -39,7 +39,7 @@ impl Trust {
         if self.gate.is_barred(&self.key) { Err(revoked()) } else { Ok(()) }
     }
 
-    /// Ends when the broker's core does, or when the broker has been revoked.
+    /// Ends when the broker's core does, or when a policy says that the broker is revoked. No other broker's word does.
     pub(crate) async fn follow(self, node: Arc<Shared>, mut policies: watch::Receiver<Arc<Policy>>) {
         loop {
             let policy = policies.borrow_and_update().clone();
@@ -48,9 +48,8 @@ impl Trust {
             if let Err(refusal) = self.check_own() {
                 return node.end(Err(refusal));
             }
-            tokio::select! {
-                changed = policies.changed() => if changed.is_err() { return },
-                () = self.gate.shut_out() => return node.end(Err(revoked())),
+            if policies.changed().await.is_err() {
+                return;
             }
         }
     }

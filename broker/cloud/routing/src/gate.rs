@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tidings_transport::{Connector, Endpoint, Link, Peer, Standing};
 use tidings_wire::{Code, PublicKey, Refusal};
-use tokio_util::sync::CancellationToken;
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// By default it lets anybody through. In a cloud with a key management center it lets through those whom the cloud's
 /// authority has certified, unless their keys have been barred. Clones share it.
@@ -20,7 +22,7 @@ pub struct Gate {
 #[derive(Debug, Default)]
 struct Guard {
     barred: RwLock<HashSet<PublicKey>>,
-    shut_out: CancellationToken,
+    warned: Mutex<Option<Instant>>,
 }
 
 impl Gate {
@@ -72,18 +74,18 @@ impl Gate {
         }
     }
 
-    /// Notes what a broker that was let through has answered.
-    pub fn note_refusal(&self, refusal: &Refusal) {
-        if let Some(guard) = self.guard.as_ref().filter(|_| refusal.code == Code::Denied) {
-            guard.shut_out.cancel();
-        }
-    }
-
-    /// Waits until another broker has said that this one is revoked.
-    pub async fn shut_out(&self) {
-        match &self.guard {
-            Some(guard) => guard.shut_out.cancelled().await,
-            None => std::future::pending().await,
+    /// Notes what a broker that was let through has answered. Its word that this one is revoked proves nothing, since
+    /// it may itself have been revoked, unknown to this one.
+    pub fn note_refusal(&self, url: &str, refusal: &Refusal) {
+        let Some(guard) = self.guard.as_ref().filter(|_| refusal.code == Code::Denied) else { return };
+        let mut warned = guard.warned.lock();
+        if warned.is_none_or(|time| time.elapsed() >= WARN_EVERY) {
+            *warned = Some(Instant::now());
+            tracing::warn!(
+                url,
+                reason = ?refusal.message,
+                "another broker denies this one a link; if `tidings identity list` shows this one as revoked, stop it"
+            );
         }
     }
 }

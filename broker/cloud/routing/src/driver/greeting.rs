@@ -66,7 +66,7 @@ pub(super) async fn dial(
         });
         input.keep_last(unread.len());
         if let Some(answer) = answer {
-            let answer = answer.inspect_err(|refusal| gate.note_refusal(refusal));
+            let answer = answer.inspect_err(|refusal| gate.note_refusal(url, refusal));
             return Ok(answer.map(|greeting| (greeting, Connection::new(peer, source, sink, input))));
         }
     }
