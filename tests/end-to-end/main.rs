@@ -39,9 +39,9 @@ mod reconnecting;
 mod requests;
 mod resending;
 mod roles;
+mod sealed_cases;
 mod sealed_publishing;
 mod sealed_receiving;
-mod sealed_cases;
 mod secure;
 #[path = "../skip.rs"]
 mod skip;

@@ -177,6 +177,8 @@ fn change_durable(present: DurableInfo, wanted: Durable) -> anyhow::Result<Optio
     }
     let pairs = show_settings(&before).into_iter().zip(show_settings(&after));
     differences.extend(pairs.filter_map(|((setting, from), (_, to))| difference(setting, from, to)));
+    // The file's pattern, not the broker's word, says whether new filters must be hidden.
+    let pattern = pattern.or(filters.as_ref().map(|_| present.pattern));
     let step = Step::setting(present.name, Request::SetDurable { pattern, filters, options }, differences);
     Ok(step.map(|step| step.warn(warning)))
 }
