@@ -158,12 +158,12 @@ impl Member {
         let shown = async || {
             let status = self.status().await;
             let links = status.iter().find(|line| line["name"] == *self.name).unwrap()["links"].as_array().unwrap();
-            let link = links.iter().find(|link| link["to"] == *other.name).expect("they have a link");
-            link["sent"].as_u64().unwrap() + link["received"].as_u64().unwrap()
+            let link = links.iter().find(|link| link["to"] == *other.name).ok_or("it shows none")?;
+            Ok(link["sent"].as_u64().unwrap() + link["received"].as_u64().unwrap())
         };
         // The figures are renewed at each heartbeat, which also adds to them.
-        let stale = shown().await;
-        let bytes = until("the figures are renewed", async || require(shown().await, |&bytes| bytes != stale)).await;
+        let stale = until("they have a link", shown).await;
+        let bytes = until("the figures are renewed", async || require(shown().await?, |&bytes| bytes != stale)).await;
         bytes / numbered(1000).len() as u64
     }
 
