@@ -30,8 +30,7 @@ pub(crate) async fn advertised(setup: &Setup, others: &[String], earlier: &[Stri
 async fn facing(urls: &[String]) -> BTreeSet<IpAddr> {
     let toward = async |url: &String| {
         let endpoint: Endpoint = url.parse().ok()?;
-        let targets = tokio::time::timeout(LONGEST_LOOKUP, endpoint.resolve()).await.ok()?.ok()?;
-        let target = *targets.iter().find(|target| target.is_ipv4()).or(targets.first())?;
+        let target = tokio::time::timeout(LONGEST_LOOKUP, endpoint.resolve_own()).await.ok()?.ok()?;
         let any: IpAddr = if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         // Connecting a datagram socket chooses a route, and sends nothing.
         let socket = UdpSocket::bind((any, 0)).await.ok()?;
@@ -48,9 +47,9 @@ fn choose(listeners: &[(String, SocketAddr)], facing: &BTreeSet<IpAddr>) -> Vec<
             urls.push((url.clone(), bound.ip().to_canonical().is_loopback()));
             continue;
         }
-        let scheme = url.split(':').next().unwrap_or_default();
+        let Ok(endpoint) = url.parse::<Endpoint>() else { continue };
         let served = facing.iter().filter(|address| address.is_ipv4() || bound.is_ipv6()).take(MOST_ADDRESSES);
-        urls.extend(served.map(|&ip| (format!("{scheme}://{}", SocketAddr::new(ip, bound.port())), ip.is_loopback())));
+        urls.extend(served.map(|&ip| (endpoint.clone().with_ip(ip).to_string(), ip.is_loopback())));
     }
     // On another machine, a loopback address leads to the wrong broker.
     let all_are_remote = !facing.is_empty() && !facing.iter().any(IpAddr::is_loopback);

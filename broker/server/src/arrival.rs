@@ -1,81 +1,42 @@
 //! A connection from its first byte to its hello, during which it holds a place in the foyer.
 
-use std::io;
 use std::time::Duration;
 
 use tidings_transport::stream::{ReadBuffer, linger};
-use tidings_transport::tcp::TcpLink;
-use tidings_transport::tls::{Acceptor, is_client_hello};
-use tidings_transport::{FrameSink, FrameSource, Link, Peer, Ticket};
+use tidings_transport::tls::is_client_hello;
+use tidings_transport::{Arrival, Datagrams, FrameSink, FrameSource, Peer, Ticket};
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{Hello, Packet};
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Refusal};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
 const LONGEST_REFUSAL: Duration = Duration::from_secs(2);
-
-/// A connection that a listener has just accepted.
-pub(crate) struct Arrival {
-    pub(crate) stream: TcpStream,
-    pub(crate) ticket: Box<Ticket>,
-    /// If it has to begin with TLS.
-    pub(crate) acceptor: Option<Acceptor>,
-}
 
 /// A native connection that has not been let in yet.
 pub(crate) struct Visitor {
     pub(crate) peer: Peer,
     pub(crate) source: Box<dyn FrameSource>,
     pub(crate) sink: Box<dyn FrameSink>,
+    pub(crate) datagrams: Option<Box<dyn Datagrams>>,
     pub(crate) input: ReadBuffer,
     pub(crate) ticket: Box<Ticket>,
 }
 
-impl Arrival {
-    /// `None` if the caller has left, has been refused, or has lost its place.
-    pub(crate) async fn greet(self, allowed: Duration) -> Option<(Hello, Visitor)> {
-        let (Self { stream, ticket, acceptor }, deadline) = (self, Instant::now() + allowed);
-        let link: Box<dyn Link> = match &acceptor {
-            Some(acceptor) => Box::pin(secure(&ticket, allowed, acceptor.accept(stream))).await?,
-            None => Box::new(TcpLink::new(stream).ok()?),
-        };
-        let (peer, (mut source, sink), mut input) = (link.peer(), link.split(), ReadBuffer::default());
-        let hello = ticket.hold(timeout_at(deadline, read_hello(&mut *source, &mut input))).await?;
-        let visitor = Visitor { peer, source, sink, input, ticket };
-        match hello.unwrap_or_else(|_| Some(Err(late("a hello", allowed))))? {
-            Ok(hello) => return Some((hello, visitor)),
-            Err(refusal) => visitor.refuse(&refusal).await,
-        }
-        None
-    }
-}
-
-/// The start of TLS for a gateway.
-pub(crate) async fn secure_stream(
-    acceptor: &Acceptor,
-    stream: TcpStream,
-    ticket: &Ticket,
-    allowed: Duration,
-) -> Option<impl AsyncRead + AsyncWrite + use<>> {
-    secure(ticket, allowed, acceptor.accept_stream(stream)).await
-}
-
-async fn secure<T>(ticket: &Ticket, allowed: Duration, accepting: impl Future<Output = io::Result<T>>) -> Option<T> {
-    match ticket.hold(timeout(allowed, accepting)).await? {
-        Ok(Ok(accepted)) => return Some(accepted),
-        // As a health check does.
-        Ok(Err(cause)) if cause.kind() == io::ErrorKind::UnexpectedEof => {}
-        Ok(Err(cause)) => ticket.report(cause),
-        Err(_) => ticket.report(late("TLS", allowed)),
+/// `None` if the caller has left, has been refused, or has lost its place.
+pub(crate) async fn greet(arrival: Arrival, allowed: Duration) -> Option<(Hello, Visitor)> {
+    let deadline = Instant::now() + allowed;
+    let (link, ticket) = arrival.open(allowed).await?;
+    let (peer, datagrams, mut input) = (link.peer(), link.datagrams(), ReadBuffer::default());
+    let (mut source, sink) = link.split();
+    let hello = ticket.hold(timeout_at(deadline, read_hello(&mut *source, &mut input))).await?;
+    let visitor = Visitor { peer, source, sink, datagrams, input, ticket };
+    let late = || Refusal::limit("the wait for a hello", show_duration(allowed), "limits.handshake_time");
+    match hello.unwrap_or_else(|_| Some(Err(late())))? {
+        Ok(hello) => return Some((hello, visitor)),
+        Err(refusal) => visitor.refuse(&refusal).await,
     }
     None
-}
-
-fn late(what: &str, allowed: Duration) -> Refusal {
-    Refusal::limit(format!("the wait for {what}"), show_duration(allowed), "limits.handshake_time")
 }
 
 impl Visitor {

@@ -97,5 +97,5 @@ impl Responder {
 
 fn addresses_of(own: Offer) -> Offer {
     let endpoints = own.urls.iter().filter_map(|url| url.parse().ok());
-    build!(Offer { urls: endpoints.map(|it| Endpoint::without_options(it).to_string()).collect() })
+    build!(Offer { urls: endpoints.map(|it| Endpoint::without_call_options(it).to_string()).collect() })
 }

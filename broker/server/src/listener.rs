@@ -9,19 +9,13 @@ use futures_util::StreamExt;
 use tidings_cloud::Node;
 use tidings_core::Broker;
 use tidings_transport::tls::Acceptor;
-use tidings_transport::{Endpoint, Foyer, tcp};
+use tidings_transport::{Arrivals, Door, Endpoint, Foyer, Port, Ticket, tcp};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::arrival::{Arrival, secure_stream};
 use crate::{Config, ConfigError, StartError, native};
-
-/// A failed accept usually means no free descriptors, which trying again at once would not cure.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
-/// For the evicted connection to give its descriptor back.
-const PAUSE_AFTER_EVICTION: Duration = Duration::from_millis(1);
 
 /// What all listeners and connections share.
 pub(crate) struct Host {
@@ -48,16 +42,24 @@ pub(crate) struct Entrance {
     pub(crate) acceptor: Option<Acceptor>,
 }
 
+/// A URL that has been checked.
 pub(crate) struct Listener {
     pub(crate) endpoint: Endpoint,
     pub(crate) address: SocketAddr,
-    protocol: Protocol,
-    has_tls: bool,
+    /// Unless it is native.
+    gateway: Option<Arc<tidings_stomp::Options>>,
 }
 
-enum Protocol {
-    Native,
-    Stomp(Arc<tidings_stomp::Options>),
+/// A listener's hold on its address.
+pub(crate) enum Socket {
+    Native(Box<dyn Port>),
+    Stomp(TcpListener, Arc<tidings_stomp::Options>),
+}
+
+/// Where a listener's callers come from.
+pub(crate) enum Callers {
+    Native(Door, Arrivals),
+    Stomp(TcpListener, Arc<tidings_stomp::Options>),
 }
 
 impl Listener {
@@ -65,16 +67,11 @@ impl Listener {
     pub(crate) async fn plan(url: &str, config: &Config, has_kmc: bool) -> Result<Self, StartError> {
         let endpoint: Endpoint = url.parse().map_err(|cause| ConfigError(format!("{cause}")))?;
         let wrong = |cause: &dyn std::fmt::Display| ConfigError(format!("{endpoint}: {cause}"));
-        let protocol = match (endpoint.is_native(), endpoint.options().next()) {
-            (false, _) => Protocol::Stomp(Arc::new(
-                tidings_stomp::Options::from_url(endpoint.options()).map_err(|cause| wrong(&cause))?,
-            )),
-            (_, Some((name, _))) => return Err(wrong(&format_args!("only a gateway takes the option `{name}`")).into()),
-            (_, None) => Protocol::Native,
-        };
-        let addresses = endpoint.resolve().await.map_err(|cause| StartError::Listen { url: url.to_owned(), cause })?;
-        let address = addresses.iter().find(|address| address.is_ipv4()).or(addresses.first());
-        let address = *address.ok_or_else(|| wrong(&"the host has no address"))?;
+        endpoint.check_for_listening().map_err(|cause| wrong(&cause))?;
+        let gateway = (!endpoint.is_native()).then(|| tidings_stomp::Options::from_url(endpoint.options()));
+        let gateway = gateway.transpose().map_err(|cause| wrong(&cause))?.map(Arc::new);
+        let address =
+            endpoint.resolve_own().await.map_err(|cause| StartError::Listen { url: url.to_owned(), cause })?;
 
         let has_tls = endpoint.is_tls() || (has_kmc && endpoint.is_native());
         let is_exposed = !config.insecure && !address.ip().to_canonical().is_loopback();
@@ -90,15 +87,41 @@ impl Listener {
                 "other machines could reach this address, and nobody is authenticated; listen on 127.0.0.1, give --kmc \
                  embedded, or accept that with --insecure"
             }
-            _ => return Ok(Self { endpoint, address, protocol, has_tls }),
+            _ => return Ok(Self { endpoint, address, gateway }),
         };
         Err(wrong(&cause).into())
     }
 
-    pub(crate) fn bind(self) -> Result<(Self, TcpListener), StartError> {
-        let bound = tcp::listen(self.address).and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) = bound.map_err(|cause| StartError::Listen { url: self.url(), cause })?;
+    pub(crate) fn bind(self) -> Result<(Self, Socket), StartError> {
+        let bound = match self.gateway.clone() {
+            None => self.endpoint.bind(self.address).map(|port| (port.address(), Socket::Native(port))),
+            Some(options) => {
+                tcp::listen(self.address).and_then(|it| Ok((it.local_addr()?, Socket::Stomp(it, options))))
+            }
+        };
+        let (address, socket) = bound.map_err(|cause| self.failure(cause))?;
         Ok((Self { endpoint: self.endpoint.with_port(address.port()), address, ..self }, socket))
+    }
+
+    pub(crate) fn open(
+        self,
+        socket: Socket,
+        entrance: &Entrance,
+        allowed: Duration,
+    ) -> Result<(Self, Callers), StartError> {
+        let callers = match socket {
+            Socket::Native(port) => {
+                let (door, arrivals) = Door::new(entrance.foyer.clone(), entrance.acceptor.clone(), allowed);
+                port.open(door.clone()).map_err(|cause| self.failure(cause))?;
+                Callers::Native(door, arrivals)
+            }
+            Socket::Stomp(socket, options) => Callers::Stomp(socket, options),
+        };
+        Ok((self, callers))
+    }
+
+    fn failure(&self, cause: io::Error) -> StartError {
+        StartError::Listen { url: self.url(), cause }
     }
 
     pub(crate) fn url(&self) -> String {
@@ -107,66 +130,42 @@ impl Listener {
 
     /// Its URL and address, if other brokers can call it.
     pub(crate) fn for_brokers(&self) -> Option<(String, SocketAddr)> {
-        matches!(self.protocol, Protocol::Native).then(|| (self.url(), self.address))
+        self.gateway.is_none().then(|| (self.url(), self.address))
     }
 
-    /// Answers other brokers, and nobody else, while this one looks for its cloud. It never ends.
-    pub(crate) async fn accept_brokers(
-        &self,
-        socket: &TcpListener,
-        entrance: &Entrance,
-        node: &Node,
-        allowed: Duration,
-    ) {
-        if self.for_brokers().is_none() {
-            return std::future::pending().await;
-        }
-        let arrivals = futures_util::stream::unfold((), async |()| Some((self.next(socket, entrance).await, ())));
-        // The foyer bounds them.
-        arrivals.for_each_concurrent(None, |arrival| native::serve_early(arrival, node, allowed)).await;
-    }
-
-    pub(crate) async fn accept(self, socket: TcpListener, host: Arc<Host>) {
+    pub(crate) async fn accept(self, mut callers: Callers, host: Arc<Host>) {
         let accepting = async {
             while let Ok(room) = host.room.clone().acquire_owned().await {
-                self.serve(self.next(&socket, &host.entrance).await, room, &host);
+                match &mut callers {
+                    Callers::Native(_, arrivals) => {
+                        let (arrival, shared) = (arrivals.next().await, host.clone());
+                        host.tasks.spawn(async move {
+                            native::serve(arrival, &shared).await;
+                            drop(room);
+                        });
+                    }
+                    Callers::Stomp(socket, options) => {
+                        let (stream, ticket) = tcp::accept(socket, &host.entrance.foyer).await;
+                        self.serve_stomp(stream, Box::new(ticket), options.clone(), room, &host);
+                    }
+                }
             }
         };
         host.stopping.run_until_cancelled(accepting).await;
     }
 
-    async fn next(&self, socket: &TcpListener, entrance: &Entrance) -> Arrival {
-        loop {
-            match socket.accept().await {
-                Ok((stream, address)) => return self.arrive(stream, address, entrance),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(_) if entrance.foyer.evict() => tokio::time::sleep(PAUSE_AFTER_EVICTION).await,
-                Err(error) => {
-                    tracing::warn!(url = self.url(), %error, "cannot accept a connection");
-                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-                }
-            }
-        }
-    }
-
-    fn arrive(&self, stream: TcpStream, address: SocketAddr, Entrance { foyer, acceptor }: &Entrance) -> Arrival {
-        let acceptor = self.has_tls.then(|| acceptor.clone().expect("a plan with TLS has a certificate"));
-        Arrival { stream, ticket: Box::new(foyer.enter(address)), acceptor }
-    }
-
     /// Each kind of connection is a task of its own type, so that none carries room for another.
-    fn serve(&self, arrival: Arrival, room: OwnedSemaphorePermit, host: &Arc<Host>) {
+    fn serve_stomp(
+        &self,
+        mut stream: TcpStream,
+        ticket: Box<Ticket>,
+        options: Arc<tidings_stomp::Options>,
+        room: OwnedSemaphorePermit,
+        host: &Arc<Host>,
+    ) {
         let shared = host.clone();
-        let Protocol::Stomp(options) = &self.protocol else {
-            let arrival = Box::new(arrival);
-            host.tasks.spawn(async move {
-                native::serve(arrival, &shared).await;
-                drop(room);
-            });
-            return;
-        };
-        let (Arrival { mut stream, ticket, acceptor }, options) = (arrival, options.clone());
-        match acceptor {
+        match self.endpoint.is_tls().then(|| host.entrance.acceptor.clone().expect("a plan with TLS has a certificate"))
+        {
             None => host.tasks.spawn(async move {
                 // Writes are batched by the gateway, and never wait on a timer.
                 if stream.set_nodelay(true).is_ok() {
@@ -178,7 +177,7 @@ impl Listener {
             Some(acceptor) => host.tasks.spawn(async move {
                 let securing = async {
                     let allowed = shared.broker.limits().handshake_time;
-                    secure_stream(&acceptor, stream, &ticket, allowed).await.map(tokio::io::split)
+                    ticket.shake_hands(allowed, acceptor.accept_stream(stream)).await.map(tokio::io::split)
                 };
                 if let Some(Some((source, sink))) = Box::pin(shared.stopping.run_until_cancelled(securing)).await {
                     tidings_stomp::serve(source, sink, ticket, &shared.broker, &options, &shared.stopping).await;
@@ -186,5 +185,19 @@ impl Listener {
                 drop(room);
             }),
         };
+    }
+}
+
+impl Callers {
+    pub(crate) fn door(&self) -> Option<Door> {
+        if let Self::Native(door, _) = self { Some(door.clone()) } else { None }
+    }
+
+    /// Answers other brokers, and nobody else, while this one looks for its cloud. It never ends.
+    pub(crate) async fn accept_brokers(&mut self, node: &Node, allowed: Duration) {
+        let Self::Native(_, arrivals) = self else { return std::future::pending().await };
+        let arrivals = futures_util::stream::unfold(arrivals, async |arrivals| Some((arrivals.next().await, arrivals)));
+        // The foyer bounds them.
+        arrivals.for_each_concurrent(None, |arrival| native::serve_early(arrival, node, allowed)).await;
     }
 }

@@ -9,16 +9,15 @@ use tidings_archive::SqlArchives;
 use tidings_cloud::{DEFAULT_NAME, Node, Setup};
 use tidings_core::Settings;
 use tidings_store::disk::{Disk, SystemDisk};
-use tidings_transport::Foyer;
 use tidings_transport::tls::Acceptor;
+use tidings_transport::{Door, Foyer};
 use tidings_wire::Refusal;
-use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::discovery::Responder;
-use crate::listener::{Entrance, Host, Listener};
+use crate::listener::{Callers, Entrance, Host, Listener};
 use crate::security::{self, Embedded, Enrolled, OwnCertificate, Renewal, Whereabouts};
 use crate::{Config, ConfigError};
 
@@ -56,6 +55,7 @@ pub enum StartError {
 pub struct Server {
     host: Arc<Host>,
     urls: Vec<String>,
+    doors: Vec<Door>,
     embedded: Option<Arc<Embedded>>,
     reload: Arc<Notify>,
 }
@@ -71,6 +71,16 @@ impl Server {
     /// As [`Server::start`], on a file system that a test can make fail.
     #[doc(hidden)]
     pub async fn start_on(disk: Arc<dyn Disk>, config: Config) -> Result<Self, StartError> {
+        let mut doors = Vec::new();
+        let outcome = Self::assemble(disk, config, &mut doors).await;
+        if outcome.is_err() {
+            // So that the ports are free for another try.
+            join_all(doors.iter().map(Door::finish)).await;
+        }
+        outcome
+    }
+
+    async fn assemble(disk: Arc<dyn Disk>, config: Config, doors: &mut Vec<Door>) -> Result<Self, StartError> {
         config.check()?;
         let has_kmc = security::is_called_for(&config, disk.clone()).await;
         let mut listeners = Vec::new();
@@ -96,9 +106,14 @@ impl Server {
         };
         let entrance = Entrance { foyer: Foyer::default(), acceptor };
 
-        let node = Node::new(files, setup(&config, &sockets, enrolled.as_ref()));
+        let allowed = config.limits.handshake_time;
+        let opened = sockets.into_iter().map(|(listener, socket)| listener.open(socket, &entrance, allowed));
+        let mut listeners = opened.collect::<Result<Vec<_>, _>>()?;
+        doors.extend(listeners.iter().filter_map(|(_, callers)| callers.door()));
+
+        let node = Node::new(files, setup(&config, &listeners, enrolled.as_ref()));
         let renewal = enrolled.as_mut().map(|enrolled| &mut enrolled.renewal);
-        find_cloud(&node, &sockets, &entrance, renewal, config.limits.handshake_time).await?;
+        find_cloud(&node, &mut listeners, renewal, allowed).await?;
 
         let mut settings = Settings::new(&config.data);
         (settings.limits, settings.storage) = (config.limits.clone(), config.storage.clone());
@@ -118,15 +133,16 @@ impl Server {
             stopping: CancellationToken::new(),
         });
         let mut urls = Vec::new();
-        for (listener, socket) in sockets {
+        for (listener, callers) in listeners {
             urls.push(listener.url());
-            host.tasks.spawn(listener.accept(socket, host.clone()));
+            host.tasks.spawn(listener.accept(callers, host.clone()));
         }
         if let Some(responder) = responder {
             let node = host.node.clone();
             host.spawn(responder.answer(move || node.offer()));
         }
-        let mut server = Self { host: host.clone(), urls, embedded: None, reload: Arc::default() };
+        let mut server =
+            Self { host: host.clone(), urls, doors: doors.clone(), embedded: None, reload: Arc::default() };
         if let Some(own) = own {
             host.spawn(own.follow(server.reload.clone()));
         }
@@ -168,6 +184,7 @@ impl Server {
         self.host.node.stop().await;
         self.host.tasks.close();
         self.host.tasks.wait().await;
+        join_all(self.doors.iter().map(Door::finish)).await;
         if let Some(embedded) = self.embedded {
             embedded.stop().await;
         }
@@ -175,13 +192,13 @@ impl Server {
     }
 }
 
-fn setup(config: &Config, sockets: &[(Listener, TcpListener)], enrolled: Option<&Enrolled>) -> Setup {
+fn setup(config: &Config, listeners: &[(Listener, Callers)], enrolled: Option<&Enrolled>) -> Setup {
     let mut setup = Setup::new(match enrolled {
         Some(enrolled) if config.name == DEFAULT_NAME => enrolled.security.identity.name(),
         _ => &config.name,
     });
     (setup.cloud, setup.limits) = (config.cloud.clone(), config.limits.clone());
-    setup.listeners = sockets.iter().filter_map(|(listener, _)| listener.for_brokers()).collect();
+    setup.listeners = listeners.iter().filter_map(|(listener, _)| listener.for_brokers()).collect();
     setup.trust = enrolled.map(|enrolled| enrolled.trust.clone());
     setup
 }
@@ -189,12 +206,11 @@ fn setup(config: &Config, sockets: &[(Listener, TcpListener)], enrolled: Option<
 /// Brokers that start together ask each other, so each answers while it asks.
 async fn find_cloud(
     node: &Node,
-    sockets: &[(Listener, TcpListener)],
-    entrance: &Entrance,
+    listeners: &mut [(Listener, Callers)],
     renewal: Option<&mut Renewal>,
     allowed: Duration,
 ) -> Result<(), StartError> {
-    let answering = join_all(sockets.iter().map(|(it, socket)| it.accept_brokers(socket, entrance, node, allowed)));
+    let answering = join_all(listeners.iter_mut().map(|(_, callers)| callers.accept_brokers(node, allowed)));
     let finding = async {
         let Some(renewal) = renewal else { return node.find_cloud().await };
         // So that the first clients are shown the right hosts. A failure is tried again, and logged, in the background.

@@ -5,7 +5,7 @@
 mod measure;
 mod search;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -102,14 +102,12 @@ struct Lead {
 }
 
 /// Those of an offer's URLs that a client can use. One for all of a machine's addresses needs the `host` that sent it.
-/// Their options are dropped, since those may name files.
+/// A caller's options are dropped, since those may name files.
 pub(crate) fn endpoints(offer: &Offer, host: Option<IpAddr>) -> impl Iterator<Item = Endpoint> {
     let usable = move |url: &String| {
-        let endpoint = url.parse::<Endpoint>().ok().filter(Endpoint::is_native)?.without_options();
-        match endpoint.address().filter(|address| address.ip().is_unspecified()) {
-            Some(any) => format!("{}://{}", endpoint.scheme(), SocketAddr::new(host?, any.port())).parse().ok(),
-            None => Some(endpoint),
-        }
+        let endpoint = url.parse::<Endpoint>().ok().filter(Endpoint::is_native)?.without_call_options();
+        let is_anywhere = endpoint.address().is_some_and(|address| address.ip().is_unspecified());
+        Some(if is_anywhere { endpoint.with_ip(host?) } else { endpoint })
     };
     offer.urls.iter().filter_map(usable).take(MOST_URLS)
 }

@@ -55,7 +55,7 @@ impl Search {
             Some(SocketAddr::V4(group)) if group.ip().is_multicast() => {
                 Whom::Network { group, interface: Ipv4Addr::UNSPECIFIED }
             }
-            _ => Whom::Broker(url.clone().without_options()),
+            _ => Whom::Broker(url.clone().without_call_options()),
         };
         let mut cloud = None;
         for (name, value) in url.options() {

@@ -20,7 +20,6 @@ use crate::center::Center;
 use crate::keys::Bearer;
 use crate::machine::Role;
 
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const RENEWAL: Duration = Duration::from_secs(24 * 3600);
 
 /// Connections past their handshake. Each group has room of its own, so that users cannot crowd brokers out.
@@ -31,13 +30,11 @@ const MOST_OF_KEY: usize = 64;
 
 pub(crate) async fn open(center: &Arc<Center>, url: &str) -> Result<Endpoint, Error> {
     let endpoint: Endpoint = url.parse().map_err(|cause| Error::BadUrl(format!("{cause}")))?;
-    if !endpoint.is_native() || endpoint.options().next().is_some() {
+    if !matches!(endpoint.scheme(), "tcp" | "tls") || endpoint.options().next().is_some() {
         return Err(Error::BadUrl(format!("a KMC listens on tcp:// or tls:// without options, not on {endpoint}")));
     }
     let bind = async {
-        let addresses = endpoint.resolve().await?;
-        let address = addresses.iter().find(|address| address.is_ipv4()).or(addresses.first());
-        let socket = tcp::listen(*address.ok_or_else(|| io::Error::other("the host has no address"))?)?;
+        let socket = tcp::listen(endpoint.resolve_own().await?)?;
         Ok((socket.local_addr()?.port(), socket, acceptor(center)?))
     };
     let (port, socket, acceptor) = bind.await.map_err(|cause| Error::Listen { url: endpoint.to_string(), cause })?;
@@ -56,23 +53,14 @@ fn acceptor(center: &Center) -> io::Result<Acceptor> {
 async fn accept(center: Arc<Center>, socket: TcpListener, mut current: Acceptor) {
     let (foyer, seats, mut renewed) = (Foyer::default(), Seats::default(), Instant::now());
     loop {
-        let (stream, address) = match socket.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                if !foyer.evict() {
-                    tracing::warn!(%error, "the KMC cannot accept a connection");
-                }
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-                continue;
-            }
-        };
+        let (stream, ticket) = tcp::accept(&socket, &foyer).await;
         if renewed.elapsed() > RENEWAL {
             match acceptor(&center) {
                 Ok(newer) => (current, renewed) = (newer, Instant::now()),
                 Err(error) => tracing::warn!(%error, "the KMC cannot renew its certificate"),
             }
         }
-        let serve = connection::serve(center.clone(), current.clone(), stream, foyer.enter(address), seats.clone());
+        let serve = connection::serve(center.clone(), current.clone(), stream, ticket, seats.clone());
         center.tasks.spawn(serve);
     }
 }

@@ -12,12 +12,15 @@ use crate::{Connector, Endpoint};
 
 const LONGEST_CLOSE: Duration = Duration::from_secs(1);
 
-/// A connection that carries frames ([`tidings_wire::frame`]) reliably, and in order within each channel.
+/// A connection that carries frames ([`tidings_wire::frame`]) reliably and in order, unless their sender lets urgent ones
+/// [overtake](FrameSink::allow_overtaking).
+///
+/// Dropping both halves closes it. What the sink has taken by then still arrives, if the path and the process last.
 pub trait Link: Send {
     /// Who is at the other end.
     fn peer(&self) -> Peer;
 
-    /// The link's unreliable datagrams, if it has any.
+    /// A handle on the link's unreliable datagrams, if it has any. Several may send, and one may receive.
     fn datagrams(&self) -> Option<Box<dyn Datagrams>> {
         None
     }
@@ -72,8 +75,22 @@ pub trait FrameSink: Send {
     /// Sends on whatever the link holds back.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 
-    /// Tells the peer that nothing more will come.
+    /// Tells the peer that nothing more will come, and is ready once the process may end without loss. The other
+    /// direction stays open.
     fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+
+    /// Whether [`FrameSink::allow_overtaking`] has any effect.
+    fn can_overtake(&self) -> bool {
+        false
+    }
+
+    /// Lets the urgent frames that come next arrive before the last `bytes` bytes of main frames, headers included.
+    /// That holds until the next main frame, or the next call. Call it only between frames.
+    ///
+    /// Urgent frames always keep their own order, and no main frame overtakes anything.
+    fn allow_overtaking(&mut self, bytes: u64) {
+        let _ = bytes;
+    }
 }
 
 /// Messages that may be lost, repeated or reordered.
@@ -81,10 +98,10 @@ pub trait Datagrams: Send {
     /// The largest that the path carries.
     fn max_size(&self) -> usize;
 
-    /// Sends one, or drops it.
-    fn send(&mut self, datagram: &[u8]) -> io::Result<()>;
+    /// Takes one, to be sent once. It waits while congestion control leaves no room.
+    fn poll_send(&mut self, cx: &mut Context<'_>, datagram: &[u8]) -> Poll<io::Result<()>>;
 
-    /// The next to arrive.
+    /// The next to arrive. Those that find too many unread are dropped.
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Vec<u8>>>;
 }
 

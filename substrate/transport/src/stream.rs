@@ -3,11 +3,13 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use crate::{FrameSink, FrameSource, Link, Peer};
 
 const SMALLEST_READ: usize = 4 << 10;
 const LARGEST_READ: usize = 256 << 10;
@@ -85,4 +87,54 @@ pub async fn linger(mut poll_fill: impl FnMut(&mut Context<'_>, &mut ReadBuffer)
         }
     };
     let _ = tokio::time::timeout(LONGEST_LINGER, discard).await;
+}
+
+/// Bytes in both directions, reliably and in order.
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for S {}
+
+/// A link that adds nothing to its stream, whose order serves every channel.
+pub fn link(stream: impl ByteStream, peer: Peer) -> Box<dyn Link> {
+    Box::new(StreamLink { stream, peer })
+}
+
+struct StreamLink<S> {
+    stream: S,
+    peer: Peer,
+}
+
+impl<S: ByteStream> Link for StreamLink<S> {
+    fn peer(&self) -> Peer {
+        self.peer.clone()
+    }
+
+    fn split(self: Box<Self>) -> (Box<dyn FrameSource>, Box<dyn FrameSink>) {
+        let (source, sink) = tokio::io::split(self.stream);
+        (Box::new(source), Box::new(sink))
+    }
+}
+
+impl<S: ByteStream> FrameSource for ReadHalf<S> {
+    fn poll_receive(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuffer) -> Poll<io::Result<bool>> {
+        Poll::Ready(match ready!(buffer.poll_fill(cx, self)) {
+            // Frames say where they end, so a peer that leaves without TLS's own farewell cuts nothing short unseen.
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+            outcome => outcome,
+        })
+    }
+}
+
+impl<S: ByteStream> FrameSink for WriteHalf<S> {
+    fn poll_send(&mut self, cx: &mut Context<'_>, frames: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(self).poll_write(cx, frames)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        AsyncWrite::poll_flush(Pin::new(self), cx)
+    }
+
+    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(self).poll_shutdown(cx)
+    }
 }

@@ -4,14 +4,22 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::io::AsyncWrite;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::stream::ReadBuffer;
-use crate::{FrameSink, FrameSource, Link, Peer};
+use crate::{
+    Connector, Door, Endpoint, Foyer, FrameSink, FrameSource, Link, Opening, Peer, Port, Scheme, Ticket, Transport,
+    proxy,
+};
 
+/// A failed accept usually means no free descriptors, which trying again at once would not cure.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// For the evicted connection to give its descriptor back.
+const PAUSE_AFTER_EVICTION: Duration = Duration::from_millis(1);
 /// Room for a fleet that reconnects all at once.
 const BACKLOG: u32 = 4096;
 /// Bytes that may wait in a socket unsent. Nothing urgent can overtake those, and the default is megabytes.
@@ -24,6 +32,76 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+/// The next connection, with its place in the foyer. Nothing is lost if the wait is cancelled.
+pub async fn accept(socket: &TcpListener, foyer: &Foyer) -> (TcpStream, Ticket) {
+    loop {
+        match socket.accept().await {
+            Ok((stream, address)) => return (stream, foyer.enter(address)),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(_) if foyer.evict() => tokio::time::sleep(PAUSE_AFTER_EVICTION).await,
+            Err(error) => {
+                tracing::warn!(address = ?socket.local_addr().ok(), %error, "cannot accept a connection");
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            }
+        }
+    }
+}
+
+pub(crate) struct Tcp;
+
+impl Transport for Tcp {
+    fn schemes(&self) -> Vec<Scheme> {
+        let tls = Scheme::new("tls", 7450).with_tls().with_options(&["ca", "proxy"], &[]);
+        vec![Scheme::new("tcp", 7450).with_options(&["proxy"], &[]), tls]
+    }
+
+    fn connect<'a>(&'a self, endpoint: &'a Endpoint, connector: &'a Connector) -> Opening<'a> {
+        Box::pin(async move {
+            let stream = proxy::connect(endpoint).await?;
+            if !connector.has_identity() && !endpoint.is_tls() {
+                return Ok(Box::new(TcpLink(stream)) as Box<dyn Link>);
+            }
+            let address = stream.peer_addr()?;
+            connector.secure(stream, address, endpoint).await
+        })
+    }
+
+    fn bind(&self, endpoint: &Endpoint, address: SocketAddr) -> io::Result<Box<dyn Port>> {
+        let socket = listen(address)?;
+        Ok(Box::new(TcpPort { address: socket.local_addr()?, socket, is_tls: endpoint.is_tls() }))
+    }
+}
+
+struct TcpPort {
+    socket: TcpListener,
+    address: SocketAddr,
+    is_tls: bool,
+}
+
+impl Port for TcpPort {
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn open(self: Box<Self>, door: Door) -> io::Result<()> {
+        let acceptor = (self.is_tls || door.demands_identity()).then(|| door.acceptor().cloned()).transpose()?;
+        door.clone().spawn(async move {
+            loop {
+                let (stream, ticket) = tokio::select! {
+                    accepted = accept(&self.socket, door.foyer()) => accepted,
+                    () = door.closed() => return,
+                };
+                let opening: Opening<'_> = match acceptor.clone() {
+                    Some(acceptor) => Box::pin(async move { acceptor.accept(stream).await }),
+                    None => Box::pin(async { Ok(Box::new(TcpLink::new(stream)?) as Box<dyn Link>) }),
+                };
+                door.admit(ticket, opening).await;
+            }
+        });
+        Ok(())
+    }
 }
 
 pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {

@@ -9,14 +9,14 @@ use std::time::Duration;
 use tidings_cloud::Node;
 use tidings_core::{Caller, Credential, Events, Session};
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{FrameSink, FrameSource, Peer};
+use tidings_transport::{Arrival, FrameSink, FrameSource, Peer};
 use tidings_trust::{SubscribeSigner, random};
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::{Hello, VERSION, Welcome};
 use tidings_wire::{Code, Octets, Refusal};
 
 use self::incoming::{Signatures, Terms};
-use crate::arrival::{Arrival, Visitor, close};
+use crate::arrival::{Visitor, close, greet};
 use crate::listener::Host;
 
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ struct Admitted {
 }
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(arrival: Box<Arrival>, host: &Host) {
+pub(crate) async fn serve(arrival: Arrival, host: &Host) {
     // Boxed, so that an idle connection does not carry room for its handshake.
     let Some(Some(Admitted { mut source, mut sink, mut input, mut session, events, terms })) =
         Box::pin(host.stopping.run_until_cancelled(handshake(arrival, host))).await
@@ -50,15 +50,15 @@ pub(crate) async fn serve(arrival: Box<Arrival>, host: &Host) {
 
 /// Serves a connection to a broker that is still looking for its cloud.
 pub(crate) async fn serve_early(arrival: Arrival, node: &Node, allowed: Duration) {
-    let Some((hello, visitor)) = arrival.greet(allowed).await else { return };
+    let Some((hello, visitor)) = greet(arrival, allowed).await else { return };
     if let Some(visitor) = unless_broker(&hello, visitor, node).await {
         let cause = "the broker is waiting to join its cloud; its log says for what";
         visitor.refuse(&Refusal::new(Code::Unavailable, cause)).await;
     }
 }
 
-async fn handshake(arrival: Box<Arrival>, host: &Host) -> Option<Admitted> {
-    let (hello, visitor) = arrival.greet(host.broker.limits().handshake_time).await?;
+async fn handshake(arrival: Arrival, host: &Host) -> Option<Admitted> {
+    let (hello, visitor) = greet(arrival, host.broker.limits().handshake_time).await?;
     let visitor = unless_broker(&hello, visitor, &host.node).await?;
     match admit(&hello, &visitor.peer, host) {
         Ok((session, events, terms)) => {
@@ -79,7 +79,7 @@ async fn unless_broker(hello: &Hello, visitor: Visitor, node: &Node) -> Option<V
         visitor.refuse(&refusal).await;
         return None;
     }
-    let Visitor { peer, source, sink, input, ticket } = visitor;
+    let Visitor { peer, source, sink, input, ticket, .. } = visitor;
     let greeting = node.greet(wish, &peer, source, sink, input);
     // Without a KMC anybody can call so, and has proved nothing by it.
     if peer.key.is_none() {

@@ -33,7 +33,7 @@ impl Whereabouts {
             hosts.extend(address.ip().is_unspecified().then(machine_name).flatten());
             hosts.extend(served.iter().map(IpAddr::to_string));
 
-            let at = |&ip| format!("{}://{}", endpoint.scheme(), SocketAddr::new(ip, address.port()));
+            let at = |&ip| endpoint.clone().with_ip(ip).to_string();
             match (endpoint.is_native(), address.ip().is_unspecified()) {
                 (true, true) => urls.extend(served.iter().take(MOST_URLS).map(at)),
                 (true, false) => urls.push(endpoint.to_string()),

@@ -1,9 +1,11 @@
 //! The side that is called.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
 use rustls::server::NoServerSessionStorage;
 use rustls::version::TLS13;
 use tidings_trust::{Anchor, BROKER_NAME};
@@ -16,11 +18,11 @@ use tokio_rustls::server::TlsStream;
 
 use super::certificate::{Shown, invalid};
 use super::explain::{Attempt, failure};
-use super::stream::{Socket, TlsLink};
+use super::stream::Socket;
 use super::verify::{AnyKey, Authority};
 use super::{Certificate, is_client_hello, provider};
-use crate::stream::linger;
-use crate::{Link, Peer};
+use crate::stream::{self, ByteStream, linger};
+use crate::{Link, Peer, tcp};
 
 /// The fatal alert `unrecognized_name`.
 const NO_SUCH_NAME: &[u8] = &[0x15, 3, 3, 0, 2, 2, 112];
@@ -69,7 +71,28 @@ impl Acceptor {
     ///
     /// [`Ticket::report`]: crate::Ticket::report
     pub async fn accept(&self, stream: TcpStream) -> io::Result<Box<dyn Link>> {
-        let (address, mut socket) = (stream.peer_addr()?, Socket::new(stream)?);
+        let address = stream.peer_addr()?;
+        tcp::tune(&stream)?;
+        self.accept_over(stream, address).await
+    }
+
+    /// Whether it is not anonymous.
+    pub fn demands_identity(&self) -> bool {
+        self.mutual.is_some()
+    }
+
+    /// As [`Acceptor::accept`], over any stream.
+    pub(crate) async fn accept_over(&self, stream: impl ByteStream, address: SocketAddr) -> io::Result<Box<dyn Link>> {
+        let (stream, peer) = self.authenticate(stream, address).await?;
+        Ok(stream::link(stream, peer))
+    }
+
+    pub(crate) async fn authenticate<S: ByteStream>(
+        &self,
+        stream: S,
+        address: SocketAddr,
+    ) -> io::Result<(TlsStream<Socket<S>>, Peer)> {
+        let mut socket = Socket::new(stream);
         while socket.input.unread().len() < 3 {
             if !socket.input.fill(&mut socket.stream).await? {
                 return Err(io::ErrorKind::UnexpectedEof.into());
@@ -79,14 +102,16 @@ impl Acceptor {
             return Err(turn_away(socket, if self.mutual.is_some() { NO_IDENTITY } else { NO_TLS }).await);
         }
         let stream = self.shake_hands(socket).await?;
-        let peer = match &self.mutual {
-            Some((_, authority)) => authority.judge(address, stream.get_ref().1.peer_certificates()),
-            None => Peer::at(address),
-        };
+        let peer = self.judge(address, stream.get_ref().1.peer_certificates());
         if self.mutual.is_some() && peer.key.is_none() {
             return Err(turn_away(stream, NO_IDENTITY).await);
         }
-        Ok(Box::new(TlsLink { stream: stream.into(), peer }))
+        Ok((stream, peer))
+    }
+
+    /// The caller that has shown `chain`.
+    pub(crate) fn judge(&self, address: SocketAddr, chain: Option<&[CertificateDer<'_>]>) -> Peer {
+        self.mutual.as_ref().map_or_else(|| Peer::at(address), |(_, authority)| authority.judge(address, chain))
     }
 
     /// Accepts a caller of a gateway's protocol. Whoever writes to the stream must flush it.
@@ -94,10 +119,11 @@ impl Acceptor {
         &self,
         stream: TcpStream,
     ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
-        self.shake_hands(Socket::new(stream)?).await
+        tcp::tune(&stream)?;
+        self.shake_hands(Socket::new(stream)).await
     }
 
-    async fn shake_hands(&self, socket: Socket) -> io::Result<TlsStream<Socket>> {
+    async fn shake_hands<S: ByteStream>(&self, socket: Socket<S>) -> io::Result<TlsStream<Socket<S>>> {
         let explained = |cause| failure(Attempt::Accepting, cause);
         let mut begun = LazyConfigAcceptor::new(Default::default(), socket).await.map_err(explained)?;
         let config = match (begun.client_hello().server_name() == Some(BROKER_NAME), &self.mutual) {

@@ -1,5 +1,6 @@
 //! The side that calls.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -8,16 +9,16 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore};
 use tidings_trust::{Anchor, BROKER_NAME, Identity};
-use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::certificate::{Shown, invalid, read_chain};
 use super::explain::{Attempt, failure};
-use super::stream::{Socket, TlsLink};
+use super::stream::Socket;
 use super::verify::Authority;
 use super::{Certificate, provider};
-use crate::tcp::TcpLink;
+use crate::stream::{self, ByteStream};
 use crate::{Endpoint, Link, Peer};
 
 /// Opens links, as somebody or, by default, as nobody. It is cheap to clone.
@@ -54,45 +55,83 @@ impl Connector {
     ///
     /// An error of the kind `PermissionDenied` says why the other side is not trusted, or cannot take an identity.
     pub async fn connect(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Link>> {
-        if !endpoint.is_native() {
-            let cause =
-                format!("{}:// is a gateway for other clients; give the broker's tcp:// URL", endpoint.scheme());
-            return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
+        let link = endpoint.transport()?.connect(endpoint, self).await?;
+        if self.has_identity() && link.peer().key.is_none() {
+            let cause = format!("the transport of {}:// does not authenticate the other side", endpoint.scheme());
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
         }
-        let stream = TcpStream::connect(endpoint.resolve().await?.as_slice()).await?;
-        if self.0.is_none() && !endpoint.is_tls() {
-            return Ok(Box::new(TcpLink::new(stream)?));
-        }
-        // Boxed, so that a plain connection's future does not carry room for TLS.
-        Box::pin(self.secure(stream, endpoint)).await
+        Ok(link)
     }
 
-    async fn secure(&self, stream: TcpStream, endpoint: &Endpoint) -> io::Result<Box<dyn Link>> {
-        let (config, name, attempt) = match &self.0 {
+    /// Whether it calls as somebody.
+    pub fn has_identity(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Makes a link of a byte stream that leads to `endpoint` at `address`, with TLS if it calls as somebody. The
+    /// counterpart of [`Door::link`](crate::Door::link).
+    pub async fn link(
+        &self,
+        stream: impl ByteStream,
+        address: SocketAddr,
+        endpoint: &Endpoint,
+    ) -> io::Result<Box<dyn Link>> {
+        if self.has_identity() {
+            self.secure(stream, address, endpoint).await
+        } else {
+            Ok(stream::link(stream, Peer::at(address)))
+        }
+    }
+
+    /// As [`Connector::link`], but always with TLS.
+    pub(crate) async fn secure(
+        &self,
+        stream: impl ByteStream,
+        address: SocketAddr,
+        endpoint: &Endpoint,
+    ) -> io::Result<Box<dyn Link>> {
+        let (stream, peer) = self.shake_hands(stream, address, endpoint).await?;
+        Ok(stream::link(stream, peer))
+    }
+
+    pub(crate) async fn shake_hands<S: ByteStream>(
+        &self,
+        stream: S,
+        address: SocketAddr,
+        endpoint: &Endpoint,
+    ) -> io::Result<(TlsStream<Socket<S>>, Peer)> {
+        let (config, name, attempt) = self.terms(endpoint).await?;
+        let name = ServerName::try_from(name).map_err(invalid)?.to_owned();
+        let connecting = TlsConnector::from(config).connect(name, Socket::new(stream));
+        let stream = connecting.await.map_err(|cause| failure(attempt, cause))?;
+        let peer = self.judge(address, stream.get_ref().1.peer_certificates());
+        Ok((stream, peer))
+    }
+
+    /// What to begin TLS with, and the name to ask for.
+    pub(crate) async fn terms<'a>(&self, endpoint: &'a Endpoint) -> io::Result<(Arc<ClientConfig>, &'a str, Attempt)> {
+        Ok(match &self.0 {
             Some(mutual) => (mutual.config.clone(), BROKER_NAME, Attempt::WithIdentity),
             None => (anonymous(endpoint).await?, endpoint.host(), Attempt::ByHostName),
-        };
-        let (address, name) = (stream.peer_addr()?, ServerName::try_from(name).map_err(invalid)?.to_owned());
-        let connecting = TlsConnector::from(config).connect(name, Socket::new(stream)?);
-        let stream = connecting.await.map_err(|cause| failure(attempt, cause))?;
-        let peer = match &self.0 {
-            Some(mutual) => mutual.authority.judge(address, stream.get_ref().1.peer_certificates()),
-            None => Peer::at(address),
-        };
-        Ok(Box::new(TlsLink { stream: stream.into(), peer }))
+        })
+    }
+
+    /// The peer that has shown `chain` in a handshake on those terms.
+    pub(crate) fn judge(&self, address: SocketAddr, chain: Option<&[CertificateDer<'_>]>) -> Peer {
+        self.0.as_ref().map_or_else(|| Peer::at(address), |mutual| mutual.authority.judge(address, chain))
     }
 }
 
 impl fmt::Debug for Connector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connector").field("has_identity", &self.0.is_some()).finish()
+        f.debug_struct("Connector").field("has_identity", &self.has_identity()).finish()
     }
 }
 
 async fn anonymous(endpoint: &Endpoint) -> io::Result<Arc<ClientConfig>> {
     static OF_SYSTEM: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();
-    match endpoint.options().find(|(name, _)| name == "ca") {
-        Some((_, file)) => trusting(move || read_roots(&file)).await,
+    match endpoint.option("ca") {
+        Some(file) => trusting(move || read_roots(&file)).await,
         None => {
             OF_SYSTEM.get_or_try_init(|| trusting(|| Ok(rustls_native_certs::load_native_certs().certs))).await.cloned()
         }

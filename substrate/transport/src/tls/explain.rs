@@ -8,7 +8,7 @@ use tidings_wire::Timestamp;
 
 /// Who tried what.
 #[derive(Clone, Copy)]
-pub(super) enum Attempt {
+pub(crate) enum Attempt {
     WithIdentity,
     ByHostName,
     Accepting,

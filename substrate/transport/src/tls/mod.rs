@@ -25,7 +25,7 @@ pub fn is_client_hello(first: &[u8]) -> bool {
     matches!(first, [0x16, 3, 1..=3, ..])
 }
 
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is by far the smaller build")]
         let mut provider = ring::default_provider();

@@ -1,30 +1,26 @@
-//! A TLS connection as a byte stream, and as a [`Link`].
+//! The stream beneath TLS.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::stream::ReadBuffer;
-use crate::{FrameSink, FrameSource, Link, Peer};
+use crate::stream::{ByteStream, ReadBuffer};
 
-/// A socket that is read in large gulps, since rustls would ask the system for 4 KiB at a time.
-pub(super) struct Socket {
-    pub(super) stream: TcpStream,
-    pub(super) input: ReadBuffer,
+/// A stream that is read in large gulps, since rustls would ask the system for 4 KiB at a time.
+pub(crate) struct Socket<S> {
+    pub(crate) stream: S,
+    pub(crate) input: ReadBuffer,
 }
 
-impl Socket {
-    pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
-        crate::tcp::tune(&stream)?;
-        Ok(Self { stream, input: ReadBuffer::default() })
+impl<S> Socket<S> {
+    pub(super) fn new(stream: S) -> Self {
+        Self { stream, input: ReadBuffer::default() }
     }
 }
 
-impl AsyncRead for Socket {
+impl<S: ByteStream> AsyncRead for Socket<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let Self { stream, input } = self.get_mut();
         if input.unread().is_empty() {
@@ -37,7 +33,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl<S: ByteStream> AsyncWrite for Socket<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
@@ -51,7 +47,7 @@ impl AsyncWrite for Socket {
     }
 
     fn is_write_vectored(&self) -> bool {
-        true
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -60,45 +56,5 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
-}
-
-pub(super) struct TlsLink {
-    pub(super) stream: TlsStream<Socket>,
-    pub(super) peer: Peer,
-}
-
-impl Link for TlsLink {
-    fn peer(&self) -> Peer {
-        self.peer.clone()
-    }
-
-    fn split(self: Box<Self>) -> (Box<dyn FrameSource>, Box<dyn FrameSink>) {
-        let (source, sink) = tokio::io::split(self.stream);
-        (Box::new(source), Box::new(sink))
-    }
-}
-
-impl FrameSource for ReadHalf<TlsStream<Socket>> {
-    fn poll_receive(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuffer) -> Poll<io::Result<bool>> {
-        Poll::Ready(match ready!(buffer.poll_fill(cx, self)) {
-            // Frames say where they end, so a peer that leaves without TLS's own farewell cuts nothing short unseen.
-            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-            outcome => outcome,
-        })
-    }
-}
-
-impl FrameSink for WriteHalf<TlsStream<Socket>> {
-    fn poll_send(&mut self, cx: &mut Context<'_>, frames: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(self).poll_write(cx, frames)
-    }
-
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        AsyncWrite::poll_flush(Pin::new(self), cx)
-    }
-
-    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(self).poll_shutdown(cx)
     }
 }

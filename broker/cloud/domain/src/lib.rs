@@ -1,0 +1,1 @@
+//! Applications that find each other and exchange messages, with no broker to run.

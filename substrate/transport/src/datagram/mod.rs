@@ -1,0 +1,1 @@
+//! The parts of a reliable datagram protocol that UDP and multicast share.

@@ -1,0 +1,1 @@
+//! Multicast from a broker to its subscribers.

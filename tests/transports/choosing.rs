@@ -1,0 +1,1 @@
+//! Which of several URLs is taken.

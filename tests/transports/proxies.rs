@@ -1,0 +1,1 @@
+//! WebSocket and HTTP, through real proxies.

@@ -1,0 +1,1 @@
+//! Every service over every transport.
