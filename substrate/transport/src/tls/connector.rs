@@ -112,8 +112,13 @@ impl Connector {
     pub(crate) async fn terms<'a>(&self, endpoint: &'a Endpoint) -> io::Result<(Arc<ClientConfig>, &'a str, Attempt)> {
         Ok(match &self.0 {
             Some(mutual) => (mutual.config.clone(), BROKER_NAME, Attempt::WithIdentity),
-            None => (anonymous(endpoint).await?, endpoint.host(), Attempt::ByHostName),
+            None => (Arc::new(trusting(roots_for(endpoint).await?)?), endpoint.host(), Attempt::ByHostName),
         })
+    }
+
+    /// Its cloud's authority, if it calls as somebody.
+    pub(super) fn cloud_roots(&self) -> Option<Arc<RootCertStore>> {
+        self.0.as_ref().map(|mutual| mutual.authority.roots.clone())
     }
 
     /// The peer that has shown `chain` in a handshake on those terms.
@@ -128,28 +133,33 @@ impl fmt::Debug for Connector {
     }
 }
 
-async fn anonymous(endpoint: &Endpoint) -> io::Result<Arc<ClientConfig>> {
-    static OF_SYSTEM: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();
+/// Those in the file that `?ca=` names, or else the system's.
+pub(super) async fn roots_for(endpoint: &Endpoint) -> io::Result<Arc<RootCertStore>> {
+    static OF_SYSTEM: OnceCell<Arc<RootCertStore>> = OnceCell::const_new();
     match endpoint.option("ca") {
-        Some(file) => trusting(move || read_roots(&file)).await,
+        Some(file) => load(move || read_roots(&file)).await,
         None => {
-            OF_SYSTEM.get_or_try_init(|| trusting(|| Ok(rustls_native_certs::load_native_certs().certs))).await.cloned()
+            OF_SYSTEM.get_or_try_init(|| load(|| Ok(rustls_native_certs::load_native_certs().certs))).await.cloned()
         }
     }
 }
 
-async fn trusting(
+async fn load(
     read: impl FnOnce() -> io::Result<Vec<CertificateDer<'static>>> + Send + 'static,
-) -> io::Result<Arc<ClientConfig>> {
+) -> io::Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(tokio::task::spawn_blocking(read).await??);
+    Ok(Arc::new(roots))
+}
+
+pub(super) fn trusting(roots: Arc<RootCertStore>) -> io::Result<ClientConfig> {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(invalid)?
         .with_root_certificates(roots)
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 fn read_roots(file: &str) -> io::Result<Vec<CertificateDer<'static>>> {

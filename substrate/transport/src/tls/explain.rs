@@ -11,6 +11,7 @@ use tidings_wire::Timestamp;
 pub(crate) enum Attempt {
     WithIdentity,
     ByHostName,
+    ByHostNameOrCloud,
     Accepting,
 }
 
@@ -24,7 +25,7 @@ pub(super) fn failure(attempt: Attempt, error: io::Error) -> io::Error {
 
 fn cause_of(attempt: Attempt, error: &Error) -> Option<String> {
     use AlertDescription::{BadCertificate, CertificateExpired, DecryptError, UnknownCA, UnrecognisedName};
-    use Attempt::{Accepting, ByHostName, WithIdentity};
+    use Attempt::{Accepting, ByHostName, ByHostNameOrCloud, WithIdentity};
 
     if let Error::InvalidCertificate(cause) = error
         && let Some(cause) = untimely(cause)
@@ -40,6 +41,14 @@ fn cause_of(attempt: Attempt, error: &Error) -> Option<String> {
             "the broker there was not certified by this identity's key management center, so it is of another cloud; \
              check the URL and the identity"
         }
+        (
+            ByHostNameOrCloud,
+            Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature),
+        ) => {
+            "the certificate there is of another cloud than this identity's, or from no authority that is trusted \
+             here; check the URL and the identity, or name the authority with ?ca=FILE in the URL"
+        }
+        (ByHostNameOrCloud, _) => return cause_of(ByHostName, error),
         (ByHostName, Error::InvalidMessage(_)) => {
             "what answers there does not speak TLS; check the URL's scheme and port"
         }

@@ -8,6 +8,7 @@ mod acceptor;
 mod certificate;
 mod connector;
 mod explain;
+mod outer;
 mod stream;
 mod verify;
 
@@ -19,6 +20,8 @@ use rustls::crypto::{CryptoProvider, ring};
 pub use self::acceptor::Acceptor;
 pub use self::certificate::Certificate;
 pub use self::connector::Connector;
+pub(crate) use self::outer::Outer;
+pub(crate) use self::stream::Socket;
 
 /// Whether a stream that starts so is TLS. No first frame of the native protocol starts like that.
 pub fn is_client_hello(first: &[u8]) -> bool {

@@ -15,7 +15,7 @@ pub(crate) struct Socket<S> {
 }
 
 impl<S> Socket<S> {
-    pub(super) fn new(stream: S) -> Self {
+    pub(crate) fn new(stream: S) -> Self {
         Self { stream, input: ReadBuffer::default() }
     }
 }

@@ -1,0 +1,205 @@
+//! The listener's side: keeps the sessions, and holds each request until there is something to answer.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use ring::rand::{SystemRandom, generate};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::ledger::{Ledger, OutOfStep};
+use super::message::{HEAD, Head, Kind, LONGEST_HOLD, SessionId};
+use super::stream::{Shared, Stream};
+use crate::web::listener::{Site, Visit};
+use crate::web::reply::{self, Reply};
+
+/// How long a session lasts after its latest request began.
+const LIFETIME: Duration = Duration::from_secs(75);
+/// How long it lasts after the connection of a waiting poll has closed, as it does when the caller's process ends.
+const GRACE: Duration = Duration::from_secs(6);
+
+/// The sessions of one listener. Each has a place in the foyer, or a link that the listener has room for.
+#[derive(Default)]
+pub(in crate::web) struct Sessions(watch::Sender<HashMap<SessionId, Arc<Session>>>);
+
+struct Session {
+    id: SessionId,
+    shared: Arc<Shared>,
+    expiry: watch::Sender<Instant>,
+    /// For the request that brings bytes, and the one that fetches them. A newer one ends the older.
+    turns: Mutex<[CancellationToken; 2]>,
+}
+
+impl Sessions {
+    pub(in crate::web) async fn emptied(&self) {
+        let _ = self.0.subscribe().wait_for(HashMap::is_empty).await;
+    }
+}
+
+pub(in crate::web) async fn answer(body: Incoming, visit: &Visit) -> Reply {
+    let mut body = Body { rest: body, bytes: Vec::new() };
+    let Some(head) = body.head().await else { return malformed() };
+    if head.kind == Kind::Open {
+        return open(visit).await;
+    }
+    let Some(session) = visit.site.sessions.0.borrow().get(&head.session).cloned() else {
+        // Closing on unread input would reset the connection, and lose the answer.
+        body.fill(HEAD + head.length).await;
+        return reply::binary(Head::new(Kind::Gone, head.session, 0).encode(&[]));
+    };
+    match session.serve(head, body, visit).await {
+        Ok(message) => reply::binary(message),
+        Err(OutOfStep) => malformed(),
+    }
+}
+
+fn malformed() -> Reply {
+    reply::text(StatusCode::BAD_REQUEST, "the body is not a message of a Tidings link of version 1, or is out of step")
+}
+
+async fn open(visit: &Visit) -> Reply {
+    let (site, shared) = (&visit.site, Arc::<Shared>::default());
+    let id = match generate(&SystemRandom::new()) {
+        Ok(random) if site.admit(site.door.foyer().enter(visit.address), Stream(shared.clone())).await => {
+            random.expose()
+        }
+        _ => return reply::text(StatusCode::SERVICE_UNAVAILABLE, "it is full or stopping, and takes no new links"),
+    };
+    let expiry = watch::Sender::new(Instant::now() + site.door.handshake_time());
+    let session = Arc::new(Session { id, shared, expiry, turns: Mutex::default() });
+    site.sessions.0.send_modify(|sessions| _ = sessions.insert(id, session.clone()));
+    site.door.spawn(Listing { site: site.clone(), session }.keep(visit.address));
+    reply::binary(Head::new(Kind::Taken, id, 0).encode(&[]))
+}
+
+impl Session {
+    async fn serve(&self, head: Head, mut body: Body, visit: &Visit) -> Result<Bytes, OutOfStep> {
+        let (shared, is_upload) = (&self.shared, matches!(head.kind, Kind::Bytes | Kind::Last));
+        let hold = Duration::from_secs(head.hold.min(LONGEST_HOLD).into());
+        let mut turn = Turn::begin(self, visit, is_upload);
+        let work = async {
+            match head.kind {
+                Kind::Bytes | Kind::Last => {
+                    // Whatever of a cut request is not confirmed comes again.
+                    let Some(bytes) = body.fill(HEAD + head.length).await else { return Ok(()) };
+                    let _ = timeout(hold, shared.until(Ledger::has_room)).await;
+                    shared.enter(|ledger| match ledger.has_room() {
+                        true => ledger.accept(head.offset, &bytes[HEAD..], head.kind == Kind::Last),
+                        false => Ok(()),
+                    })?;
+                }
+                Kind::Poll | Kind::Watch => {
+                    shared.enter(|ledger| ledger.confirm(head.offset))?;
+                    let _ = timeout(hold, shared.until(|ledger| head.kind == Kind::Poll && ledger.has_news())).await;
+                }
+                Kind::Gone => shared.fail(&io::Error::new(ErrorKind::BrokenPipe, "the caller has closed the link")),
+                Kind::Open | Kind::Taken => return Err(OutOfStep),
+            }
+            Ok(())
+        };
+        let outcome = turn.superseded.run_until_cancelled(timeout(LIFETIME, work)).await;
+        turn.is_waiting_poll = false;
+        outcome.and_then(Result::ok).transpose()?;
+        Ok(match head.kind {
+            _ if shared.has_failed() => Head::new(Kind::Gone, self.id, 0).encode(&[]),
+            Kind::Poll => shared.look(|ledger| ledger.news(self.id, 0)),
+            _ => Head::new(Kind::Taken, self.id, shared.look(Ledger::received)).encode(&[]),
+        })
+    }
+
+    async fn expired(&self) {
+        let mut expiry = self.expiry.subscribe();
+        loop {
+            let at = *expiry.borrow_and_update();
+            if timeout_at(at, expiry.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// A request's time in its session.
+struct Turn<'a> {
+    session: &'a Session,
+    visit: &'a Visit,
+    superseded: CancellationToken,
+    is_waiting_poll: bool,
+}
+
+impl<'a> Turn<'a> {
+    fn begin(session: &'a Session, visit: &'a Visit, is_upload: bool) -> Self {
+        let superseded = CancellationToken::new();
+        std::mem::replace(&mut session.turns.lock()[usize::from(is_upload)], superseded.clone()).cancel();
+        session.expiry.send_replace(Instant::now() + LIFETIME);
+        visit.is_in_session.send_replace(true);
+        Self { session, visit, superseded, is_waiting_poll: !is_upload }
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.visit.is_in_session.send_replace(false);
+        if self.is_waiting_poll && !self.superseded.is_cancelled() {
+            self.session.expiry.send_replace(Instant::now() + GRACE);
+        }
+    }
+}
+
+/// A session's entry among the [`Sessions`]. Dropping it ends the session.
+struct Listing {
+    site: Arc<Site>,
+    session: Arc<Session>,
+}
+
+impl Listing {
+    async fn keep(self, address: SocketAddr) {
+        let shared = &self.session.shared;
+        let finished = async {
+            shared.until(Ledger::is_dropped).await;
+            // It is no link any more, so only the foyer bounds it.
+            self.site.door.foyer().enter(address).hold(shared.last_writes()).await;
+        };
+        tokio::select! {
+            () = finished => {}
+            () = self.session.expired() => {
+                shared.fail(&io::Error::new(ErrorKind::TimedOut, "the caller's HTTP requests have stopped"));
+            }
+        }
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.session.shared.fail(&ErrorKind::ConnectionAborted.into());
+        self.site.sessions.0.send_modify(|sessions| _ = sessions.remove(&self.session.id));
+    }
+}
+
+/// A request's body, which is read no further than its head calls for.
+struct Body {
+    rest: Incoming,
+    bytes: Vec<u8>,
+}
+
+impl Body {
+    async fn head(&mut self) -> Option<Head> {
+        Head::decode(self.fill(HEAD).await?).ok()
+    }
+
+    async fn fill(&mut self, length: usize) -> Option<&[u8]> {
+        self.bytes.reserve(length.saturating_sub(self.bytes.len()));
+        while self.bytes.len() < length {
+            self.bytes.extend_from_slice(self.rest.frame().await?.ok()?.data_ref()?);
+        }
+        Some(&self.bytes[..length])
+    }
+}
