@@ -26,5 +26,6 @@ pub(crate) mod subscription;
 pub(crate) mod team;
 pub(crate) mod token;
 pub(crate) mod topic;
+pub(crate) mod tunnel;
 pub(crate) mod whoami;
 pub(crate) mod why;
