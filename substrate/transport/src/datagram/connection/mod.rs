@@ -5,6 +5,7 @@
 //! [`Connection::poll_timeout`].
 
 mod flight;
+mod fuzz;
 mod keys;
 mod lossy;
 mod packet;
