@@ -81,6 +81,11 @@ impl Acceptor {
         self.mutual.is_some()
     }
 
+    /// What to answer the native protocol with, for a transport that has a handshake of its own.
+    pub(crate) fn terms(&self) -> &ServerConfig {
+        self.mutual.as_ref().map_or(&self.public, |(mutual, _)| mutual)
+    }
+
     /// As [`Acceptor::accept`], over any stream.
     pub(crate) async fn accept_over(&self, stream: impl ByteStream, address: SocketAddr) -> io::Result<Box<dyn Link>> {
         let (stream, peer) = self.authenticate(stream, address).await?;

@@ -16,7 +16,7 @@ pub(crate) enum Attempt {
 }
 
 /// What trying again would not cure becomes `PermissionDenied`.
-pub(super) fn failure(attempt: Attempt, error: io::Error) -> io::Error {
+pub(crate) fn failure(attempt: Attempt, error: io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()).and_then(|cause| cause_of(attempt, cause)) {
         Some(cause) => io::Error::new(io::ErrorKind::PermissionDenied, cause),
         None => io::Error::new(error.kind(), format!("the TLS handshake failed: {error}")),

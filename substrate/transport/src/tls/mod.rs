@@ -20,6 +20,7 @@ use rustls::crypto::{CryptoProvider, ring};
 pub use self::acceptor::Acceptor;
 pub use self::certificate::Certificate;
 pub use self::connector::Connector;
+pub(crate) use self::explain::{Attempt, failure};
 pub(crate) use self::outer::Outer;
 pub(crate) use self::stream::Socket;
 
