@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tidings_trust::Identity;
 use tidings_wire::admin::{Answer, Request, Signer};
 use tidings_wire::frame::FrameBuffer;
+use tidings_wire::lossy::Parcel;
 use tidings_wire::packet::{Packet, Welcome};
 use tidings_wire::{Code, Draft, Refusal, Selection};
 use tokio::sync::oneshot;
@@ -312,6 +313,12 @@ impl Connection {
         }
         self.tend();
         Ok(())
+    }
+
+    /// As `handle`, for what has come as datagrams.
+    pub(crate) fn handle_parcel(&mut self, parcel: &[u8]) -> Result<(), Refusal> {
+        let (after, head, items) = Parcel::decode(parcel)?;
+        self.subscriptions.deliver_lossy(after, &head, items, &mut self.control)
     }
 
     pub(crate) fn link_broke(&mut self, cause: &str) {

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{Connector, Endpoint, FrameSink, FrameSource};
+use tidings_transport::{Connector, Datagrams, Endpoint, FrameSink, FrameSource};
 use tidings_trust::Identity;
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{Hello, Packet, VERSION, Welcome};
@@ -103,6 +103,7 @@ impl Miss {
 pub(crate) struct Line {
     pub(crate) source: Box<dyn FrameSource>,
     pub(crate) sink: Box<dyn FrameSink>,
+    pub(crate) datagrams: Option<Box<dyn Datagrams>>,
     pub(crate) input: ReadBuffer,
     pub(crate) contact: Contact,
 }
@@ -144,7 +145,8 @@ fn is_silence(error: &io::Error) -> bool {
 
 async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause> {
     let began = Instant::now();
-    let (mut source, mut sink) = caller.connector.connect(endpoint).await?.split();
+    let link = caller.connector.connect(endpoint).await?;
+    let (datagrams, (mut source, mut sink)) = (link.datagrams(), link.split());
     let mut output = FrameBuffer::default();
     output.hello(&caller.hello);
     sink.send(&output.take()).await?;
@@ -161,7 +163,7 @@ async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause
         input.keep_last(unread.len());
         if let Some(welcome) = welcome {
             let contact = Contact { endpoint: endpoint.clone(), welcome, handshake: began.elapsed() };
-            return Ok(Line { source, sink, input, contact });
+            return Ok(Line { source, sink, datagrams, input, contact });
         }
     }
     let cause = "it closed the connection without a welcome; check the URL's scheme and port";

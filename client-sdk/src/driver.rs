@@ -1,12 +1,14 @@
 //! The task that connects a [`Connection`](crate::connection::Connection) to a link, and to the next when that breaks.
 
+use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidings_transport::stream::{ReadBuffer, ticks};
-use tidings_transport::{FrameSink, FrameSource};
+use tidings_transport::{Datagrams, FrameSink, FrameSource};
 use tidings_wire::frame::{Assembler, MAX_PAYLOAD};
+use tidings_wire::lossy::Joiner;
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet};
 use tidings_wire::{Code, Limits, Record, Refusal};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -52,11 +54,13 @@ async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Erro
         Ok(line) => Some(line),
         Err(failure) => failover.reconnect(shared, None, failure, &mut back_off).await?.inspect(|it| adopt(shared, it)),
     };
-    while let Some(Line { source, sink, input, contact }) = next {
+    while let Some(Line { source, sink, datagrams, input, contact }) = next {
         let (linked, pulse) = (Instant::now(), Pulse::default());
         let patience = failover.give_up_after.max(LEAST_PATIENCE);
         let outcome = tokio::select! {
             biased;
+            // First, so that the notice of what was sent does not overtake what has arrived.
+            reason = read_datagrams(shared, datagrams, &pulse) => Err(reason),
             ended = converse(shared, (source, sink, input), &pulse, patience) => match ended {
                 Ok(()) => return Ok(()),
                 Err(reason) => Err(reason),
@@ -158,6 +162,23 @@ async fn read(
     unavailable("the broker's heartbeats stopped")
 }
 
+/// Ends only on a breach of the protocol. That the link has broken is for [`read`] to say, which may learn why.
+async fn read_datagrams(shared: &Shared, datagrams: Option<Box<dyn Datagrams>>, pulse: &Pulse) -> Refusal {
+    let Some(mut datagrams) = datagrams else { return pending().await };
+    let mut joiner = Joiner::new(Record::largest(&Limits::highest()) + MAX_PAYLOAD);
+    while let Ok(datagram) = poll_fn(|cx| datagrams.poll_receive(cx)).await {
+        pulse.heard();
+        let handled = joiner.add(&datagram).map_err(Refusal::from).and_then(|parcel| {
+            parcel.map_or(Ok(()), |parcel| shared.change(|connection| connection.handle_parcel(&parcel)))
+        });
+        if let Err(reason) = handled {
+            return reason;
+        }
+        tokio::task::consume_budget().await;
+    }
+    pending().await
+}
+
 async fn write(
     shared: &Arc<Shared>,
     sink: &mut (dyn FrameSink + 'static),
@@ -166,6 +187,7 @@ async fn write(
     patience: Duration,
 ) -> std::io::Result<()> {
     let (mut clock, mut has_written, mut retry_at) = (ticks(heartbeat / 2), false, None);
+    shared.connection.lock().publisher.link_has_streams(sink.can_overtake());
     loop {
         let (frames, is_done, awaits_retry) = {
             let mut connection = shared.connection.lock();
@@ -174,6 +196,7 @@ async fn write(
                 run_errand(shared, errand);
                 continue;
             }
+            sink.allow_overtaking(if connection.publisher.may_overtake() { u64::MAX } else { 0 });
             (connection.take_output(), connection.is_done(), connection.awaits_retry())
         };
         if !frames.is_empty() {

@@ -6,6 +6,8 @@ use tidings_wire::{LogName, Malformed, Notes, Notice, Record, Refusal, Timestamp
 
 /// Picks that make up less than this part of their buffer are copied rather than shared.
 const SPARSE: usize = 16;
+/// The bytes of a delivery that counts as small.
+const LIGHT: usize = 16 << 10;
 
 /// Something for a protocol to tell its client. Publishes are known by their numbers, subscriptions by their keys.
 #[derive(Debug)]
@@ -31,6 +33,16 @@ pub enum Event {
     Synced(u64, Result<(), Refusal>),
     /// The protocol's own bytes, from [`Handle::reply`](crate::Handle::reply).
     Reply(Vec<u8>),
+}
+
+impl Event {
+    /// Whether it is a receipt or a delivery, and too small to hold anything up.
+    pub fn is_light(&self) -> bool {
+        match self {
+            Self::Delivery(delivery) => delivery.picks.len() * 64 <= LIGHT && delivery.bytes() <= LIGHT,
+            other => matches!(other, Self::Stored(_)),
+        }
+    }
 }
 
 /// The records of one entry that a client's subscriptions selected. Only a group's depart from position order.
@@ -80,6 +92,11 @@ impl Delivery {
     /// What the broker says of them all, such as that they were delivered before.
     pub fn notes(&self) -> Notes {
         self.notes
+    }
+
+    /// Whether other transfers on the connection yield to it.
+    pub fn is_urgent(&self) -> bool {
+        self.is_urgent
     }
 
     /// The lengths of all that [`Delivery::iter`] gives, and a little for each: how much room to make.

@@ -19,7 +19,8 @@ use crate::client::Client;
 use crate::gateway::Gateway;
 use crate::lane::{Reader, catch_up};
 use crate::subscription::Subscription;
-use crate::{Delivery, Event, Unwritten};
+use crate::urgency::LIGHT_REACH;
+use crate::{Event, Unwritten};
 
 /// Bytes of deliveries that may wait for a client. Most are shared with the log and with other clients.
 pub(crate) const DELIVERY_BYTES: usize = 8 << 20;
@@ -232,20 +233,22 @@ impl Events {
         self.client.gateway()?.author()
     }
 
-    /// An urgent delivery that may go before `unwritten` and the events that wait. Ask between the frames of a long write.
-    pub fn overtaking(&mut self, unwritten: &Unwritten) -> Option<Delivery> {
+    /// An urgent delivery, or if wanted a [light](Event::is_light) event, that may go before `unwritten` and the events
+    /// that wait. Ask between the frames of a long write.
+    pub fn overtaking(&mut self, unwritten: &Unwritten, takes_light: bool) -> Option<Event> {
         let outbox = &self.client.outbox;
-        if !outbox.has_urgent.load(Relaxed) || self.client.gateway().is_some() {
+        if !(outbox.has_urgent.load(Relaxed) || takes_light) || self.client.gateway().is_some() {
             return None;
         }
         let mut state = outbox.state.lock();
-        let found = unwritten.first_to_overtake(self.taken.iter().chain(&state.queue));
-        outbox.has_urgent.store(found.is_some(), Relaxed);
-        let event = match found?.checked_sub(self.taken.len()) {
+        let has_urgent = outbox.has_urgent.load(Relaxed);
+        let waiting = self.taken.iter().chain(&state.queue).take(if has_urgent { usize::MAX } else { LIGHT_REACH });
+        let found = unwritten.first_to_overtake(waiting, takes_light);
+        outbox.has_urgent.store(has_urgent && found.is_some(), Relaxed);
+        match found?.checked_sub(self.taken.len()) {
             Some(at) => state.queue.remove(at).inspect(|event| self.taken_load.add(event)),
             None => self.taken.remove(found?),
-        };
-        if let Event::Delivery(delivery) = event? { Some(delivery) } else { None }
+        }
     }
 
     #[inline]

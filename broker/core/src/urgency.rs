@@ -5,12 +5,17 @@ use tidings_wire::LogName;
 
 use crate::{Delivery, Event};
 
+/// How far down the queue a light event is looked for.
+pub(crate) const LIGHT_REACH: usize = 256;
+
 /// What a connection has taken from its [`Events`](crate::Events) and not finished writing.
 #[derive(Clone, Debug, Default)]
 pub struct Unwritten {
     logs: Vec<LogName>,
     /// Subscriptions with a notice among it.
     keys: Vec<u64>,
+    /// Or what may be one.
+    has_refusal: bool,
 }
 
 impl Unwritten {
@@ -22,18 +27,27 @@ impl Unwritten {
                 self.logs.push(*log);
             }
             Event::Notice(key, _) => self.keys.push(*key),
+            Event::Rejected(_) | Event::Reply(_) => self.has_refusal = true,
             _ => {}
         }
     }
 
-    /// Where the first of `events` is that is urgent and passes nothing that it must follow.
-    pub(crate) fn first_to_overtake<'a>(&self, events: impl Iterator<Item = &'a Event>) -> Option<usize> {
+    /// Where the first of `events` is that is urgent, or else may be light, and passes nothing that it must follow.
+    pub(crate) fn first_to_overtake<'a>(
+        &self,
+        events: impl Iterator<Item = &'a Event>,
+        mut takes_light: bool,
+    ) -> Option<usize> {
+        takes_light &= !self.has_refusal;
         let mut logs: HashSet<_> = self.logs.iter().copied().collect();
         let mut keys: HashSet<_> = self.keys.iter().copied().collect();
         for (at, event) in events.enumerate() {
+            takes_light &= at < LIGHT_REACH;
             match event {
+                Event::Stored(_) if takes_light => return Some(at),
+                Event::Rejected(_) | Event::Reply(_) => takes_light = false,
                 Event::Delivery(delivery)
-                    if delivery.is_urgent
+                    if (delivery.is_urgent || (takes_light && event.is_light()))
                         && (delivery.is_unordered || !logs.contains(&delivery.log))
                         && (keys.is_empty() || delivery.picks.iter().all(|pick| !keys.contains(&pick.key))) =>
                 {

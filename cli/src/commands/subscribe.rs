@@ -48,6 +48,9 @@ pub(crate) struct Args {
     /// End after this long without a message, once the broker has scanned its backlog
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     idle: Option<Duration>,
+    /// For live media: skip what is lost on the way over udp:// or quic://, or not read in time, and report the gaps
+    #[arg(long, conflicts_with = "consumer")]
+    lossy: bool,
     #[command(flatten)]
     consuming: Consuming,
     #[command(flatten)]
@@ -123,6 +126,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let mut selection = Selection::new(args.pattern).filtered(filters).starting(from);
+    selection.lossy = args.lossy;
     selection.consumer = consumer.clone().map(Box::new);
     let subscription = client.subscribe(selection).await?;
     warning.into_iter().for_each(say);

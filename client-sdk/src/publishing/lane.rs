@@ -52,6 +52,8 @@ pub(super) struct Lane {
     is_amid_parcel: bool,
     /// The last unwritten parcel of each topic, by the hash of its name.
     topics: HashMap<u64, u32>,
+    /// Likewise the last that is written and kept.
+    written_topics: HashMap<u64, u32>,
     /// Each counts its records that have no outcome.
     kept: HashMap<u32, Parcel>,
     /// The sum of theirs.
@@ -91,6 +93,10 @@ impl Lane {
 
     pub(super) fn has_unwritten(&self, topic: u64) -> bool {
         self.topics.contains_key(&topic)
+    }
+
+    pub(super) fn has_unanswered(&self, topic: u64) -> bool {
+        self.has_unwritten(topic) || self.written_topics.contains_key(&topic)
     }
 
     #[inline]
@@ -141,7 +147,8 @@ impl Lane {
         let piece = (parcel.frames.split_to(whole_frames(&parcel.frames, PIECE)), std::mem::take(&mut parcel.records));
         self.is_amid_parcel = !parcel.frames.is_empty();
         if let Some(written) = self.unwritten.pop_front_if(|parcel| parcel.frames.is_empty()) {
-            self.topics.retain(|_, last| *last != written.id);
+            let is_kept = self.kept.contains_key(&written.id);
+            self.written_topics.extend(self.topics.extract_if(|_, last| *last == written.id).filter(|_| is_kept));
         }
         piece
     }
@@ -154,6 +161,7 @@ impl Lane {
             if parcel.records == 0 {
                 self.on_wire -= parcel.on_wire;
                 self.kept.remove(&id);
+                self.written_topics.retain(|_, last| *last != id);
             }
         }
     }
@@ -161,7 +169,7 @@ impl Lane {
     /// Empties it, and returns the frames of every parcel that has a record without an outcome.
     pub(super) fn take_all(&mut self) -> Vec<Bytes> {
         self.seal();
-        (self.unwritten, self.is_amid_parcel, self.topics, self.on_wire) = Default::default();
+        (self.unwritten, self.is_amid_parcel, self.topics, self.written_topics, self.on_wire) = Default::default();
         self.kept.drain().map(|(_, parcel)| parcel.frames).collect()
     }
 

@@ -30,6 +30,10 @@ use crate::{Error, PendingReceipt, Receipt};
 /// The wait before publishes that a broker could not take for the moment are sent to it again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// On a link with a stream for each channel, a message this small passes this much of other topics' as if it were urgent.
+const LIGHT: usize = 16 << 10;
+const BULK: usize = 256 << 10;
+
 pub(crate) struct Publisher {
     producer: u64,
     limits: Limits,
@@ -37,6 +41,10 @@ pub(crate) struct Publisher {
     ledger: Ledger,
     main: Lane,
     urgent: Lane,
+    /// Whether the link has a stream for each channel.
+    has_streams: bool,
+    /// The urgent lane has a record that must not pass one of its topic that the link still holds.
+    must_follow: bool,
     hasher: DefaultHashBuilder,
     /// Records that this link has begun to carry, and has not answered.
     on_link: u64,
@@ -85,6 +93,8 @@ impl Publisher {
             ledger: Ledger::default(),
             main: Lane::default(),
             urgent: Lane::urgent(),
+            has_streams: false,
+            must_follow: false,
             hasher: DefaultHashBuilder::default(),
             on_link: 0,
             deferred: Vec::new(),
@@ -120,7 +130,8 @@ impl Publisher {
     /// `None` while there is no credit for it.
     #[inline]
     pub(crate) fn publish(&mut self, mut draft: Draft<'_>, report: Report) -> Result<Option<PendingReceipt>, Error> {
-        let label = Label::new(draft.path, draft.priority, self.producer, draft.check(&self.limits)?);
+        let mut label = Label::new(draft.path, draft.priority, self.producer, draft.check(&self.limits)?);
+        label.is_urgent |= self.has_streams && self.would_wait_for_bulk(&label);
         // Urgent messages have an allowance of their own, since one large transfer takes all of the credit.
         let has_credit = self.ledger.open_bytes == 0
             || self.ledger.open_bytes + label.length <= self.credit
@@ -152,6 +163,31 @@ impl Publisher {
         }
     }
 
+    fn would_wait_for_bulk(&self, label: &Label<'_>) -> bool {
+        let Ledger { open_bytes, urgent_bytes, .. } = self.ledger;
+        label.length <= LIGHT
+            && open_bytes - urgent_bytes >= BULK
+            // Most of the allowance is left to what is truly urgent.
+            && urgent_bytes + label.length <= self.credit / 16
+            && label.path != Transaction::PATH
+            && !self.must_keep_behind(self.hasher.hash_one(topic_of(label.path)))
+    }
+
+    /// Whether the main lane has something without an outcome that a record of this topic must not pass.
+    fn must_keep_behind(&self, topic: u64) -> bool {
+        self.main.has_unanswered(topic) || self.main.has_unanswered(self.hasher.hash_one(Transaction::PATH))
+    }
+
+    pub(crate) fn link_has_streams(&mut self, has_streams: bool) {
+        self.has_streams = has_streams;
+    }
+
+    /// Whether the next piece, if it is urgent, may pass all that the link holds.
+    pub(crate) fn may_overtake(&mut self) -> bool {
+        self.must_follow &= self.urgent.has_output();
+        !self.must_follow
+    }
+
     #[inline]
     fn room_for(&mut self, label: &Label<'_>) -> (&mut FrameBuffer, Place) {
         let topic = self.hasher.hash_one(topic_of(label.path));
@@ -159,6 +195,7 @@ impl Publisher {
             && !self.main.has_unwritten(topic)
             // A transaction may write to any topic.
             && !self.main.has_unwritten(self.hasher.hash_one(Transaction::PATH));
+        self.must_follow |= is_urgent && self.must_keep_behind(topic);
         let lane = if is_urgent { &mut self.urgent } else { &mut self.main };
         let (frames, parcel) = lane.room_for(label.producer, topic, label.length);
         (frames, Place { is_urgent, parcel })

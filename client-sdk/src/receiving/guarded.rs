@@ -263,7 +263,7 @@ impl Guarded {
         let Lack::Card(card) = lack else { return Vec::new() };
         cards.insert(card);
         let inbox = self.feed.inbox.lock();
-        for message in self.feed.current.clone().chain(inbox.messages()).take(LOOK_AHEAD) {
+        for message in self.feed.current.clone().chain(inbox.messages().map(|(_, message)| message)).take(LOOK_AHEAD) {
             let signer = Claim::unverified(&message.record()).map(|it| Signer { charter: it.charter, key: it.signer });
             cards.extend(signer.filter(|signer| cards.len() < MOST_CARDS && !self.wallet.has_card(signer)));
         }

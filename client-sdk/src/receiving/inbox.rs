@@ -1,14 +1,18 @@
 //! What has arrived for one subscription and has not been handed over. Its credit bounds it.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use bytes::{Buf, Bytes};
 use hashbrown::HashMap;
 use tidings_wire::packet::{DeliveryHead, take_delivered};
-use tidings_wire::{Cursor, Grasp, LogName, Malformed, Notice, Priority, Timestamp, Verdict};
+use tidings_wire::{
+    Cursor, Gap, GapCause, Grasp, LogName, Malformed, Notice, Priority, Timestamp, Unevaluated, Verdict, build,
+    topic_of,
+};
 
 use super::holding::{Holding, Void};
 use crate::message::Claim;
@@ -263,6 +267,41 @@ impl Inbox {
         });
     }
 
+    /// Of a subscription that is no consumer. Returns the credit that the gap spends.
+    pub(super) fn report_gap(
+        &mut self,
+        log: LogName,
+        topic: &str,
+        missed: RangeInclusive<u64>,
+        cause: GapCause,
+    ) -> usize {
+        let gap = build!(Gap { topic: topic.to_owned(), from: *missed.start(), to: *missed.end(), cause: cause });
+        self.notice(Notice::Gap { log, gap }).0
+    }
+
+    /// Puts one gap for each log in place of all that waits. Returns the credit that this frees.
+    pub(super) fn shed(&mut self) -> usize {
+        let (mut missed, mut freed) = (BTreeMap::new(), 0);
+        let mut note = |log, topic: &str, first: u64, last: u64, credit| {
+            let (_, from, to) = missed.entry(log).or_insert_with(|| (topic.to_owned(), first, last));
+            (*from, *to, freed) = (first.min(*from), last.max(*to), freed + credit);
+        };
+        for it in self.queue.iter().filter_map(|it| if let Arrival::Other(it) = it { Some(it) } else { None }) {
+            if let Item::Gap(Gap { topic, .. }) | Item::Unevaluated(Unevaluated { topic, .. }) = &it.item {
+                note(it.log, topic, it.first, it.last, it.credit);
+            }
+        }
+        for (log, message) in self.messages() {
+            note(log, topic_of(message.path()), message.position, message.position, message.record.len());
+        }
+        self.queue.retain(|it| matches!(it, Arrival::Other(it) if matches!(it.item, Item::TopicDeleted { .. })));
+        for (log, (topic, first, last)) in missed {
+            let item = Item::Gap(build!(Gap { topic: topic, from: first, to: last, cause: GapCause::Unread }));
+            self.queue.push_front(Arrival::Other(Box::new(Other { item, log, first, last, credit: 0, claim: None })));
+        }
+        freed
+    }
+
     /// Takes the next arrival, which is in the application's hands from then on.
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Arrival> {
@@ -294,11 +333,14 @@ impl Inbox {
     }
 
     /// Copies of the messages that wait.
-    pub(super) fn messages(&self) -> impl Iterator<Item = Message> {
-        self.queue.iter().flat_map(|arrival| match arrival {
-            Arrival::Messages(messages) => messages.clone().chain(None),
-            Arrival::Message(_, message) => Messages::default().chain(Some(message.clone())),
-            Arrival::Other(_) => Messages::default().chain(None),
+    pub(super) fn messages(&self) -> impl Iterator<Item = (LogName, Message)> {
+        self.queue.iter().flat_map(|arrival| {
+            let (log, messages) = match arrival {
+                Arrival::Messages(messages) => (messages.log, messages.clone().chain(None)),
+                Arrival::Message(log, message) => (*log, Messages::default().chain(Some(message.clone()))),
+                Arrival::Other(other) => (other.log, Messages::default().chain(None)),
+            };
+            messages.map(move |message| (log, message))
         })
     }
 

@@ -8,6 +8,7 @@ mod feed;
 mod guarded;
 mod holding;
 mod inbox;
+mod losses;
 mod pulling;
 mod rounds;
 mod screen;
@@ -33,6 +34,7 @@ pub(crate) use self::feed::{Feed, Next};
 pub(crate) use self::guarded::Guarded;
 use self::inbox::Consuming;
 pub(crate) use self::inbox::{Arrival, Inbox, Messages, Order};
+use self::losses::Losses;
 use self::rounds::Rounds;
 pub(crate) use self::rounds::{Confirmation, SYNC};
 pub(crate) use self::session::Session;
@@ -81,6 +83,8 @@ struct Subscribed {
     hurried: Option<Instant>,
     /// It is being closed, and remains only until its acknowledgements are stored.
     is_parting: bool,
+    /// If it is lossy.
+    losses: Option<Box<Losses>>,
 }
 
 /// What the present link knows of a subscription.
@@ -124,7 +128,7 @@ impl Subscribed {
     fn allow(&mut self, credit: usize, out: &mut FrameBuffer) {
         let repaid = credit.min(self.overdraft);
         self.overdraft -= repaid;
-        if credit > repaid && self.is_on_link() {
+        if credit > repaid && self.is_on_link() && self.losses.is_none() {
             out.credit(self.wire.0, (credit - repaid) as u32);
         }
     }
@@ -187,6 +191,7 @@ impl Subscriptions {
         let window = asking::first_window(&selection, self.window);
         let mut subscribed = Subscribed {
             wire,
+            losses: selection.lossy.then(Box::default),
             selection,
             inbox: inbox.clone(),
             window,
@@ -258,6 +263,7 @@ impl Subscriptions {
         let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.wire == wire && !it.is_parting) else {
             return Ok(());
         };
+        subscribed.make_room();
         let mut inbox = subscribed.inbox.lock();
         subscribed.spent += inbox.deliver(head, items)?;
         enlist(&mut self.listed, key, &mut inbox, head.log);
@@ -270,6 +276,8 @@ impl Subscriptions {
     pub(crate) fn notice(&mut self, wire: u64, notice: Notice, out: &mut FrameBuffer) {
         let (wire, key) = (Wire(wire), Wire(wire).key());
         let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.wire == wire) else { return };
+        subscribed.make_room();
+        let Some(notice) = subscribed.sift(notice) else { return };
         let mut inbox = subscribed.inbox.lock();
         let (is_confirmed, has_ended) = match &notice {
             // Without a majority a durable cannot be made, which whoever waits for that should hear.

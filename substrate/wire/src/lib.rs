@@ -11,6 +11,7 @@ mod filters;
 pub mod frame;
 mod header;
 mod limits;
+pub mod lossy;
 pub mod packet;
 mod path;
 mod record;

@@ -165,11 +165,11 @@ pub struct DeliveryHead {
 }
 
 impl DeliveryHead {
-    const LENGTH: usize = 35;
+    pub(crate) const LENGTH: usize = 35;
     const THROUGH: usize = Self::LENGTH - 8;
 
     #[inline]
-    fn encode(&self) -> [u8; Self::LENGTH] {
+    pub(crate) fn encode(&self) -> [u8; Self::LENGTH] {
         let mut head = [DELIVERY; Self::LENGTH];
         head[1..9].copy_from_slice(&self.key.to_le_bytes());
         head[9..17].copy_from_slice(&self.log.topic.to_le_bytes());

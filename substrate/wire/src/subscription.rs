@@ -73,6 +73,9 @@ pub struct Selection {
     /// The durable whose cursor it uses. `from` then counts only if the durable is new.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consumer: Option<Box<Consumer>>,
+    /// Whether messages may be lost rather than be late; see [`Selection::lossy`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lossy: bool,
     /// Where each log of an interrupted replay was to end, so that resuming it does not lengthen it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -113,6 +116,12 @@ impl Selection {
     /// Consumes from a durable, whose cursor the broker keeps.
     pub fn consumed_by(self, consumer: Consumer) -> Self {
         Self { consumer: Some(Box::new(consumer)), ..self }
+    }
+
+    /// For live media: what is lost on the way over UDP or QUIC, or is not read in time, is reported as a gap and never
+    /// sent again. The rest still comes once and in order. It cannot have a consumer or an end.
+    pub fn lossy(self) -> Self {
+        Self { lossy: true, ..self }
     }
 
     /// Goes on after the last message that `cursor` has seen.
@@ -242,6 +251,10 @@ pub enum GapCause {
     Deleted,
     /// The topic was recovered from a minority of its replicas. Most of these positions were never given.
     Recovery,
+    /// The subscription is lossy, and they were lost or late on their way.
+    Lost,
+    /// The subscription is lossy, and was not read fast enough.
+    Unread,
     /// A cause from a later version.
     #[serde(other)]
     Other,
@@ -255,6 +268,8 @@ impl fmt::Display for Gap {
             GapCause::Damage => "they are damaged on the broker's disk",
             GapCause::Deleted => "the topic was deleted",
             GapCause::Recovery => "the topic was recovered from a minority of its replicas, which may have lacked some",
+            GapCause::Lost => "the subscription is lossy, and they were lost or late on the way",
+            GapCause::Unread => "the subscription is lossy, and they were not read in time",
             GapCause::Other => "they are no longer kept",
         };
         write!(f, "missed positions {} to {} of {}: {cause}", self.from, self.to, self.topic)
@@ -342,6 +357,15 @@ pub enum Notice {
         topic: String,
         /// Why, and the remedy.
         reason: String,
+    },
+    /// A lossy subscription's datagrams up to here have had time to arrive.
+    Sent {
+        /// Their log.
+        log: LogName,
+        /// Its topic.
+        topic: String,
+        /// The position of the last message in them.
+        through: u64,
     },
     /// A replay has delivered everything.
     Ended,

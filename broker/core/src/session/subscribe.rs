@@ -93,6 +93,10 @@ impl Session {
                 "an inbox is subscribed to by its name, as in `$inbox/NAME/**`, with no filter, end or durable",
             ));
         }
+        if selection.lossy && (selection.consumer.is_some() || selection.to.is_some() || pattern.topic() == Some(INBOX))
+        {
+            return Err(bad_request("only a live subscription can be lossy: not a durable, a replay or an inbox"));
+        }
         if selection.resume.as_ref().is_some_and(|cursor| cursor.cloud() != self.directory.cloud()) {
             return Err(bad_request(
                 "the cursor is from another broker, or from before its data was wiped; subscribe without it",

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tidings_core::Session;
 use tidings_transport::FrameSource;
 use tidings_transport::stream::{ReadBuffer, ticks};
@@ -11,6 +12,8 @@ use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet, PublishHead, Unreadable};
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Notice, PublicKey, Record, Refusal};
+
+use super::lossy::Lossy;
 
 /// What the handshake has settled.
 pub(super) struct Terms {
@@ -31,6 +34,7 @@ pub(super) async fn read(
     source: &mut (dyn FrameSource + 'static),
     input: &mut ReadBuffer,
     session: &mut Session,
+    lossy: Option<&Mutex<Lossy>>,
     mut terms: Terms,
 ) -> Result<(), Refusal> {
     let limits = session.limits();
@@ -57,7 +61,7 @@ pub(super) async fn read(
                 }
                 Ok(Some(Packet::Heartbeat)) => Ok(()),
                 // Boxed, so that an idle connection does not carry room for it.
-                Ok(Some(packet)) => Box::pin(obey(session, packet, terms.signatures.as_deref_mut())).await,
+                Ok(Some(packet)) => Box::pin(obey(session, packet, lossy, terms.signatures.as_deref_mut())).await,
                 Err(refusal) => Err(refusal),
             };
             if obeyed.is_err() {
@@ -130,15 +134,27 @@ fn checked<'a>(packet: Packet<'a>, signatures: Option<&mut Signatures>) -> Resul
     })
 }
 
-async fn obey(session: &mut Session, packet: Packet<'_>, signatures: Option<&mut Signatures>) -> Result<(), Refusal> {
+async fn obey(
+    session: &mut Session,
+    packet: Packet<'_>,
+    lossy: Option<&Mutex<Lossy>>,
+    signatures: Option<&mut Signatures>,
+) -> Result<(), Refusal> {
     let mut reply = FrameBuffer::default();
     match checked(packet, signatures)? {
         Packet::Subscribe(wish) => {
-            if let Err(refusal) = session.subscribe(wish.key, wish.selection, Some(wish.credit)).await {
+            let credit = (!wish.selection.lossy).then_some(wish.credit);
+            let lossy = lossy.filter(|_| wish.selection.lossy);
+            lossy.into_iter().for_each(|lossy| lossy.lock().begin(wish.key));
+            if let Err(refusal) = session.subscribe(wish.key, wish.selection, credit).await {
+                lossy.into_iter().for_each(|lossy| lossy.lock().end(wish.key));
                 reply.notice(wish.key, &Notice::Refused(refusal));
             }
         }
-        Packet::Unsubscribe(key) => session.unsubscribe(key).await,
+        Packet::Unsubscribe(key) => {
+            session.unsubscribe(key).await;
+            lossy.into_iter().for_each(|lossy| lossy.lock().end(key));
+        }
         Packet::Sync(number) => session.sync(number).await,
         Packet::Request(number, request) => reply.answer(number, &session.administer(*request).await),
         Packet::Unreadable(Unreadable::Subscribe(key, refusal)) => reply.notice(key, &Notice::Refused(refusal)),

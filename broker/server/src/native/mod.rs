@@ -1,11 +1,14 @@
 //! The native protocol's side of the door: packets become requests, and events become packets.
 
 mod incoming;
+mod lead;
+mod lossy;
 mod outgoing;
 
 use std::pin::pin;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tidings_cloud::Node;
 use tidings_core::{Caller, Credential, Events, Session};
 use tidings_transport::stream::ReadBuffer;
@@ -16,6 +19,7 @@ use tidings_wire::packet::{Hello, VERSION, Welcome};
 use tidings_wire::{Code, Octets, Refusal};
 
 use self::incoming::{Signatures, Terms};
+use self::lossy::Lossy;
 use crate::arrival::{Visitor, close, greet};
 use crate::listener::Host;
 
@@ -26,6 +30,7 @@ struct Admitted {
     source: Box<dyn FrameSource>,
     sink: Box<dyn FrameSink>,
     input: ReadBuffer,
+    lossy: Option<Box<Mutex<Lossy>>>,
     session: Session,
     events: Events,
     terms: Terms,
@@ -34,17 +39,17 @@ struct Admitted {
 /// Serves one connection to its end.
 pub(crate) async fn serve(arrival: Arrival, host: &Host) {
     // Boxed, so that an idle connection does not carry room for its handshake.
-    let Some(Some(Admitted { mut source, mut sink, mut input, mut session, events, terms })) =
+    let Some(Some(Admitted { mut source, mut sink, mut input, lossy, mut session, events, terms })) =
         Box::pin(host.stopping.run_until_cancelled(handshake(arrival, host))).await
     else {
         return;
     };
     {
         let (handle, heartbeat) = (session.handle(), terms.heartbeat);
-        let reading = pin!(incoming::read(&mut *source, &mut input, &mut session, terms));
-        handle.drive(reading, pin!(outgoing::write(&mut *sink, events, heartbeat))).await;
+        let reading = pin!(incoming::read(&mut *source, &mut input, &mut session, lossy.as_deref(), terms));
+        handle.drive(reading, pin!(outgoing::write(&mut *sink, events, lossy.as_deref(), heartbeat))).await;
     }
-    drop(session);
+    drop((session, lossy));
     Box::pin(close(&mut *source, &mut *sink)).await;
 }
 
@@ -62,8 +67,9 @@ async fn handshake(arrival: Arrival, host: &Host) -> Option<Admitted> {
     let visitor = unless_broker(&hello, visitor, &host.node).await?;
     match admit(&hello, &visitor.peer, host) {
         Ok((session, events, terms)) => {
-            let Visitor { source, sink, input, .. } = visitor;
-            Some(Admitted { source, sink, input, session, events, terms })
+            let Visitor { source, sink, datagrams, input, .. } = visitor;
+            let lossy = datagrams.map(|datagrams| Box::new(Mutex::new(Lossy::new(datagrams))));
+            Some(Admitted { source, sink, input, lossy, session, events, terms })
         }
         Err(refusal) => {
             visitor.refuse(&refusal).await;

@@ -1,8 +1,11 @@
 //! Writes a session's events to its client, as many in one write as are waiting.
 
+use std::future::{pending, poll_fn};
 use std::io;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tidings_core::{Closed, Delivered, Delivery, Event, Events, Unwritten};
 use tidings_transport::FrameSink;
 use tidings_transport::stream::ticks;
@@ -10,6 +13,10 @@ use tidings_wire::Timestamp;
 use tidings_wire::admin::Answer;
 use tidings_wire::frame::{FrameBuffer, whole_frames};
 use tidings_wire::packet::DeliveryHead;
+use tokio::time::sleep_until;
+
+use super::lead::Lead;
+use super::lossy::Lossy;
 
 /// How much is encoded before it is written: enough to spread a system call thin, little enough to stay in cache.
 const WRITE_BYTES: usize = 192 << 10;
@@ -17,21 +24,40 @@ const WRITE_BYTES: usize = 192 << 10;
 /// Anything longer than this is written in pieces, between which urgent deliveries get through.
 const LONGEST_WRITE: usize = WRITE_BYTES + (64 << 10);
 const PIECE_BYTES: usize = 64 << 10;
+/// The events that may come between two pieces on a link with a stream for each channel.
+const MOST_BETWEEN: usize = 16;
 
 struct Writer<'a> {
     sink: &'a mut (dyn FrameSink + 'static),
     events: Events,
     output: FrameBuffer,
     unwritten: Unwritten,
+    /// If the link lets urgent frames overtake.
+    lead: Option<Box<Lead>>,
+    /// If it has datagrams.
+    lossy: Option<&'a Mutex<Lossy>>,
 }
 
-pub(super) async fn write(sink: &mut (dyn FrameSink + 'static), events: Events, heartbeat: Duration) -> io::Result<()> {
-    let mut writer = Writer { sink, events, output: FrameBuffer::default(), unwritten: Unwritten::default() };
+pub(super) async fn write(
+    sink: &mut (dyn FrameSink + 'static),
+    events: Events,
+    lossy: Option<&Mutex<Lossy>>,
+    heartbeat: Duration,
+) -> io::Result<()> {
+    let lead = sink.can_overtake().then(Box::default);
+    let mut writer =
+        Writer { sink, events, output: FrameBuffer::default(), unwritten: Unwritten::default(), lead, lossy };
     // Twice an interval, so that a beat is early rather than late.
     let (mut clock, mut has_written) = (ticks(heartbeat / 2), false);
     loop {
         let mut next = tokio::select! {
             biased;
+            // First, so that a steady stream of events cannot keep it from its turn.
+            outcome = send_datagrams(lossy) => {
+                outcome?;
+                lossy.into_iter().for_each(|lossy| lossy.lock().write_notices(&mut writer.output));
+                None
+            }
             event = writer.events.next() => match event {
                 Ok(event) => Some(event),
                 Err(Closed(reason)) => {
@@ -44,34 +70,76 @@ pub(super) async fn write(sink: &mut (dyn FrameSink + 'static), events: Events, 
                     continue;
                 }
                 writer.output.heartbeat();
-                None
+                writer.lead.iter().for_each(|lead| writer.sink.allow_overtaking(lead.most()));
+                writer.sink.send(&writer.output.take()).await?;
+                continue;
             }
         };
-        has_written = next.is_some();
+        let mut is_lossy = false;
         while let Some(event) = next {
-            writer.unwritten.note(&event);
-            if let Event::Delivery(delivery) = &event {
+            let lossy = lossy.filter(|lossy| lossy.lock().is_used());
+            is_lossy |= lossy.is_some();
+            if lossy.is_none() && writer.lead.as_ref().is_some_and(|lead| lead.favours(&event)) {
+                has_written = true;
+                Box::pin(writer.overtake(event)).await?;
+            } else if let Event::Delivery(delivery) = &event {
+                writer.note(&event);
                 writer.output.reserve(delivery.bytes().min(WRITE_BYTES));
                 for message in delivery.iter() {
-                    deliver(delivery, message, &mut writer.output);
+                    let head = head_of(delivery, message);
+                    if lossy.is_some_and(|lossy| lossy.lock().take(delivery, message, head)) {
+                        continue;
+                    }
+                    writer.output.deliver(&head, delivery.notes(), message.bytes);
                     if writer.output.len() >= WRITE_BYTES {
+                        has_written = true;
                         writer.flush().await?;
                     }
                 }
-            } else {
+            } else if lossy.is_none_or(|lossy| lossy.lock().passes(&event, &mut writer.output)) {
+                writer.note(&event);
                 encode(event, &mut writer.output);
             }
-            next = if writer.output.len() < WRITE_BYTES { writer.events.try_next() } else { None };
+            let has_room = writer.output.len() < WRITE_BYTES && !is_lossy;
+            next = if has_room { writer.events.try_next() } else { None };
         }
+        has_written |= !writer.output.is_empty();
         writer.flush().await?;
         writer.unwritten = Unwritten::default();
+        writer.lead.iter_mut().for_each(|lead| lead.settle());
+        if is_lossy {
+            // Nothing above need have waited, and the link's own task has to run.
+            tokio::task::consume_budget().await;
+        }
     }
 }
 
+/// Ends when notices are due.
+async fn send_datagrams(lossy: Option<&Mutex<Lossy>>) -> io::Result<()> {
+    let Some(lossy) = lossy else { return pending().await };
+    // Boxed, so that other connections do not carry room for it.
+    let mut timer = None;
+    poll_fn(|cx| {
+        let mut lossy = lossy.lock();
+        let _ = lossy.poll_send(cx)?;
+        let Some(due) = lossy.due() else { return Poll::Pending };
+        ready!(timer.get_or_insert_with(|| Box::pin(sleep_until(due))).as_mut().poll(cx));
+        Poll::Ready(Ok(()))
+    })
+    .await
+}
+
 impl Writer<'_> {
+    #[inline]
+    fn note(&mut self, event: &Event) {
+        self.unwritten.note(event);
+        self.lead.iter_mut().for_each(|lead| lead.note(event));
+    }
+
     async fn flush(&mut self) -> io::Result<()> {
         let frames = self.output.take();
         if frames.len() < WRITE_BYTES {
+            self.lead.iter_mut().for_each(|lead| lead.count(frames.len()));
             self.sink.send(&frames).await
         } else {
             Box::pin(self.write_yielding(&frames)).await
@@ -80,35 +148,49 @@ impl Writer<'_> {
 
     async fn write_yielding(&mut self, mut frames: &[u8]) -> io::Result<()> {
         let most = if frames.len() > LONGEST_WRITE { PIECE_BYTES } else { LONGEST_WRITE };
+        let has_streams = self.lead.is_some();
         while !frames.is_empty() {
             let piece;
             (piece, frames) = frames.split_at(whole_frames(frames, most));
+            self.lead.iter_mut().for_each(|lead| lead.count(piece.len()));
             self.sink.send(piece).await?;
-            // One at a time, so that urgent messages cannot starve the rest.
-            if let Some(delivery) = self.events.overtaking(&self.unwritten) {
-                let mut urgent = FrameBuffer::urgent();
-                for message in delivery.iter() {
-                    deliver(&delivery, message, &mut urgent);
-                    if urgent.len() >= WRITE_BYTES {
-                        self.sink.send(&urgent.take()).await?;
-                    }
-                }
-                self.sink.send(&urgent.take()).await?;
+            if self.lossy.is_some_and(|lossy| lossy.lock().is_used()) {
+                continue;
+            }
+            // Only a few, so that they cannot starve the rest.
+            for _ in 0..if has_streams { MOST_BETWEEN } else { 1 } {
+                let Some(event) = self.events.overtaking(&self.unwritten, has_streams) else { break };
+                self.overtake(event).await?;
             }
         }
         Ok(())
     }
+
+    /// Writes an event on the urgent channel.
+    async fn overtake(&mut self, event: Event) -> io::Result<()> {
+        let mut urgent = FrameBuffer::urgent();
+        self.lead.iter().for_each(|lead| self.sink.allow_overtaking(lead.of(&event)));
+        if let Event::Delivery(delivery) = &event {
+            for message in delivery.iter() {
+                urgent.deliver(&head_of(delivery, message), delivery.notes(), message.bytes);
+                if urgent.len() >= WRITE_BYTES {
+                    self.sink.send(&urgent.take()).await?;
+                }
+            }
+        }
+        encode(event, &mut urgent);
+        self.sink.send(&urgent.take()).await
+    }
 }
 
 #[inline]
-fn deliver(delivery: &Delivery, message: Delivered<'_>, output: &mut FrameBuffer) {
-    let head = DeliveryHead {
+fn head_of(delivery: &Delivery, message: Delivered<'_>) -> DeliveryHead {
+    DeliveryHead {
         key: message.key,
         log: delivery.log(),
         stored_time: delivery.stored_time(),
         through: message.position,
-    };
-    output.deliver(&head, delivery.notes(), message.bytes);
+    }
 }
 
 fn encode(event: Event, output: &mut FrameBuffer) {

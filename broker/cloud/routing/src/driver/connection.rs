@@ -22,13 +22,15 @@ pub(super) struct Connection {
     input: ReadBuffer,
     output: Vec<u8>,
     written: usize,
+    /// The bytes of main frames since the greeting, which is all that an urgent one must not overtake.
+    main_bytes: u64,
     /// The machine or the transport may hold something unsent.
     pub(super) has_output: bool,
 }
 
 impl Connection {
     pub(super) fn new(peer: Peer, source: Box<dyn FrameSource>, sink: Box<dyn FrameSink>, input: ReadBuffer) -> Self {
-        Self { peer, source, sink, input, output: Vec::new(), written: 0, has_output: true }
+        Self { peer, source, sink, input, output: Vec::new(), written: 0, main_bytes: 0, has_output: true }
     }
 
     pub(super) fn begin_with(&mut self, frames: Vec<u8>) {
@@ -107,15 +109,19 @@ impl Connection {
     fn refill(&mut self, link: LinkId, machine: &mut Machine) {
         self.output.clear();
         self.written = 0;
+        // The machine gives what is urgent first.
+        self.sink.allow_overtaking(self.main_bytes);
         while self.output.len() < WRITE_SIZE {
             let start = self.output.len();
-            self.output.extend_from_slice(&[0, 0, Channel::Main as u8, 0]);
+            let is_urgent = self.sink.can_overtake() && machine.is_next_urgent(link);
+            self.output.extend_from_slice(&[0, 0, if is_urgent { Channel::Urgent } else { Channel::Main } as u8, 0]);
             let payload = self.output.len();
             if !machine.poll_packet(link, &mut self.output) {
                 return self.output.truncate(start);
             }
             let length = (self.output.len() - payload) as u16;
             self.output[start..start + 2].copy_from_slice(&length.to_le_bytes());
+            self.main_bytes += if is_urgent { 0 } else { (self.output.len() - start) as u64 };
         }
     }
 }

@@ -91,10 +91,10 @@ impl Dialler {
     fn plan(&mut self, now: Duration) {
         let Directory { members, seeds, preferred, removed } = &self.directory;
         let others = members.iter().filter(|(id, urls)| **id != self.me && !urls.is_empty() && !removed.contains(id));
-        let mut urls: BTreeMap<_, _> = others.map(|(&id, urls)| (Target::Broker(id), urls.clone())).collect();
+        let mut urls: BTreeMap<_, _> = others.map(|(&id, urls)| (Target::Broker(id), in_order(urls, seeds))).collect();
         for seed in seeds.iter().filter(|seed| !members.values().any(|urls| urls.contains(seed))) {
             let target = self.found.get(seed).map_or_else(|| Target::Seed(seed.clone()), |&id| Target::Broker(id));
-            urls.entry(target).or_default().push(seed.clone());
+            urls.entry(target).or_default().insert(0, seed.clone());
         }
 
         let mut brokers: Vec<_> = urls.keys().filter_map(Target::broker).collect();
@@ -189,6 +189,14 @@ impl Target {
             Self::Seed(_) => None,
         }
     }
+}
+
+/// The operator has chosen the transport: first come the seeds themselves, and then URLs with the scheme of one.
+fn in_order(urls: &[String], seeds: &[String]) -> Vec<String> {
+    let scheme = |url: &str| url.split(':').next().map(str::to_owned);
+    let mut urls = urls.to_vec();
+    urls.sort_by_cached_key(|url| (!seeds.contains(url), seeds.iter().all(|seed| scheme(seed) != scheme(url))));
+    urls
 }
 
 /// Spreads neighbouring numbers far apart, in the same way in every build.

@@ -155,6 +155,10 @@ impl Link {
         self.lanes.iter().any(|(queue, _)| !queue.is_empty())
     }
 
+    pub(super) fn has_urgent(&self) -> bool {
+        self.lanes[..Lane::Bulk as usize].iter().any(|(queue, _)| !queue.is_empty())
+    }
+
     pub(super) fn pop(&mut self) -> Option<Parcel> {
         let lane = self.lanes.iter().position(|(queue, _)| !queue.is_empty())?;
         let (queue, bytes) = &mut self.lanes[lane];

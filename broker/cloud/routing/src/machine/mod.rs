@@ -267,6 +267,11 @@ impl Machine {
         }
     }
 
+    /// Whether that link's next packet is anything but bulk.
+    pub fn is_next_urgent(&self, link: LinkId) -> bool {
+        self.links.get(&link).is_some_and(Link::has_urgent)
+    }
+
     /// Appends the most pressing packet that waits for a link, if there is one. It fits in a frame.
     pub fn poll_packet(&mut self, link: LinkId, out: &mut Vec<u8>) -> bool {
         let Some(link) = self.links.get_mut(&link) else { return false };
