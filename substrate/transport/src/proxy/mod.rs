@@ -91,10 +91,11 @@ impl Proxy {
 
     /// The error for a login that is wrong, or missing.
     pub(crate) fn login_failure(&self) -> io::Error {
-        let scheme = if self.forwards() { "http" } else { "socks5" };
         let variable = if self.source == choice::OPTION { "ALL_PROXY" } else { &self.source };
-        let what = if self.login.is_some() { "refused the user name or password" } else { "demands a password" };
-        let remedy = format!("set {variable}={scheme}://USER:PASSWORD@{}", self.authority);
+        let what =
+            if self.login.is_some() { "refused the user name or password" } else { "demands a user name and password" };
+        let remedy =
+            format!("give them in the proxy's URL in {variable}, as USER:PASSWORD and an at sign before the host");
         self.failure(io::ErrorKind::PermissionDenied, format!("{what}; {remedy}"))
     }
 
