@@ -106,7 +106,7 @@ fn the_walkthrough_is_true_and_a_stolen_log_gives_a_partner_only_its_own() {
         let mut servers = follow_the_page(network, &shells).await;
 
         let [paris, bank, acme] = ["paris", "bank", "acme"].map(|host| number_of(host).unwrap());
-        let url = format!("tcp://{}:7450", network.host(paris).address);
+        let url = format!("tcp://{}:7450", network.host(paris).v4());
         let show = format!("topic show payments --json --identity admin.identity --url {url}");
         let is_everywhere = |topic: &serde_json::Value| {
             topic["copies"].as_array().unwrap().iter().filter(|copy| copy["lag"] == 0).count() == 3

@@ -8,8 +8,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value as Json;
 use tidings_client::{Builder, Client, Identity, TopicInfo};
+use tidings_network::Host;
 
-use super::network::Host;
 use super::{Kmc, numbered, require, until};
 use crate::harness::{Outcome, Process, Shell, soon};
 use crate::insider::Relay;
@@ -25,7 +25,7 @@ impl Site {
     pub(super) fn url(&self) -> String {
         match self {
             Self::Loopback(address) => address.url.clone(),
-            Self::Namespace(host) => format!("tcp://{}:7450", host.address),
+            Self::Namespace(host) => format!("tcp://{}:7450", host.v4()),
         }
     }
 
