@@ -8,7 +8,7 @@ use tidings_transport::Endpoint;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
-use crate::rig::{End, Listener, Stage, Suite, everywhere, frame, frames, promptly};
+use crate::rig::{End, Stage, Suite, everywhere, frame, frames, promptly};
 use crate::{WITH_DATAGRAMS, picked_schemes};
 
 #[test]
@@ -20,8 +20,10 @@ fn every_scheme_has_its_port_and_its_rank() {
             "ptcp" => (7454, 1),
             "udp" => (7452, 2),
             "mcast" => (7453, 2),
-            "ws" | "wss" => (7451, 3),
-            _ => (7451, 4),
+            "ws" => (80, 3),
+            "wss" => (443, 3),
+            "http" => (80, 4),
+            _ => (443, 4),
         };
         let endpoint: Endpoint = format!("{scheme}://localhost").parse().unwrap();
         assert_eq!((endpoint.port(), endpoint.overhead()), due, "{scheme}");
@@ -76,7 +78,7 @@ fn a_listener_on_the_wildcard_answers_at_each_address_of_its_host() {
 #[test]
 fn links_outlive_the_door_and_finishing_frees_the_port() {
     Suite::new().clean(async |stage| {
-        let mut listener = listen_at_own_port(stage).await;
+        let mut listener = stage.listen_at((stage.addresses[0], stage.own_port).into()).await;
         let (mut near, mut far) = stage.meet(&mut listener).await;
         listener.close_door().await;
         near.tell(&mut far, &frames(1, 100_000)).await;
@@ -93,16 +95,18 @@ fn links_outlive_the_door_and_finishing_frees_the_port() {
 #[test]
 fn calling_where_nobody_listens_fails_promptly() {
     Suite::new().clean(async |stage| {
+        let mut address = SocketAddr::new(stage.addresses[0], stage.own_port);
         if let Some(host) = stage.host {
             // All settings call at once, and the host would not tell them all.
-            for (name, value) in [("ipv4.icmp_ratemask", "0"), ("ipv6.icmp.ratemask", "\n")] {
-                host.set(name, value);
-            }
+            host.set("ipv4.icmp_ratemask", "0");
+            host.set("ipv6.icmp.ratemask", "\n");
+        } else {
+            let listener = stage.listen().await;
+            listener.close_door().await;
+            listener.door.finish().await;
+            address = listener.address;
         }
-        let listener = listen_at_own_port(stage).await;
-        listener.close_door().await;
-        listener.door.finish().await;
-        assert!(promptly("failing", stage.call(listener.address)).await.is_err());
+        assert!(promptly("failing", stage.call(address)).await.is_err());
     });
 }
 
@@ -145,10 +149,6 @@ fn a_connection_that_says_nothing_is_ended_after_the_handshake_time() {
         let _ = promptly("hanging up", silent.read_to_end(&mut Vec::new())).await;
         assert!(!listener.has_caller());
     });
-}
-
-async fn listen_at_own_port(stage: &Stage<'_>) -> Listener {
-    stage.listen_at((stage.addresses[0], stage.own_port).into()).await
 }
 
 fn unspecified_like(address: IpAddr) -> IpAddr {

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use tidings_network::Host;
 use tidings_transport::tls::Acceptor;
-use tidings_transport::{Arrivals, Connector, Door, Endpoint, Foyer, Link};
+use tidings_transport::{Arrivals, Connector, Door, Endpoint, Foyer, Link, Port};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
 use super::suite::PATIENCE;
 use super::{Cloud, End, Setting};
@@ -79,8 +80,8 @@ impl Stage<'_> {
             false => endpoint.is_tls().then(|| Acceptor::anonymous(certificate).unwrap()),
         };
         let listening = runtime.spawn(async move {
-            let (port, (door, arrivals)) =
-                (endpoint.bind(address)?, Door::new(Foyer::new(FOYER), acceptor, handshake_time));
+            let port = bind(&endpoint, address).await?;
+            let (door, arrivals) = Door::new(Foyer::new(FOYER), acceptor, handshake_time);
             let (address, (opened, links)) = (port.address(), mpsc::unbounded_channel());
             port.open(door.clone())?;
             let answering = tokio::spawn(answer(arrivals, handshake_time, opened));
@@ -97,6 +98,17 @@ impl Stage<'_> {
     pub(crate) fn bulk(&self) -> usize {
         if self.setting.is_rough { 100_000 } else { 1_000_000 }
     }
+}
+
+/// A process that another test is starting has a copy of every socket for an instant, even of one just closed.
+async fn bind(endpoint: &Endpoint, address: SocketAddr) -> io::Result<Box<dyn Port>> {
+    for _ in 0..50 {
+        match endpoint.bind(address) {
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => sleep(Duration::from_millis(10)).await,
+            outcome => return outcome,
+        }
+    }
+    endpoint.bind(address)
 }
 
 async fn answer(mut arrivals: Arrivals, allowed: Duration, opened: mpsc::UnboundedSender<Box<dyn Link>>) {
@@ -129,5 +141,5 @@ impl Drop for Listener {
 
 /// For what must not be left to a timeout of the transport.
 pub(crate) async fn promptly<T>(what: &str, work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(MOMENT, work).await.unwrap_or_else(|_| panic!("{what} took over {MOMENT:?}"))
+    timeout(MOMENT, work).await.unwrap_or_else(|_| panic!("{what} took over {MOMENT:?}"))
 }

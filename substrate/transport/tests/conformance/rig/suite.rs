@@ -118,6 +118,8 @@ impl Suite {
 
 /// TCP would spend most of the test waiting to send again. Older kernels lack these settings, and just take longer.
 fn hasten_tcp(host: &Host) {
+    // A socket that has been dropped would otherwise give up as soon as it reaches the longest wait.
+    host.set("ipv4.tcp_orphan_retries", "30");
     for (name, value) in [("tcp_rto_min_us", "20000"), ("tcp_rto_max_ms", "1000")] {
         let _ = host.within(|| fs::write(format!("/proc/sys/net/ipv4/{name}"), value));
     }
