@@ -2,34 +2,19 @@
 
 import argparse
 import datetime
-import os
-import re
 import resource
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 
 from . import clouds, priority, security
 from .brokers import measure
-from .programs import ROOT, TOOLS, output, prepare
+from .page import machine, rewrite, table
+from .programs import prepare
 from .restarts import STAGED, restarts
 from .targets import COSTS, RATES, Cost, Rate, Results
 
-PAGE = ROOT / "docs" / "performance.md"
 BEGIN, END = "<!-- tests/bench writes from here -->", "<!-- to here -->"
 # These take long to set up, so their rounds share that.
 SET_UP_ONCE = {"restart": restarts, "idle-topics": clouds.idle_topics}
-
-
-def machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    disk = output("findmnt", "--noheadings", "--output", "FSTYPE", "--target", TOOLS)
-    return f"{os.cpu_count()} cores ({model[1] if model else os.uname().machine}), {memory:.0f} GiB, {disk}"
-
-
-def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
 def main() -> None:
@@ -71,8 +56,7 @@ def main() -> None:
     )
     print(report)
     if not options.only and options.profile == "release":
-        before, rest = PAGE.read_text().split(BEGIN)
-        PAGE.write_text(f"{before}{BEGIN}\n{report}\n{END}{rest.split(END)[1]}")
+        rewrite(BEGIN, END, report)
 
 
 main()
