@@ -17,12 +17,15 @@ pub struct Config {
     pub link_timeout: Duration,
     /// The largest message on a line.
     pub message_size: usize,
+    /// Members come and go without being [removed](Directory::removed), so those long out of reach are forgotten.
+    pub has_passing_members: bool,
 }
 
 impl Config {
     /// The default settings: 700 ms and 64 MiB.
     pub fn new(cloud: impl Into<String>, me: BrokerId) -> Self {
-        Self { cloud: cloud.into(), me, link_timeout: Duration::from_millis(700), message_size: 64 << 20 }
+        let link_timeout = Duration::from_millis(700);
+        Self { cloud: cloud.into(), me, link_timeout, message_size: 64 << 20, has_passing_members: false }
     }
 
     pub(crate) fn heartbeat(&self) -> Duration {

@@ -1,11 +1,13 @@
 //! Which brokers this one talks to.
 
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
 use tidings_transport::{Connector, Endpoint, Link, Peer, Standing};
 use tidings_wire::{Code, PublicKey, Refusal};
 
@@ -17,6 +19,22 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 pub struct Gate {
     connector: Connector,
     guard: Option<Arc<Guard>>,
+    doorman: Option<Arc<dyn Doorman>>,
+}
+
+/// Judges the links that a [`Gate`] lets through, by papers that each end shows in its hello.
+pub trait Doorman: Debug + Send + Sync {
+    /// This end's.
+    fn papers(&self) -> Value;
+
+    /// Judges a new link by the other end's, which are null if it has shown none.
+    fn examine(&self, peer: &Peer, papers: &Value) -> Result<(), Refusal>;
+
+    /// Judges a link again, at [`Router::close_barred`](crate::Router::close_barred).
+    fn review(&self, peer: &Peer) -> Result<(), Refusal>;
+
+    /// Learns how a dial has ended, and may put a failure in other words.
+    fn note_dial(&self, url: &str, failure: Option<&mut Refusal>);
 }
 
 #[derive(Debug, Default)]
@@ -28,7 +46,22 @@ struct Guard {
 impl Gate {
     /// For a broker that calls others with its certificate.
     pub fn guarded(connector: Connector) -> Self {
-        Self { connector, guard: Some(Arc::default()) }
+        Self { connector, guard: Some(Arc::default()), doorman: None }
+    }
+
+    /// The same gate, which also asks a doorman.
+    #[must_use]
+    pub fn with_doorman(self, doorman: Arc<dyn Doorman>) -> Self {
+        Self { doorman: Some(doorman), ..self }
+    }
+
+    pub(crate) fn doorman(&self) -> Option<&dyn Doorman> {
+        self.doorman.as_deref()
+    }
+
+    /// Whether a link may stay.
+    pub(crate) fn keeps(&self, peer: &Peer) -> bool {
+        self.admit(peer).is_ok() && self.doorman().is_none_or(|doorman| doorman.review(peer).is_ok())
     }
 
     /// Refuses these keys from now on. [`Router::close_barred`](crate::Router::close_barred) ends their links.
@@ -77,7 +110,9 @@ impl Gate {
     /// Notes what a broker that was let through has answered. Its word that this one is revoked proves nothing, since
     /// it may itself have been revoked, unknown to this one.
     pub fn note_refusal(&self, url: &str, refusal: &Refusal) {
-        let Some(guard) = self.guard.as_ref().filter(|_| refusal.code == Code::Denied) else { return };
+        let Some(guard) = self.guard.as_ref().filter(|_| refusal.code == Code::Denied && self.doorman.is_none()) else {
+            return;
+        };
         let mut warned = guard.warned.lock();
         if warned.is_none_or(|time| time.elapsed() >= WARN_EVERY) {
             *warned = Some(Instant::now());

@@ -11,5 +11,5 @@ mod view;
 
 pub use config::{Class, Config, Directory, Service, Status};
 pub use driver::Router;
-pub use gate::Gate;
+pub use gate::{Doorman, Gate};
 pub use view::{LinkFigures, Quality, Remote, Routes, Traffic, View};

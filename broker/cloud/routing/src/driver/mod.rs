@@ -25,6 +25,7 @@ pub struct Router(Arc<Handle>);
 
 struct Handle {
     me: BrokerId,
+    gate: Gate,
     shared: Arc<Shared>,
 }
 
@@ -44,8 +45,8 @@ impl Router {
     pub fn start_behind(gate: Gate, config: Config) -> Self {
         let (me, shared) = (config.me, Arc::new(Shared::default()));
         // The task bounds its own turns. Tokio's budget would let busy lines starve the sockets.
-        tokio::spawn(tokio::task::unconstrained(Task::new(config, gate, shared.clone())));
-        Self(Arc::new(Handle { me, shared }))
+        tokio::spawn(tokio::task::unconstrained(Task::new(config, gate.clone(), shared.clone())));
+        Self(Arc::new(Handle { me, gate, shared }))
     }
 
     /// Says which brokers there are.
@@ -78,7 +79,7 @@ impl Router {
         input: ReadBuffer,
     ) {
         let connection = Connection::new(peer.clone(), source, sink, input);
-        self.0.shared.order(Order::Accept(greeting::read(wish), Box::new(connection)));
+        self.0.shared.order(Order::Accept(greeting::read(&self.0.gate, peer, wish), Box::new(connection)));
     }
 
     /// Opens a line to any broker, this one included. It breaks at once if there is no route.

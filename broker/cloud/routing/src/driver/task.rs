@@ -114,7 +114,7 @@ impl Task {
     }
 
     fn close_barred(&mut self, now: Duration) {
-        for (link, connection) in self.connections.extract_if(.., |_, it| self.gate.admit(&it.peer).is_err()) {
+        for (link, connection) in self.connections.extract_if(.., |_, it| !self.gate.keeps(&it.peer)) {
             tracing::warn!(address = connection.peer.address, "closing the link to a broker that has been revoked");
             self.machine.handle_closed(now, link);
         }
@@ -123,7 +123,7 @@ impl Task {
     fn accept(&mut self, now: Duration, greeting: Result<Greeting, Refusal>, mut connection: Connection) {
         match self.gate.admit(&connection.peer).and(greeting).and_then(|greeting| self.machine.accept(now, &greeting)) {
             Ok((link, answer)) => {
-                connection.begin_with(greeting::hello(&answer));
+                connection.begin_with(greeting::hello(&self.gate, &answer));
                 self.connections.insert(link, connection);
             }
             Err(refusal) => drop(tokio::spawn(greeting::refuse(connection, refusal))),

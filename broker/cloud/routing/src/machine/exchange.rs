@@ -18,7 +18,9 @@ use crate::{Class, Service, View};
 /// Heartbeats that a session outlives its route, which is enough to replace a closed link.
 const GRACE: u32 = 3;
 /// Heartbeats for which an earlier life of a broker is remembered, in case its packets or adverts are still about.
-const REMEMBERED: u32 = 600;
+pub(super) const REMEMBERED: u32 = 600;
+/// Where members are forgotten, the numbers of their ended sessions are kept until there are so many.
+const MOST_SLOTS: usize = 8192;
 
 #[derive(Debug, Default)]
 struct Slot {
@@ -187,6 +189,12 @@ impl Exchange {
             }
             !is_forgotten
         });
+    }
+
+    pub(super) fn forget_absent(&mut self) {
+        if self.slots.len() > MOST_SLOTS {
+            self.slots.retain(|_, slot| slot.away_for <= REMEMBERED || slot.live.is_some());
+        }
     }
 
     pub(super) fn handle_timeout(&mut self, now: Duration) {

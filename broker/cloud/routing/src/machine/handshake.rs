@@ -134,7 +134,12 @@ impl Machine {
             self.close(now, old);
         }
         let mut link = Link::new(now, origin, self.earlier_traffic.remove(&peer).unwrap_or_default());
-        self.topology.origins().for_each(|origin| link.owe(origin));
+        // Or newcomers would keep the adverts of the departed alive for ever.
+        let is_absent = |origin: &BrokerId| *origin != self.config.me && !self.view.reachable.contains_key(origin);
+        self.topology
+            .origins()
+            .filter(|it| !(self.config.has_passing_members && is_absent(it)))
+            .for_each(|origin| link.owe(origin));
         self.links.insert(id, link);
         self.neighbours.insert(peer, id);
         self.reconsider();

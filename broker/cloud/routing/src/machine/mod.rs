@@ -326,6 +326,10 @@ impl Machine {
             link.gauge.review();
         }
         self.exchange.tick(&self.view, &self.dialler.directory().removed, &mut self.events);
+        if self.config.has_passing_members {
+            self.topology.forget_absent(&self.view.reachable);
+            self.exchange.forget_absent();
+        }
         self.tend_links(now);
         self.is_unsettled = true;
     }
@@ -389,6 +393,13 @@ impl Machine {
         let first_link = |(&broker, remote): (_, &Remote)| Some((broker, *self.neighbours.get(&remote.via)?));
         let first_links = view.reachable.iter().filter_map(first_link).collect();
         let earlier = std::mem::replace(&mut self.first_links, first_links);
+        if self.config.has_passing_members {
+            // A neighbour may have forgotten one that is back.
+            for &broker in view.reachable.keys().filter(|broker| !self.view.reachable.contains_key(broker)) {
+                self.links.values_mut().for_each(|link| link.owe(broker));
+                self.is_unsettled = true;
+            }
+        }
         if view != *self.view {
             self.view = Arc::new(view);
             self.events.push_back(Event::ViewChanged);

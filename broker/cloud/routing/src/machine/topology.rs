@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use tidings_wire::admin::BrokerId;
 
+use super::exchange::REMEMBERED;
 use super::gauge::cost;
 use super::packet::{Advert, Edge, Edition};
 use crate::{Remote, Status};
@@ -19,6 +20,8 @@ const DRAINING: u64 = 10_000_000;
 pub(super) struct Topology {
     own: Advert,
     others: BTreeMap<BrokerId, Advert>,
+    /// The heartbeats for which some of them have been out of reach, where members are forgotten.
+    away: BTreeMap<BrokerId, u32>,
     /// Somebody holds an advert from an earlier life of this broker that would win over its own.
     is_outbid: bool,
 }
@@ -27,7 +30,7 @@ impl Topology {
     pub(super) fn new(me: BrokerId, incarnation: u64) -> Self {
         let edition = Edition { number: 0, incarnation };
         let own = Advert { origin: me, edition, status: Status::default(), edges: BTreeMap::new() };
-        Self { own, others: BTreeMap::new(), is_outbid: false }
+        Self { own, others: BTreeMap::new(), away: BTreeMap::new(), is_outbid: false }
     }
 
     pub(super) fn advert(&self, origin: BrokerId) -> Option<&Advert> {
@@ -40,6 +43,13 @@ impl Topology {
 
     pub(super) fn forget(&mut self, removed: &BTreeSet<BrokerId>) {
         self.others.retain(|origin, _| !removed.contains(origin));
+    }
+
+    /// Counts a heartbeat against those that are out of reach, and forgets those that have been for long.
+    pub(super) fn forget_absent(&mut self, reachable: &BTreeMap<BrokerId, Remote>) {
+        let absent = self.others.keys().filter(|origin| !reachable.contains_key(origin));
+        self.away = absent.map(|&origin| (origin, self.away.get(&origin).map_or(1, |count| count + 1))).collect();
+        self.others.retain(|origin, _| self.away.get(origin).is_none_or(|&count| count <= REMEMBERED));
     }
 
     /// Says whether that makes a new advert.

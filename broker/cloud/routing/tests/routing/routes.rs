@@ -226,3 +226,26 @@ fn a_greeting_for_another_cloud_or_broker_is_refused() {
     };
     assert_eq!([refusal("a", 2), refusal("b", 2), refusal("a", 3)], [None, Some(Code::Conflict), Some(Code::NotFound)]);
 }
+
+#[test]
+fn passing_members_that_have_forgotten_each_other_at_different_times_find_all_routes_again() {
+    let mut network = Network::new(1, 5, |a, b| b == a + 1);
+    for id in 1..=5 {
+        let mut config = Config::new("cloud", BrokerId(id));
+        config.has_passing_members = true;
+        let mut machine = Machine::new(config, id, ms(0));
+        machine.set_directory(ms(0), network.directory.clone());
+        network.machines.insert(id, machine);
+    }
+    network.run_until(ms(60_000), Network::is_whole);
+    // Broker 1 forgets 4 and 5, and broker 2, which was cut off from them later, does not.
+    network.both_ways(1, 2, |wire| wire.is_cut = true);
+    network.run(ms(40_000));
+    network.both_ways(2, 3, |wire| wire.is_cut = true);
+    network.run(ms(30_000));
+    for (a, b) in [(1, 2), (2, 3)] {
+        network.both_ways(a, b, |wire| wire.is_cut = false);
+        network.run(ms(10_000));
+    }
+    assert!(network.is_whole());
+}
