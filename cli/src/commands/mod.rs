@@ -8,6 +8,7 @@ pub(crate) mod client;
 pub(crate) mod cloud;
 pub(crate) mod demo;
 pub(crate) mod discover;
+pub(crate) mod domain;
 pub(crate) mod durable;
 pub(crate) mod get;
 pub(crate) mod grant;
