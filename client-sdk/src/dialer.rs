@@ -1,18 +1,22 @@
 //! Making a link, up to the end of its handshake.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tidings_transport::stream::ReadBuffer;
 use tidings_transport::{Connector, Datagrams, Endpoint, FrameSink, FrameSource};
 use tidings_trust::Identity;
+use tidings_wire::admin::Offer;
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{Hello, Packet, VERSION, Welcome};
 use tidings_wire::{Code, Refusal};
 use tokio::time::{Instant, timeout};
 
 use crate::Error;
+use crate::discovery::endpoints;
 use crate::error::NOTHING_ANSWERS;
+use crate::failover::Habits;
 
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
@@ -22,16 +26,7 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) struct Caller {
     hello: Hello,
     connector: Connector,
-    demand: Demand,
-}
-
-/// What a URL must be for a client to follow it on a broker's word.
-enum Demand {
-    /// With an identity every link is TLS, and leads to its own cloud or nowhere.
-    Nothing,
-    Plain,
-    /// As the user asked, with the options that the user gave.
-    Tls(String),
+    habits: Habits,
 }
 
 impl Caller {
@@ -45,26 +40,18 @@ impl Caller {
         let connector = identity.map(Connector::new).transpose().map_err(|cause| {
             Refusal::new(Code::BadRequest, format_args!("the identity cannot be used ({cause}); check its file"))
         })?;
-        let demand = match given.into_iter().find(|endpoint| endpoint.is_tls()).map(Endpoint::to_string) {
-            _ if identity.is_some() => Demand::Nothing,
-            Some(url) => Demand::Tls(url.find('?').map_or("", |at| &url[at..]).to_owned()),
-            None => Demand::Plain,
-        };
+        let habits = Habits::new(given.into_iter().cloned().collect(), identity.is_some());
         let hello = Hello { versions: vec![VERSION], name, heartbeat_ms, peer: None };
-        Ok(Self { hello, connector: connector.unwrap_or_default(), demand })
+        Ok(Self { hello, connector: connector.unwrap_or_default(), habits })
     }
 
     pub(crate) fn has_identity(&self) -> bool {
-        matches!(self.demand, Demand::Nothing)
+        self.connector.has_identity()
     }
 
-    /// Where to call for a URL that a broker named, unless that is less safe than what the user asked for.
-    pub(crate) fn follow(&self, named: Endpoint) -> Option<Endpoint> {
-        match (&self.demand, named.is_tls()) {
-            (Demand::Nothing, _) | (Demand::Plain, false) => Some(named),
-            (Demand::Tls(options), true) => format!("{named}{options}").parse().ok(),
-            _ => None,
-        }
+    /// Where to call for the broker that made an offer, the best first. `host` is as in [`endpoints`].
+    pub(crate) fn follow(&self, offer: &Offer, host: Option<IpAddr>) -> Vec<Endpoint> {
+        self.habits.choose(endpoints(offer, host))
     }
 }
 
@@ -168,21 +155,4 @@ async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause
     }
     let cause = "it closed the connection without a welcome; check the URL's scheme and port";
     Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause).into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn followed(given: &str, named: &str) -> Option<String> {
-        let caller = Caller::new(String::new(), 0, None, [&given.parse().unwrap()]).unwrap();
-        caller.follow(named.parse().unwrap()).map(|endpoint| endpoint.to_string())
-    }
-
-    #[test]
-    fn a_client_that_was_given_tls_never_follows_a_broker_to_plain_tcp() {
-        assert_eq!(followed("tls://a:1?ca=roots.pem", "tls://b:2").unwrap(), "tls://b:2?ca=roots.pem");
-        assert_eq!(followed("tls://a:1", "tcp://b:2"), None);
-        assert_eq!(followed("tcp://a:1", "tcp://b:2").unwrap(), "tcp://b:2");
-    }
 }

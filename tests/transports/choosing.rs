@@ -1,1 +1,65 @@
 //! Which of several URLs is taken.
+
+use serde_json::Value as Json;
+use tidings_network::Lan;
+
+use crate::harness::{Process, Shell, eventually};
+
+async fn serve(shell: &Shell, host: &tidings_network::Host, flags: &str) -> Process {
+    let listen: String = urls(host).iter().map(|url| format!(" --listen {url}")).collect();
+    let mut broker = host.within(|| shell.launch(&format!("serve --insecure{listen} {flags}")));
+    broker.printed("ready\n").await;
+    broker
+}
+
+/// From the worst to the best.
+fn urls(host: &tidings_network::Host) -> [String; 4] {
+    [("http", 7451), ("ws", 7455), ("quic", 7450), ("tcp", 7450)]
+        .map(|(it, port)| format!("{it}://{}:{port}", host.v4()))
+}
+
+#[tokio::test]
+async fn the_best_url_that_works_is_taken_whatever_their_order() {
+    if !tidings_network::is_available() {
+        return;
+    }
+    let (lan, shell) = (Lan::new(2), Shell::new());
+    let (server, client) = (lan.host(0), lan.host(1));
+    let _broker = serve(&shell, server, "").await;
+    let all = urls(server).join(",");
+    for (expected, then_blocked) in
+        [("tcp", "tcp dport 7450"), ("quic", "udp dport 7450"), ("ws", "tcp dport 7455"), ("http", "tcp dport 7451")]
+    {
+        // A busy machine may let a worse one win the race.
+        eventually(expected, async || {
+            let listing = client.within(|| shell.launch(&format!("client list --json --url {all}"))).wait().await.ok();
+            let newest = listing.json().into_iter().max_by_key(|client| client["id"].as_u64()).unwrap();
+            newest["transport"] == expected
+        })
+        .await;
+        server.block(then_blocked);
+    }
+}
+
+#[tokio::test]
+async fn brokers_link_by_the_transport_of_join_and_clients_fail_over_by_their_own() {
+    if !tidings_network::is_available() {
+        return;
+    }
+    let (lan, shell) = (Lan::new(3), Shell::new());
+    let (first, second, client) = (lan.host(0), lan.host(1), lan.host(2));
+    let _first = serve(&shell, first, "--name a --data a").await;
+    let second_broker = serve(&shell, second, &format!("--name b --data b --join {}", urls(first)[2])).await;
+    let ask = async |command: &str| -> Vec<Json> {
+        client.within(|| shell.launch(&format!("{command} --json --url {}", urls(first)[3]))).wait().await.ok().json()
+    };
+    eventually("the link is listed", async || ask("cloud status").await[0]["links"][0].is_object()).await;
+    assert_eq!(ask("cloud status").await[0]["links"][0]["transport"], "quic");
+
+    let mut watcher = client.within(|| shell.launch(&format!("sub a/** --client-name w --url {}", urls(second)[1])));
+    watcher.printed("subscribed\n").await;
+    drop(second_broker);
+    let watching = async || ask("client list").await.into_iter().find(|client| client["name"] == "w");
+    eventually("the client has moved", async || watching().await.is_some()).await;
+    assert_eq!(watching().await.unwrap()["transport"], "ws");
+}

@@ -30,6 +30,7 @@ const LAST_WRITES: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct Caller {
     protocol: &'static str,
+    transport: Option<&'static str>,
     address: String,
     name: String,
     credential: Option<Box<Credential>>,
@@ -39,7 +40,13 @@ impl Caller {
     /// A client of that protocol, from that address, with the name that it gives itself.
     pub fn new(protocol: &'static str, address: String, name: &str) -> Self {
         let name = name.chars().filter(|c| !c.is_control()).take(LONGEST_NAME).collect();
-        Self { protocol, address, name, credential: None }
+        Self { protocol, transport: None, address, name, credential: None }
+    }
+
+    /// The same, who has come by a listener with that scheme.
+    #[must_use]
+    pub fn by(self, transport: &'static str) -> Self {
+        Self { transport: Some(transport), ..self }
     }
 
     /// The same, who shows who it is. A broker without a KMC does not care.
@@ -153,6 +160,7 @@ impl Client {
             name: self.caller.name.clone(),
             identity: self.principal.as_ref().map(|principal| principal.name.clone()),
             protocol: self.caller.protocol.to_owned(),
+            transport: self.caller.transport.map(str::to_owned),
             address: self.caller.address.clone(),
             connected: self.connected,
             subscriptions: self.subscriptions.load(Relaxed),

@@ -76,7 +76,7 @@ impl Default for Config {
         Self {
             name: DEFAULT_NAME.to_owned(),
             data: "tidings-data".into(),
-            listen: vec!["tcp://127.0.0.1:7450".to_owned()],
+            listen: vec!["tcp://127.0.0.1:7450".to_owned(), "http://127.0.0.1:7451".to_owned()],
             insecure: false,
             heartbeat: Duration::from_secs(10),
             log: LogSettings::default(),

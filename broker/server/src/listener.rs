@@ -138,9 +138,9 @@ impl Listener {
             while let Ok(room) = host.room.clone().acquire_owned().await {
                 match &mut callers {
                     Callers::Native(_, arrivals) => {
-                        let (arrival, shared) = (arrivals.next().await, host.clone());
+                        let (arrival, scheme, shared) = (arrivals.next().await, self.endpoint.scheme(), host.clone());
                         host.tasks.spawn(async move {
-                            native::serve(arrival, &shared).await;
+                            native::serve(arrival, scheme, &shared).await;
                             drop(room);
                         });
                     }

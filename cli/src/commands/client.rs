@@ -79,8 +79,18 @@ async fn find(admin: &Admin, id_or_name: &str, own: u64) -> anyhow::Result<Clien
 }
 
 impl Listed for ClientInfo {
-    const COLUMNS: &[&str] =
-        &["id", "name", "identity", "protocol", "address", "subscriptions", "published", "delivered", "queued"];
+    const COLUMNS: &[&str] = &[
+        "id",
+        "name",
+        "identity",
+        "protocol",
+        "transport",
+        "address",
+        "subscriptions",
+        "published",
+        "delivered",
+        "queued",
+    ];
 
     fn fields(&self) -> Vec<(&'static str, String)> {
         vec![
@@ -88,6 +98,7 @@ impl Listed for ClientInfo {
             ("name", self.name.clone()),
             ("identity", or_dash(self.identity.as_ref())),
             ("protocol", self.protocol.clone()),
+            ("transport", or_dash(self.transport.as_ref())),
             ("address", self.address.clone()),
             ("connected", self.connected.to_string()),
             ("subscriptions", self.subscriptions.to_string()),

@@ -117,7 +117,7 @@ impl Listed for BrokerInfo {
             (_, true) => "discovery",
             _ => "member",
         };
-        let link = |link: &LinkInfo| format!("{} {:.1}ms", link.to, link.rtt_us as f64 / 1000.0);
+        let link = |link: &LinkInfo| format!("{} {} {:.1}ms", link.to, link.transport, link.rtt_us as f64 / 1000.0);
         vec![
             ("id", self.id.to_string()),
             ("name", self.name.clone()),

@@ -19,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   tidings serve
   tidings serve --data /var/lib/tidings --listen tcp://127.0.0.1:7450 --listen stomp://127.0.0.1:61613
+  tidings serve --listen quic://127.0.0.1:7450 --listen mcast://127.0.0.1:7453 --listen ws://127.0.0.1:7451
   tidings serve --name paris --data paris --listen tcp://127.0.0.1:7452 --join tcp://127.0.0.1:7450
   tidings serve --kmc embedded --listen tcp://0.0.0.0:7450 --listen stomps://0.0.0.0:61614
   tidings serve --invite paris.invite --listen tcp://0.0.0.0:7450 --join tcp://london:7450
@@ -41,7 +42,8 @@ pub(crate) struct Args {
     /// The name by which clients and logs know this broker
     #[arg(long, env = "TIDINGS_NAME")]
     name: Option<String>,
-    /// A tcp://, tls://, stomp:// or stomps:// URL to listen on; may be repeated [default: tcp://127.0.0.1:7450]
+    /// A URL to listen on, with the scheme tcp, tls, quic, udp, mcast, ptcp, ws, wss, http, https, stomp or stomps; may
+    /// be repeated [default: tcp://127.0.0.1:7450 and http://127.0.0.1:7451]
     #[arg(long, env = "TIDINGS_LISTEN", value_name = "URL", value_delimiter = ',')]
     listen: Vec<String>,
     /// A broker of the cloud to join; may be repeated, and given again at every start

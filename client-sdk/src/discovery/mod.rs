@@ -20,8 +20,8 @@ use crate::failover::Place;
 
 /// The most brokers that [`discover`] measures.
 const MOST_LISTED: usize = 256;
-/// The most URLs of one broker that are tried.
-const MOST_URLS: usize = 4;
+/// The most URLs of one broker that are considered.
+const MOST_URLS: usize = 64;
 
 /// A broker that was found.
 #[derive(Clone, Debug, PartialEq)]

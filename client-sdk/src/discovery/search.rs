@@ -11,7 +11,7 @@ use tidings_wire::admin::{Beacon, Offer};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::measure::{ANSWER_TIME, rank, reach, shortlist};
-use super::{Availability, Lead, endpoints};
+use super::{Availability, Lead};
 use crate::Error;
 use crate::dialer::{CONNECT_TIME, Caller, Line, Miss, dial};
 use crate::failover::Place;
@@ -120,8 +120,7 @@ impl Search {
                     );
                 }
                 let follow = async |(offer, from): &(Offer, SocketAddr)| {
-                    let endpoints: Vec<_> =
-                        endpoints(offer, Some(from.ip())).filter_map(|named| caller.follow(named)).collect();
+                    let endpoints = caller.follow(offer, Some(from.ip()));
                     Some(ask(reach(&endpoints, "", caller).await?, caller).await)
                 };
                 join_all(answers.iter().map(follow)).await.into_iter().flatten().flatten().collect()
@@ -154,11 +153,7 @@ async fn ask(line: Line, caller: &Caller) -> Vec<Lead> {
     let contact = probe.line.contact;
     let lead = |(nth, offer): (usize, Offer)| Lead {
         cloud: contact.welcome.cloud.clone(),
-        endpoints: if nth == 0 {
-            vec![contact.endpoint.clone()]
-        } else {
-            endpoints(&offer, None).filter_map(|named| caller.follow(named)).collect()
-        },
+        endpoints: if nth == 0 { vec![contact.endpoint.clone()] } else { caller.follow(&offer, None) },
         offer,
         has_answered: nth == 0,
     };

@@ -1,5 +1,6 @@
 //! Choosing a broker: at first, after a break, and in place of one that is of no use any more.
 
+mod habits;
 mod race;
 mod roster;
 #[cfg(test)]
@@ -9,8 +10,10 @@ mod watch;
 use std::time::Duration;
 
 use tidings_transport::Endpoint;
+use tidings_wire::admin::Offer;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+pub(crate) use self::habits::Habits;
 use self::race::{Fit, Race};
 pub(crate) use self::roster::Roster;
 pub(crate) use self::watch::{Escapes, Pulse};
@@ -33,12 +36,19 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    /// Those whose transport has less overhead come first.
     pub(crate) fn parse_list(urls: &str) -> Result<Vec<Self>, Error> {
         let parse = |url: &str| match Search::from_url(url) {
             Some(search) => search.map(Self::Search),
             None => url.parse().map(Self::Given).map_err(|cause| Error::BadUrl(format!("{cause}"))),
         };
-        urls.split(',').map(parse).collect()
+        let mut places = urls.split(',').map(parse).collect::<Result<Vec<_>, _>>()?;
+        places.sort_by_key(Self::overhead);
+        Ok(places)
+    }
+
+    fn overhead(&self) -> u8 {
+        self.endpoint().map_or(0, Endpoint::overhead)
     }
 
     pub(crate) fn endpoint(&self) -> Option<&Endpoint> {
@@ -109,7 +119,9 @@ impl Failover {
             }
             let mut places = self.places(shared, round);
             if let (Some(left), 0) = (left, round) {
-                places.sort_by_key(|place| place.endpoint().is_none_or(|it| *it == left.endpoint));
+                // The URL that has just failed goes last, but not behind a worse transport, where the client would stay.
+                let is_doubtful = |place: &Place| place.endpoint().is_none_or(|it| *it == left.endpoint);
+                places.sort_by_key(|place| (place.overhead().max(left.endpoint.overhead()), is_doubtful(place)));
             }
             race.enter(places);
             (next_round, round) = (back_off.next(), round + u32::from(round < u32::MAX));
@@ -125,9 +137,10 @@ impl Failover {
         self.with_learned(|| shared.connection.lock().roster.pick(|_| true, round))
     }
 
-    fn with_learned(&self, learned: impl FnOnce() -> Vec<Endpoint>) -> Vec<Place> {
+    fn with_learned(&self, learned: impl FnOnce() -> Vec<Offer>) -> Vec<Place> {
         let is_new = |endpoint: &Endpoint| self.given.iter().all(|given| given.endpoint() != Some(endpoint));
-        let learned = self.learns.then(learned).into_iter().flatten().filter_map(|named| self.caller.follow(named));
+        let learned =
+            self.learns.then(learned).into_iter().flatten().flat_map(|offer| self.caller.follow(&offer, None));
         self.given.iter().cloned().chain(learned.filter(is_new).map(Place::Learned)).collect()
     }
 }

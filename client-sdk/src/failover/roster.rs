@@ -1,9 +1,6 @@
 //! The brokers of a client's cloud, as its latest broker gave them.
 
-use tidings_transport::Endpoint;
 use tidings_wire::admin::Offer;
-
-use crate::discovery::endpoints;
 
 /// The most brokers that are tried in one round.
 const PICKED: usize = 8;
@@ -25,17 +22,17 @@ impl Roster {
         &self.offers
     }
 
-    /// The URLs of a few that `is_wanted`: at first mostly the open and least loaded, in later rounds any.
+    /// A few that `is_wanted`: at first mostly the open and least loaded, in later rounds any.
     ///
     /// A broker on its own is left out, since the URL that led to it may be a proxy's.
-    pub(super) fn pick(&self, is_wanted: impl Fn(&Offer) -> bool, round: u32) -> Vec<Endpoint> {
+    pub(super) fn pick(&self, is_wanted: impl Fn(&Offer) -> bool, round: u32) -> Vec<Offer> {
         let [own, _, ..] = self.offers.as_slice() else { return Vec::new() };
         let mut wanted: Vec<_> = self.offers.iter().filter(|offer| is_wanted(offer)).collect();
         wanted.sort_by_cached_key(|offer| {
             let handicap = if offer.is_open && offer.name != own.name { 0 } else { 100 + SPREAD };
             handicap + u32::from(offer.load) + fastrand::u32(..SPREAD << round.min(6))
         });
-        wanted.into_iter().take(PICKED).flat_map(|offer| endpoints(offer, None)).collect()
+        wanted.into_iter().take(PICKED).cloned().collect()
     }
 }
 
@@ -44,6 +41,7 @@ mod tests {
     use tidings_wire::build;
 
     use super::*;
+    use crate::discovery::endpoints;
 
     fn picked(brokers: &[(&str, u8, bool)]) -> Vec<String> {
         let offer = |&(name, load, is_open): &(&str, u8, bool)| {
@@ -51,7 +49,7 @@ mod tests {
             build!(Offer { name: name.to_owned(), urls: urls, load: load, is_open: is_open })
         };
         let roster = Roster { offers: brokers.iter().map(offer).collect() };
-        roster.pick(|_| true, 0).iter().map(Endpoint::to_string).collect()
+        roster.pick(|_| true, 0).iter().flat_map(|offer| endpoints(offer, None)).map(|it| it.to_string()).collect()
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// The transport or gateway.
-    pub fn scheme(&self) -> &str {
+    pub fn scheme(&self) -> &'static str {
         self.scheme.name
     }
 
@@ -168,8 +168,12 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, BadUrl> {
         // The text is not repeated in this message, since it holds a secret.
-        if text.split('?').next().is_some_and(|authority| authority.contains('@')) {
+        let mut parts = text.split(['?', '&']);
+        if parts.next().is_some_and(|authority| authority.contains('@')) {
             return Err(BadUrl("a URL must not hold a user name or password".to_owned()));
+        } else if parts.any(|option| !option.starts_with("ca=") && (option.contains('@') || option.contains("%40"))) {
+            let cause = "a URL must not hold a user name or password; a proxy's goes in HTTPS_PROXY or ALL_PROXY";
+            return Err(BadUrl(cause.to_owned()));
         }
         let no_url = || BadUrl(format!("`{text}` is not a URL such as tcp://127.0.0.1:7450"));
         let url = Url::parse(text.trim()).ok().filter(Url::has_host).ok_or_else(no_url)?;
@@ -213,5 +217,6 @@ mod tests {
         assert!(parsed("localhost:7450").unwrap_err().contains("tcp://127.0.0.1:7450"));
         assert!(parsed("ftp://localhost").unwrap_err().contains("no scheme ftp://"));
         assert!(!parsed("tcp://me:hunter2@localhost").unwrap_err().contains("hunter2"));
+        assert!(!parsed("ws://localhost?proxy=http://me:hunter2@proxy").unwrap_err().contains("hunter2"));
     }
 }

@@ -57,6 +57,11 @@ impl Scheme {
         Self { name, port, is_tls: false, has_path: false, overhead: 0, call_options: &[], listen_options: &[] }
     }
 
+    /// The name, if this process has such a scheme.
+    pub fn known(name: &str) -> Option<&'static str> {
+        find(name).ok().map(|(scheme, _)| scheme.name)
+    }
+
     /// It has TLS even for a caller without an identity, so its listener needs a certificate.
     pub const fn with_tls(self) -> Self {
         Self { is_tls: true, ..self }

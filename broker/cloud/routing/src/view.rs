@@ -63,6 +63,8 @@ pub struct Quality {
 pub struct LinkFigures {
     /// The neighbour.
     pub to: BrokerId,
+    /// The scheme of the URL that was dialled.
+    pub transport: &'static str,
     /// Each hears the other.
     pub is_up: bool,
     /// The present measurements.

@@ -119,6 +119,7 @@ fn shares(state: &CatalogState, member: Option<&Membership>) -> BTreeMap<BrokerI
 fn link(to: String, figures: &LinkFigures) -> LinkInfo {
     build!(LinkInfo {
         to: to,
+        transport: figures.transport.to_owned(),
         rtt_us: figures.quality.round_trip.as_micros() as u64,
         loss: f64::from(figures.quality.loss_permille) / 1000.0,
         bandwidth: figures.quality.bandwidth,

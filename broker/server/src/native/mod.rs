@@ -37,10 +37,10 @@ struct Admitted {
 }
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(arrival: Arrival, host: &Host) {
+pub(crate) async fn serve(arrival: Arrival, scheme: &'static str, host: &Host) {
     // Boxed, so that an idle connection does not carry room for its handshake.
     let Some(Some(Admitted { mut source, mut sink, mut input, lossy, mut session, events, terms })) =
-        Box::pin(host.stopping.run_until_cancelled(handshake(arrival, host))).await
+        Box::pin(host.stopping.run_until_cancelled(handshake(arrival, scheme, host))).await
     else {
         return;
     };
@@ -62,10 +62,10 @@ pub(crate) async fn serve_early(arrival: Arrival, node: &Node, allowed: Duration
     }
 }
 
-async fn handshake(arrival: Arrival, host: &Host) -> Option<Admitted> {
+async fn handshake(arrival: Arrival, scheme: &'static str, host: &Host) -> Option<Admitted> {
     let (hello, visitor) = greet(arrival, host.broker.limits().handshake_time).await?;
     let visitor = unless_broker(&hello, visitor, &host.node).await?;
-    match admit(&hello, &visitor.peer, host) {
+    match admit(&hello, &visitor.peer, scheme, host) {
         Ok((session, events, terms)) => {
             let Visitor { source, sink, datagrams, input, .. } = visitor;
             let lossy = datagrams.map(|datagrams| Box::new(Mutex::new(Lossy::new(datagrams))));
@@ -97,7 +97,7 @@ async fn unless_broker(hello: &Hello, visitor: Visitor, node: &Node) -> Option<V
     None
 }
 
-fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Terms), Refusal> {
+fn admit(hello: &Hello, peer: &Peer, scheme: &'static str, host: &Host) -> Result<(Session, Events, Terms), Refusal> {
     if !hello.versions.contains(&VERSION) {
         let offered = &hello.versions[..hello.versions.len().min(16)];
         let cause = format_args!("the client speaks versions {offered:?} of the protocol, and this broker [{VERSION}]");
@@ -107,7 +107,7 @@ fn admit(hello: &Hello, peer: &Peer, host: &Host) -> Result<(Session, Events, Te
         0 => host.config.heartbeat,
         wanted => Duration::from_millis(wanted).clamp(SHORTEST_HEARTBEAT, host.config.heartbeat),
     };
-    let mut caller = Caller::new("native", peer.address.clone(), &hello.name);
+    let mut caller = Caller::new("native", peer.address.clone(), &hello.name).by(scheme);
     let (mut challenge, mut signatures) = (None, None);
     if let Some(key) = peer.key {
         caller = caller.proving(Credential::Key(key));

@@ -81,8 +81,7 @@ impl SecuritySettings {
         if self.kmc != [EMBEDDED] {
             let is_native = |url: &String| url.parse::<Endpoint>().is_ok_and(|endpoint| endpoint.is_native());
             if !self.kmc.iter().all(is_native) {
-                let cause =
-                    "--kmc takes either `embedded`, or tcp:// URLs of a key management center or of its brokers";
+                let cause = "--kmc takes either `embedded`, or URLs of a key management center or of its brokers";
                 return Err(ConfigError(cause.to_owned()));
             }
         }

@@ -89,6 +89,8 @@ pub enum BrokerState {
 pub struct LinkInfo {
     /// The name of the other.
     pub to: String,
+    /// The scheme of the URL by which it was made.
+    pub transport: String,
     /// The round trip, in microseconds.
     pub rtt_us: u64,
     /// The share of probes that are lost, from 0 to 1.

@@ -200,6 +200,9 @@ pub struct ClientInfo {
     pub identity: Option<String>,
     /// `native` or a gateway's name.
     pub protocol: String,
+    /// Of a native client, the scheme of the listener that it reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<String>,
     /// Where it connects from.
     pub address: String,
     /// When it connected.

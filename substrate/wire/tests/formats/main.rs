@@ -7,6 +7,7 @@ mod cursors;
 mod entries;
 mod frames;
 mod packets;
+mod parcels;
 mod paths;
 mod records;
 mod secrets;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tidings_transport::Scheme;
 use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Refusal};
 
@@ -24,6 +25,8 @@ pub struct Greeting {
     serial: u64,
     /// Whom the dialler expects.
     to: Option<BrokerId>,
+    /// The scheme that was dialled.
+    transport: String,
 }
 
 impl Machine {
@@ -34,7 +37,7 @@ impl Machine {
         self.last_link += 1;
         let link = LinkId(self.last_link);
         self.establish(now, link, greeting, (greeting.broker, greeting.serial));
-        Ok((link, self.greeting(link, Some(greeting.broker))))
+        Ok((link, self.greeting(link, Some(greeting.broker), &greeting.transport)))
     }
 
     /// Takes the answer to an [`Event::Dial`].
@@ -93,14 +96,22 @@ impl Machine {
             LinkId(self.last_link)
         };
         for dial in self.dialler.poll(now, &self.view, |peer| self.neighbours.contains_key(&peer), new_link) {
-            let greeting = self.greeting(dial.link, dial.to);
+            let greeting = self.greeting(dial.link, dial.to, dial.url.split(':').next().unwrap_or_default());
             self.events.push_back(Event::Dial { link: dial.link, url: dial.url, greeting });
         }
     }
 
-    fn greeting(&self, link: LinkId, to: Option<BrokerId>) -> Greeting {
+    fn greeting(&self, link: LinkId, to: Option<BrokerId>, transport: &str) -> Greeting {
         let (cloud, broker) = (self.config.cloud.clone(), self.config.me);
-        Greeting { version: VERSION, cloud, broker, incarnation: self.incarnation, serial: link.0, to }
+        Greeting {
+            version: VERSION,
+            cloud,
+            broker,
+            incarnation: self.incarnation,
+            serial: link.0,
+            to,
+            transport: transport.to_owned(),
+        }
     }
 
     fn judge(&self, greeting: &Greeting) -> Result<(), Refusal> {
@@ -126,7 +137,8 @@ impl Machine {
 
     fn establish(&mut self, now: Duration, id: LinkId, greeting: &Greeting, (dialler, serial): (BrokerId, u64)) {
         let peer = greeting.broker;
-        let origin = Origin { peer, incarnation: greeting.incarnation, dialler, serial };
+        let transport = Scheme::known(&greeting.transport).unwrap_or_default();
+        let origin = Origin { peer, incarnation: greeting.incarnation, dialler, serial, transport };
         if let Some(&old) = self.neighbours.get(&peer) {
             if !self.links[&old].yields_to(&origin) {
                 return self.events.push_back(Event::Close(id));

@@ -43,6 +43,7 @@ pub(super) struct Origin {
     pub(super) dialler: BrokerId,
     /// Rises with each dial.
     pub(super) serial: u64,
+    pub(super) transport: &'static str,
 }
 
 #[derive(Debug)]

@@ -188,7 +188,14 @@ impl Machine {
         let figures = |(&to, id)| {
             let link: &Link = &self.links[id];
             let (sent, received) = (link.sent, link.received);
-            LinkFigures { to, is_up: link.is_up(), quality: link.gauge.quality(), sent, received }
+            LinkFigures {
+                to,
+                transport: link.origin.transport,
+                is_up: link.is_up(),
+                quality: link.gauge.quality(),
+                sent,
+                received,
+            }
         };
         self.neighbours.iter().map(figures).collect()
     }
