@@ -1,8 +1,15 @@
 //! Tunnels under a KMC.
 
-use super::rig::{End, Target, assert_reset, exchange};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::rig::{End, Target, assert_reset, exchange, exchange_despite};
+use crate::harness::Proxy;
 use crate::secure::Secure;
 
+/// A little longer than an offer takes a listener's grant on trust.
+const TRUST_LAPSES: Duration = Duration::from_millis(3100);
 const OFFERING: &[&str] = &["tunnels/db --subscribe"];
 const LISTENING: &[&str] = &["tunnels/db --publish", "tunnels/db/data --subscribe"];
 
@@ -29,16 +36,18 @@ async fn grants_decide_who_offers_and_who_listens() {
 }
 
 #[tokio::test]
-async fn a_listener_that_has_lost_its_grant_ends_at_its_next_connection() {
+async fn a_listener_that_has_lost_its_grant_gets_no_new_connection() {
     let (broker, target) = (Secure::start().await, Target::new().await);
     let (_offer, mut listener) = pair(&broker, &target).await;
     let (near, far) = listener.connect(&target).await;
 
     broker.run("revoke ada tunnels/db").await.ok();
+    tokio::time::sleep(TRUST_LAPSES).await;
     assert_reset(listener.call().await).await;
     listener.wait().await.exits(1).says("no grant to publish");
     assert_reset(near).await;
     assert_reset(far).await;
+    assert!(target.accept().now_or_never().is_none(), "the target was connected to");
 }
 
 #[tokio::test]
@@ -50,4 +59,24 @@ async fn an_offer_that_has_lost_its_grant_ends() {
     broker.run("revoke site tunnels/db").await.ok();
     offer.wait().await.exits(1).says("`site`");
     assert_reset(far).await;
+}
+
+#[tokio::test]
+async fn old_and_new_connections_outlive_a_restart_of_a_secure_broker() {
+    let (mut broker, target) = (Secure::start().await, Target::new().await);
+    broker.topic("tunnels", "--mode sealed").await;
+    let proxy = Proxy::to(&broker).await;
+    let (_offer, listener) = End::pair(&broker, &broker, &target, &format!("--url {} --fixed-urls", proxy.url)).await;
+    let (near, far) = listener.connect(&target).await;
+    let mut latecomer = None;
+    let restart = async {
+        proxy.shut();
+        broker.kill().await;
+        tokio::time::sleep(TRUST_LAPSES).await;
+        latecomer = Some(listener.call().await);
+        broker.start_again().await;
+        proxy.open(&broker);
+    };
+    exchange_despite(near, far, 8 << 20, restart).await;
+    exchange(latecomer.unwrap(), target.accept().await, 1000).await;
 }
