@@ -225,11 +225,15 @@ impl Audience {
         }
     }
 
-    /// The median, or the lesser of two.
+    /// The median, or the lesser of two, less the stride that may have arrived without a report.
     fn usual_lag(&self, sent: u64, is_of_user: bool) -> u64 {
         let mut lags: Vec<_> = self.followed().map(|member| member.lag(sent, is_of_user)).collect();
         let middle = (lags.len() - 1) / 2;
-        *lags.select_nth_unstable(middle).1
+        lags.select_nth_unstable(middle).1.saturating_sub(self.stride())
+    }
+
+    fn stride(&self) -> u64 {
+        self.followed().map(|member| member.flight() / 4).fold(LONGEST_STRIDE, u64::min)
     }
 
     pub(super) fn leeway(&self) -> Leeway {
@@ -238,7 +242,7 @@ impl Audience {
         Leeway {
             limit: self.followed().map(Member::limit).min().unwrap_or(u64::MAX),
             rate: rates.min().unwrap_or(BLIND_RATE),
-            stride: self.followed().map(|member| member.flight() / 4).fold(LONGEST_STRIDE, u64::min),
+            stride: self.stride(),
             round_trip: trips().map(|it| it.smoothed()).max().unwrap_or(LOCAL_ROUND_TRIP),
             timeout: trips().map(|it| it.timeout()).max().unwrap_or(2 * LOCAL_ROUND_TRIP),
         }

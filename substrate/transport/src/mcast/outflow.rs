@@ -218,7 +218,7 @@ impl Outflow {
     fn beat_due(&self, leeway: &Leeway) -> Instant {
         // A stride that is too long would leave the sender waiting for reports. One too short only wastes some.
         let is_stride_off =
-            self.quiet_beats == 0 && !(leeway.stride / 4..leeway.stride * 3).contains(&self.announced_stride);
+            self.quiet_beats == 0 && !(leeway.stride / 3..leeway.stride * 3 / 2).contains(&self.announced_stride);
         if self.owes_beat || is_stride_off {
             return self.beat_at + SHORTEST_PAUSE;
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::format::MOST_REQUESTS;
 use crate::datagram::Ranges;
 
-/// The longest wait is so many round trips, within bounds. The lower lets a piece that is only late arrive.
+/// The longest wait is so many round trips, and more in a large group. Its lower bound lets a late piece arrive.
 const ROUND_TRIPS: u32 = 4;
 const SHORTEST_SPREAD: Duration = Duration::from_millis(3);
 const LONGEST_SPREAD: Duration = Duration::from_millis(60);
@@ -81,7 +81,8 @@ impl Requests {
         }
         let steepness = f64::from(self.receivers).ln() + 1.0;
         let share = (self.random.f64() * steepness.exp_m1()).ln_1p() / steepness;
-        let wait = (self.round_trip * ROUND_TRIPS).clamp(SHORTEST_SPREAD, LONGEST_SPREAD).mul_f64(share);
+        let spread = (self.round_trip * ROUND_TRIPS).max(SHORTEST_SPREAD).mul_f64((steepness / 3.0).max(1.0));
+        let wait = spread.min(LONGEST_SPREAD).mul_f64(share);
         self.last_draw = Some((now, wait));
         wait
     }
