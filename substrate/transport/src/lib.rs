@@ -10,6 +10,7 @@ mod line;
 mod link;
 pub mod mcast;
 pub mod multicast;
+mod overstay;
 mod proxy;
 pub mod ptcp;
 pub mod quic;

@@ -47,6 +47,7 @@ struct Shared {
     reader: Option<Waker>,
     writer: Option<Waker>,
     driver: Option<Waker>,
+    dropped: CancellationToken,
 }
 
 struct Socket {
@@ -58,12 +59,18 @@ struct Socket {
 /// The stream, the driver that has to be run for it, and where that gets its sockets from.
 pub(super) fn new(slots: u8) -> (ParallelStream, Driver, mpsc::Sender<Supply>) {
     let (bundle, (supplier, supplies)) = (Bundle::new(slots.into()), mpsc::channel(1));
-    let shared = Arc::new(Mutex::new(Shared { bundle, reader: None, writer: None, driver: None }));
+    let dropped = CancellationToken::new();
+    let shared = Arc::new(Mutex::new(Shared { bundle, reader: None, writer: None, driver: None, dropped }));
     let sockets = (0..slots).map(|_| None).collect();
     (ParallelStream(shared.clone()), Driver { shared, sockets, supplies, clock: ticks(TICK) }, supplier)
 }
 
 impl Driver {
+    /// Is cancelled when the link's user drops it.
+    pub(super) fn dropped(&self) -> CancellationToken {
+        self.shared.lock().dropped.clone()
+    }
+
     /// Ends with the link.
     pub(super) async fn run(mut self) {
         poll_fn(|cx| self.poll(cx)).await;
@@ -233,6 +240,7 @@ impl Drop for ParallelStream {
     fn drop(&mut self) {
         let mut shared = self.0.lock();
         shared.bundle.abandon();
+        shared.dropped.cancel();
         wake(&mut shared.driver);
     }
 }

@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::driver::{self, Supply};
 use super::greeting::{Greeting, Token};
+use crate::overstay::overstay;
 use crate::stream::linger;
 use crate::{Door, Port, Ticket, tcp};
 
@@ -111,7 +112,11 @@ impl Listener {
             self.links.lock().insert(key, link);
             let listener = self.clone();
             self.door.spawn(self.living.track_future(async move {
-                driver.run().await;
+                let dropped = driver.dropped();
+                tokio::select! {
+                    () = driver.run() => {}
+                    () = overstay(&dropped, listener.door.foyer(), address) => {}
+                }
                 listener.links.lock().remove(&key);
             }));
             Greeting::Welcome(token).send(&mut socket).await?;

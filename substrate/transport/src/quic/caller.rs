@@ -12,6 +12,7 @@ use quinn::{ClientConfig, Connection, Side, TokioRuntime};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::order::IDLE_MARK;
 use super::{link, security, settings};
@@ -61,7 +62,7 @@ async fn open(connection: Connection, connector: &Connector) -> io::Result<Box<d
     // The listener learns of a stream, and of those before it, by its first bytes.
     urgent.0.write_all(&IDLE_MARK).await?;
     let peer = connector.judge(connection.remote_address(), security::chain(&connection).as_deref());
-    let (link, task) = link::new(connection.clone(), [main, urgent], peer);
+    let (link, task) = link::new(connection.clone(), [main, urgent], peer, CancellationToken::new());
     tokio::spawn(async move {
         tokio::select! {
             () = task => {}

@@ -28,13 +28,14 @@ struct QuicLink {
     datagrams: Option<QuicDatagrams>,
 }
 
-/// The link, and the task that has to be run for it. The streams are the main one and the urgent one.
+/// The link, and the task that has to be run for it. The streams are the main one and the urgent one. `dropped` is
+/// cancelled when both halves are.
 pub(super) fn new(
     connection: Connection,
     [main, urgent]: [(SendStream, RecvStream); 2],
     peer: Peer,
+    dropped: CancellationToken,
 ) -> (Box<dyn Link>, impl Future<Output = ()> + Send + 'static) {
-    let dropped = CancellationToken::new();
     let in_use = Arc::new(dropped.clone().drop_guard());
     let (sink, writer) = sink::new(connection.clone(), [main.0, urgent.0], in_use.clone());
     let (source, loan) = source::new(connection.clone(), [main.1, urgent.1], in_use);

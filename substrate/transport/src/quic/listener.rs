@@ -7,8 +7,10 @@ use std::time::Instant;
 use std::{fmt, io};
 
 use quinn::{AsyncTimer, AsyncUdpSocket, Incoming, Runtime, ServerConfig, Side, TokioRuntime};
+use tokio_util::sync::CancellationToken;
 
 use super::{link, security, settings};
+use crate::overstay::overstay;
 use crate::tls::Attempt;
 use crate::{Door, Link, Peer, Port};
 
@@ -85,8 +87,14 @@ async fn answer(caller: Incoming, address: SocketAddr, door: Door) -> io::Result
         Ok(acceptor) => acceptor.judge(address, security::chain(&connection).as_deref()),
         Err(_) => Peer::at(address),
     };
-    let (link, task) = link::new(connection, streams, peer);
-    door.spawn(task);
+    let (dropped, foyer) = (CancellationToken::new(), door.foyer().clone());
+    let (link, task) = link::new(connection, streams, peer, dropped.clone());
+    door.spawn(async move {
+        tokio::select! {
+            () = task => {}
+            () = overstay(&dropped, &foyer, address) => {}
+        }
+    });
     Ok(link)
 }
 
