@@ -25,16 +25,20 @@ async fn the_best_url_that_works_is_taken_whatever_their_order() {
     }
     let (lan, shell) = (Lan::new(2), Shell::new());
     let (server, client) = (lan.host(0), lan.host(1));
-    let _broker = serve(&shell, server, "").await;
-    let all = urls(server).join(",");
+    let own = "tcp://127.0.0.1:7460";
+    let _broker = serve(&shell, server, &format!("--listen {own}")).await;
+    let (all, mut attempt) = (urls(server).join(","), 0);
     for (expected, then_blocked) in
         [("tcp", "tcp dport 7450"), ("quic", "udp dport 7450"), ("ws", "tcp dport 7455"), ("http", "tcp dport 7451")]
     {
         // A busy machine may let a worse one win the race.
         eventually(expected, async || {
-            let listing = client.within(|| shell.launch(&format!("client list --json --url {all}"))).wait().await.ok();
-            let newest = listing.json().into_iter().max_by_key(|client| client["id"].as_u64()).unwrap();
-            newest["transport"] == expected
+            attempt += 1;
+            let name = format!("c{attempt}");
+            let mut watcher = client.within(|| shell.launch(&format!("sub a/** --client-name {name} --url {all}")));
+            watcher.printed("subscribed\n").await;
+            let listing = server.within(|| shell.launch(&format!("client list --json --url {own}"))).wait().await.ok();
+            listing.json().iter().any(|client| client["name"] == name && client["transport"] == expected)
         })
         .await;
         server.block(then_blocked);
@@ -53,8 +57,7 @@ async fn brokers_link_by_the_transport_of_join_and_clients_fail_over_by_their_ow
     let ask = async |command: &str| -> Vec<Json> {
         client.within(|| shell.launch(&format!("{command} --json --url {}", urls(first)[3]))).wait().await.ok().json()
     };
-    eventually("the link is listed", async || ask("cloud status").await[0]["links"][0].is_object()).await;
-    assert_eq!(ask("cloud status").await[0]["links"][0]["transport"], "quic");
+    eventually("the link is QUIC", async || ask("cloud status").await[0]["links"][0]["transport"] == "quic").await;
 
     let mut watcher = client.within(|| shell.launch(&format!("sub a/** --client-name w --url {}", urls(second)[1])));
     watcher.printed("subscribed\n").await;

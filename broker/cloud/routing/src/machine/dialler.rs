@@ -6,6 +6,7 @@ use std::time::Duration;
 use tidings_wire::admin::BrokerId;
 
 use super::LinkId;
+use super::link::Origin;
 use crate::{Directory, View};
 
 /// With up to this many others, a broker links to them all.
@@ -118,13 +119,22 @@ impl Dialler {
         &mut self,
         now: Duration,
         view: &View,
-        is_linked: impl Fn(BrokerId) -> bool,
+        link_to: impl Fn(BrokerId) -> Option<Origin>,
         mut new_link: impl FnMut() -> LinkId,
     ) -> Vec<Dial> {
         let (mut due, mut searches, mut searching) = (Vec::new(), Vec::new(), 0);
         for (target, attempts) in &mut self.targets {
+            if let Some(link) = target.broker().and_then(&link_to) {
+                // The other broker may have been quicker to dial, and knows nothing of this one's seeds.
+                let seed = attempts.urls.first().filter(|url| self.directory.seeds.contains(url));
+                let is_wrong = !link.is_asked_for && seed.is_some_and(|seed| scheme_of(seed) != link.transport);
+                if is_wrong && attempts.is_due(now, PATIENT) {
+                    attempts.turn = 0;
+                    due.push((target, attempts));
+                }
+                continue;
+            }
             let (is_wanted, is_reached) = match target.broker() {
-                Some(broker) if is_linked(broker) => continue,
                 Some(broker) => (self.chosen.contains(&broker), view.reachable.contains_key(&broker)),
                 None => (true, !view.reachable.is_empty()),
             };
@@ -193,10 +203,13 @@ impl Target {
 
 /// The operator has chosen the transport: first come the seeds themselves, and then URLs with the scheme of one.
 fn in_order(urls: &[String], seeds: &[String]) -> Vec<String> {
-    let scheme = |url: &str| url.split(':').next().map(str::to_owned);
     let mut urls = urls.to_vec();
-    urls.sort_by_cached_key(|url| (!seeds.contains(url), seeds.iter().all(|seed| scheme(seed) != scheme(url))));
+    urls.sort_by_cached_key(|url| (!seeds.contains(url), seeds.iter().all(|seed| scheme_of(seed) != scheme_of(url))));
     urls
+}
+
+pub(super) fn scheme_of(url: &str) -> &str {
+    url.split(':').next().unwrap_or_default()
 }
 
 /// Spreads neighbouring numbers far apart, in the same way in every build.

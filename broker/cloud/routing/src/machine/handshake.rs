@@ -7,6 +7,7 @@ use tidings_transport::Scheme;
 use tidings_wire::admin::BrokerId;
 use tidings_wire::{Code, Refusal};
 
+use super::dialler::scheme_of;
 use super::link::{Link, Origin};
 use super::packet::{MOST_LINKS, VERSION};
 use super::{Event, LinkId, Machine};
@@ -27,6 +28,7 @@ pub struct Greeting {
     to: Option<BrokerId>,
     /// The scheme that was dialled.
     transport: String,
+    is_asked_for: bool,
 }
 
 impl Machine {
@@ -37,7 +39,8 @@ impl Machine {
         self.last_link += 1;
         let link = LinkId(self.last_link);
         self.establish(now, link, greeting, (greeting.broker, greeting.serial));
-        Ok((link, self.greeting(link, Some(greeting.broker), &greeting.transport)))
+        let Greeting { transport, is_asked_for, .. } = greeting.clone();
+        Ok((link, Greeting { transport, is_asked_for, ..self.greeting(link, Some(greeting.broker)) }))
     }
 
     /// Takes the answer to an [`Event::Dial`].
@@ -95,13 +98,16 @@ impl Machine {
             self.last_link += 1;
             LinkId(self.last_link)
         };
-        for dial in self.dialler.poll(now, &self.view, |peer| self.neighbours.contains_key(&peer), new_link) {
-            let greeting = self.greeting(dial.link, dial.to, dial.url.split(':').next().unwrap_or_default());
+        let link_to = |peer| self.neighbours.get(&peer).map(|link| self.links[link].origin);
+        for dial in self.dialler.poll(now, &self.view, link_to, new_link) {
+            let (transport, seeds) = (scheme_of(&dial.url).to_owned(), &self.dialler.directory().seeds);
+            let greeting =
+                Greeting { transport, is_asked_for: seeds.contains(&dial.url), ..self.greeting(dial.link, dial.to) };
             self.events.push_back(Event::Dial { link: dial.link, url: dial.url, greeting });
         }
     }
 
-    fn greeting(&self, link: LinkId, to: Option<BrokerId>, transport: &str) -> Greeting {
+    fn greeting(&self, link: LinkId, to: Option<BrokerId>) -> Greeting {
         let (cloud, broker) = (self.config.cloud.clone(), self.config.me);
         Greeting {
             version: VERSION,
@@ -110,7 +116,7 @@ impl Machine {
             incarnation: self.incarnation,
             serial: link.0,
             to,
-            transport: transport.to_owned(),
+            ..Greeting::default()
         }
     }
 
@@ -138,7 +144,14 @@ impl Machine {
     fn establish(&mut self, now: Duration, id: LinkId, greeting: &Greeting, (dialler, serial): (BrokerId, u64)) {
         let peer = greeting.broker;
         let transport = Scheme::known(&greeting.transport).unwrap_or_default();
-        let origin = Origin { peer, incarnation: greeting.incarnation, dialler, serial, transport };
+        let origin = Origin {
+            peer,
+            incarnation: greeting.incarnation,
+            dialler,
+            serial,
+            transport,
+            is_asked_for: greeting.is_asked_for,
+        };
         if let Some(&old) = self.neighbours.get(&peer) {
             if !self.links[&old].yields_to(&origin) {
                 return self.events.push_back(Event::Close(id));

@@ -44,6 +44,8 @@ pub(super) struct Origin {
     /// Rises with each dial.
     pub(super) serial: u64,
     pub(super) transport: &'static str,
+    /// It was dialled at a seed, so an operator has chosen its transport.
+    pub(super) is_asked_for: bool,
 }
 
 #[derive(Debug)]
@@ -100,6 +102,8 @@ impl Link {
         let old = &self.origin;
         if old.incarnation != new.incarnation {
             true
+        } else if old.transport != new.transport && old.is_asked_for != new.is_asked_for {
+            new.is_asked_for || !self.is_up()
         } else if old.dialler == new.dialler {
             new.serial > old.serial
         } else {
