@@ -18,6 +18,7 @@ pub(crate) fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::
     warnings.with_ansi(false).without_time().with_target(false).init();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let outcome = runtime.block_on(command);
+    runtime.block_on(tidings_client::farewell());
     runtime.shutdown_background();
     outcome
 }

@@ -51,7 +51,7 @@ impl Client {
         Ok(Self(Arc::new(owner)))
     }
 
-    /// Connects with the default options to the first of the comma-separated URLs that answers.
+    /// Connects with the default options to the best of the comma-separated URLs that answers.
     pub async fn connect(urls: &str) -> Result<Self, Error> {
         Self::builder().connect(urls).await
     }
@@ -143,6 +143,7 @@ impl Client {
         let flushed = self.flush().await;
         let parted = self.shared().change(|connection| connection.part_all(&closed)).wait().await;
         self.shared().end(closed);
+        self.shared().links.closed().await;
         if let Some(outbox) = &self.0.outbox {
             outbox.released().await;
         }

@@ -187,6 +187,7 @@ async fn write(
     patience: Duration,
 ) -> std::io::Result<()> {
     let (mut clock, mut has_written, mut retry_at) = (ticks(heartbeat / 2), false, None);
+    let _open = shared.links.count_one();
     shared.connection.lock().publisher.link_has_streams(sink.can_overtake());
     loop {
         let (frames, is_done, awaits_retry) = {

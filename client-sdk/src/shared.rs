@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use crate::connection::Connection;
 use crate::credentials::{Credentials, Held};
+use crate::farewell::OpenLinks;
 use crate::publishing::Report;
 use crate::{Error, PendingReceipt};
 
@@ -20,13 +21,14 @@ pub(crate) struct Shared {
     pub(crate) wake_writer: Notify,
     /// The outbox's thread, if there is one.
     pub(crate) courier: OnceLock<Thread>,
+    pub(crate) links: OpenLinks,
     news: Notify,
 }
 
 impl Shared {
     pub(crate) fn new(connection: Connection, identity: Option<Arc<Identity>>) -> Self {
-        let (wake_writer, courier, news) = Default::default();
-        Self { connection: Mutex::new(connection), identity, wake_writer, courier, news }
+        let (wake_writer, courier, links, news) = Default::default();
+        Self { connection: Mutex::new(connection), identity, wake_writer, courier, links, news }
     }
 
     /// Acts on the connection, and wakes the writer if that gave it work.

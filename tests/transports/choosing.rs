@@ -1,9 +1,11 @@
-//! Which of several URLs is taken.
+//! Which of several URLs is taken, and how it is left.
+
+use std::time::Duration;
 
 use serde_json::Value as Json;
 use tidings_network::Lan;
 
-use crate::harness::{Process, Shell, eventually};
+use crate::harness::{Broker, Process, Shell, eventually};
 
 async fn serve(shell: &Shell, host: &tidings_network::Host, flags: &str) -> Process {
     let listen: String = urls(host).iter().map(|url| format!(" --listen {url}")).collect();
@@ -65,4 +67,15 @@ async fn brokers_link_by_the_transport_of_join_and_clients_fail_over_by_their_ow
     let watching = async || ask("client list").await.into_iter().find(|client| client["name"] == "w");
     eventually("the client has moved", async || watching().await.is_some()).await;
     assert_eq!(watching().await.unwrap()["transport"], "ws");
+}
+
+#[tokio::test]
+async fn a_command_that_ends_is_seen_to_leave_long_before_its_heartbeats_are_missed() {
+    for scheme in ["quic", "udp", "mcast", "ptcp", "ws", "http"] {
+        let broker = Broker::serving(&format!("--listen {scheme}://127.0.0.1:0"), &["heartbeat=1h"]).await;
+        broker.pipe("<a/>", "pub a/b -").await.ok();
+        broker.run(&format!("sub a/** --from start --count 1 --url {}", broker.listening(scheme))).await.ok();
+        let gone = eventually(scheme, async || broker.run("client list --json").await.ok().json().is_empty());
+        tokio::time::timeout(Duration::from_secs(20), gone).await.expect(scheme);
+    }
 }
