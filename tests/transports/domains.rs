@@ -160,13 +160,15 @@ async fn a_secret_keeps_strangers_out_and_messages_unreadable() {
     let mut ann = member(&shell, here, "ann", "--secret-file right --listen tcp://0.0.0.0:7500").await;
     let line = format!("plant --name eve --secret-file wrong --seed tcp://{}:7500", here.v4());
     let mut eve = start(&shell, there, "", &line);
-    let input = "confidential words\n".repeat(200_000) + "the end\n";
+    let input = ("confidential ".repeat(80) + "\n").repeat(4000) + "the end\n";
     start(&shell, there, &input, "plant --name bob --secret-file right --wait-for 2 --count 0").wait().await.ok();
 
     eve.wait().await.exits(1).says("another domain name, secret or key management center");
     assert!(!ann.printed("bob: the end").await.text().contains("eve"));
     let packets = wire.recorded();
     assert!(packets.iter().map(Vec::len).sum::<usize>() > input.len());
+    // The first byte of an IPv4 packet's destination.
+    assert!(packets.iter().any(|packet| packet.len() > 1400 && packet[16] == 239), "nothing went by multicast");
     assert!(packets.iter().all(|packet| memchr::memmem::find(packet, b"confidential").is_none()));
 }
 

@@ -171,7 +171,7 @@ async fn print(
 }
 
 fn as_text(event: &Event) -> String {
-    printable(&match event {
+    let text = match event {
         Event::Members(list) => format!("* list {}: {}", list.number(), joined(list.iter().map(Member::name))),
         Event::Message(message) => {
             let manner = if message.is_to_all { "" } else { " (to you)" };
@@ -183,7 +183,8 @@ fn as_text(event: &Event) -> String {
         Event::Missed { from, count: None } => format!("* {} has vanished, and may have sent more", from.name()),
         Event::Unconfirmed { to, count } => format!("* {} has not confirmed {}", to.name(), counted(*count, "message")),
         other => format!("* {other:?}"),
-    })
+    };
+    if text.contains(char::is_control) { printable(&text) } else { text }
 }
 
 fn as_json(event: &Event) -> serde_json::Value {

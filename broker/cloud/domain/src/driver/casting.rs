@@ -95,7 +95,7 @@ async fn listen(mut receiver: Receiver, from: MemberId, pass: u64, shared: Arc<S
         match receiver.recv().await {
             Event::Flush(_, letter) => {
                 shared.change(|machine| machine.handle_cast(from, &letter));
-                shared.for_application.notify_waiters();
+                shared.announce();
             }
             Event::Lost(_) => shared.change(|machine| machine.handle_loss(from)),
             Event::Silent => break,

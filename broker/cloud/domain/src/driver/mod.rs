@@ -66,6 +66,12 @@ impl Shared {
         outcome
     }
 
+    /// Wakes the application, or discards its events for it.
+    fn announce(&self) {
+        while self.unread.is_cancelled() && self.change(Machine::poll_event).is_some() {}
+        self.for_application.notify_waiters();
+    }
+
     /// Tries again after each piece of news.
     pub(crate) async fn wait<T>(&self, mut attempt: impl FnMut(&mut Machine) -> Option<T>) -> T {
         // A caller that never has to wait must still let the heartbeats out.

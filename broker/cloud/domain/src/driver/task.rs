@@ -56,10 +56,7 @@ impl Task {
                 () = poll_fn(|cx| self.lines.poll(cx, &shared)) => {}
                 () = shared.for_lines.notified() => continue,
             }
-            if shared.unread.is_cancelled() {
-                while shared.change(Machine::poll_event).is_some() {}
-            }
-            shared.for_application.notify_waiters();
+            shared.announce();
         }
         helpers.shutdown().await;
         self.router.stop().await;

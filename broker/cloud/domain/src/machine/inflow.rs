@@ -22,8 +22,10 @@ enum Item {
         count: Option<u64>,
         end: Place,
     },
-    /// The sender dropped out of the list here, with so many messages missing.
-    Departure(Option<u64>),
+    /// The sender dropped out of the list here. What is missing is not counted, since it may yet come back with it.
+    Departure {
+        is_complete: bool,
+    },
 }
 
 /// What is next for the application.
@@ -123,15 +125,19 @@ impl Inflow {
         self.ready.push_back(Item::Missed { count, end });
     }
 
+    fn is_complete(&self) -> bool {
+        self.end.is_some_and(|end| self.ack.received.covers(end))
+    }
+
     pub(super) fn note_departure(&mut self) {
-        self.ready.push_back(Item::Departure(self.end.map(|end| end.beyond(self.ack.received))));
+        self.ready.push_back(Item::Departure { is_complete: self.is_complete() });
         self.set_hearing(None);
     }
 
     /// Lets go of what the application has not taken. If the sender comes back, it sends that again or calls it missed.
     pub(super) fn discard(&mut self) {
         self.has_overflowed |= self.held > 0;
-        self.ready.retain(|item| matches!(item, Item::Departure(_)));
+        self.ready.retain(|item| matches!(item, Item::Departure { .. }));
         self.ready.shrink_to_fit();
         (self.early_to_all, self.early_to_one) = Default::default();
         (self.ack.received, self.held, self.is_in_mid_batch) = (self.ack.taken, 0, false);
@@ -144,7 +150,7 @@ impl Inflow {
     pub(super) fn take(&mut self, from: &Member) -> Option<Next> {
         let missed = |count| Event::Missed { from: from.clone(), count };
         let next = match self.ready.front_mut()? {
-            Item::Departure(count) => Next::Departure((*count != Some(0)).then(|| missed(*count))),
+            Item::Departure { is_complete } => Next::Departure((!*is_complete).then(|| missed(None))),
             Item::Missed { count, end } => {
                 self.ack.taken = *end;
                 Next::Event(missed(*count))
@@ -191,7 +197,7 @@ impl Inflow {
 
     /// A sender that leaves is kept waiting until it is listed, since its messages count only then.
     pub(super) fn poll_ack(&mut self, is_listed: bool) -> Option<Bytes> {
-        self.ack.has_all |= is_listed && self.end.is_some_and(|end| self.ack.received.covers(end));
+        self.ack.has_all |= is_listed && self.is_complete();
         let is_due = std::mem::take(&mut self.is_ack_due) || self.ack.has_all;
         (is_due && self.ack != self.told && self.ack.era != 0).then(|| {
             (self.told, self.freed) = (self.ack, 0);

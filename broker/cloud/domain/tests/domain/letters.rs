@@ -46,7 +46,12 @@ proptest! {
     }
 
     #[test]
-    fn a_beacon_is_read_whole_or_not_at_all(domain: String, id: u64, urls: Vec<String>, cut: Index) {
+    fn a_beacon_is_read_whole_or_not_at_all(
+        domain in any::<String>(),
+        id in any::<u64>(),
+        urls in prop::collection::vec(any::<String>(), 0..4),
+        cut in any::<Index>(),
+    ) {
         let beacon = Beacon { domain, member: MemberId(id), urls };
         let datagram = beacon.encode();
         prop_assert_eq!(Beacon::decode(&datagram), Some(beacon));

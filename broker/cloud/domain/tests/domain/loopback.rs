@@ -134,6 +134,19 @@ async fn a_newcomer_joins_two_domains_of_one_name_into_one() {
 }
 
 #[tokio::test]
+async fn each_member_may_have_another_transport() {
+    let start = |scheme: &str| Domain::builder("test").name(scheme).listen(format!("{scheme}://127.0.0.1:0"));
+    let (first, mut events) = join(start("tcp").multicast(false)).await;
+    let mut members = vec![first];
+    for scheme in ["ws", "udp", "ptcp", "http", "tcp"] {
+        let (member, _) = join(start(scheme).seed(&members.last().unwrap().urls()[0])).await;
+        member.send_all(scheme).await.unwrap();
+        assert_eq!(message(&mut events).await.body, scheme);
+        members.push(member);
+    }
+}
+
+#[tokio::test]
 async fn a_secret_admits_those_who_have_it_and_tells_the_others_why_not() {
     let (ann, mut events) = join(member("ann").secret(SECRET)).await;
     let seed = &ann.urls()[0];
