@@ -125,9 +125,13 @@ impl Membership {
         self.meet(now, from).report = Some(report);
     }
 
+    /// Their reports go with them, so their lines must be closed before they are met again.
+    pub(super) fn forget_lost(&mut self, now: Duration) {
+        self.others.retain(|_, other| other.lost_at.is_none_or(|lost_at| now < lost_at + self.grace));
+    }
+
     /// Draws the conclusions from all that has been heard.
     pub(super) fn review(&mut self, now: Duration) {
-        self.others.retain(|_, other| other.lost_at.is_none_or(|lost_at| now < lost_at + self.grace));
         if self.own.is_leaving {
             return;
         }

@@ -143,7 +143,7 @@ impl Machine {
         self.membership.urls()
     }
 
-    /// If not, a line from that node must be closed, so that it tells everything again.
+    /// Ask after each tick. If not, a line from that node must be closed, so that it tells everything again.
     pub fn knows(&self, id: MemberId) -> bool {
         self.membership.knows(id)
     }
@@ -252,6 +252,7 @@ impl Machine {
 
     /// To be called many times in a grace.
     pub fn tick(&mut self, now: Duration) {
+        self.membership.forget_lost(now);
         self.review(now);
         outflows(&mut self.peers).for_each(|(_, outflow)| outflow.tick(now, self.grace));
         self.peers.values_mut().for_each(|peer| peer.inflow.tick());

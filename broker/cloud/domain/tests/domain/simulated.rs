@@ -139,7 +139,8 @@ fn a_full_domain_shuts_the_youngest_out() {
 
 #[test]
 fn chaos_loses_nothing_silently_and_ends_in_one_domain() {
-    for seed in seeds() {
+    // A leaver that comes back with its last messages, and a node that is forgotten just before it is met again.
+    for seed in seeds().chain([83, 409]) {
         let (mut world, _) = World::of::<3>(seed);
         for _ in 0..600 {
             let ids: Vec<_> = world.nodes.keys().copied().collect();
