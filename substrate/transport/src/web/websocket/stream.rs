@@ -143,7 +143,8 @@ impl Drop for WebSocket {
         let farewell = timeout(LAST_WRITES, async move {
             let _ = SinkExt::close(&mut *messages).await;
             let mut socket = messages.into_inner();
-            if socket.flush().await.is_ok() {
+            // Or else both sides would linger, each for the other.
+            if socket.shutdown().await.is_ok() {
                 linger(|cx, buffer| buffer.poll_fill(cx, &mut socket)).await;
             }
         });
