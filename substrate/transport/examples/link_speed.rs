@@ -78,7 +78,7 @@ async fn send(endpoint: Endpoint, connector: Connector, time: Duration) -> Outco
     }
     poll_fn(|cx| sink.poll_close(cx)).await?;
     while source.receive(&mut ReadBuffer::default()).await? {}
-    println!("{:.1} MB/s", sent as f64 / 1e6 / start.elapsed().as_secs_f64());
+    println!("{:.3} MB/s", sent as f64 / 1e6 / start.elapsed().as_secs_f64());
     Ok(())
 }
 

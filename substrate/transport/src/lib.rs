@@ -2,7 +2,7 @@
 //!
 //! A URL's scheme names a [`Transport`], which makes [`Link`]s. A program adds its own with [`register`].
 
-pub mod datagram;
+mod datagram;
 mod door;
 mod endpoint;
 mod foyer;

@@ -1,7 +1,7 @@
 //! Datagrams that leave in one system call.
 
 /// Just under what one IP packet holds, which is what the system is handed.
-const MOST_BYTES: usize = 65_000;
+pub(super) const MOST_BYTES: usize = 65_000;
 /// What Linux splits one call into.
 const MOST_DATAGRAMS: usize = 64;
 

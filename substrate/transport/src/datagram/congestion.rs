@@ -16,9 +16,14 @@ const LARGEST_WINDOW: usize = 16 << 20;
 const JITTER: Duration = Duration::from_millis(1);
 /// One lost byte is excused for so many that arrive.
 const EXCUSED_ONE_IN: usize = 32;
-/// Bounds on the unexcused loss that is put down to bad luck. A whole batch may be lost as one.
-const LEAST_BAD_LUCK: usize = 8 * SAFE_SIZE;
-const MOST_BAD_LUCK: usize = 192 << 10;
+/// The unexcused loss that even a small window puts down to bad luck.
+const LEAST_BAD_LUCK: usize = 3 * SAFE_SIZE;
+/// So many calm rounds pass before the window grows by more than a datagram in each.
+const CAUTIOUS_ROUNDS: usize = 8;
+/// So many round trips have to be slow to show a queue before their round is over.
+const ENOUGH_SAMPLES: u32 = 8;
+/// The quickest round trip is remembered for one or two of these, since the path may become longer.
+const BASE_PERIOD: Duration = Duration::from_secs(5);
 
 /// A congestion window.
 #[derive(Debug)]
@@ -26,37 +31,39 @@ pub(crate) struct Congestion {
     window: usize,
     /// Below this the window doubles in each round.
     threshold: usize,
-    /// Rounds since the last sign of a queue. The window grows by so many datagrams in each, and one more.
+    /// Rounds since the last sign of a queue. The more there have been, the faster the window grows.
     calm_rounds: usize,
     /// Lost bytes that are not excused yet.
     strain: usize,
     backed_off_at: Option<Instant>,
-    /// The round trip of the empty path.
-    base: Duration,
+    /// The quickest round trips of this period and the last, which stand for the empty path's.
+    base: [Duration; 2],
+    period_began: Option<Instant>,
     round: Round,
     last_round: Round,
 }
 
 /// Lasts until something that was sent in it has arrived.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Round {
     began: Option<Instant>,
     quickest: Option<Duration>,
+    samples: u32,
     most_in_flight: usize,
 }
 
 impl Default for Congestion {
     fn default() -> Self {
-        let round = Round { began: None, quickest: None, most_in_flight: 0 };
         Self {
             window: FIRST_WINDOW,
             threshold: LARGEST_WINDOW,
             calm_rounds: 0,
             strain: 0,
             backed_off_at: None,
-            base: Duration::MAX,
-            round,
-            last_round: round,
+            base: [Duration::MAX; 2],
+            period_began: None,
+            round: Round::default(),
+            last_round: Round::default(),
         }
     }
 }
@@ -74,7 +81,8 @@ impl Congestion {
     }
 
     pub(crate) fn handle_round_trip(&mut self, sample: Duration) {
-        self.base = self.base.min(sample);
+        self.base[0] = self.base[0].min(sample);
+        self.round.samples = self.round.samples.saturating_add(1);
         self.round.quickest = Some(self.round.quickest.map_or(sample, |quickest| quickest.min(sample)));
     }
 
@@ -84,24 +92,29 @@ impl Congestion {
         self.round.most_in_flight = self.round.most_in_flight.max(in_flight);
         // A window that is not used has not been put to the test.
         let is_used = 2 * self.round.most_in_flight.max(self.last_round.most_in_flight) >= self.window;
-        if is_used && !self.is_answered(sent_at) {
-            let step = ((1 + self.calm_rounds) * SAFE_SIZE).min(SAFE_SIZE + self.window / 8);
-            let growth = (step as u64 * bytes as u64).div_ceil(self.window as u64) as usize;
-            self.window += if self.window < self.threshold { bytes } else { growth };
-            self.window = self.window.min(LARGEST_WINDOW);
-        }
-        if self.round.began.is_none_or(|began| sent_at >= began) {
-            self.last_round = self.round;
-            self.round = Round { began: Some(now), quickest: None, most_in_flight: 0 };
-            if self.has_queue() {
-                self.calm_rounds = 0;
-                if is_used {
-                    self.threshold = self.threshold.min(self.window);
-                }
-            } else if is_used {
-                self.calm_rounds = (self.calm_rounds + 1).min(LARGEST_WINDOW / SAFE_SIZE);
+        if self.has_queue() {
+            self.calm_rounds = 0;
+            if is_used {
+                self.threshold = self.threshold.min(self.window);
             }
         }
+        if is_used && !self.is_answered(sent_at) && self.strain <= self.bad_luck() / 4 {
+            self.grow(bytes);
+        }
+        if self.round.began.is_none_or(|began| sent_at >= began) {
+            self.last_round = std::mem::replace(&mut self.round, Round { began: Some(now), ..Round::default() });
+            self.calm_rounds = self.calm_rounds.saturating_add(is_used.into());
+            if now - *self.period_began.get_or_insert(now) >= BASE_PERIOD {
+                (self.base, self.period_began) = ([Duration::MAX, self.base[0]], Some(now));
+            }
+        }
+    }
+
+    fn grow(&mut self, arrived: usize) {
+        let haste = self.calm_rounds.saturating_sub(CAUTIOUS_ROUNDS).saturating_mul(SAFE_SIZE / 2);
+        let each_round = SAFE_SIZE + haste.min(self.window / 8);
+        let share = (each_round as u64 * arrived as u64).div_ceil(self.window as u64) as usize;
+        self.window = LARGEST_WINDOW.min(self.window + if self.window < self.threshold { arrived } else { share });
     }
 
     /// `bytes` that left at `sent_at` are lost.
@@ -110,11 +123,7 @@ impl Congestion {
             return;
         }
         self.strain += bytes;
-        if self.has_queue() || self.strain > (self.window / 4).clamp(LEAST_BAD_LUCK, MOST_BAD_LUCK) {
-            if self.window == SMALLEST_WINDOW {
-                // So little makes no queue. The path itself has become longer.
-                self.base = self.last_round.quickest.unwrap_or(self.base);
-            }
+        if self.has_queue() || self.strain > self.bad_luck() {
             self.back_off(now, self.window / 10 * 7);
         }
     }
@@ -131,13 +140,20 @@ impl Congestion {
         (self.threshold, self.calm_rounds, self.strain, self.backed_off_at) = (self.window, 0, 0, Some(now));
     }
 
+    /// The unexcused loss that the window survives. Well before that, it stops growing.
+    fn bad_luck(&self) -> usize {
+        LEAST_BAD_LUCK.max(self.window / 16)
+    }
+
     /// Whether the window has shrunk since then, so that what was sent then says nothing of the present one.
     fn is_answered(&self, sent_at: Instant) -> bool {
         self.backed_off_at.is_some_and(|at| sent_at < at)
     }
 
-    /// Whether even the quickest datagram of a whole round had to wait.
+    /// Whether even the quickest of the latest datagrams had to wait.
     fn has_queue(&self) -> bool {
-        self.last_round.quickest.is_some_and(|quickest| quickest.saturating_sub(self.base) > self.base / 8 + JITTER)
+        let round = if self.round.samples >= ENOUGH_SAMPLES { self.round } else { self.last_round };
+        let base = self.base[0].min(self.base[1]);
+        round.quickest.is_some_and(|quickest| quickest.saturating_sub(base) > base / 8 + JITTER)
     }
 }

@@ -1,4 +1,4 @@
-//! The parts of a reliable datagram protocol that UDP and multicast share.
+//! Reliable datagrams: the parts that UDP and multicast share, and the [`Connection`] that UDP makes of them.
 //!
 //! What is carried is a stream of bytes, each known by its offset. Only [`Socket`] does I/O. The other parts are told
 //! the time, so that a simulation can drive them.

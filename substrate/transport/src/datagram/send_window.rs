@@ -41,14 +41,9 @@ impl SendWindow {
         self.bytes.extend(bytes);
     }
 
-    /// Whether a repair is due.
-    pub(crate) fn has_lost(&self) -> bool {
-        !self.lost.is_empty()
-    }
-
     /// Whether [`SendWindow::take`] has anything.
     pub(crate) fn has_due(&self) -> bool {
-        self.has_lost() || self.sent < self.end()
+        !self.lost.is_empty() || self.sent < self.end()
     }
 
     /// Where what [`SendWindow::take`] gives next will start.

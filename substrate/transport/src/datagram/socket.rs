@@ -14,7 +14,7 @@ use super::Batch;
 /// What is asked of the system for each direction. Linux grants no more than `net.core.rmem_max` and `wmem_max`.
 const SYSTEM_BUFFER: usize = 4 << 20;
 /// Runs of datagrams that one call receives, and the room for each.
-const RUNS: usize = 8;
+const RUNS: usize = 16;
 const RUN_SIZE: usize = 64 << 10;
 
 thread_local! {

@@ -9,6 +9,8 @@ mod greeting;
 mod link;
 mod listener;
 mod secure;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::SocketAddr;

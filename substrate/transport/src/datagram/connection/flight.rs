@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::packet::Ack;
 use super::receipts::ACK_DELAY;
-use crate::datagram::{Congestion, Pacer, RoundTrip};
+use crate::datagram::{Congestion, Pacer, RoundTrip, SAFE_SIZE, batch};
 
 /// Bounds the records of tiny datagrams, which the congestion window would not.
 const MOST_IN_FLIGHT: usize = 16 << 10;
+/// A batch leaves all at once. It holds what the pacer allows in this share of a second, so that it does not undo that.
+const BATCHES_PER_SECOND: u64 = 4000;
 /// On a path that keeps order, a datagram is lost once so many later ones have arrived.
 const OVERTAKERS: u64 = 3;
 /// The longest that a straggler is waited for, beyond a round trip.
@@ -60,8 +62,16 @@ pub(super) struct Flight {
 }
 
 impl Flight {
+    /// Whether a whole batch may leave. To fill each sliver of the window would make batches ever smaller.
     pub(super) fn has_room(&self) -> bool {
-        self.bytes < self.congestion.window() && self.flying.len() + self.missing.len() < MOST_IN_FLIGHT
+        self.bytes + self.batch_size() <= self.congestion.window()
+            && self.flying.len() + self.missing.len() < MOST_IN_FLIGHT
+    }
+
+    /// The bytes that a batch may hold. It always may hold one datagram.
+    pub(super) fn batch_size(&self) -> usize {
+        let paced = (self.rate() / BATCHES_PER_SECOND).min(batch::MOST_BYTES as u64) as usize;
+        paced.min(self.congestion.window() / 3).max(SAFE_SIZE)
     }
 
     pub(super) fn paced_until(&self, now: Instant) -> Option<Instant> {
@@ -88,11 +98,6 @@ impl Flight {
     /// Charges the pacer with a whole batch.
     pub(super) fn handle_batch(&mut self, now: Instant, bytes: usize) {
         self.pacer.handle_sent(now, bytes, self.rate());
-    }
-
-    /// The most that a batch should hold, so that it does not undo the pacing.
-    pub(super) fn burst(&self) -> usize {
-        (self.rate() / 1000) as usize
     }
 
     fn rate(&self) -> u64 {

@@ -5,16 +5,25 @@ use std::collections::VecDeque;
 /// What a message is charged beyond its bytes, so that empty ones are bounded too.
 const OVERHEAD: usize = 48;
 
-/// A queue that is full at `MOST` bytes.
+/// The bytes that a queue holds at first. What waits to be sent grows stale, and a stranger's should cost little.
+const SHORT: usize = 128 << 10;
+/// What it holds once somebody is known to read it.
+const LONG: usize = 1 << 20;
+
 #[derive(Debug, Default)]
-pub(super) struct Queue<const MOST: usize> {
+pub(super) struct Queue {
     messages: VecDeque<Vec<u8>>,
     bytes: usize,
+    is_long: bool,
 }
 
-impl<const MOST: usize> Queue<MOST> {
+impl Queue {
+    pub(super) fn lengthen(&mut self) {
+        self.is_long = true;
+    }
+
     pub(super) fn has_room(&self) -> bool {
-        self.bytes < MOST
+        self.bytes < if self.is_long { LONG } else { SHORT }
     }
 
     /// Drops the message if there is no room.

@@ -74,9 +74,8 @@ pub(crate) struct Connection {
     next_number: u64,
     outgoing: Outgoing,
     incoming: Incoming,
-    /// Short, since what waits here grows stale.
-    lossy_out: lossy::Queue<{ 128 << 10 }>,
-    lossy_in: lossy::Queue<{ 1 << 20 }>,
+    lossy_out: lossy::Queue,
+    lossy_in: lossy::Queue,
     lossy_has_turn: bool,
     flight: Flight,
     receipts: Receipts,
@@ -181,6 +180,7 @@ impl Connection {
     }
 
     pub(crate) fn receive_lossy(&mut self) -> Result<Option<Vec<u8>>, Ending> {
+        self.lossy_in.lengthen();
         self.lossy_in.pop().map_or_else(|| self.check().map(|()| None), |message| Ok(Some(message)))
     }
 

@@ -20,6 +20,7 @@ const STREAM: u8 = 4;
 const STREAM_END: u8 = 6;
 const PING: u8 = 8;
 const GONE: u8 = 10;
+const FOLLOWED: u8 = 16;
 
 /// How every datagram begins, in every version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,10 +93,16 @@ pub(super) enum Content<'a> {
 pub(super) struct Body<'a> {
     pub(super) ack: Option<Ack>,
     pub(super) content: Content<'a>,
+    /// More comes right behind it, so that one acknowledgement can do for a whole batch.
+    pub(super) is_followed: bool,
 }
 
 impl<'a> Body<'a> {
-    /// Returns where the flags are, for [`Body::mark_last`].
+    pub(super) fn new(ack: Option<Ack>, content: Content<'a>) -> Self {
+        Self { ack, content, is_followed: false }
+    }
+
+    /// Returns where the flags are, for [`Body::amend`].
     pub(super) fn put(&self, out: &mut Vec<u8>) -> usize {
         let flags_at = out.len();
         let flags = match self.content {
@@ -106,7 +113,7 @@ impl<'a> Body<'a> {
             Content::Ping => PING,
             Content::Gone => GONE,
         };
-        out.push(flags | if self.ack.is_some() { ACK } else { 0 });
+        out.push(flags | if self.ack.is_some() { ACK } else { 0 } | if self.is_followed { FOLLOWED } else { 0 });
         if let Some(ack) = &self.ack {
             put_number(out, ack.credit);
             put_number(out, ack.delay.as_micros() as u64);
@@ -123,9 +130,9 @@ impl<'a> Body<'a> {
         flags_at
     }
 
-    /// Makes the piece of the stream that is being written the last.
-    pub(super) fn mark_last(flags: &mut u8) {
-        *flags |= STREAM_END;
+    /// Adds what is known only once a piece of the stream has been written.
+    pub(super) fn amend(flags: &mut u8, is_last: bool, is_followed: bool) {
+        *flags |= if is_last { STREAM_END } else { 0 } | if is_followed { FOLLOWED } else { 0 };
     }
 
     pub(super) fn parse(mut input: &'a [u8]) -> Option<Self> {
@@ -136,7 +143,7 @@ impl<'a> Body<'a> {
             let (credit, delay) = (take_number(&mut input)?, Duration::from_micros(take_number(&mut input)?));
             Some(Ack { credit, delay, ranges: take_ranges(&mut input, MOST_RANGES)? })
         };
-        let content = match flags & !ACK {
+        let content = match flags & !(ACK | FOLLOWED) {
             0 => Content::Nothing,
             LOSSY => Content::Lossy(input),
             kind @ (STREAM | STREAM_END) => {
@@ -147,7 +154,7 @@ impl<'a> Body<'a> {
             GONE => Content::Gone,
             _ => return None,
         };
-        Some(Self { ack, content })
+        Some(Self { ack, content, is_followed: flags & FOLLOWED != 0 })
     }
 }
 
@@ -161,14 +168,14 @@ mod tests {
         #[test]
         fn a_body_is_read_as_it_was_written(
             bounds in prop::collection::btree_set(any::<u64>(), 0..2 * MOST_RANGES),
-            (credit, delay, offset, is_last, has_ack) in any::<(u64, u64, u64, bool, bool)>(),
+            (credit, delay, offset, is_last, has_ack, is_followed) in any::<(u64, u64, u64, bool, bool, bool)>(),
             bytes in prop::collection::vec(any::<u8>(), 1..50),
         ) {
             let ranges = Vec::from_iter(bounds).rchunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
             let ack = has_ack.then_some(Ack { ranges, delay: Duration::from_micros(delay), credit });
             let stream = Content::Stream { offset, bytes: &bytes, is_last };
             for content in [Content::Nothing, Content::Lossy(&bytes), stream, Content::Ping, Content::Gone] {
-                let (body, mut written) = (Body { ack: ack.clone(), content }, Vec::new());
+                let (body, mut written) = (Body { ack: ack.clone(), content, is_followed }, Vec::new());
                 body.put(&mut written);
                 prop_assert!(written.len() - bytes.len().min(written.len()) < 1100);
                 prop_assert_eq!(Body::parse(&written), Some(body));

@@ -10,6 +10,17 @@ pub(super) const ACK_DELAY: Duration = Duration::from_millis(2);
 /// Ranges that are remembered. A datagram that is older than all of them counts as a copy.
 const MOST_REMEMBERED: usize = 4 * MOST_RANGES;
 
+/// How soon a datagram is to be acknowledged. One that shows a gap, or fills one, does not wait.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Urgency {
+    Never,
+    /// With the rest of its batch.
+    Low,
+    /// At once if another waits already.
+    Normal,
+    High,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Receipts {
     numbers: Ranges,
@@ -24,8 +35,8 @@ impl Receipts {
         number >= self.floor && number < u64::MAX && !self.numbers.contains(number)
     }
 
-    /// Notes a new datagram, whose sender waits for an acknowledgement if `patience` says how long.
-    pub(super) fn record(&mut self, now: Instant, number: u64, patience: Option<Duration>) {
+    /// Notes a new datagram.
+    pub(super) fn record(&mut self, now: Instant, number: u64, urgency: Urgency) {
         let expected = self.numbers.end();
         if number >= expected {
             self.highest_at = Some(now);
@@ -34,10 +45,12 @@ impl Receipts {
         if self.numbers.len() > MOST_REMEMBERED {
             self.floor = self.numbers.pop_first().map_or(self.floor, |oldest| oldest.end);
         }
-        if let Some(patience) = patience {
-            // A gap is reported at once, and so is every second datagram.
-            self.due_at = Some(if number == expected && self.due_at.is_none() { now + patience } else { now });
-        }
+        self.due_at = match (urgency, self.due_at) {
+            (Urgency::Never, due_at) => due_at,
+            (Urgency::Low | Urgency::Normal, None) if number == expected => Some(now + ACK_DELAY),
+            (Urgency::Low, due_at) if number == expected => due_at,
+            _ => Some(now),
+        };
     }
 
     /// When an acknowledgement has to leave, if one is owed.
@@ -59,7 +72,7 @@ mod tests {
     #[test]
     fn no_number_is_new_twice_however_many_gaps_there_are() {
         let (mut receipts, now) = (Receipts::default(), Instant::now());
-        (0..1000).for_each(|half| receipts.record(now, 2 * half, None));
+        (0..1000).for_each(|half| receipts.record(now, 2 * half, Urgency::Never));
         assert!((0..1000).all(|half| !receipts.is_new(2 * half)));
         assert!(receipts.is_new(1997));
         assert_eq!(receipts.numbers.len(), MOST_REMEMBERED);

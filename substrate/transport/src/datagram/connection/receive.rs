@@ -1,10 +1,10 @@
 //! What a connection does with a datagram.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::flight::Cargo;
 use super::packet::{Ack, Body, Content, Header};
-use super::receipts::ACK_DELAY;
+use super::receipts::Urgency;
 use super::{CLEAR_SIZE, Connection, Ending};
 use crate::datagram::take_array;
 
@@ -18,26 +18,27 @@ impl Connection {
             }
             self.handle_ack(now, ack);
         }
-        let patience = match body.content {
-            Content::Nothing => None,
-            Content::Ping => Some(Duration::ZERO),
+        let usual = if body.is_followed { Urgency::Low } else { Urgency::Normal };
+        let urgency = match body.content {
+            Content::Nothing => Urgency::Never,
+            Content::Ping => Urgency::High,
             Content::Lossy(message) => {
                 self.lossy_in.push(message);
                 self.busy_at = Some(now);
-                Some(ACK_DELAY)
+                usual
             }
             Content::Stream { offset, bytes, is_last } => {
                 if !self.incoming.insert(offset, bytes, is_last) {
                     return false;
                 }
-                Some(if is_last { Duration::ZERO } else { ACK_DELAY })
+                if is_last { Urgency::High } else { usual }
             }
             Content::Gone => {
                 self.end(Ending::Gone);
-                None
+                Urgency::Never
             }
         };
-        self.receipts.record(now, number, patience);
+        self.receipts.record(now, number, urgency);
         self.heard_at = now;
         self.tidy_if_abandoned(now);
         true

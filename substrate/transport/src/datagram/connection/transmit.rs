@@ -10,8 +10,6 @@ use crate::datagram::Batch;
 
 /// A link that has sent less than this has no use for larger datagrams.
 const WORTH_A_TRIAL: u64 = 16 << 10;
-/// However slow the path, so many bytes may share a system call.
-const SMALLEST_BATCH: usize = 4 << 10;
 
 impl Connection {
     /// Fills `batch` afresh, and returns whether there is anything in it.
@@ -40,7 +38,7 @@ impl Connection {
     fn push_signal(&mut self, now: Instant, batch: &mut Batch, content: Content<'_>) {
         let ack = Some(self.acknowledge(now));
         self.push(now, batch, |_, out, _| {
-            Body { ack, content }.put(out);
+            Body::new(ack, content).put(out);
             (content == Content::Ping).then_some(Cargo::Ping)
         });
     }
@@ -54,48 +52,50 @@ impl Connection {
         // The stream and the lossy messages take turns, a batch each.
         self.lossy_has_turn = !self.lossy_has_turn;
         let is_lossy = self.lossy_out.next_size().is_some() && (self.lossy_has_turn || !self.outgoing.window.has_due());
-        let burst = self.flight.burst().max(SMALLEST_BATCH);
-        while self.flight.has_room() && batch.bytes().len() < burst {
-            if !(if is_lossy { self.push_lossy(now, batch) } else { self.push_stream(now, batch) }) {
-                break;
-            }
-        }
+        let push = if is_lossy { Self::push_lossy } else { Self::push_stream };
+        let most = self.flight.batch_size();
+        while push(self, now, batch, most) {}
     }
 
     fn push_trial(&mut self, now: Instant, batch: &mut Batch, size: usize) {
         self.push(now, batch, |this, out, start| {
-            Body { ack: None, content: Content::Ping }.put(out);
+            Body::new(None, Content::Ping).put(out);
             out.resize(start + size - this.tag_size(), 0);
             Some(Cargo::Trial)
         });
     }
 
-    fn push_lossy(&mut self, now: Instant, batch: &mut Batch) -> bool {
-        let fits = self.lossy_out.next_size().is_some_and(|size| batch.takes(CLEAR_SIZE + 1 + size + self.tag_size()));
-        if fits && let Some(message) = self.lossy_out.pop() {
-            self.push(now, batch, |_, out, _| {
-                Body { ack: None, content: Content::Lossy(&message) }.put(out);
-                Some(Cargo::Lossy)
-            });
-        }
-        fits
+    /// Returns whether another is to follow in a batch of `most` bytes.
+    fn push_lossy(&mut self, now: Instant, batch: &mut Batch, most: usize) -> bool {
+        let overhead = CLEAR_SIZE + 1 + self.tag_size();
+        let fits = self.lossy_out.next_size().is_some_and(|size| batch.takes(overhead + size));
+        let Some(message) = fits.then(|| self.lossy_out.pop()).flatten() else { return false };
+        let filled = batch.bytes().len() + overhead + message.len();
+        let is_followed = self.lossy_out.next_size().is_some_and(|size| filled + overhead + size <= most);
+        self.push(now, batch, |_, out, _| {
+            Body { ack: None, content: Content::Lossy(&message), is_followed }.put(out);
+            Some(Cargo::Lossy)
+        });
+        is_followed
     }
 
-    fn push_stream(&mut self, now: Instant, batch: &mut Batch) -> bool {
+    /// Likewise.
+    fn push_stream(&mut self, now: Instant, batch: &mut Batch, most: usize) -> bool {
         let size = self.path_size.get();
         let Some(offset) = self.outgoing.window.next_due().filter(|_| batch.takes(size)) else { return false };
         let ack = self.receipts.due_at().map(|_| self.acknowledge(now));
+        let mut is_followed = batch.bytes().len() + 2 * size <= most;
         self.push(now, batch, |this, out, start| {
             // The bytes go straight from the window into the batch.
-            let flags_at = Body { ack, content: Content::Stream { offset, bytes: &[], is_last: false } }.put(out);
-            let range = this.outgoing.window.take(start + size - this.tag_size() - out.len())?;
+            let flags_at = Body::new(ack, Content::Stream { offset, bytes: &[], is_last: false }).put(out);
+            let full = start + size - this.tag_size();
+            let range = this.outgoing.window.take(full - out.len())?;
             this.outgoing.window.copy(range.clone(), out);
-            if this.outgoing.is_last(&range) {
-                Body::mark_last(&mut out[flags_at]);
-            }
+            is_followed &= out.len() == full && this.outgoing.window.has_due();
+            Body::amend(&mut out[flags_at], this.outgoing.is_last(&range), is_followed);
             Some(Cargo::Stream(range))
         });
-        true
+        is_followed
     }
 
     /// Numbers and seals a datagram. `write_body` is told where that starts, and says what awaits acknowledgement.
