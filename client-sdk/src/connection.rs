@@ -165,6 +165,11 @@ impl Connection {
         self.subscriptions.grant(key, credit, &mut self.control);
     }
 
+    /// For those who tend the subscriptions from outside, and write packets for them.
+    pub(crate) fn with_subscriptions<T>(&mut self, act: impl FnOnce(&mut Subscriptions, &mut FrameBuffer) -> T) -> T {
+        act(&mut self.subscriptions, &mut self.control)
+    }
+
     pub(crate) fn reroute(&mut self, key: u64, blind: tidings_wire::Blind) -> Option<u32> {
         self.subscriptions.reroute(key, blind, &mut self.control)
     }
@@ -344,6 +349,7 @@ impl Connection {
             self.subscriptions.sign_with(credentials.identity().clone(), welcome.challenge.unwrap_or_default());
         }
         self.replies.ask(&mut self.subscriptions, &mut self.control);
+        self.subscriptions.offer_group(welcome.multicast);
         self.subscriptions.link_made(&welcome.cloud, &mut self.control);
         self.publisher.link_made(welcome, is_elsewhere);
         self.roster.learn(&welcome.brokers);

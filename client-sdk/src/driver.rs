@@ -18,6 +18,7 @@ use crate::dialer::Line;
 use crate::errand::Errand;
 use crate::failover::{BackOff, Escapes, Failover, Pulse};
 use crate::publishing::RETRY_PAUSE;
+use crate::receiving::listen;
 use crate::shared::Shared;
 
 /// A link that breaks sooner than this after it is made must not be made again at full speed.
@@ -65,6 +66,7 @@ async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Erro
                 Ok(()) => return Ok(()),
                 Err(reason) => Err(reason),
             },
+            never = listen(shared), if contact.welcome.multicast => match never {},
             better = failover.watch(shared, &contact, &pulse, &mut escapes) => Ok(better),
         };
         next = match outcome {

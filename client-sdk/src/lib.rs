@@ -65,6 +65,7 @@ pub use message::{Item, Message, Withheld, WithheldCause};
 pub use provider::{Provider, Request};
 pub use publication::Publication;
 pub use receipt::{PendingReceipt, Receipt};
+pub use receiving::Way;
 pub use request::{Deadline, PendingReply};
 pub use subscription::Subscription;
 pub use tidings_trust::{FileError, Identity};

@@ -1,5 +1,6 @@
 //! A subscription as a stream.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,7 +11,7 @@ use tidings_wire::{Code, Cursor, End, Refusal, Selection, Start};
 
 use crate::admin::Found;
 use crate::receiving::{Feed, Guarded, Order, Session};
-use crate::{Client, Error, Item, Message};
+use crate::{Client, Error, Item, Message, Way};
 
 /// A [`Stream`] of messages in each topic's order, with any gaps among them. Dropping it unsubscribes.
 ///
@@ -81,6 +82,12 @@ impl Subscription {
             Kind::Guarded(guarded) => guarded.filtered_out(),
             Kind::Session(session) => session.parts().map(Self::filtered_out).sum(),
         }
+    }
+
+    /// How each topic's messages come at the moment, by its name. It is empty unless the broker has a multicast group and
+    /// the subscription may use it: one that is live and not lossy, and no consumer.
+    pub fn ways(&self) -> BTreeMap<String, Way> {
+        self.feeds().flat_map(|feed| feed.ways()).collect()
     }
 
     /// The next item among those that have arrived by now, if there is one. It waits only while they are opened.

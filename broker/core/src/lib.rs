@@ -11,6 +11,7 @@ mod access;
 mod admin;
 pub mod archive;
 mod broker;
+mod cast;
 mod catalog;
 mod client;
 pub mod cloud;

@@ -141,7 +141,7 @@ impl Outbox {
 
     pub(crate) fn credit_came(&self, subscription: u64) {
         let readers = self.state.lock().awaiting_credit.remove(&subscription);
-        readers.into_iter().flatten().for_each(|reader| self.park(reader));
+        readers.into_iter().flatten().for_each(Reader::park);
     }
 
     pub(crate) fn forget(&self, subscription: u64) {

@@ -1,17 +1,18 @@
 //! One subscription: its filter, its credit, and its place in each topic that it covers.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tidings_filter::Filter;
 use tidings_wire::admin::{State, SubscriptionInfo};
-use tidings_wire::{Clock, Notice, Record, Timestamp, build};
+use tidings_wire::{Clock, LogName, Notice, Record, Timestamp, build};
 
 use crate::Event;
+use crate::cast::Tunings;
 use crate::catalog::as_written;
 use crate::client::Client;
 use crate::durable::Consumer;
@@ -29,6 +30,8 @@ pub(crate) struct Subscription {
     /// The client's own number for it.
     pub(crate) key: u64,
     window: Option<Box<Window>>,
+    /// Once its client has asked for multicast.
+    pub(crate) tunings: OnceLock<Box<Tunings>>,
     pub(crate) id: u64,
     pub(crate) client: Arc<Client>,
     pub(crate) filter: Arc<Filter>,
@@ -110,6 +113,7 @@ impl Subscription {
             delivered: AtomicU64::new(0),
             key,
             window,
+            tunings: OnceLock::new(),
             id,
             client,
             filter,
@@ -178,6 +182,12 @@ impl Subscription {
         self.credit.load(Relaxed) > 0
     }
 
+    /// Whether its client takes this log from the multicast group, and wants nothing of it by unicast.
+    #[inline]
+    pub(crate) fn is_on_group(&self, log: LogName) -> bool {
+        self.tunings.get().is_some_and(|tunings| tunings.is_on_group(log))
+    }
+
     #[inline]
     pub(crate) fn spend(&self, bytes: u32) {
         self.credit.fetch_sub(bytes.into(), Relaxed);
@@ -221,6 +231,7 @@ impl Subscription {
             std::mem::take(&mut *places)
         };
         self.client.outbox.forget(self.id);
+        self.tunings.get().inspect(|tunings| tunings.forget(|_| true));
         places
     }
 
@@ -244,6 +255,7 @@ impl Subscription {
     /// The topic was deleted.
     pub(crate) fn uncover(&self, topic: &Topic) {
         self.places.lock().retain(|place| place.topic.log != topic.log);
+        self.tunings.get().inspect(|tunings| tunings.forget(|log| log == topic.log));
         self.notify(Notice::Deleted { log: topic.log, topic: Some(topic.name.clone()) });
         self.topic_finished();
     }
@@ -256,6 +268,11 @@ impl Subscription {
         if let Ok(at) = places.binary_search_by_key(&topic.log, |place| place.topic.log) {
             (places[at].next, places[at].state) = (next, state);
         }
+    }
+
+    pub(crate) fn topic(&self, log: LogName) -> Option<Arc<Topic>> {
+        let places = self.places.lock();
+        places.binary_search_by_key(&log, |place| place.topic.log).ok().map(|at| places[at].topic.clone())
     }
 
     pub(crate) fn places(&self) -> SmallVec<[Place; 1]> {
@@ -285,6 +302,7 @@ impl Subscription {
         let places = self.places();
         let missed = self.missed.load(Relaxed);
         let not_xml = places.iter().map(|place| place.topic.not_xml.load(Relaxed) - place.not_xml_before);
+        let on_group = places.iter().filter(|place| self.is_on_group(place.topic.log));
         let mut info = build!(SubscriptionInfo {
             id: self.id,
             client: self.client.id,
@@ -293,6 +311,7 @@ impl Subscription {
             filters: as_written(&self.filter.filters()),
             indexed: self.filter.is_indexed(),
             state: places.iter().map(|place| place.state).max().unwrap_or_default(),
+            multicast: on_group.map(|place| place.topic.name.clone()).collect(),
             scanned: places.iter().map(|place| place.next() - place.first).sum::<u64>().saturating_sub(missed),
             delivered: self.delivered.load(Relaxed),
             lag: places.iter().map(Place::lag).sum(),

@@ -148,6 +148,10 @@ impl Party {
                     _ if position < place.next() && expiry.is_some() && subscription.expired.load(Relaxed) > 0 => {
                         EXPIRED
                     }
+                    _ if position < place.next() && subscription.is_on_group(topic.log) => (
+                        "delivered",
+                        "matched, and was left to the multicast group, which the client filters by itself",
+                    ),
                     _ if position < place.next() => ("delivered", "matched, and was handed to the client's connection"),
                     State::Stalled => ("stalled", "matches, and waits because the client is not taking messages"),
                     State::Costly => {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tidings_cloud::Node;
 use tidings_core::Broker;
+use tidings_transport::mcast::{Group, Station};
 use tidings_transport::tls::Acceptor;
 use tidings_transport::{Arrivals, Door, Endpoint, Foyer, Port, Ticket, tcp};
 use tokio::net::{TcpListener, TcpStream};
@@ -58,7 +59,8 @@ pub(crate) enum Socket {
 
 /// Where a listener's callers come from.
 pub(crate) enum Callers {
-    Native(Door, Arrivals),
+    /// With its place in a group, if it multicasts.
+    Native(Door, Arrivals, Option<Station>),
     Stomp(TcpListener, Arc<tidings_stomp::Options>),
 }
 
@@ -112,12 +114,17 @@ impl Listener {
         let callers = match socket {
             Socket::Native(port) => {
                 let (door, arrivals) = Door::new(entrance.foyer.clone(), entrance.acceptor.clone(), allowed);
+                let station = self.station().transpose().map_err(|cause| self.failure(cause))?;
                 port.open(door.clone()).map_err(|cause| self.failure(cause))?;
-                Callers::Native(door, arrivals)
+                Callers::Native(door, arrivals, station)
             }
             Socket::Stomp(socket, options) => Callers::Stomp(socket, options),
         };
         Ok((self, callers))
+    }
+
+    fn station(&self) -> Option<io::Result<Station>> {
+        (self.endpoint.scheme() == "mcast").then(|| Station::open(Group::of(&self.endpoint, self.address.ip())?))
     }
 
     fn failure(&self, cause: io::Error) -> StartError {
@@ -137,10 +144,11 @@ impl Listener {
         let accepting = async {
             while let Ok(room) = host.room.clone().acquire_owned().await {
                 match &mut callers {
-                    Callers::Native(_, arrivals) => {
+                    Callers::Native(_, arrivals, station) => {
                         let (arrival, scheme, shared) = (arrivals.next().await, self.endpoint.scheme(), host.clone());
+                        let station = station.clone();
                         host.tasks.spawn(async move {
-                            native::serve(arrival, scheme, &shared).await;
+                            native::serve(arrival, scheme, station, &shared).await;
                             drop(room);
                         });
                     }
@@ -190,12 +198,12 @@ impl Listener {
 
 impl Callers {
     pub(crate) fn door(&self) -> Option<Door> {
-        if let Self::Native(door, _) = self { Some(door.clone()) } else { None }
+        if let Self::Native(door, ..) = self { Some(door.clone()) } else { None }
     }
 
     /// Answers other brokers, and nobody else, while this one looks for its cloud. It never ends.
     pub(crate) async fn accept_brokers(&mut self, node: &Node, allowed: Duration) {
-        let Self::Native(_, arrivals) = self else { return std::future::pending().await };
+        let Self::Native(_, arrivals, _) = self else { return std::future::pending().await };
         let arrivals = futures_util::stream::unfold(arrivals, async |arrivals| Some((arrivals.next().await, arrivals)));
         // The foyer bounds them.
         arrivals.for_each_concurrent(None, |arrival| native::serve_early(arrival, node, allowed)).await;

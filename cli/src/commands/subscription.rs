@@ -109,6 +109,14 @@ impl Target {
     }
 }
 
+fn way(info: &SubscriptionInfo) -> String {
+    if info.multicast.is_empty() {
+        "unicast".to_owned()
+    } else {
+        format!("multicast for {}", info.multicast.join(", "))
+    }
+}
+
 impl Listed for SubscriptionInfo {
     const COLUMNS: &[&str] = &["id", "client", "durable", "pattern", "state", "scanned", "delivered", "lag", "filters"];
 
@@ -121,6 +129,7 @@ impl Listed for SubscriptionInfo {
             ("filters", self.filters.to_string()),
             ("indexed", if self.indexed { "yes" } else { "no: evaluated on every message" }.to_owned()),
             ("state", word(self.state)),
+            ("way", way(self)),
             ("scanned", self.scanned.to_string()),
             ("delivered", self.delivered.to_string()),
             ("lag", self.lag.to_string()),

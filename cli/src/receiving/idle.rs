@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures_util::StreamExt;
-use tidings_client::{Admin, Code, Error, Item, Refusal, State};
+use tidings_client::{Admin, Code, Cursor, Error, Item, Refusal, State};
+use tidings_wire::LogName;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Source;
@@ -27,6 +28,7 @@ impl Source {
                 return Ok(item.transpose()?);
             }
             let ids = subscription.ids();
+            lull.cursor = subscription.cursor();
             let is_caught_up = tokio::select! {
                 biased;
                 item = subscription.next() => return Ok(item.transpose()?),
@@ -57,6 +59,10 @@ struct Lull {
     /// How many messages the client will have filtered out at the end of the durable's first backlog.
     sifted_at: Option<u64>,
     unanswered_since: Option<Instant>,
+    /// Where the subscription stands, which the broker does not know of topics that come by multicast.
+    cursor: Cursor,
+    /// Those topics' ids and last positions when first asked, by their names.
+    ends: HashMap<String, (u64, u64)>,
 }
 
 impl Lull {
@@ -103,6 +109,16 @@ impl Lull {
             self.lag = it.lag + it.unscanned;
             // What is out with another consumer, or waits to be tried again, may hold up the rest for any time.
             return Ok(self.lag == 0 || it.retrying > 0 || (it.settings.group && it.in_flight > 0));
+        }
+        for name in &info.multicast {
+            if !self.ends.contains_key(name) {
+                let topic = admin.topic(name).await?;
+                self.ends.insert(name.clone(), (topic.id, topic.last));
+            }
+            let (topic, last) = self.ends[name];
+            if self.cursor.through(LogName { topic, shard: 0 }).is_some_and(|through| through < last) {
+                return Ok(false);
+            }
         }
         let end = self.backlogs.entry(id).or_insert(u64::MAX);
         *end = info.scanned.saturating_add(info.lag).min(*end);

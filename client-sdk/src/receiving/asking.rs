@@ -79,6 +79,7 @@ impl Subscriptions {
         if let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.standing != Standing::Left) {
             subscribed.window += by;
             subscribed.allow(by as usize, out);
+            self.casting.stir_all();
         }
     }
 }

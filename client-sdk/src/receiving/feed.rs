@@ -10,7 +10,7 @@ use tidings_wire::{Cursor, LogName, Selection, Verdict};
 use super::asking::first_window;
 use super::{Arrival, Inbox, Messages, Order};
 use crate::builder::random;
-use crate::{Client, Error, Item, Message};
+use crate::{Client, Error, Item, Message, Way};
 
 /// What a subscription's stream yields.
 pub(crate) type Next = Option<Result<Item, Error>>;
@@ -61,6 +61,10 @@ impl Feed {
 
     pub(crate) fn cursor(&self) -> Cursor {
         self.inbox.lock().cursor_before(&self.current)
+    }
+
+    pub(crate) fn ways(&self) -> Vec<(String, Way)> {
+        self.client.shared().connection.lock().subscriptions.ways(self.key)
     }
 
     pub(crate) async fn close(&self) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 mod asking;
 mod blinding;
+mod casting;
 #[cfg(test)]
 mod deceit;
 mod feed;
@@ -19,6 +20,7 @@ mod steering;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::{Arc, Weak};
 
 use hashbrown::{HashMap, HashSet};
@@ -30,6 +32,9 @@ use tokio::time::Instant;
 
 use self::asking::Asker;
 pub(crate) use self::blinding::Word;
+pub use self::casting::Way;
+pub(crate) use self::casting::listen;
+use self::casting::{Casting, Tuning, drop_seen};
 pub(crate) use self::feed::{Feed, Next};
 pub(crate) use self::guarded::Guarded;
 use self::inbox::Consuming;
@@ -66,6 +71,7 @@ pub(crate) struct Subscriptions {
     last_asked: u64,
     /// How many syncs have succeeded, on any link.
     good_syncs: u64,
+    casting: Casting,
 }
 
 struct Subscribed {
@@ -76,7 +82,8 @@ struct Subscribed {
     window: u32,
     /// Credit spent on what has arrived, and not yet granted again.
     spent: usize,
-    /// By how much that passed the window when the broker was asked, which began at no credit rather than below.
+    /// How much of that the broker has not counted: what passed the window when it was asked, since it began at no credit
+    /// rather than below, and what came from the multicast group.
     overdraft: usize,
     standing: Standing,
     /// When it was last asked for again without a pause.
@@ -85,6 +92,8 @@ struct Subscribed {
     is_parting: bool,
     /// If it is lossy.
     losses: Option<Box<Losses>>,
+    /// For the logs that it may take from the group.
+    tunings: HashMap<LogName, Tuning>,
 }
 
 /// What the present link knows of a subscription.
@@ -158,7 +167,7 @@ impl Subscribed {
 
     /// The broker has forgotten it. Says whether it has acknowledgements to say again.
     fn come_loose(&mut self) -> bool {
-        self.standing = Standing::Unknown;
+        (self.standing, self.tunings) = (Standing::Unknown, HashMap::new());
         let mut inbox = self.inbox.lock();
         inbox.discard(|_, _| true);
         inbox.holdings().for_each(holding::Holding::link_broke);
@@ -200,6 +209,7 @@ impl Subscriptions {
             standing,
             hurried: None,
             is_parting: false,
+            tunings: HashMap::new(),
         };
         if let Some(cloud) = &self.cloud {
             subscribed.ask(&mut self.asker, cloud, out);
@@ -212,6 +222,7 @@ impl Subscriptions {
     pub(crate) fn remove(&mut self, key: u64, out: &mut FrameBuffer) {
         let Some(mut subscribed) = self.all.remove(&key) else { return };
         self.setbacks.remove(&key);
+        self.casting.stir_all();
         subscribed.leave(key, &mut self.rounds, out);
         let mut inbox = subscribed.inbox.lock();
         if self.returning.remove(&key) && inbox.has_unconfirmed() {
@@ -246,6 +257,7 @@ impl Subscriptions {
 
     pub(crate) fn grant(&mut self, key: u64, credit: usize, out: &mut FrameBuffer) {
         self.all.get_mut(&key).into_iter().for_each(|subscribed| subscribed.grant(credit, out));
+        self.casting.stir_all();
     }
 
     pub(crate) fn judge(&mut self, key: u64, grasp: Grasp, position: u64, verdict: Verdict<'_>) {
@@ -264,8 +276,13 @@ impl Subscriptions {
             return Ok(());
         };
         subscribed.make_room();
+        let mut items = Cow::Borrowed(items);
+        if subscribed.tunings.contains_key(&head.log) {
+            subscribed.allow(drop_seen(&mut items, subscribed.through(head.log))?, out);
+            self.casting.stir(head.log);
+        }
         let mut inbox = subscribed.inbox.lock();
-        subscribed.spent += inbox.deliver(head, items)?;
+        subscribed.spent += inbox.deliver(head, &items)?;
         enlist(&mut self.listed, key, &mut inbox, head.log);
         let wasted = std::mem::take(&mut inbox.wasted);
         drop(inbox);
@@ -275,6 +292,7 @@ impl Subscriptions {
 
     pub(crate) fn notice(&mut self, wire: u64, notice: Notice, out: &mut FrameBuffer) {
         let (wire, key) = (Wire(wire), Wire(wire).key());
+        let Some(notice) = self.tune_by(wire, notice, out) else { return };
         let Some(subscribed) = self.all.get_mut(&key).filter(|it| it.wire == wire) else { return };
         subscribed.make_room();
         let Some(notice) = subscribed.sift(notice) else { return };
@@ -392,6 +410,7 @@ impl Subscriptions {
     pub(crate) fn link_broke(&mut self, cause: &str, out: &mut FrameBuffer) {
         (self.cloud, self.listed, self.setbacks, self.sync_setback) = Default::default();
         (self.awaits_retry, self.is_stranded) = (false, false);
+        self.casting.begin(false);
         self.rounds.link_broke(cause);
         self.all.retain(|&key, subscribed| {
             self.returning.extend(subscribed.come_loose().then_some(key));
@@ -418,6 +437,7 @@ impl Subscriptions {
     }
 
     pub(crate) fn end(&mut self, error: &Error) {
+        self.casting.begin(false);
         for (_, subscribed) in self.all.drain() {
             let mut inbox = subscribed.inbox.lock();
             inbox.finish(Err(error.clone()));

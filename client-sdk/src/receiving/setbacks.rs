@@ -73,6 +73,7 @@ impl Subscriptions {
     pub(super) fn loosen(&mut self, key: u64) -> bool {
         let Some(subscribed) = self.all.get_mut(&key) else { return false };
         subscribed.wire = subscribed.wire.next();
+        self.casting.stir_all();
         self.listed.retain(|&(listed, _)| listed != key);
         let has_unconfirmed = subscribed.come_loose();
         if has_unconfirmed {

@@ -4,6 +4,7 @@
 
 pub mod admin;
 mod attachment;
+pub mod cast;
 mod codec;
 mod consumer;
 mod entry;

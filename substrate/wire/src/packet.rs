@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::admin::{Answer, Offer, Request, Storage};
+use crate::cast::Tune;
 use crate::codec::{Fields, Malformed};
 use crate::frame::{Channel, FrameBuffer};
 use crate::{
@@ -34,6 +35,7 @@ const ANSWER: u8 = 14;
 const ACKNOWLEDGE: u8 = 15;
 const SYNC: u8 = 16;
 const SIGNED_SUBSCRIBE: u8 = 17;
+const TUNE: u8 = 18;
 
 /// A client's first packet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +82,9 @@ pub struct Welcome {
     /// Random, and covered by the signature of each subscribe on this connection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub challenge: Option<Octets<16>>,
+    /// Whether the listener has a multicast group, so that the client may send a [`Tune`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multicast: bool,
 }
 
 /// What the records of a publish share.
@@ -216,6 +221,8 @@ pub enum Packet<'a> {
     Unsubscribe(u64),
     /// Lets the subscription with this key have that many more bytes.
     Credit(u64, u32),
+    /// Moves a subscription between unicast and the multicast group.
+    Tune(Tune),
     /// Messages for [`take_delivered`], or none if it only reports progress.
     Delivery(DeliveryHead, &'a [u8]),
     /// News of the subscription with this key.
@@ -286,6 +293,7 @@ impl<'a> Packet<'a> {
             }
             UNSUBSCRIBE => Self::Unsubscribe(fields.u64()?),
             CREDIT => Self::Credit(fields.u64()?, fields.u32()?),
+            TUNE => Self::Tune(Tune::decode(fields)?),
             DELIVERY => {
                 let head = DeliveryHead {
                     key: fields.u64()?,
@@ -412,6 +420,11 @@ impl FrameBuffer {
     pub fn credit(&mut self, key: u64, bytes: u32) {
         // Not urgent, or it could overtake its own subscription.
         self.packet(Channel::Main, &[&[CREDIT], &key.to_le_bytes(), &bytes.to_le_bytes()]);
+    }
+
+    pub fn tune(&mut self, tune: &Tune) {
+        self.packet(Channel::Main, &[&[TUNE]]);
+        tune.encode(self.tail());
     }
 
     /// A delivery without messages.

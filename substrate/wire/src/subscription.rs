@@ -367,6 +367,18 @@ pub enum Notice {
         /// The position of the last message in them.
         through: u64,
     },
+    /// The subscription may take a log's messages from the multicast group, as it asked.
+    Invited(Box<crate::cast::Invitation>),
+    /// It may not, or the group no longer carries them under the pass that it has.
+    Uninvited {
+        /// The log.
+        log: LogName,
+        /// Its topic.
+        topic: String,
+        /// Why.
+        #[serde(flatten)]
+        refusal: crate::Refusal,
+    },
     /// A replay has delivered everything.
     Ended,
     /// A notice from a later version.

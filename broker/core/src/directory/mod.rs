@@ -37,6 +37,7 @@ use self::upkeep::Upkeep;
 use crate::Caller;
 use crate::access::{Standing, Tally};
 use crate::admin::{no_client, no_subscription};
+use crate::cast::Casts;
 use crate::catalog::TopicDefinition;
 use crate::client::Client;
 use crate::cloud::Cloud;
@@ -53,6 +54,7 @@ const LONGEST_CONTEST: Duration = Duration::from_secs(20);
 pub(crate) struct Directory {
     pub(crate) resources: Arc<Resources>,
     pub(crate) transactions: Transactions,
+    pub(crate) casts: Arc<Casts>,
     pub(crate) this: Weak<Self>,
     cloud: String,
     /// Held while topics and durables are made, changed or deleted. Empty once the broker has stopped.
@@ -197,6 +199,7 @@ impl Directory {
         Arc::new_cyclic(|this| Self {
             resources,
             transactions: Transactions::default(),
+            casts: Arc::default(),
             this: this.clone(),
             cloud: keeper.cloud.current().cloud.clone(),
             keeper: tokio::sync::Mutex::new(Some(keeper)),

@@ -73,11 +73,13 @@ impl Directory {
         joined(task.await).await;
     }
 
-    /// Closes the connections that would not be admitted now, and ends the subscriptions whose scopes have changed.
+    /// Closes the connections that would not be admitted now, and ends the subscriptions whose scopes have changed, and
+    /// the casts whose keys are in the wrong hands.
     pub(crate) async fn review(&self) {
         let Some(directory) = self.this.upgrade() else { return };
         let outdated = blocking(move || {
             let changed = directory.resources.guard.as_ref().map(|guard| guard.reckon()).unwrap_or_default();
+            directory.casts.review();
             directory.clients(0, usize::MAX, None).iter().for_each(|client| directory.review_client(client));
             let mut affected =
                 if changed.is_empty() { Vec::new() } else { directory.subscriptions(0, usize::MAX, None) };

@@ -181,7 +181,7 @@ impl Lane {
                     subscription.expired.fetch_add(1, Relaxed);
                     return;
                 }
-                if !subscription.has_credit() || !self.recipients.has_room(seat.recipient) {
+                if !seat.reader.is_wanted() || !self.recipients.has_room(seat.recipient) {
                     return leaving.push((subscription.id, Exit::Blocked));
                 }
                 if verdict == Verdict::Match {
@@ -281,6 +281,10 @@ impl Lane {
                 // Its connection ended in the middle of unsubscribing.
                 let subscription = reader.subscription.id;
                 self.unseat(subscription);
+            } else if reader.is_on_group() {
+                // A filter that seldom matches would otherwise be evaluated here for nothing.
+                let subscription = reader.subscription.id;
+                self.unseat(subscription).into_iter().for_each(|reader| Reader { next: through + 1, ..reader }.park());
             } else if through > reader.told && reader.subscription.client.outbox.has_room() {
                 let progress = Event::Progress { key: reader.subscription.key, log: self.topic.log, through };
                 reader.subscription.client.send(progress);

@@ -27,18 +27,36 @@ impl Reader {
         self.subscription.note_place(&self.topic, self.next, state);
     }
 
+    #[inline]
+    pub(crate) fn is_on_group(&self) -> bool {
+        self.subscription.tunings.get().is_some_and(|tunings| tunings.is_on_group(self.topic.log))
+    }
+
+    /// Whether its client wants a message from it now.
+    #[inline]
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.subscription.has_credit() && !self.is_on_group()
+    }
+
     pub(crate) fn can_deliver(&self) -> bool {
-        self.subscription.has_credit() && self.subscription.client.outbox.has_room()
+        self.is_wanted() && self.subscription.client.outbox.has_room()
     }
 
     pub(crate) fn is_finished(&self) -> bool {
         self.next > self.last
     }
 
-    /// Waits, at no cost, until its client takes messages again.
+    /// Waits, at no cost, until its client takes messages by unicast again.
     pub(crate) fn park(self) {
-        self.note(State::Stalled);
-        self.subscription.client.clone().outbox.park(self);
+        let subscription = self.subscription.clone();
+        let waiting = match subscription.tunings.get() {
+            Some(tunings) => tunings.rest(self),
+            None => Some(self),
+        };
+        if let Some(reader) = waiting {
+            reader.note(State::Stalled);
+            subscription.client.outbox.park(reader);
+        }
     }
 
     /// A replay has reached its end in this topic.

@@ -203,7 +203,7 @@ impl Relay {
             let subscription = &seat.reader.subscription;
             // Nothing was skipped, so it can go on from here after a break, however sparse its matches are.
             seat.reader.next = pick.position;
-            if !subscription.has_credit() || !self.recipients.has_room(seat.recipient) || subscription.is_closed() {
+            if !seat.reader.is_wanted() || !self.recipients.has_room(seat.recipient) || subscription.is_closed() {
                 attended.extend(self.unseat(key).map(Err));
                 continue;
             }
@@ -240,6 +240,8 @@ impl Relay {
         let subscription = &reader.subscription;
         if subscription.is_closed() {
             self.unseat(key);
+        } else if reader.is_on_group() {
+            self.unseat(key).into_iter().for_each(Reader::park);
         } else if through > reader.told && subscription.client.outbox.has_room() {
             reader.told = through;
             subscription.client.send(Event::Progress { key: subscription.key, log: self.topic.log, through });

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tidings_filter::Filter;
+use tidings_transport::mcast::Station;
+use tidings_wire::cast::Tune;
 use tidings_wire::units::show_size;
 use tidings_wire::{
     Clock, Code, Cursor, End, Filters, INBOX, LogName, Notice, Pattern, Refusal, Segment, Selection, Start, Timestamp,
@@ -44,6 +46,15 @@ impl Session {
     pub fn grant(&self, key: u64, bytes: u32) {
         if let Some(subscription) = self.subscriptions.get(&key) {
             subscription.grant(bytes);
+        }
+    }
+
+    /// Moves one log of a live subscription between unicast and the group of `station`.
+    ///
+    /// The answer to asking is [`Notice::Invited`] only if the client is granted the whole topic.
+    pub fn tune(&self, station: &Station, tune: Tune) {
+        if let Some(subscription) = self.subscriptions.get(&tune.key) {
+            subscription.tune(&self.directory, station, tune);
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tidings_core::Session;
 use tidings_transport::FrameSource;
+use tidings_transport::mcast::Station;
 use tidings_transport::stream::{ReadBuffer, ticks};
 use tidings_trust::SubscribeSigner;
 use tidings_wire::admin::Request;
@@ -21,6 +22,8 @@ pub(super) struct Terms {
     pub(super) only_discovery: bool,
     /// If the client has an identity.
     pub(super) signatures: Option<Box<Signatures>>,
+    /// If its listener multicasts.
+    pub(super) station: Option<Station>,
 }
 
 /// What each subscribe is checked against.
@@ -59,6 +62,13 @@ pub(super) async fn read(
                     session.grant(key, bytes);
                     Ok(())
                 }
+                Ok(Some(Packet::Tune(tune))) => match &terms.station {
+                    Some(station) => {
+                        session.tune(station, tune);
+                        Ok(())
+                    }
+                    None => Err(Refusal::new(Code::Protocol, "a tune, on a listener that has no multicast group")),
+                },
                 Ok(Some(Packet::Heartbeat)) => Ok(()),
                 // Boxed, so that an idle connection does not carry room for it.
                 Ok(Some(packet)) => Box::pin(obey(session, packet, lossy, terms.signatures.as_deref_mut())).await,

@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tidings_cloud::Node;
 use tidings_core::{Caller, Credential, Events, Session};
+use tidings_transport::mcast::Station;
 use tidings_transport::stream::ReadBuffer;
 use tidings_transport::{Arrival, FrameSink, FrameSource, Peer};
 use tidings_trust::{SubscribeSigner, random};
@@ -37,10 +38,10 @@ struct Admitted {
 }
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(arrival: Arrival, scheme: &'static str, host: &Host) {
+pub(crate) async fn serve(arrival: Arrival, scheme: &'static str, station: Option<Station>, host: &Host) {
     // Boxed, so that an idle connection does not carry room for its handshake.
     let Some(Some(Admitted { mut source, mut sink, mut input, lossy, mut session, events, terms })) =
-        Box::pin(host.stopping.run_until_cancelled(handshake(arrival, scheme, host))).await
+        Box::pin(host.stopping.run_until_cancelled(handshake(arrival, scheme, station, host))).await
     else {
         return;
     };
@@ -62,10 +63,10 @@ pub(crate) async fn serve_early(arrival: Arrival, node: &Node, allowed: Duration
     }
 }
 
-async fn handshake(arrival: Arrival, scheme: &'static str, host: &Host) -> Option<Admitted> {
+async fn handshake(arrival: Arrival, scheme: &'static str, station: Option<Station>, host: &Host) -> Option<Admitted> {
     let (hello, visitor) = greet(arrival, host.broker.limits().handshake_time).await?;
     let visitor = unless_broker(&hello, visitor, &host.node).await?;
-    match admit(&hello, &visitor.peer, scheme, host) {
+    match admit(&hello, &visitor.peer, scheme, station, host) {
         Ok((session, events, terms)) => {
             let Visitor { source, sink, datagrams, input, .. } = visitor;
             let lossy = datagrams.map(|datagrams| Box::new(Mutex::new(Lossy::new(datagrams))));
@@ -97,7 +98,13 @@ async fn unless_broker(hello: &Hello, visitor: Visitor, node: &Node) -> Option<V
     None
 }
 
-fn admit(hello: &Hello, peer: &Peer, scheme: &'static str, host: &Host) -> Result<(Session, Events, Terms), Refusal> {
+fn admit(
+    hello: &Hello,
+    peer: &Peer,
+    scheme: &'static str,
+    station: Option<Station>,
+    host: &Host,
+) -> Result<(Session, Events, Terms), Refusal> {
     if !hello.versions.contains(&VERSION) {
         let offered = &hello.versions[..hello.versions.len().min(16)];
         let cause = format_args!("the client speaks versions {offered:?} of the protocol, and this broker [{VERSION}]");
@@ -130,7 +137,8 @@ fn admit(hello: &Hello, peer: &Peer, scheme: &'static str, host: &Host) -> Resul
         brokers: host.config.discovery.introduce(host.node.offers()),
         identity: session.identity().map(str::to_owned),
         challenge,
+        multicast: station.is_some(),
     });
     handle.reply(output.take());
-    Ok((session, events, Terms { heartbeat, only_discovery: host.config.cloud.discovery_only, signatures }))
+    Ok((session, events, Terms { heartbeat, only_discovery: host.config.cloud.discovery_only, signatures, station }))
 }

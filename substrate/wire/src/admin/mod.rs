@@ -240,6 +240,10 @@ pub struct SubscriptionInfo {
     pub indexed: bool,
     /// What it is doing in the topic where it fares worst.
     pub state: State,
+    /// The topics that its client takes from the multicast group and filters by itself. The broker does not count what
+    /// it matches there.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub multicast: Vec<String>,
     /// Messages that it has passed, matching or not.
     pub scanned: u64,
     /// Messages delivered.

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of a test fail it by panicking")]
 
 mod beacons;
+mod casts;
 mod cursors;
 mod entries;
 mod frames;
