@@ -5,9 +5,10 @@ mod site;
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rustix::process::Signal;
 use tidings_client::{
-    Client, Code, Consumer, Filters, Item, Publication, Selection, Start, Storage, TopicOptions, Way,
+    Client, Code, Consumer, Filters, Item, Publication, Selection, Start, Storage, Subscription, TopicOptions, Way,
 };
 use tidings_network::{Lan, is_available};
 
@@ -135,6 +136,54 @@ async fn receivers_filter_as_the_broker_does() {
         joins(by_group, "alarms").await;
     }
     assert_eq!(unevaluated, 3);
+}
+
+#[tokio::test]
+async fn changing_ways_again_and_again_amid_traffic_neither_loses_nor_repeats() {
+    let broker = Broker::serving("--listen mcast://127.0.0.1:0", &["limits.xml_depth=2"]).await;
+    let publisher = broker.client().await;
+    publish(&publisher, "feed/a", "").await;
+    // The broker has to judge each that is too deep.
+    let is_deep = |position: u64| position.is_multiple_of(17);
+    let told = |position| format!("feed {position}{}", if is_deep(position) { " unevaluated" } else { "" });
+    let reading = async |mut subscription: Subscription| {
+        assert_eq!(story(&mut subscription, 2000).await, (2..=2001).map(told).collect::<Vec<_>>());
+        joins(&subscription, "feed").await;
+    };
+    let mut readers = Vec::new();
+    for window in [1, 3000, 4 << 20] {
+        let client = Client::builder().window(window).connect(broker.listening("mcast")).await.unwrap();
+        let selection = Selection::new("feed/**").filtered(Filters::new().xpath("/a"));
+        let subscription = client.subscribe(selection).await.unwrap();
+        joins(&subscription, "feed").await;
+        readers.push(reading(subscription));
+    }
+    let publishing = async {
+        for position in 2..=2001 {
+            let body = if is_deep(position) { "<a><a><a><a/></a></a></a>" } else { "<a/>" };
+            let receipt = publisher.publish(Publication::raw("feed/a", body)).await.unwrap();
+            if position.is_multiple_of(7) {
+                receipt.await.unwrap();
+            }
+        }
+    };
+    tokio::join!(publishing, join_all(readers));
+}
+
+#[tokio::test]
+async fn a_message_that_expires_while_its_subscription_has_no_room_is_passed_over() {
+    let broker = Broker::serving("--listen mcast://127.0.0.1:0", &[]).await;
+    let client = Client::builder().window(1).connect(broker.listening("mcast")).await.unwrap();
+    publish(&client, "feed/a", "").await;
+    let mut subscription = client.subscribe("feed/**").await.unwrap();
+    joins(&subscription, "feed").await;
+
+    publish(&client, "feed/a", "fills the window").await;
+    let ttl = Duration::from_millis(300);
+    client.publish(Publication::raw("feed/a", "").ttl(ttl)).await.unwrap().await.unwrap();
+    publish(&client, "feed/a", "").await;
+    tokio::time::sleep(ttl).await;
+    assert_eq!(story(&mut subscription, 2).await, ["feed 2", "feed 4"]);
 }
 
 #[tokio::test]

@@ -134,6 +134,13 @@ impl Listener {
                 event = receiver.recv() => self.note(event)?,
                 () = self.stirred.notified() => {}
             }
+            // What else is waiting shares the next round.
+            let enough = (self.recent.bytes() + ROUND_BYTES).min(most_bytes);
+            while self.recent.bytes() < enough
+                && let Some(event) = receiver.try_recv()
+            {
+                self.note(event)?;
+            }
             self.recent.trim(round.floor, most_bytes);
         }
     }

@@ -22,6 +22,10 @@ pub(super) struct Reach {
 }
 
 impl Recent {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Whether one more would push out what a cursor at `through` needs.
     pub(super) fn would_leave_behind(&self, through: u64, most_bytes: usize) -> bool {
         self.bytes >= most_bytes && self.bulletins.front().is_some_and(|oldest| through < oldest.through())

@@ -112,13 +112,15 @@ impl Sieve {
             } else if position <= from {
                 continue;
             }
+            // Only the broker's clock can say that it is.
+            let seems_expired = record.expiry().is_some_and(|expiry| expiry <= Timestamp::now());
             self.content.reset();
             let fuel = self.limits.filter_fuel.min(FUEL + FUEL_PER_BYTE * record.body().len() as u64);
             self.index.matches(&mut Subject::of(&record, &mut self.content, &self.limits), fuel, |key, verdict| {
                 let seat = &mut seats[key as usize];
                 if seat.has_stopped() || position <= seat.through || !seat.wants.is_within_times(&record, stored_time) {
                     return;
-                } else if verdict == Verdict::Match {
+                } else if verdict == Verdict::Match && !seems_expired {
                     seat.pick(position, stored_time, record.as_bytes());
                 } else {
                     (seat.through, seat.unanswered) = (position - 1, Some(position));
