@@ -40,7 +40,7 @@ proptest! {
     ) {
         let (datagrams, mut joiner) = (cut(&Parcel::new(7, head(1, 9), &record), 3, size), Joiner::new(1 << 20));
         prop_assert!(datagrams.iter().all(|datagram| datagram.len() <= size));
-        let joined = arrivals.iter().find_map(|it| joiner.add(it.get(&datagrams)).unwrap());
+        let joined = arrivals.iter().find_map(|it| joiner.add(&datagrams[it.index(datagrams.len())]).unwrap());
         let is_complete = (0..datagrams.len()).all(|at| arrivals.iter().any(|it| it.index(datagrams.len()) == at));
         prop_assert_eq!(joined.is_some(), is_complete);
         if let Some(joined) = joined {
