@@ -12,7 +12,11 @@ mod packet;
 mod path_size;
 mod receipts;
 mod receive;
+#[cfg(test)]
+mod simulation;
 mod streams;
+#[cfg(test)]
+mod tests;
 mod transmit;
 
 use std::io::{self, ErrorKind};

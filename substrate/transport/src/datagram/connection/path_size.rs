@@ -8,7 +8,9 @@ use crate::datagram::SAFE_SIZE;
 const SIZES: [usize; 5] = [SAFE_SIZE, 1372, 1452, 1472, 8952];
 /// Trials of one size that have to be lost before it is given up.
 const TRIALS: u32 = 4;
-/// After that, the path may have changed.
+/// The wait after a lost trial, which doubles. A queue that is full for a moment must not swallow them all.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+/// After the last, the path may have changed.
 const PAUSE: Duration = Duration::from_secs(60);
 /// So many times in a row large datagrams are lost, while small ones arrive, before the path counts as shrunken.
 const SUSPICIOUS_LOSSES: u32 = 4;
@@ -49,6 +51,8 @@ impl PathSize {
             self.step += 1;
         } else if self.failures == TRIALS {
             (self.failures, self.paused_until) = (0, Some(now + PAUSE));
+        } else if !has_arrived {
+            self.paused_until = Some(now + FIRST_WAIT * (1 << (self.failures - 1)));
         }
     }
 
