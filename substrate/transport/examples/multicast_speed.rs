@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 const FLUSH: usize = 64_000;
-const FLUSHES: usize = 1000;
+const FLUSHES: usize = 500;
 
 fn is_chosen(word: &str) -> bool {
     std::env::args().any(|it| it == word)

@@ -3,6 +3,7 @@
 //! Each has its own credit and congestion window, as if it were alone. The sender goes on while all that it *follows*
 //! have room. One that keeps the others waiting is no longer followed, until it has caught up.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -22,6 +23,8 @@ const LONGEST_STRIDE: u64 = 256 << 10;
 const LOCAL_ROUND_TRIP: Duration = Duration::from_millis(1);
 /// A longer time between two verdicts means that the sender itself did not run, for which no receiver is to blame.
 const LONGEST_CHARGE: Duration = Duration::from_millis(60);
+/// A receiver starves the others if it is so many times slower, or further behind, than is usual among them.
+const OUTLIER: u64 = 4;
 /// Debt is paid off so much faster than it is run up, since receivers on busy hosts take turns at being last.
 const FORGIVENESS: u32 = 3;
 /// How long a receiver is not followed after it has held up the others once, twice, and more often, in patiences.
@@ -144,6 +147,10 @@ impl Member {
         (self.congestion.window() as u64).min(self.burst).max(LEAST_FLIGHT)
     }
 
+    fn rate(&self) -> u64 {
+        self.congestion.rate(self.round_trip.unwrap_or_default().smoothed())
+    }
+
     fn limit(&self) -> u64 {
         (self.seen + self.flight()).min(self.taken + WINDOW)
     }
@@ -204,32 +211,37 @@ impl Audience {
     }
 
     /// Charges the time since the last verdict to those who were in the way, and finds who is now. The sender has got
-    /// to `sent`, and its next piece would end at `wanted`, if it has one.
-    pub(super) fn judge(&mut self, now: Instant, sent: u64, wanted: Option<u64>) {
+    /// to `sent`, and its next piece would end at `wanted`, if it has one. If it `is_paced`, that has to wait for the
+    /// rate of the slowest.
+    pub(super) fn judge(&mut self, now: Instant, sent: u64, wanted: Option<u64>, is_paced: bool) {
         let time = (now - std::mem::replace(&mut self.judged_at, now)).min(LONGEST_CHARGE);
         self.members.retain(|_, member| now - member.heard_at <= MEMORY + self.patience);
         let followed = self.members.values_mut().filter(|member| member.is_followed());
         followed.for_each(|member| member.charge(now, time, self.patience));
 
-        let is_in_the_way = |member: &Member| wanted.is_some_and(|wanted| member.limit() < wanted);
-        let usual_lags = self.followed().any(is_in_the_way).then(|| [false, true].map(|it| self.usual_lag(sent, it)));
+        let is_full = |member: &Member| wanted.is_some_and(|wanted| member.limit() < wanted);
+        let usual_lags = self.followed().any(is_full).then(|| [false, true].map(|it| self.usual_lag(sent, it)));
+        let usual_rate = if is_paced && wanted.is_some() { self.usual_rate() } else { 0 };
         for member in self.members.values_mut().filter(|member| member.is_followed()) {
-            member.blame = match usual_lags.filter(|_| is_in_the_way(member)) {
+            let is_of_user = member.limit() == member.taken + WINDOW;
+            let usual_lag = usual_lags.filter(|_| is_full(member)).map(|lags| lags[usize::from(is_of_user)]);
+            member.blame = match usual_lag {
+                _ if member.rate() < usual_rate / OUTLIER => Blame::StarvesOthers,
+                Some(usual) if member.lag(sent, is_of_user) / OUTLIER > usual => Blame::StarvesOthers,
+                Some(_) => Blame::StopsSender,
                 None => Blame::None,
-                Some(usual_lags) => {
-                    let is_of_user = member.limit() == member.taken + WINDOW;
-                    let stands_out = member.lag(sent, is_of_user) > 4 * usual_lags[usize::from(is_of_user)];
-                    if stands_out { Blame::StarvesOthers } else { Blame::StopsSender }
-                }
             };
         }
     }
 
-    /// The median, or the lesser of two, less the stride that may have arrived without a report.
+    /// Less the stride that may have arrived without a report.
     fn usual_lag(&self, sent: u64, is_of_user: bool) -> u64 {
-        let mut lags: Vec<_> = self.followed().map(|member| member.lag(sent, is_of_user)).collect();
-        let middle = (lags.len() - 1) / 2;
-        lags.select_nth_unstable(middle).1.saturating_sub(self.stride())
+        median(self.followed().map(|member| member.lag(sent, is_of_user)))
+            .map_or(0, |lag| lag.saturating_sub(self.stride()))
+    }
+
+    fn usual_rate(&self) -> u64 {
+        median(self.followed().map(|member| Reverse(member.rate()))).map_or(0, |Reverse(rate)| rate)
     }
 
     fn stride(&self) -> u64 {
@@ -238,10 +250,9 @@ impl Audience {
 
     pub(super) fn leeway(&self) -> Leeway {
         let trips = || self.followed().filter_map(|member| member.round_trip);
-        let rates = self.followed().map(|it| it.congestion.rate(it.round_trip.unwrap_or_default().smoothed()));
         Leeway {
             limit: self.followed().map(Member::limit).min().unwrap_or(u64::MAX),
-            rate: rates.min().unwrap_or(BLIND_RATE),
+            rate: self.followed().map(Member::rate).min().unwrap_or(BLIND_RATE),
             stride: self.stride(),
             round_trip: trips().map(|it| it.smoothed()).max().unwrap_or(LOCAL_ROUND_TRIP),
             timeout: trips().map(|it| it.timeout()).max().unwrap_or(2 * LOCAL_ROUND_TRIP),
@@ -265,4 +276,11 @@ impl Audience {
     pub(super) fn followed(&self) -> impl Iterator<Item = &Member> {
         self.members.values().filter(|member| member.is_followed())
     }
+}
+
+/// Of two in the middle, the lesser.
+fn median<T: Copy + Ord>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut values: Vec<_> = values.collect();
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
 }

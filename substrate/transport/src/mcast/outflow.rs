@@ -172,8 +172,7 @@ impl Outflow {
     }
 
     fn has_piece(&self, leeway: &Leeway) -> bool {
-        self.window.next_due().is_some_and(|due| due < self.window.sent())
-            || self.unsent() > 0 && !self.is_blocked(leeway)
+        self.window.has_lost() || self.unsent() > 0 && !self.is_blocked(leeway)
     }
 
     /// Microseconds since the start, and never the same twice, since they are a heartbeat's nonce.
@@ -264,7 +263,7 @@ impl Outflow {
     fn write_pieces(&mut self, now: Instant, leeway: &Leeway, batch: &mut Batch) {
         let (size, before) = (self.origin.datagram_size, self.window.sent());
         // What the rate allows in a tick of the timer.
-        let most = (leeway.rate / 1000).max(8 * size as u64);
+        let most = (leeway.rate / 1000).max(2 * size as u64);
         while self.has_piece(leeway) && batch.takes(size) && (batch.bytes().len() as u64) < most {
             let Some(piece) = self.window.take(self.piece_size()) else { break };
             self.statistics.repairs += u64::from(piece.start < before);
@@ -316,7 +315,7 @@ impl Machine for Outflow {
     }
 
     fn poll_transmit(&mut self, now: Instant, batch: &mut Batch) {
-        self.audience.judge(now, self.window.sent(), self.wanted());
+        self.audience.judge(now, self.window.sent(), self.wanted(), self.pacer.blocked_until(now).is_some());
         self.trim(now);
         let leeway = self.audience.leeway();
         if now >= self.beat_due(&leeway) {

@@ -35,7 +35,7 @@ fn a_loss_that_a_hundred_share_is_asked_for_by_few_and_repaired_once() {
     }
     let (statistics, losses) = (world.sender.statistics(), world.shared_losses);
     println!("{losses} losses: {statistics:?}");
-    assert!(losses > 20 && statistics.requests < 12 * losses);
+    assert!(losses > 20 && statistics.requests < 6 * losses);
     assert_eq!((statistics.repairs, world.losses()), (losses, vec![0; 100]));
 }
 
