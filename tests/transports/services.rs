@@ -8,7 +8,7 @@ use tidings_client::{Client, Consumer, Filters, Message, Publication, Selection,
 
 use self::served::{Served, Site};
 use crate::harness::consuming::{AGES, describe, jobs, store_all, store_jobs, stored, take, work};
-use crate::harness::{messages, publish, soon};
+use crate::harness::{eventually, messages, publish, soon};
 
 macro_rules! over {
     ($($scheme:ident)*) => {
@@ -29,7 +29,7 @@ async fn every_service(site: &Site, scheme: &str) {
         println!("{scheme}://, {} a KMC", if has_kmc { "with" } else { "without" });
         let mut broker = Served::start(site, scheme, has_kmc).await;
         let (one, other) = (broker.client().await, broker.client().await);
-        administration(&broker, &one).await;
+        administration(&broker, &one, scheme).await;
         filtering_and_replay(&one, &other, "orders").await;
         if has_kmc {
             broker.run("topic create payments --mode sealed").await.ok();
@@ -43,9 +43,14 @@ async fn every_service(site: &Site, scheme: &str) {
     }
 }
 
-async fn administration(broker: &Served<'_>, client: &Client) {
+async fn administration(broker: &Served<'_>, client: &Client, scheme: &str) {
     soon(client.admin().create_topic("orders", TopicOptions::new())).await.unwrap();
     assert!(broker.run("topic list --json").await.ok().json().iter().any(|topic| topic["name"] == "orders"));
+    eventually("both clients are listed with their transport", async || {
+        let clients = broker.run("client list --json").await.ok().json();
+        clients.len() >= 2 && clients.iter().all(|client| client["transport"] == scheme)
+    })
+    .await;
 }
 
 async fn filtering_and_replay(publisher: &Client, subscriber: &Client, topic: &str) {

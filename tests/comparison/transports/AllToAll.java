@@ -7,6 +7,8 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.logging.Level;
+import java.util.logging.Logger;
 import org.jgroups.Address;
 import org.jgroups.BytesMessage;
 import org.jgroups.JChannel;
@@ -31,6 +33,7 @@ public final class AllToAll implements Receiver {
     }
 
     public static void main(String[] arguments) throws Exception {
+        Logger.getLogger("").setLevel(Level.WARNING);
         var peer = new AllToAll(Integer.parseInt(arguments[0]));
         try (var channel = new JChannel("udp.xml")) {
             channel.setDiscardOwnMessages(true).setReceiver(peer).connect("all-to-all");

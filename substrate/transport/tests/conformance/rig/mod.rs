@@ -7,5 +7,5 @@ mod suite;
 
 pub(crate) use self::cloud::Cloud;
 pub(crate) use self::end::{End, frame, frames};
-pub(crate) use self::stage::{Listener, Stage, promptly};
+pub(crate) use self::stage::{Stage, promptly};
 pub(crate) use self::suite::{Setting, Suite, everywhere};
