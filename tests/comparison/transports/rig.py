@@ -61,10 +61,10 @@ class Process:
     def report(self) -> Any:
         return json.loads(self.line("{"))
 
-    def cpu_seconds(self) -> tuple[float, float]:
-        """In user space and in the kernel."""
+    def cpu_seconds(self) -> float:
+        """In user space and in the kernel together."""
         fields = Path(f"/proc/{self.popen.pid}/stat").read_text().rpartition(")")[2].split()
-        return int(fields[11]) / os.sysconf("SC_CLK_TCK"), int(fields[12]) / os.sysconf("SC_CLK_TCK")
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
