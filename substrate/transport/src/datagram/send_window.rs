@@ -43,7 +43,11 @@ impl SendWindow {
 
     /// Whether [`SendWindow::take`] has anything.
     pub(crate) fn has_due(&self) -> bool {
-        !self.lost.is_empty() || self.sent < self.end()
+        self.has_lost() || self.sent < self.end()
+    }
+
+    pub(crate) fn has_lost(&self) -> bool {
+        !self.lost.is_empty()
     }
 
     /// Where what [`SendWindow::take`] gives next will start.
