@@ -323,7 +323,7 @@ impl Connection {
     /// As `handle`, for what has come as datagrams.
     pub(crate) fn handle_parcel(&mut self, parcel: &[u8]) -> Result<(), Refusal> {
         let (after, head, items) = Parcel::decode(parcel)?;
-        self.subscriptions.deliver_lossy(after, &head, items, &mut self.control)
+        Ok(self.subscriptions.deliver_lossy(after, &head, items)?)
     }
 
     pub(crate) fn link_broke(&mut self, cause: &str) {

@@ -64,6 +64,8 @@ async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Erro
             reason = read_datagrams(shared, datagrams, &pulse) => Err(reason),
             ended = converse(shared, (source, sink, input), &pulse, patience) => match ended {
                 Ok(()) => return Ok(()),
+                // A broker may answer the client's last word by closing before it has confirmed that.
+                Err(reason) if reason.code == Code::Unavailable && shared.connection.lock().is_done() => return Ok(()),
                 Err(reason) => Err(reason),
             },
             never = listen(shared), if contact.welcome.multicast => match never {},

@@ -1,9 +1,9 @@
 //! Lossy delivery.
 
-use tidings_client::{Client, Code, Consumer, Filters, GapCause, Item, Publication, Selection, Subscription};
+use tidings_client::{Client, Code, Consumer, Filters, GapCause, Item, Publication, Selection, Start, Subscription};
 use tidings_network::{Faults, Wire};
 
-use crate::harness::{Broker, Shell, next, publish, refusal, story};
+use crate::harness::{Broker, Shell, messages, next, publish, refusal, story};
 
 const WITH_DATAGRAMS: [&str; 2] = ["udp", "quic"];
 
@@ -82,6 +82,19 @@ async fn on_a_rough_path_each_message_is_delivered_once_or_reported_and_so_is_a_
         near.block("udp length > 600");
         publish(&publisher, "video/a", frame(201)).await;
         assert_eq!(story(&mut video, 1).await, ["video 201-201 lost to Lost"], "{scheme}");
+    }
+}
+
+#[tokio::test]
+async fn datagrams_that_overtake_the_news_of_their_topics_are_not_lost() {
+    let broker = Broker::serving("--listen udp://127.0.0.1:0", &[]).await;
+    let (publisher, viewer) = (broker.client().await, Client::connect(broker.listening("udp")).await.unwrap());
+    for topic in 0..20 {
+        publish(&publisher, &format!("t{topic}/a"), "<a/>").await;
+    }
+    for _ in 0..10 {
+        let mut all = viewer.subscribe(Selection::new("*/a").starting(Start::Oldest).lossy()).await.unwrap();
+        messages(&mut all, 20).await;
     }
 }
 

@@ -10,6 +10,7 @@ mod domains;
 mod harness;
 mod lossy;
 mod migration;
+mod overtaking;
 mod proxies;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../end-to-end/secure.rs"]

@@ -36,11 +36,12 @@ pub enum Event {
 }
 
 impl Event {
-    /// Whether it is a receipt or a delivery, and too small to hold anything up.
+    /// Whether it is too small to hold anything up, and need not follow other topics' deliveries.
     pub fn is_light(&self) -> bool {
         match self {
             Self::Delivery(delivery) => delivery.picks.len() * 64 <= LIGHT && delivery.bytes() <= LIGHT,
-            other => matches!(other, Self::Stored(_)),
+            Self::Stored(_) | Self::Notice(_, Notice::Covered { .. } | Notice::Subscribed { .. }) => true,
+            _ => false,
         }
     }
 }

@@ -14,7 +14,6 @@ pub struct Unwritten {
     logs: Vec<LogName>,
     /// Subscriptions with a notice among it.
     keys: Vec<u64>,
-    /// Or what may be one.
     has_refusal: bool,
 }
 
@@ -27,7 +26,7 @@ impl Unwritten {
                 self.logs.push(*log);
             }
             Event::Notice(key, _) => self.keys.push(*key),
-            Event::Rejected(_) | Event::Reply(_) => self.has_refusal = true,
+            Event::Rejected(_) => self.has_refusal = true,
             _ => {}
         }
     }
@@ -45,7 +44,8 @@ impl Unwritten {
             takes_light &= at < LIGHT_REACH;
             match event {
                 Event::Stored(_) if takes_light => return Some(at),
-                Event::Rejected(_) | Event::Reply(_) => takes_light = false,
+                Event::Rejected(_) => takes_light = false,
+                Event::Notice(key, _) if takes_light && event.is_light() && !keys.contains(key) => return Some(at),
                 Event::Delivery(delivery)
                     if (delivery.is_urgent || (takes_light && event.is_light()))
                         && (delivery.is_unordered || !logs.contains(&delivery.log))

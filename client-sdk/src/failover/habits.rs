@@ -2,7 +2,7 @@
 
 use tidings_transport::Endpoint;
 
-/// The most URLs of one broker that are tried.
+/// The most URLs of one broker that are tried, unless the user gave more.
 const MOST_URLS: usize = 4;
 /// As the value of `ca`, which makes QUIC verify a certificate as TLS always does.
 const SYSTEM_ROOTS: &str = "system";
@@ -25,9 +25,13 @@ impl Habits {
         if chosen.iter().any(|endpoint| self.given_like(endpoint).is_some()) {
             chosen.retain(|endpoint| self.given_like(endpoint).is_some());
         }
-        chosen.sort_by_key(Endpoint::overhead);
-        chosen.truncate(MOST_URLS);
-        chosen
+        // Each scheme gets a place before any gets a second, since only the worst may pass a firewall.
+        let like_before = |at: usize| chosen[..at].iter().filter(|it| it.scheme() == chosen[at].scheme()).count();
+        let mut places: Vec<_> = (0..chosen.len()).collect();
+        places.sort_by_key(|&at| (like_before(at), chosen[at].overhead()));
+        places.truncate(MOST_URLS.max(self.given.len()));
+        places.sort_by_key(|&at| chosen[at].overhead());
+        places.into_iter().map(|at| chosen[at].clone()).collect()
     }
 
     fn given_like(&self, endpoint: &Endpoint) -> Option<&Endpoint> {
@@ -83,6 +87,8 @@ mod tests {
         assert_eq!(chosen("http://a:1 udp://a:2", "tcp://b:1 http://b:2 udp://b:3"), "udp://b:3 http://b:2");
         assert_eq!(chosen("ptcp://a:1?streams=8", "tcp://b:1 ptcp://b:2"), "ptcp://b:2?streams=8");
         assert_eq!(chosen("udp://a:1", "http://b:2 tls://b:3 tcp://b:1"), "tcp://b:1 http://b:2");
+        let many = "tcp://b:1 tcp://b:2 tcp://b:3 tcp://b:4 ws://b:5";
+        assert_eq!(chosen("tcp://a:1 ws://a:2", many), "tcp://b:1 tcp://b:2 tcp://b:3 ws://b:5");
     }
 
     #[test]

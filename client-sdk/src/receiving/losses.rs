@@ -2,45 +2,56 @@
 
 use std::collections::VecDeque;
 
-use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::{DeliveryHead, take_delivered};
-use tidings_wire::{GapCause, LogName, Notice, Refusal, topic_of};
+use tidings_wire::{GapCause, LogName, Malformed, Notice, topic_of};
 
 use super::setbacks::Wire;
 use super::{Subscribed, Subscriptions};
 
 /// The deleted topics that are remembered, since their last datagrams may come after the news.
 const MOST_DELETED: usize = 16;
+/// The parcels that may wait for the notice that their log is covered, which they can overtake.
+const MOST_EARLY: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Losses {
     deleted: VecDeque<LogName>,
+    early: Vec<(u64, DeliveryHead, Vec<u8>)>,
 }
 
 impl Subscriptions {
     /// A delivery that came as datagrams. The subscription's message before it was at `after`.
-    pub(crate) fn deliver_lossy(
-        &mut self,
-        after: u64,
-        head: &DeliveryHead,
-        items: &[u8],
-        out: &mut FrameBuffer,
-    ) -> Result<(), Refusal> {
+    pub(crate) fn deliver_lossy(&mut self, after: u64, head: &DeliveryHead, items: &[u8]) -> Result<(), Malformed> {
         let wire = Wire(head.key);
-        let Some(subscribed) = self.all.get_mut(&wire.key()).filter(|it| it.wire == wire) else { return Ok(()) };
-        let (first, _, record) = take_delivered(&mut &*items)?;
-        let through = subscribed.inbox.lock().cursor.through(head.log);
-        let is_wanted = subscribed.losses.as_ref().is_some_and(|losses| !losses.deleted.contains(&head.log));
-        // One that is late has been reported missing, and one that is before its subscription's start will be.
-        if !is_wanted || through.is_none_or(|through| first <= through) {
-            return Ok(());
-        }
-        subscribed.miss(head.log, topic_of(record.path()), after);
-        self.deliver(head, items, out)
+        self.all
+            .get_mut(&wire.key())
+            .filter(|it| it.wire == wire)
+            .map_or(Ok(()), |it| it.take_parcel(after, head, items))
     }
 }
 
 impl Subscribed {
+    fn take_parcel(&mut self, after: u64, head: &DeliveryHead, items: &[u8]) -> Result<(), Malformed> {
+        let Some(losses) = self.losses.as_mut().filter(|it| !it.deleted.contains(&head.log)) else { return Ok(()) };
+        let (first, _, record) = take_delivered(&mut &*items)?;
+        let through = self.inbox.lock().cursor.through(head.log);
+        match through {
+            // It is late, and has been reported missing.
+            Some(through) if first <= through => {}
+            Some(_) => {
+                self.make_room();
+                self.miss(head.log, topic_of(record.path()), after);
+                self.spent += self.inbox.lock().deliver(head, items)?;
+            }
+            None => {
+                let held: usize = losses.early.iter().map(|(.., items)| items.len()).sum();
+                let has_room = losses.early.len() < MOST_EARLY && held < self.window as usize;
+                losses.early.extend(has_room.then(|| (after, *head, items.to_vec())));
+            }
+        }
+        Ok(())
+    }
+
     /// What is left of a notice once it is known what datagrams have overtaken it.
     pub(super) fn sift(&mut self, mut notice: Notice) -> Option<Notice> {
         let Some(losses) = &mut self.losses else { return Some(notice) };
@@ -48,6 +59,13 @@ impl Subscribed {
         match &mut notice {
             Notice::Sent { log, topic, through } => {
                 self.miss(*log, topic, *through);
+                return None;
+            }
+            &mut Notice::Covered { log, .. } => {
+                let early: Vec<_> = losses.early.extract_if(.., |(_, head, _)| head.log == log).collect();
+                self.inbox.lock().notice(notice);
+                // One that cannot be read is missed like any other.
+                early.iter().for_each(|(after, head, items)| _ = self.take_parcel(*after, head, items));
                 return None;
             }
             Notice::Gap { log, gap } if gap.to <= through(*log) => return None,

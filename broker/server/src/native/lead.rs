@@ -13,7 +13,6 @@ const UNSENT: u64 = u64::MAX;
 const BULK: u64 = 64 << 10;
 
 /// Places on the main channel, in bytes from its start.
-#[derive(Default)]
 pub(super) struct Lead {
     sent: u64,
     /// The end of the last frame that nothing may overtake.
@@ -22,14 +21,21 @@ pub(super) struct Lead {
     logs: VecDeque<(LogName, u64)>,
 }
 
+impl Default for Lead {
+    fn default() -> Self {
+        // The first frames hold the welcome.
+        Self { sent: 0, barrier: UNSENT, logs: VecDeque::new() }
+    }
+}
+
 impl Lead {
     /// The event takes the main channel.
     pub(super) fn note(&mut self, event: &Event) {
         let log = match event {
             Event::Delivery(delivery) => delivery.log(),
             Event::Progress { log, .. } => *log,
-            Event::Stored(_) | Event::Synced(..) => return,
-            Event::Rejected(_) | Event::Notice(..) | Event::Reply(_) => return self.barrier = UNSENT,
+            Event::Stored(_) | Event::Synced(..) | Event::Reply(_) => return,
+            Event::Rejected(_) | Event::Notice(..) => return self.barrier = UNSENT,
         };
         self.logs.retain(|&(known, _)| known != log);
         self.logs.push_back((log, UNSENT));

@@ -79,7 +79,7 @@ pub(super) async fn write(
         while let Some(event) = next {
             let lossy = lossy.filter(|lossy| lossy.lock().is_used());
             is_lossy |= lossy.is_some();
-            if lossy.is_none() && writer.lead.as_ref().is_some_and(|lead| lead.favours(&event)) {
+            if writer.lead.as_ref().is_some_and(|lead| lead.favours(&event)) {
                 has_written = true;
                 Box::pin(writer.overtake(event)).await?;
             } else if let Event::Delivery(delivery) = &event {
@@ -138,7 +138,7 @@ impl Writer<'_> {
 
     async fn flush(&mut self) -> io::Result<()> {
         let frames = self.output.take();
-        if frames.len() < WRITE_BYTES {
+        if frames.len() < if self.lead.is_some() { PIECE_BYTES } else { WRITE_BYTES } {
             self.lead.iter_mut().for_each(|lead| lead.count(frames.len()));
             self.sink.send(&frames).await
         } else {
@@ -147,16 +147,13 @@ impl Writer<'_> {
     }
 
     async fn write_yielding(&mut self, mut frames: &[u8]) -> io::Result<()> {
-        let most = if frames.len() > LONGEST_WRITE { PIECE_BYTES } else { LONGEST_WRITE };
         let has_streams = self.lead.is_some();
+        let most = if has_streams || frames.len() > LONGEST_WRITE { PIECE_BYTES } else { LONGEST_WRITE };
         while !frames.is_empty() {
             let piece;
             (piece, frames) = frames.split_at(whole_frames(frames, most));
             self.lead.iter_mut().for_each(|lead| lead.count(piece.len()));
             self.sink.send(piece).await?;
-            if self.lossy.is_some_and(|lossy| lossy.lock().is_used()) {
-                continue;
-            }
             // Only a few, so that they cannot starve the rest.
             for _ in 0..if has_streams { MOST_BETWEEN } else { 1 } {
                 let Some(event) = self.events.overtaking(&self.unwritten, has_streams) else { break };
@@ -172,13 +169,17 @@ impl Writer<'_> {
         self.lead.iter().for_each(|lead| self.sink.allow_overtaking(lead.of(&event)));
         if let Event::Delivery(delivery) = &event {
             for message in delivery.iter() {
-                urgent.deliver(&head_of(delivery, message), delivery.notes(), message.bytes);
+                let head = head_of(delivery, message);
+                if !self.lossy.is_some_and(|lossy| lossy.lock().take(delivery, message, head)) {
+                    urgent.deliver(&head, delivery.notes(), message.bytes);
+                }
                 if urgent.len() >= WRITE_BYTES {
                     self.sink.send(&urgent.take()).await?;
                 }
             }
+        } else if self.lossy.is_none_or(|lossy| lossy.lock().passes(&event, &mut urgent)) {
+            encode(event, &mut urgent);
         }
-        encode(event, &mut urgent);
         self.sink.send(&urgent.take()).await
     }
 }

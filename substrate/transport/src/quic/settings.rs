@@ -20,7 +20,8 @@ const FIRST_WINDOW: u32 = 384 << 10;
 /// And later. It is so wide that neither stream can take the other's room.
 pub(super) const FULL_WINDOW: u32 = 3 * STREAM_WINDOW;
 
-const UNREAD_DATAGRAM_BYTES: usize = 256 << 10;
+/// At a caller. Brokers read none, and a stranger must not cost them much.
+const UNREAD_DATAGRAM_BYTES: usize = 4 << 20;
 const UNSENT_DATAGRAM_BYTES: usize = 32 << 10;
 /// The system may grant less.
 const SOCKET_BUFFER: usize = 4 << 20;
@@ -63,7 +64,7 @@ pub(super) fn transport(side: Side) -> Arc<TransportConfig> {
         .max_concurrent_uni_streams(0_u8.into())
         .stream_receive_window(STREAM_WINDOW.into())
         .receive_window(if side.is_server() { FIRST_WINDOW } else { FULL_WINDOW }.into())
-        .datagram_receive_buffer_size(Some(UNREAD_DATAGRAM_BYTES))
+        .datagram_receive_buffer_size(Some(UNREAD_DATAGRAM_BYTES / if side.is_server() { 16 } else { 1 }))
         .datagram_send_buffer_size(UNSENT_DATAGRAM_BYTES)
         .keep_alive_interval(side.is_client().then_some(KEEP_ALIVE))
         .max_idle_timeout(Some(quinn::VarInt::from_u32(LONGEST_SILENCE_MS).into()))

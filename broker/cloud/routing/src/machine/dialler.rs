@@ -21,6 +21,8 @@ const MOST_SEARCHES: usize = 16;
 const EAGER: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(400));
 /// for one that is only not a neighbour,
 const PATIENT: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(5));
+/// for one that is linked, but not by the transport of its seed,
+const INSISTING: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(300));
 /// and for one that is not chosen.
 const SEARCHING: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 
@@ -37,6 +39,7 @@ struct Attempts {
     /// Stays with a URL that works.
     turn: usize,
     failures: usize,
+    insisted: u32,
     /// The latest dial, or when the target became known.
     since: Duration,
     has_begun: bool,
@@ -44,6 +47,17 @@ struct Attempts {
 }
 
 impl Attempts {
+    /// Whether to dial the first URL in place of a link that works. The pauses grow even if that dial is answered, since
+    /// its link may die each time.
+    fn may_insist(&mut self, now: Duration) -> bool {
+        let ((first, longest), waited) = (INSISTING, now.saturating_sub(self.since));
+        let is_due = self.open.is_none() && waited >= longest.min(first * (1 << self.insisted.min(16)));
+        if is_due {
+            (self.turn, self.insisted) = (0, if waited > 2 * longest { 0 } else { self.insisted.saturating_add(1) });
+        }
+        is_due
+    }
+
     fn is_due(&self, now: Duration, (first, longest): (Duration, Duration)) -> bool {
         let rounds = (self.failures / self.urls.len()).min(10);
         self.open.is_none() && now >= self.since + longest.min(first * (1 << rounds))
@@ -128,8 +142,7 @@ impl Dialler {
                 // The other broker may have been quicker to dial, and knows nothing of this one's seeds.
                 let seed = attempts.urls.first().filter(|url| self.directory.seeds.contains(url));
                 let is_wrong = !link.is_asked_for && seed.is_some_and(|seed| scheme_of(seed) != link.transport);
-                if is_wrong && attempts.is_due(now, PATIENT) {
-                    attempts.turn = 0;
+                if is_wrong && attempts.may_insist(now) {
                     due.push((target, attempts));
                 }
                 continue;
