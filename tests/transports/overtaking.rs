@@ -22,16 +22,18 @@ async fn small_messages_of_other_topics_pass_a_large_one_in_both_directions() {
     let remote = near.run(async move { Client::connect(&quic).await.unwrap() }).await;
     let bulk = vec![7; 15 << 20];
 
-    let mut downward = remote.subscribe("*/down").await.unwrap();
+    let (mut files, mut chat) =
+        (remote.subscribe("files/down").await.unwrap(), remote.subscribe("chat/down").await.unwrap());
     publish(&local, "files/down", &bulk).await;
     publish(&local, "files/down", "behind its own topic").await;
     // The answer to this waits for the bulk, and must hold nothing up.
     assert!(remote.admin().topics(None).now_or_never().is_none());
     for position in 1..=3 {
         publish(&local, "chat/down", "hello").await;
-        assert_eq!(story(&mut downward, 1).await, [format!("chat {position}")]);
+        assert_eq!(story(&mut chat, 1).await, [format!("chat {position}")]);
     }
-    assert_eq!(story(&mut downward, 2).await, ["files 1", "files 2"]);
+    assert!(files.next_arrived().await.is_none(), "the small messages have waited for the large one");
+    assert_eq!(story(&mut files, 2).await, ["files 1", "files 2"]);
 
     let mut upward = local.subscribe("*/up").await.unwrap();
     let large = remote.publish(Publication::raw("files/up", &bulk)).await.unwrap();

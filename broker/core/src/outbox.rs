@@ -104,6 +104,20 @@ impl Outbox {
         }
     }
 
+    /// Takes some load off, and returns the readers that there is now room for.
+    fn discharge(&self, state: &mut State, load: Load) -> HashMap<u64, Vec<Reader>> {
+        state.load.answers -= load.answers;
+        state.load.deliveries -= load.deliveries;
+        self.delivery_bytes.store(state.load.deliveries, Relaxed);
+        if state.load.deliveries > DELIVERY_BYTES / 2 {
+            return HashMap::new();
+        }
+        if !state.consumers_awaiting_room.is_empty() {
+            std::mem::take(&mut state.consumers_awaiting_room).values().for_each(|consumer| consumer.wake());
+        }
+        std::mem::take(&mut state.awaiting_room)
+    }
+
     pub(crate) fn delivery_bytes(&self) -> usize {
         self.delivery_bytes.load(Relaxed)
     }
@@ -237,6 +251,12 @@ impl Events {
     /// that wait. Ask between the frames of a long write.
     pub fn overtaking(&mut self, unwritten: &Unwritten, takes_light: bool) -> Option<Event> {
         let outbox = &self.client.outbox;
+        if takes_light && self.taken_load.deliveries > 2 * TAKEN_BYTES {
+            // One large message would fill the outbox, and keep out all that could pass it.
+            let deliveries = std::mem::replace(&mut self.taken_load.deliveries, TAKEN_BYTES) - TAKEN_BYTES;
+            let resumed = outbox.discharge(&mut outbox.state.lock(), Load { deliveries, answers: 0 });
+            resumed.into_values().flatten().for_each(catch_up::admit);
+        }
         if !(outbox.has_urgent.load(Relaxed) || takes_light) || self.client.gateway().is_some() {
             return None;
         }
@@ -271,16 +291,8 @@ impl Events {
         }
         let outbox = &self.client.outbox;
         let mut state = outbox.state.lock();
-        let written = std::mem::take(&mut self.taken_load);
         let answers_were_full = state.load.answers >= ANSWER_BYTES;
-        state.load.answers -= written.answers;
-        state.load.deliveries -= written.deliveries;
-        outbox.delivery_bytes.store(state.load.deliveries, Relaxed);
-        let has_room = state.load.deliveries <= DELIVERY_BYTES / 2;
-        let resumed = if has_room { std::mem::take(&mut state.awaiting_room) } else { HashMap::new() };
-        if has_room && !state.consumers_awaiting_room.is_empty() {
-            std::mem::take(&mut state.consumers_awaiting_room).values().for_each(|consumer| consumer.wake());
-        }
+        let resumed = outbox.discharge(&mut state, std::mem::take(&mut self.taken_load));
 
         while self.taken_load.deliveries + self.taken_load.answers < TAKEN_BYTES
             && let Some(event) = state.queue.pop_front()
