@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
+use tidings_client::Publication;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
@@ -28,6 +29,33 @@ async fn each_port_leads_to_its_own_target_and_no_byte_is_stored() {
     }
     let topic = broker.client().await.admin().topic("tunnels").await.unwrap();
     assert!(topic.bytes < 4096, "{topic:?}");
+}
+
+#[tokio::test]
+async fn the_ends_may_use_any_transports() {
+    let schemes = ["quic", "udp", "ptcp", "ws", "http", "tcp"];
+    let listeners: String = schemes[..5].iter().map(|scheme| format!("--listen {scheme}://127.0.0.1:0 ")).collect();
+    let (broker, target) = (Broker::serving(&listeners, &[]).await, Target::new().await);
+    for (name, pair) in schemes.chunks(2).enumerate() {
+        let [far, near] = [pair[0], pair[1]].map(|scheme| broker.listening(scheme));
+        let _offer = End::start(&broker, &format!("offer t{name} {} --url {far}", target.port)).await;
+        let listener = End::start(&broker, &format!("listen t{name} 0 --url {near}")).await;
+        let (near, far) = listener.connect(&target).await;
+        exchange(near, far, 2 << 20).await;
+    }
+}
+
+/// An offer that stands by hears every hello that is meant for the one in use.
+#[tokio::test]
+async fn one_listener_that_keeps_asking_does_not_use_up_an_offers_sessions() {
+    let (broker, target) = (Broker::start().await, Target::new().await);
+    let (_offer, client) = (End::start(&broker, &format!("offer db {}", target.port)).await, broker.client().await);
+    let inbox = b"$inbox/asker/tunnel";
+    let hello = [&[1][..], &[0; 8], &[9; 32], &(inbox.len() as u32).to_le_bytes(), inbox].concat();
+    for _ in 0..11 {
+        let calls = (0..100).map(|_| client.call(Publication::raw("tunnels/db", &hello), Duration::from_secs(60)));
+        assert!(join_all(calls).await.into_iter().all(|answer| answer.unwrap().body().starts_with(&[1, 1])));
+    }
 }
 
 #[tokio::test]

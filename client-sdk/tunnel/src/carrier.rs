@@ -21,6 +21,8 @@ const PARTING_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Carrier {
     pub(crate) id: u64,
+    /// The far end's.
+    pub(crate) inbox: String,
     /// When the listener last got a request through to the offering end, and so showed that it has its grant.
     pub(crate) vouched_at: watch::Sender<Instant>,
     state: Mutex<State>,
@@ -36,9 +38,10 @@ struct State {
 }
 
 impl Carrier {
-    pub(crate) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session, inbox: String) -> Self {
         Self {
             id: session.id(),
+            inbox,
             vouched_at: watch::Sender::new(Instant::now()),
             state: Mutex::new(State { session, bells: HashMap::new(), opened: Vec::new() }),
             wake_sender: Notify::new(),
@@ -80,17 +83,17 @@ impl Carrier {
     }
 
     /// Publishes the session's packets to the far end's inbox, until the session is over.
-    pub(crate) async fn send(&self, client: &Client, inbox: &str) {
-        if let Err(error) = self.send_while_open(client, inbox).await {
+    pub(crate) async fn send(&self, client: &Client) {
+        if let Err(error) = self.send_while_open(client).await {
             self.change(|session| session.end(&error.to_string()));
         }
         if let Some(last) = self.ring_after(|session| session.poll_packet(Instant::now())) {
-            let parting = async { client.publish(Publication::raw(inbox, &last)).await?.await };
+            let parting = async { client.publish(Publication::raw(&self.inbox, &last)).await?.await };
             let _ = timeout(PARTING_TIME, parting).await;
         }
     }
 
-    async fn send_while_open(&self, client: &Client, inbox: &str) -> Result<(), Error> {
+    async fn send_while_open(&self, client: &Client) -> Result<(), Error> {
         let mut unconfirmed = FuturesUnordered::new();
         loop {
             let (now, can_send) = (Instant::now(), unconfirmed.len() < MOST_UNCONFIRMED);
@@ -104,7 +107,7 @@ impl Carrier {
                 Some((Some(packet), _)) => {
                     // Other sessions may have taken all the client's credit. If this waits in vain, the packet is lost.
                     let expiry = self.look(|session| session.poll_timeout(false));
-                    let queued = client.publish(Publication::raw(inbox, &packet));
+                    let queued = client.publish(Publication::raw(&self.inbox, &packet));
                     unconfirmed.extend(tokio::time::timeout_at(expiry.into(), queued).await.ok().transpose()?);
                 }
                 Some((None, due)) => tokio::select! {

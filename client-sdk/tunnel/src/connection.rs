@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -15,6 +15,7 @@ use crate::carrier::Carrier;
 use crate::machine::{Input, Streams};
 
 const LONGEST_READ: usize = 256 << 10;
+const PROBE_AFTER: Duration = Duration::from_secs(60);
 
 /// Dropping it resets the connection at the far end, unless it was carried to its end.
 pub(crate) struct Connection {
@@ -28,6 +29,8 @@ pub(crate) struct Connection {
 /// part for the whole.
 pub(crate) fn arm(socket: &TcpStream) -> io::Result<()> {
     SockRef::from(socket).set_linger(Some(Duration::ZERO))?;
+    // A program's own probes end at the tunnel, so nothing else would notice that an idle peer has vanished.
+    SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER))?;
     socket.set_nodelay(true)
 }
 
@@ -115,5 +118,18 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.carrier.take_down_bell(self.id);
         self.carrier.change(|session| session.streams.release(self.id, self.reset.as_deref()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_armed_socket_probes_an_idle_peer() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        arm(&socket).unwrap();
+        assert!(SockRef::from(&socket).keepalive().unwrap());
     }
 }

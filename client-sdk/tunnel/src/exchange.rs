@@ -63,12 +63,16 @@ impl Exchange {
             return Err(Fault("this end has as many sessions as it can; try again later"));
         }
         let (keys, largest) = (secret.agree(self.side, &other)?, self.client.max_message_size());
-        let carrier =
-            Arc::new(Carrier::new(Session::new(self.side, keys, largest, self.tunnel.patience, Instant::now())));
+        // A listener asks for a session only when it has passed over the last, as for that of another offer.
+        for earlier in self.carriers.lock().values().filter(|it| it.inbox == other.inbox) {
+            earlier.change(Session::withdraw);
+        }
+        let session = Session::new(self.side, keys, largest, self.tunnel.patience, Instant::now());
+        let carrier = Arc::new(Carrier::new(session, other.inbox));
         self.carriers.lock().insert(carrier.id, carrier.clone());
         let (sender, client, carriers) = (carrier.clone(), self.client.clone(), self.carriers.clone());
         self.senders.spawn(async move {
-            sender.send(&client, &other.inbox).await;
+            sender.send(&client).await;
             carriers.lock().remove(&sender.id);
         });
         Ok(carrier)

@@ -97,6 +97,13 @@ impl Session {
         self.is_retired = true;
     }
 
+    /// Ends it, unless the listener has taken it up.
+    pub(crate) fn withdraw(&mut self) {
+        if !self.may_speak() {
+            self.end("the session was not taken up");
+        }
+    }
+
     /// Breaks its connections, here and at the far end.
     pub(crate) fn end(&mut self, reason: &str) {
         if self.ending.is_none() {
