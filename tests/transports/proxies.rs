@@ -3,6 +3,7 @@
 mod middlebox;
 mod pages;
 mod programs;
+mod sessions;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -44,7 +45,7 @@ async fn call(url: &str, variables: &[(&str, &str)]) -> Outcome {
 #[tokio::test]
 async fn every_scheme_goes_through_tinyproxy_with_its_password_and_an_identity() {
     let Some(mut proxy) = RealProxy::tinyproxy("").await else { return };
-    let mut broker = Secure::serving(&listeners(&["ws", "wss", "http", "https", "tls"])).await;
+    let mut broker = Secure::serving(&listeners(&["ws", "wss", "http", "https", "tls", "ptcp"])).await;
 
     broker.export("HTTPS_PROXY", &proxy.url());
     for (scheme, request) in [("ws", "CONNECT "), ("wss", "CONNECT "), ("http", "POST http://"), ("https", "CONNECT ")]
@@ -52,7 +53,7 @@ async fn every_scheme_goes_through_tinyproxy_with_its_password_and_an_identity()
         carries(&broker, broker.listening(scheme)).await;
         proxy.process.printed(&format!("{request}{}", authority(broker.listening(scheme)))).await;
     }
-    for scheme in ["tcp", "tls"] {
+    for scheme in ["tcp", "tls", "ptcp"] {
         carries(&broker, &format!("{}?proxy={}", broker.listening(scheme), proxy.url_with(""))).await;
         proxy.process.printed(&format!("CONNECT {}", authority(broker.listening(scheme)))).await;
     }
@@ -61,10 +62,10 @@ async fn every_scheme_goes_through_tinyproxy_with_its_password_and_an_identity()
 #[tokio::test]
 async fn microsocks_carries_tcp_and_the_web_and_resolves_the_name() {
     let Some(mut proxy) = RealProxy::microsocks().await else { return };
-    let mut broker = Broker::serving(&listeners(&["ws", "http"]), &[]).await;
+    let mut broker = Broker::serving(&listeners(&["ptcp", "ws", "http"]), &[]).await;
 
     broker.export("all_proxy", &proxy.url());
-    for scheme in ["tcp", "ws", "http"] {
+    for scheme in ["tcp", "ptcp", "ws", "http"] {
         let url = broker.listening(scheme).replace("127.0.0.1", "localhost");
         carries(&broker, &url).await;
         proxy.process.printed(&format!("connected to {}", authority(&url))).await;
@@ -106,6 +107,16 @@ async fn a_proxy_is_passed_by_when_the_user_says_so_and_by_plain_tcp() {
     call(&format!("{url}?proxy=none"), &[proxy]).await.ok();
     call(&broker.url, &[proxy]).await.ok();
     call(&broker.url, &[("ALL_PROXY", &refusing)]).await.exits(1).says("(from ALL_PROXY) cannot reach");
+}
+
+#[tokio::test]
+async fn a_proxy_that_says_nothing_is_named() {
+    let (broker, mute) = (Broker::start().await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let through = async |scheme| {
+        let proxy = format!("{scheme}://{}", mute.local_addr().unwrap());
+        call(&broker.url, &[("ALL_PROXY", &proxy)]).await.exits(1).says("(from ALL_PROXY) has opened no tunnel");
+    };
+    tokio::join!(through("http"), through("socks5"));
 }
 
 #[tokio::test]

@@ -12,8 +12,11 @@ use crate::harness::{Broker, assert_mentions, soon};
 
 #[tokio::test]
 async fn foreign_pages_and_rebound_names_are_kept_out_and_other_requests_are_told_the_way() {
-    let broker =
-        Broker::serving("--listen http://127.0.0.1:0?hosts=bus.example&origins=https://app.example", &[]).await;
+    let broker = Broker::serving(
+        "--listen http://127.0.0.1:0?hosts=other.example&hosts=bus.example&origins=https://app.example",
+        &[],
+    )
+    .await;
     let address = authority(broker.listening("http"));
     let answer = async |start: &str, headers: &str| {
         String::from_utf8(soon(ask(address, &format!("{start} HTTP/1.1\r\n{headers}\r\n"), b"")).await).unwrap()

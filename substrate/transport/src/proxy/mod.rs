@@ -4,14 +4,19 @@ mod choice;
 mod socks;
 mod tunnel;
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderValue, StatusCode};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use crate::{Endpoint, tcp};
+
+/// A little less than a client waits for its link, so that the error can name the proxy.
+const ANSWER_TIME: Duration = Duration::from_secs(9);
 
 /// A connection that leads to the endpoint.
 pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {
@@ -63,16 +68,23 @@ impl Proxy {
 
     /// A connection to the proxy itself.
     pub(crate) async fn dial(&self) -> io::Result<TcpStream> {
-        dial(&self.authority).await.map_err(|cause| self.failure(cause.kind(), format!("cannot be reached: {cause}")))
+        let dialled = timeout(ANSWER_TIME, dial(&self.authority)).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+        dialled.map_err(|cause| self.failure(cause.kind(), format!("cannot be reached: {cause}")))
     }
 
     /// A connection through it. The proxy resolves the endpoint's name.
     pub(crate) async fn tunnel(&self, endpoint: &Endpoint) -> io::Result<TcpStream> {
-        let stream = self.dial().await?;
-        match self.protocol {
-            Protocol::Http => tunnel::open(self, stream, endpoint).await,
-            Protocol::Socks5 => socks::open(self, stream, endpoint).await,
-        }
+        let opening = async {
+            let stream = self.dial().await?;
+            match self.protocol {
+                Protocol::Http => tunnel::open(self, stream, endpoint).await,
+                Protocol::Socks5 => socks::open(self, stream, endpoint).await,
+            }
+        };
+        timeout(ANSWER_TIME, opening).await.map_err(|_| {
+            let what = format!("has opened no tunnel to {} within {ANSWER_TIME:?}", endpoint.authority());
+            self.failure(io::ErrorKind::TimedOut, what)
+        })?
     }
 
     /// For `Proxy-Authorization`.

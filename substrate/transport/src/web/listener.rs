@@ -42,6 +42,9 @@ pub(super) struct Site {
     pub(super) door: Door,
     pub(super) guard: Guard,
     pub(super) sessions: Sessions,
+    /// Bounds the dropped links whose last bytes are on their way. In the door's foyer, each caller that lost its place
+    /// would take that of the next, and so one newcomer would drive all out.
+    pub(super) leaving: Foyer,
     tls: Option<Acceptor>,
     /// Bounds the links that wait for the listener to have room.
     queue: Semaphore,
@@ -79,6 +82,7 @@ impl Port for WebPort {
             endpoint,
             door: door.clone(),
             sessions: Sessions::default(),
+            leaving: Foyer::default(),
             queue: Semaphore::new(Foyer::MOST),
             deserted: CancellationToken::new(),
         };

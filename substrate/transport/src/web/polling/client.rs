@@ -9,11 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::ledger::{Ledger, OutOfStep};
-use super::message::{Flaw, HEAD, Head, Kind, LONGEST_HOLD, MOST_BYTES, SessionId};
+use super::body::Body;
+use super::ledger::Ledger;
+use super::message::{Flaw, Head, Kind, LONGEST_HOLD, SessionId};
 use super::stream::{Shared, Stream};
 use crate::web::caller::{Caller, Connection};
 use crate::web::reply::BINARY;
@@ -27,13 +27,13 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MOMENT: Duration = Duration::from_secs(1);
 
 pub(in crate::web) async fn connect(caller: Caller) -> io::Result<(Stream, SocketAddr)> {
-    let caller = Arc::new(caller);
-    let mut lane = Lane { caller: caller.clone(), connection: None };
-    let opened = lane.insist(TRIES_TO_OPEN, |_| Head::new(Kind::Open, [0; 16], 0).encode(&[])).await?;
-    let shared = Arc::new(Shared::default());
-    let session = Session { id: opened.head.session, shared: shared.clone() };
-    tokio::spawn(session.run(lane, Lane { caller, connection: None }));
-    Ok((Stream(shared), opened.address))
+    let (caller, shared) = (Arc::new(caller), Arc::new(Shared::default()));
+    let mut up = Lane { caller: caller.clone(), shared: shared.clone(), session: None, connection: None };
+    let (id, address) = up.insist(TRIES_TO_OPEN, |_| Head::new(Kind::Open, [0; 16], 0).encode(&[])).await?;
+    up.session = Some(id);
+    let down = Lane { caller, shared: shared.clone(), session: Some(id), connection: None };
+    tokio::spawn(Session { id, shared: shared.clone() }.run(up, down));
+    Ok((Stream(shared), address))
 }
 
 struct Session {
@@ -62,8 +62,7 @@ impl Session {
     async fn send(&self, lane: &mut Lane) -> io::Result<Infallible> {
         loop {
             self.shared.until(Ledger::has_news).await;
-            let answer = lane.insist(TRIES, |hold| self.shared.look(|ledger| ledger.news(self.id, hold))).await?;
-            self.enter(&answer)?;
+            lane.insist(TRIES, |hold| self.shared.look(|ledger| ledger.news(self.id, hold))).await?;
         }
     }
 
@@ -74,27 +73,15 @@ impl Session {
         loop {
             // Breaking off a `Watch` costs a connection, so a reader that is only a little behind is waited for.
             let _ = timeout(MOMENT, self.shared.until(|ledger| ledger.has_room() || ledger.has_received_end())).await;
-            let answer = if self.shared.look(wants_more) {
-                lane.insist(TRIES, |hold| request(Kind::Poll, hold)).await?
+            if self.shared.look(wants_more) {
+                lane.insist(TRIES, |hold| request(Kind::Poll, hold)).await?;
             } else {
                 tokio::select! {
-                    answer = lane.insist(TRIES, |hold| request(Kind::Watch, hold)) => answer?,
-                    () = self.shared.until(wants_more) => continue,
+                    answered = lane.insist(TRIES, |hold| request(Kind::Watch, hold)) => answered.map(drop)?,
+                    () = self.shared.until(wants_more) => {}
                 }
-            };
-            self.enter(&answer)?;
+            }
         }
-    }
-
-    fn enter(&self, Answer { head, bytes, .. }: &Answer) -> io::Result<()> {
-        let entered = self.shared.enter(|ledger| match head.kind {
-            _ if head.session != self.id => Err(OutOfStep),
-            Kind::Taken => ledger.confirm(head.offset),
-            Kind::Bytes | Kind::Last if ledger.has_room() => ledger.accept(head.offset, bytes, head.kind == Kind::Last),
-            _ => Err(OutOfStep),
-        });
-        let cause = "an answer does not fit its request; something on the way may be caching them";
-        entered.map_err(|OutOfStep| io::Error::new(ErrorKind::InvalidData, cause))
     }
 }
 
@@ -104,21 +91,17 @@ impl Drop for Session {
     }
 }
 
-/// One request after another, on the same connection while that lasts.
+/// One request after another, on the same connection while that lasts. It enters their answers in the ledger.
 struct Lane {
     caller: Arc<Caller>,
+    shared: Arc<Shared>,
+    session: Option<SessionId>,
     connection: Option<Connection>,
 }
 
-struct Answer {
-    head: Head,
-    bytes: Bytes,
-    address: SocketAddr,
-}
-
 impl Lane {
-    /// `message` makes the request, given the seconds that it may be held.
-    async fn insist(&mut self, mut tries: u32, message: impl Fn(u8) -> Bytes) -> io::Result<Answer> {
+    /// `message` makes the request, given the seconds that it may be held. Returns who has answered, and from where.
+    async fn insist(&mut self, mut tries: u32, message: impl Fn(u8) -> Bytes) -> io::Result<(SessionId, SocketAddr)> {
         let (mut hold, mut pause) = (LONGEST_HOLD, Duration::ZERO);
         loop {
             let began = Instant::now();
@@ -126,10 +109,10 @@ impl Lane {
                 .await
                 .unwrap_or_else(|it| Err(it.into()))
             {
-                Ok(answer) if answer.head.kind == Kind::Gone => {
+                Ok((Head { kind: Kind::Gone, .. }, _)) => {
                     return Err(io::Error::new(ErrorKind::ConnectionReset, "the broker has ended the HTTP session"));
                 }
-                Ok(answer) => return Ok(answer),
+                Ok((head, address)) => return Ok((head.session, address)),
                 Err(cause) => cause,
             };
             tries -= 1;
@@ -147,7 +130,7 @@ impl Lane {
         }
     }
 
-    async fn ask(&mut self, message: Bytes) -> io::Result<Answer> {
+    async fn ask(&mut self, message: Bytes) -> io::Result<(Head, SocketAddr)> {
         let (caller, mut kept) = (&self.caller, self.connection.take());
         let is_usable = match &mut kept {
             Some(connection) => connection.requests.ready().await.is_ok(),
@@ -158,22 +141,34 @@ impl Lane {
             None => Box::pin(caller.connect()).await?,
         };
         let request = caller.request(Method::POST).header(CONTENT_TYPE, BINARY);
-        let body = caller.ask(&mut connection, request, message, StatusCode::OK).await?.into_body();
-        let cut_short =
-            || io::Error::new(ErrorKind::ConnectionAborted, "the answer to a request was empty or cut short");
-        let body = match Limited::new(body, HEAD + MOST_BYTES).collect().await {
-            Ok(body) => body.to_bytes(),
-            Err(cause) if cause.is::<LengthLimitError>() => return Err(caller.stranger(StatusCode::OK)),
-            Err(_) => return Err(cut_short()),
-        };
-        match Head::decode(&body) {
-            Ok(head) if body.len() == HEAD + head.length => {
-                let address = self.connection.insert(connection).address;
-                Ok(Answer { head, bytes: body.slice(HEAD..), address })
-            }
-            Ok(_) | Err(Flaw::CutShort) => Err(cut_short()),
-            Err(Flaw::Foreign) => Err(caller.stranger(StatusCode::OK)),
+        let mut body = Body::new(caller.ask(&mut connection, request, message, StatusCode::OK).await?.into_body());
+        let head = self.enter(&mut body).await.map_err(|flaw| self.explain(&flaw))?;
+        let address = connection.address;
+        self.connection = body.is_over().await.then_some(connection);
+        Ok((head, address))
+    }
+
+    async fn enter(&self, body: &mut Body) -> Result<Head, Flaw> {
+        let head = body.head().await?;
+        match head.kind {
+            Kind::Gone => {}
+            _ if self.session.is_some_and(|id| id != head.session) => return Err(Flaw::OutOfStep),
+            Kind::Taken => self.shared.enter(|ledger| ledger.confirm(head.offset))?,
+            Kind::Bytes | Kind::Last => body.enter(&head, &self.shared).await?,
+            Kind::Open | Kind::Poll | Kind::Watch => return Err(Flaw::OutOfStep),
         }
+        Ok(head)
+    }
+
+    fn explain(&self, flaw: &Flaw) -> io::Error {
+        let (kind, cause) = match flaw {
+            Flaw::Foreign => return self.caller.stranger(StatusCode::OK),
+            Flaw::CutShort => (ErrorKind::ConnectionAborted, "the answer to a request was empty or cut short"),
+            Flaw::OutOfStep => {
+                (ErrorKind::InvalidData, "an answer does not fit its request; something on the way may be caching them")
+            }
+        };
+        io::Error::new(kind, cause)
     }
 }
 

@@ -4,14 +4,10 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::message::{Head, Kind, MOST_BYTES, SessionId};
+use super::message::{Flaw, Head, Kind, MOST_BYTES, SessionId};
 
 /// One message on its way, and the next being filled.
 const MOST_UNCONFIRMED: usize = 2 * MOST_BYTES;
-
-/// The peer has named a byte that it cannot know of.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct OutOfStep;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -55,10 +51,10 @@ impl Ledger {
     }
 
     /// The peer has all before `offset`.
-    pub(super) fn confirm(&mut self, offset: u64) -> Result<(), OutOfStep> {
+    pub(super) fn confirm(&mut self, offset: u64) -> Result<(), Flaw> {
         let (count, held) = (offset.saturating_sub(self.confirmed), self.unconfirmed.len() as u64);
         if count > held + u64::from(self.is_ended) {
-            return Err(OutOfStep);
+            return Err(Flaw::OutOfStep);
         }
         self.is_delivered |= count > held;
         self.confirmed += count.min(held);
@@ -72,8 +68,8 @@ impl Ledger {
     }
 
     /// Keeps what is new of the peer's bytes from `offset` on.
-    pub(super) fn accept(&mut self, offset: u64, bytes: &[u8], is_last: bool) -> Result<(), OutOfStep> {
-        let known = self.received.checked_sub(offset).ok_or(OutOfStep)?;
+    pub(super) fn accept(&mut self, offset: u64, bytes: &[u8], is_last: bool) -> Result<(), Flaw> {
+        let known = self.received.checked_sub(offset).ok_or(Flaw::OutOfStep)?;
         let new = usize::try_from(known).ok().and_then(|known| bytes.get(known..));
         if let Some(new) = new.filter(|_| !self.has_received_end) {
             self.unread.extend_from_slice(if self.is_dropped { &[] } else { new });
@@ -162,7 +158,7 @@ mod tests {
     fn a_gap_or_a_confirmation_of_the_unsent_is_refused() {
         let mut ledger = Ledger::default();
         ledger.write(b"abc");
-        assert_eq!([ledger.confirm(4), ledger.confirm(u64::MAX)], [Err(OutOfStep), Err(OutOfStep)]);
-        assert_eq!(ledger.accept(1, b"x", false), Err(OutOfStep));
+        assert_eq!([ledger.confirm(4), ledger.confirm(u64::MAX)], [Err(Flaw::OutOfStep), Err(Flaw::OutOfStep)]);
+        assert_eq!(ledger.accept(1, b"x", false), Err(Flaw::OutOfStep));
     }
 }

@@ -48,6 +48,8 @@ pub(super) struct Head {
 pub(super) enum Flaw {
     CutShort,
     Foreign,
+    /// The peer has named a byte that it cannot know of.
+    OutOfStep,
 }
 
 impl Head {

@@ -3,6 +3,7 @@
 //! The caller keeps two going: one takes its bytes to the listener, and one waits there for the listener's. Every byte
 //! has a number, and is kept until the other side has named a later one, so any request can be lost, cut or repeated.
 
+mod body;
 mod client;
 mod ledger;
 mod message;

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use ring::rand::{SystemRandom, generate};
@@ -16,8 +15,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::ledger::{Ledger, OutOfStep};
-use super::message::{HEAD, Head, Kind, LONGEST_HOLD, SessionId};
+use super::body::Body;
+use super::ledger::Ledger;
+use super::message::{Flaw, Head, Kind, LONGEST_HOLD, SessionId};
 use super::stream::{Shared, Stream};
 use crate::web::listener::{Site, Visit};
 use crate::web::reply::{self, Reply};
@@ -27,7 +27,7 @@ const LIFETIME: Duration = Duration::from_secs(75);
 /// How long it lasts after the connection of a waiting poll has closed, as it does when the caller's process ends.
 const GRACE: Duration = Duration::from_secs(6);
 
-/// The sessions of one listener. Each has a place in the foyer, or a link that the listener has room for.
+/// The sessions of one listener. Each has a place among those who come or leave, or a link that there is room for.
 #[derive(Default)]
 pub(in crate::web) struct Sessions(watch::Sender<HashMap<SessionId, Arc<Session>>>);
 
@@ -46,20 +46,16 @@ impl Sessions {
 }
 
 pub(in crate::web) async fn answer(body: Incoming, visit: &Visit) -> Reply {
-    let mut body = Body { rest: body, bytes: Vec::new() };
-    let Some(head) = body.head().await else { return malformed() };
+    let mut body = Body::new(body);
+    let Ok(head) = body.head().await else { return malformed() };
     if head.kind == Kind::Open {
         return open(visit).await;
     }
     let Some(session) = visit.site.sessions.0.borrow().get(&head.session).cloned() else {
-        // Closing on unread input would reset the connection, and lose the answer.
-        body.fill(HEAD + head.length).await;
+        let _ = body.skip(&head).await;
         return reply::binary(Head::new(Kind::Gone, head.session, 0).encode(&[]));
     };
-    match session.serve(head, body, visit).await {
-        Ok(message) => reply::binary(message),
-        Err(OutOfStep) => malformed(),
-    }
+    session.serve(head, body, visit).await.map_or_else(|_| malformed(), reply::binary)
 }
 
 fn malformed() -> Reply {
@@ -82,27 +78,26 @@ async fn open(visit: &Visit) -> Reply {
 }
 
 impl Session {
-    async fn serve(&self, head: Head, mut body: Body, visit: &Visit) -> Result<Bytes, OutOfStep> {
+    async fn serve(&self, head: Head, mut body: Body, visit: &Visit) -> Result<Bytes, Flaw> {
         let (shared, is_upload) = (&self.shared, matches!(head.kind, Kind::Bytes | Kind::Last));
         let hold = Duration::from_secs(head.hold.min(LONGEST_HOLD).into());
         let mut turn = Turn::begin(self, visit, is_upload);
         let work = async {
             match head.kind {
                 Kind::Bytes | Kind::Last => {
-                    // Whatever of a cut request is not confirmed comes again.
-                    let Some(bytes) = body.fill(HEAD + head.length).await else { return Ok(()) };
                     let _ = timeout(hold, shared.until(Ledger::has_room)).await;
-                    shared.enter(|ledger| match ledger.has_room() {
-                        true => ledger.accept(head.offset, &bytes[HEAD..], head.kind == Kind::Last),
-                        false => Ok(()),
-                    })?;
+                    match body.enter(&head, shared).await {
+                        // The answer says how much of it has come.
+                        Err(Flaw::CutShort) => {}
+                        entered => entered?,
+                    }
                 }
                 Kind::Poll | Kind::Watch => {
                     shared.enter(|ledger| ledger.confirm(head.offset))?;
                     let _ = timeout(hold, shared.until(|ledger| head.kind == Kind::Poll && ledger.has_news())).await;
                 }
                 Kind::Gone => shared.fail(&io::Error::new(ErrorKind::BrokenPipe, "the caller has closed the link")),
-                Kind::Open | Kind::Taken => return Err(OutOfStep),
+                Kind::Open | Kind::Taken => return Err(Flaw::OutOfStep),
             }
             Ok(())
         };
@@ -165,8 +160,7 @@ impl Listing {
         let shared = &self.session.shared;
         let finished = async {
             shared.until(Ledger::is_dropped).await;
-            // It is no link any more, so only the foyer bounds it.
-            self.site.door.foyer().enter(address).hold(shared.last_writes()).await;
+            self.site.leaving.enter(address).hold(shared.last_writes()).await;
         };
         tokio::select! {
             () = finished => {}
@@ -181,25 +175,5 @@ impl Drop for Listing {
     fn drop(&mut self) {
         self.session.shared.fail(&ErrorKind::ConnectionAborted.into());
         self.site.sessions.0.send_modify(|sessions| _ = sessions.remove(&self.session.id));
-    }
-}
-
-/// A request's body, which is read no further than its head calls for.
-struct Body {
-    rest: Incoming,
-    bytes: Vec<u8>,
-}
-
-impl Body {
-    async fn head(&mut self) -> Option<Head> {
-        Head::decode(self.fill(HEAD).await?).ok()
-    }
-
-    async fn fill(&mut self, length: usize) -> Option<&[u8]> {
-        self.bytes.reserve(length.saturating_sub(self.bytes.len()));
-        while self.bytes.len() < length {
-            self.bytes.extend_from_slice(self.rest.frame().await?.ok()?.data_ref()?);
-        }
-        Some(&self.bytes[..length])
     }
 }

@@ -63,5 +63,5 @@ pub(super) fn accept(request: Request<Incoming>, visit: &Visit) -> Reply {
 
 /// The stream of a connection whose upgrade is done.
 pub(super) async fn accepted(upgraded: Upgraded, visit: &Visit) -> WebSocket {
-    WebSocket::new(TokioIo::new(upgraded), Side::Listener(visit.site.door.clone(), visit.address)).await
+    WebSocket::new(TokioIo::new(upgraded), Side::Listener(visit.site.clone(), visit.address)).await
 }

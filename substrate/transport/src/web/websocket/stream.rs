@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -18,9 +19,9 @@ use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use crate::Door;
 use crate::stream::linger;
 use crate::tls::Socket;
+use crate::web::listener::Site;
 
 /// WebSocket's own `Close` would end both directions.
 const END: &str = "end";
@@ -36,7 +37,7 @@ type Messages = WebSocketStream<Socket<TokioIo<Upgraded>>>;
 
 pub(super) enum Side {
     Caller,
-    Listener(Door, SocketAddr),
+    Listener(Arc<Site>, SocketAddr),
 }
 
 pub(in crate::web) struct WebSocket {
@@ -150,9 +151,9 @@ impl Drop for WebSocket {
         });
         match &self.side {
             Side::Caller => drop(runtime.spawn(farewell)),
-            Side::Listener(door, address) => {
-                let ticket = door.foyer().enter(*address);
-                door.spawn(async move { ticket.hold(farewell).map(drop).await });
+            Side::Listener(site, address) => {
+                let ticket = site.leaving.enter(*address);
+                site.door.spawn(async move { ticket.hold(farewell).map(drop).await });
             }
         }
     }
