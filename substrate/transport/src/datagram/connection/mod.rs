@@ -188,18 +188,19 @@ impl Connection {
         self.lossy_in.pop().map_or_else(|| self.check().map(|()| None), |message| Ok(Some(message)))
     }
 
-    /// Nobody will read or write any more. The link ends once what was written has arrived.
+    /// Nobody will read or write any more. The link ends once what was written has arrived. Until then it keeps nothing
+    /// of the peer's, who may be a stranger that has been turned away.
     pub(crate) fn abandon(&mut self, now: Instant) {
         self.outgoing.finish();
         self.abandoned_at.get_or_insert(now);
-        self.tidy_if_abandoned(now);
+        self.must_ping |= self.incoming.skip_to(self.incoming.window.arrived().end());
+        self.incoming.window.shrink();
+        self.lossy_in = lossy::Queue::default();
+        self.end_if_done_lingering(now);
     }
 
-    fn tidy_if_abandoned(&mut self, now: Instant) {
+    fn end_if_done_lingering(&mut self, now: Instant) {
         let Some(since) = self.abandoned_at else { return };
-        while let count @ 1.. = self.incoming.readable().len() {
-            self.consume(now, count);
-        }
         if self.outgoing.outstanding() == 0 || now >= since + LONGEST_LINGER {
             self.end(Ending::Closed);
         }
@@ -246,7 +247,7 @@ impl Connection {
             self.lossy_in.shrink();
             self.flight.shrink();
         }
-        self.tidy_if_abandoned(now);
+        self.end_if_done_lingering(now);
     }
 
     fn has_cargo(&self) -> bool {

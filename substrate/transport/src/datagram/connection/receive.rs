@@ -22,13 +22,16 @@ impl Connection {
         let urgency = match body.content {
             Content::Nothing => Urgency::Never,
             Content::Ping => Urgency::High,
+            Content::Lossy(_) if self.abandoned_at.is_some() => usual,
             Content::Lossy(message) => {
                 self.lossy_in.push(message);
                 self.busy_at = Some(now);
                 usual
             }
             Content::Stream { offset, bytes, is_last } => {
-                if !self.incoming.insert(offset, bytes, is_last) {
+                if self.abandoned_at.is_some() {
+                    self.must_ping |= self.incoming.skip_to(offset.saturating_add(bytes.len() as u64));
+                } else if !self.incoming.insert(offset, bytes, is_last) {
                     return false;
                 }
                 if is_last { Urgency::High } else { usual }
@@ -40,7 +43,7 @@ impl Connection {
         };
         self.receipts.record(now, number, urgency);
         self.heard_at = now;
-        self.tidy_if_abandoned(now);
+        self.end_if_done_lingering(now);
         true
     }
 

@@ -99,4 +99,11 @@ impl Incoming {
         }
         is_news
     }
+
+    /// For a stream that nobody reads: moves on to `offset`, as far as there was credit, and keeps no byte. Returns what
+    /// [`Incoming::consume`] does.
+    pub(super) fn skip_to(&mut self, offset: u64) -> bool {
+        self.end = None;
+        self.consume(offset.min(self.window.limit()).saturating_sub(self.window.start()) as usize)
+    }
 }

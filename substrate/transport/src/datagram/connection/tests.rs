@@ -74,6 +74,26 @@ fn a_dropped_link_delivers_what_it_took_and_then_both_ends_are_gone() {
 }
 
 #[test]
+fn a_dropped_link_keeps_nothing_that_arrives() {
+    let mut sim = Sim::new(0, CLEAN);
+    for is_dropped in [false, true] {
+        // The first is lost, so that the second leaves a gap.
+        let [_, scattered] = [(); 2].map(|()| {
+            assert_eq!(sim.ends[0].connection.write(b"piece"), Ok(5));
+            next_datagram(&mut sim)
+        });
+        sim.ends[0].connection.send_lossy(b"lossy");
+        let (lossy, dropped) = (next_datagram(&mut sim), &mut sim.ends[1].connection);
+        assert!([scattered, lossy].iter_mut().all(|datagram| dropped.handle_datagram(sim.now, datagram)));
+        if !is_dropped {
+            dropped.abandon(sim.now);
+        }
+        assert_eq!(dropped.incoming.window.arrived().end(), dropped.incoming.window.start());
+        assert!(!dropped.has_lossy());
+    }
+}
+
+#[test]
 fn an_idle_link_stays_up_cheaply_until_its_peer_falls_silent() {
     let mut sim = Sim::new(0, CLEAN);
     sim.run(10 * MINUTE);
