@@ -78,6 +78,11 @@ impl SendWindow {
         self.arrived.gaps(range).for_each(|gap| self.lost.insert(gap));
     }
 
+    /// Gives up the repairs that are due. Whoever still needs one has to ask again.
+    pub(crate) fn cancel_repairs(&mut self) {
+        self.lost = Ranges::default();
+    }
+
     /// Notes that nobody needs a range again, and frees what it can.
     pub(crate) fn handle_arrived(&mut self, range: Range<u64>) {
         let range = self.within_sent(range);

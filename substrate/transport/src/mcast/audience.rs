@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::format::{Report, WINDOW};
+use super::format::{LONGEST_ROUND_TRIP, Report, WINDOW};
 use crate::datagram::{Congestion, RoundTrip};
 
 const MOST_RECEIVERS: usize = 1024;
@@ -32,8 +32,10 @@ const BANS: [u32; 3] = [0, 8, 32];
 /// After this time without a new offence the old ones are forgotten.
 const PARDON: Duration = Duration::from_secs(60);
 
+/// One that is joining has not heard the sender yet, and may never.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
+    Joining,
     Followed,
     Lagging { banned_until: Instant },
     Left,
@@ -92,7 +94,7 @@ pub(super) struct Audience {
 impl Member {
     fn new(now: Instant, report: &Report) -> Self {
         Self {
-            standing: Standing::Lagging { banned_until: now },
+            standing: Standing::Joining,
             serial: 0,
             heard_at: now,
             taken: report.taken,
@@ -129,7 +131,7 @@ impl Member {
         }
         if let Some(sent_at) = (seen > before).then(|| departure(seen - 1)).flatten() {
             if let Some(sample) = report.delay.and_then(|delay| (now - sent_at).checked_sub(delay)) {
-                self.round_trip.get_or_insert_default().record(sample);
+                self.round_trip.get_or_insert_default().record(sample.min(LONGEST_ROUND_TRIP));
                 self.congestion.handle_round_trip(sample);
             }
             self.congestion.handle_arrived(now, (seen - before) as usize, sent_at, (sent - before) as usize);
@@ -184,8 +186,7 @@ impl Audience {
     /// Notes a report and gives its author, unless it is outdated. `kept` is what has been sent and can be repaired.
     pub(super) fn hear(&mut self, now: Instant, serial: u64, report: &Report, kept: Range<u64>) -> Option<&mut Member> {
         let (key, is_unfollowed) = ((report.seat, report.receiver), self.followed().next().is_none());
-        let is_newcomer = !self.members.contains_key(&key);
-        if is_newcomer && self.members.len() >= MOST_RECEIVERS {
+        if self.members.len() >= MOST_RECEIVERS && !self.members.contains_key(&key) {
             return None;
         }
         let member = self.members.entry(key).or_insert_with(|| Member::new(now, report));
@@ -199,9 +200,13 @@ impl Audience {
         (member.serial, member.heard_at, member.burst) = (serial, now, report.burst.into());
         (member.taken, member.needed) = (report.taken, report.needed);
         let has_caught_up = has_advanced && member.lag(kept.end, true) <= WINDOW / 4;
-        let is_fit = report.taken >= kept.start && (is_newcomer || has_caught_up);
+        let is_within_reach = report.taken >= kept.start;
+        let is_fit = is_within_reach && has_caught_up;
         match member.standing {
             _ if report.is_leaving => member.standing = Standing::Left,
+            Standing::Joining if report.is_joining => {}
+            Standing::Joining if is_within_reach => member.standing = Standing::Followed,
+            Standing::Joining => member.standing = Standing::Lagging { banned_until: now },
             Standing::Lagging { banned_until } if is_fit && (is_unfollowed || now >= banned_until) => {
                 member.standing = Standing::Followed;
             }
@@ -210,23 +215,31 @@ impl Audience {
         Some(member)
     }
 
-    /// Charges the time since the last verdict to those who were in the way, and finds who is now. The sender has got
-    /// to `sent`, and its next piece would end at `wanted`, if it has one. If it `is_paced`, that has to wait for the
-    /// rate of the slowest.
-    pub(super) fn judge(&mut self, now: Instant, sent: u64, wanted: Option<u64>, is_paced: bool) {
+    /// Charges the time since the last verdict to those who were in the way, and says whether one is left behind for it.
+    pub(super) fn charge(&mut self, now: Instant) -> bool {
         let time = (now - std::mem::replace(&mut self.judged_at, now)).min(LONGEST_CHARGE);
         self.members.retain(|_, member| now - member.heard_at <= MEMORY + self.patience);
-        let followed = self.members.values_mut().filter(|member| member.is_followed());
-        followed.for_each(|member| member.charge(now, time, self.patience));
+        let mut has_left_behind = false;
+        for member in self.members.values_mut().filter(|member| member.is_followed()) {
+            member.charge(now, time, self.patience);
+            has_left_behind |= !member.is_followed();
+        }
+        has_left_behind
+    }
 
+    /// Finds who is in the way. The sender has got to `sent`, and its next piece would end at `wanted`, if it has one.
+    /// If it `is_paced`, that has to wait for the rate of the slowest, and if it `is_repairing`, for the repairs.
+    pub(super) fn judge(&mut self, sent: u64, wanted: Option<u64>, is_paced: bool, is_repairing: bool) {
         let is_full = |member: &Member| wanted.is_some_and(|wanted| member.limit() < wanted);
         let usual_lags = self.followed().any(is_full).then(|| [false, true].map(|it| self.usual_lag(sent, it)));
         let usual_rate = if is_paced && wanted.is_some() { self.usual_rate() } else { 0 };
+        let fair_backlog = if is_repairing { self.usual_lag(sent, false) + self.stride() } else { u64::MAX };
         for member in self.members.values_mut().filter(|member| member.is_followed()) {
             let is_of_user = member.limit() == member.taken + WINDOW;
             let usual_lag = usual_lags.filter(|_| is_full(member)).map(|lags| lags[usize::from(is_of_user)]);
             member.blame = match usual_lag {
                 _ if member.rate() < usual_rate / OUTLIER => Blame::StarvesOthers,
+                _ if member.lag(sent, false) / OUTLIER > fair_backlog => Blame::StarvesOthers,
                 Some(usual) if member.lag(sent, is_of_user) / OUTLIER > usual => Blame::StarvesOthers,
                 Some(_) => Blame::StopsSender,
                 None => Blame::None,
@@ -264,9 +277,10 @@ impl Audience {
         self.present().map(|member| member.taken).min().unwrap_or(u64::MAX)
     }
 
-    /// Whether all that are followed have everything below `offset`.
+    /// Whether all that are followed, or about to be, have everything below `offset`.
     pub(super) fn has_all(&self, offset: u64) -> bool {
-        self.followed().all(|member| member.needed >= offset)
+        let counts = |member: &&Member| matches!(member.standing, Standing::Followed | Standing::Joining);
+        self.members.values().filter(counts).all(|member| member.needed >= offset)
     }
 
     pub(super) fn present(&self) -> impl Iterator<Item = &Member> {

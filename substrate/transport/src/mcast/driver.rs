@@ -19,6 +19,9 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
 pub(super) trait Machine: Send + 'static {
     fn stream(&self) -> u64;
 
+    /// So many streams now share its socket, its own among them.
+    fn handle_sharing(&mut self, _streams: usize) {}
+
     /// Takes a datagram of its stream, whose header has been read.
     fn handle_datagram(&mut self, now: Instant, header: Header, datagram: &mut [u8]);
 
@@ -48,9 +51,9 @@ pub(super) struct Switchboard<M> {
 }
 
 /// A machine that runs until this is dropped.
-pub(super) struct Running<M> {
+pub(super) struct Running<M: Machine> {
     pub(super) cell: Arc<Cell<M>>,
-    pub(super) switchboard: Arc<Switchboard<M>>,
+    switchboard: Arc<Switchboard<M>>,
     stream: u64,
     _driver: AbortOnDropHandle<()>,
 }
@@ -110,18 +113,18 @@ impl<M: Machine> Switchboard<M> {
         let stream = machine.stream();
         let cell = Arc::new(Cell { machine: Mutex::new(machine), work: Notify::new(), news: Notify::new() });
         self.cells.write().entry(stream).or_default().push(cell.clone());
+        self.tell_of_sharing();
         let driver = AbortOnDropHandle::new(tokio::spawn(cell.clone().drive(socket, to)));
         Running { cell, switchboard: self, stream, _driver: driver }
     }
 
-    /// Shows `visit` each machine, and the number of streams.
-    pub(super) fn for_each(&self, mut visit: impl FnMut(&mut M, usize)) {
+    fn tell_of_sharing(&self) {
         let cells = self.cells.read();
-        cells.values().flatten().for_each(|cell| visit(&mut cell.machine.lock(), cells.len()));
+        cells.values().flatten().for_each(|cell| cell.machine.lock().handle_sharing(cells.len()));
     }
 }
 
-impl<M> Drop for Running<M> {
+impl<M: Machine> Drop for Running<M> {
     fn drop(&mut self) {
         let mut cells = self.switchboard.cells.write();
         let siblings = cells.entry(self.stream).or_default();
@@ -129,6 +132,8 @@ impl<M> Drop for Running<M> {
         if siblings.is_empty() {
             cells.remove(&self.stream);
         }
+        drop(cells);
+        self.switchboard.tell_of_sharing();
     }
 }
 
@@ -163,5 +168,43 @@ async fn read<M: Machine>(socket: Arc<Socket>, cells: Arc<Cells<M>>) {
             // Reports and users must not wait until the socket is empty.
             tokio::task::yield_now().await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::*;
+
+    /// A stream, and how many it believes to share its socket.
+    struct Sharer(u64, usize);
+
+    impl Machine for Sharer {
+        fn stream(&self) -> u64 {
+            self.0
+        }
+
+        fn handle_sharing(&mut self, streams: usize) {
+            self.1 = streams;
+        }
+
+        fn handle_datagram(&mut self, _: Instant, _: Header, _: &mut [u8]) {}
+
+        fn poll_transmit(&mut self, _: Instant, _: &mut Batch) {}
+
+        fn poll_timeout(&self, _: Instant) -> Option<Instant> {
+            None
+        }
+    }
+
+    #[tokio::test]
+    async fn a_stream_gets_its_share_of_the_socket_back_when_the_others_end() {
+        let socket = Arc::new(Socket::new(UdpSocket::bind("127.0.0.1:0").unwrap()).unwrap());
+        let (switchboard, to) = (Switchboard::new(socket.clone()), socket.address().unwrap());
+        let [first, others @ ..] = [1, 2, 2, 3].map(|it| switchboard.clone().run(Sharer(it, 0), socket.clone(), to));
+        assert_eq!(first.cell.machine.lock().1, 3);
+        drop(others);
+        assert_eq!(first.cell.machine.lock().1, 1);
     }
 }

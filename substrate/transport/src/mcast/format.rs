@@ -16,6 +16,8 @@ pub(super) const WINDOW: u64 = 4 << 20;
 pub(super) const PREFIX: usize = 4;
 /// A report with this many fits the smallest MTU.
 pub(super) const MOST_REQUESTS: usize = 128;
+/// A longer round trip counts as this. The pace that it would set could outlast the receiver that has reported it.
+pub(super) const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
 /// No honest count comes near it, and sums of counts below it cannot overflow.
 pub(super) const COUNT_LIMIT: u64 = 1 << 62;
 

@@ -28,6 +28,8 @@ const IDLE_PAUSE: Duration = Duration::from_millis(500);
 const FIRST_STRIDE: u64 = 8 << 10;
 /// Room that is worth a report of its own.
 const CREDIT_STRIDE: u64 = WINDOW / 8;
+/// However many streams share a socket, few are busy at once.
+const MOST_SHARES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Hearing {
@@ -53,7 +55,9 @@ pub(super) struct Inflow {
     has_heard: bool,
     echo: u64,
     stride: u64,
-    burst: u32,
+    /// The bytes that its socket holds, and the streams that share those.
+    capacity: usize,
+    streams: usize,
 
     report_key: Secret,
     reported: Report,
@@ -86,7 +90,8 @@ impl Inflow {
             has_heard: false,
             echo: pass.issued,
             stride: FIRST_STRIDE,
-            burst: u32::MAX,
+            capacity: usize::MAX,
+            streams: 1,
             report_key: pass.report_key.clone(),
             reports: 0,
             reported_at: now,
@@ -94,9 +99,9 @@ impl Inflow {
         })
     }
 
-    /// How many bytes its share of the socket holds.
-    pub(super) fn set_burst(&mut self, bytes: u32) {
-        self.burst = bytes;
+    /// How many bytes its socket holds.
+    pub(super) fn set_capacity(&mut self, bytes: usize) {
+        self.capacity = bytes;
     }
 
     /// Whether datagrams arrive, unless it is too early to say.
@@ -132,7 +137,7 @@ impl Inflow {
     }
 
     fn hear(&mut self, now: Instant) {
-        self.owes_report |= self.is_silent();
+        self.owes_report |= self.is_silent() || !self.has_heard;
         (self.hearing, self.has_heard) = (Hearing::Since(now), true);
     }
 
@@ -203,7 +208,7 @@ impl Inflow {
             needed: self.assembly.needed(),
             seen: self.seen,
             delay: self.seen_at.map(|at| now - at),
-            burst: self.burst,
+            burst: (self.capacity / self.streams.min(MOST_SHARES)).try_into().unwrap_or(u32::MAX),
             is_joining: !self.has_heard,
             requests: Vec::new(),
             ..self.reported
@@ -224,6 +229,10 @@ impl Inflow {
 impl Machine for Inflow {
     fn stream(&self) -> u64 {
         self.stream
+    }
+
+    fn handle_sharing(&mut self, streams: usize) {
+        self.streams = streams;
     }
 
     fn handle_datagram(&mut self, now: Instant, header: Header, datagram: &mut [u8]) {

@@ -133,6 +133,10 @@ impl Outflow {
 
     /// Takes a flush of no more than [`MAX_FLUSH`](super::MAX_FLUSH) bytes, and gives its number.
     pub(super) fn push(&mut self, flush: &[u8]) -> u64 {
+        if self.window.has_lost() && self.is_settled() {
+            // They are all for receivers that lag, and would go first.
+            self.window.cancel_repairs();
+        }
         let start = self.next();
         let prefix: [u8; PREFIX] = (flush.len() as u32).to_le_bytes();
         self.window.push(&prefix);
@@ -216,8 +220,7 @@ impl Outflow {
 
     fn beat_due(&self, leeway: &Leeway) -> Instant {
         // A stride that is too long would leave the sender waiting for reports. One too short only wastes some.
-        let is_stride_off =
-            self.quiet_beats == 0 && !(leeway.stride / 3..leeway.stride * 3 / 2).contains(&self.announced_stride);
+        let is_stride_off = !(leeway.stride / 3..leeway.stride * 3 / 2).contains(&self.announced_stride);
         if self.owes_beat || is_stride_off {
             return self.beat_at + SHORTEST_PAUSE;
         }
@@ -304,7 +307,8 @@ impl Machine for Outflow {
         member.learn(now, &report, sent, |offset| {
             self.departures.get(self.departures.partition_point(|&(end, _)| end <= offset)).map(|&(_, at)| at)
         });
-        let is_rationed = !member.is_followed() && now - self.piece_at < TAIL_PAUSE;
+        // Repairs go first, so a pause in the pieces may be their doing.
+        let is_rationed = !member.is_followed() && (now - self.piece_at < TAIL_PAUSE || !self.is_settled());
         self.owes_beat |= report.is_joining;
         self.statistics.reports += 1;
         if !report.requests.is_empty() {
@@ -315,7 +319,12 @@ impl Machine for Outflow {
     }
 
     fn poll_transmit(&mut self, now: Instant, batch: &mut Batch) {
-        self.audience.judge(now, self.window.sent(), self.wanted(), self.pacer.blocked_until(now).is_some());
+        if self.audience.charge(now) {
+            // Most are for the one that is left behind.
+            self.window.cancel_repairs();
+        }
+        let is_paced = self.pacer.blocked_until(now).is_some();
+        self.audience.judge(self.window.sent(), self.wanted(), is_paced, self.window.has_lost());
         self.trim(now);
         let leeway = self.audience.leeway();
         if now >= self.beat_due(&leeway) {

@@ -12,9 +12,6 @@ use super::driver::Running;
 use super::inflow::Inflow;
 use crate::datagram::{Batch, Socket};
 
-/// However many streams share a socket, few are busy at once.
-const MOST_SHARES: usize = 16;
-
 /// What a [`Receiver`] yields. Each number from that of its pass on comes once and in order, as a flush or in a loss.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -34,11 +31,8 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// The socket that it listens on holds `capacity` bytes. It reports through the other.
-    pub(super) fn new(running: Running<Inflow>, capacity: usize, socket: Arc<Socket>, sender: SocketAddr) -> Self {
-        running.switchboard.for_each(|machine, streams| {
-            machine.set_burst((capacity / streams.min(MOST_SHARES)).try_into().unwrap_or(u32::MAX));
-        });
+    /// It reports through `socket`.
+    pub(super) fn new(running: Running<Inflow>, socket: Arc<Socket>, sender: SocketAddr) -> Self {
         Self { running, socket, sender }
     }
 

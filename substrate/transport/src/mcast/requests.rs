@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::format::MOST_REQUESTS;
+use super::format::{LONGEST_ROUND_TRIP, MOST_REQUESTS};
 use crate::datagram::Ranges;
 
 /// The longest wait is so many round trips, and more in a large group. Its lower bound lets a late piece arrive.
@@ -35,7 +35,7 @@ impl Requests {
 
     /// Takes the sender's word on the group.
     pub(super) fn tune(&mut self, round_trip: Duration, receivers: u16) {
-        (self.round_trip, self.receivers) = (round_trip.min(Duration::from_secs(1)), receivers.max(1));
+        (self.round_trip, self.receivers) = (round_trip.min(LONGEST_ROUND_TRIP), receivers.max(1));
     }
 
     pub(super) fn handle_gap(&mut self, now: Instant, gap: Range<u64>) {

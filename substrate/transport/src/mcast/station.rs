@@ -69,12 +69,13 @@ impl Station {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
         }
         let _within = runtime.enter();
-        let machine =
+        let mut machine =
             Inflow::new(Instant::now(), pass, fastrand::Rng::with_seed(u64::from_le_bytes(tidings_trust::random())))?;
         let (receivers, capacity) =
             self.join().map_err(|error| io::Error::new(error.kind(), format!("cannot join {group}: {error}")))?;
+        machine.set_capacity(capacity);
         let sender = group.interface.scoped(pass.sender);
-        Ok(Receiver::new(receivers.run(machine, socket.clone(), sender), capacity, socket.clone(), sender))
+        Ok(Receiver::new(receivers.run(machine, socket.clone(), sender), socket.clone(), sender))
     }
 
     fn join(&self) -> io::Result<(Arc<Switchboard<Inflow>>, usize)> {

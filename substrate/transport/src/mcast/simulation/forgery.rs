@@ -143,3 +143,31 @@ fn only_a_fresh_report_under_its_own_pass_is_answered() {
     repairs_after(&mut world, &pass.report_key, pass.seat);
     assert_eq!(world.sender.statistics().receivers, 2, "a replay once its author is forgotten");
 }
+
+#[test]
+fn an_endless_round_trip_does_not_stop_the_sender_once_its_author_has_left() {
+    let mut world = World::new(5, Options::default(), 2, Path::CLEAN);
+    let (mut pass, mut serial) = (world.sender.pass(world.now), 0);
+    let mut report = |world: &mut World, seen, is_leaving| {
+        // A new pass tells the sender's time, as a heartbeat would.
+        pass.issued = world.sender.pass(world.now).issued;
+        let (seat, echo, delay, mut datagram) = (pass.seat, pass.issued, Some(Duration::ZERO), Vec::new());
+        let report = Report { seat, echo, seen, delay, burst: u32::MAX, is_leaving, ..Report::default() };
+        serial += 1;
+        keys::write_report(&pass.report_key, pass.stream(), serial, &report, &mut datagram);
+        world.post(world.now, None, datagram);
+    };
+    report(&mut world, 0, false);
+    world.flush_size = 100;
+    world.send(1, 0);
+    for _ in 0..100 {
+        report(&mut world, 0, false);
+        world.run_for(Duration::from_secs(1));
+    }
+    report(&mut world, 1, false);
+    world.goal += 400;
+    world.run_for(Duration::from_millis(100));
+    report(&mut world, 1, true);
+    let time = world.send(0, 0);
+    assert!(time < PATIENCE, "{time:?}");
+}

@@ -63,7 +63,8 @@ fn a_receiver_that_cannot_ask_is_told_what_it_lost() {
 #[test]
 fn silence_is_told_once_and_the_stream_goes_on_after_it() {
     let mut world = World::new(5, Options::default(), 1, Path::rough(0.1));
-    world.run_for(Duration::from_secs(10));
+    // It ends between two heartbeats, so that none is on its way.
+    world.run_for(Duration::from_millis(10_100));
     assert_eq!((world.hosts[0].silences, world.hosts[0].machine.is_hearing()), (0, Some(true)));
 
     world.uplink.loss = 1.0;

@@ -143,7 +143,10 @@ impl World {
             let pass = world.sender.pass(now);
             world.join(pass, path);
         }
-        world.run_until(|world| world.sender.statistics().receivers == receivers);
+        world.run_until(|world| {
+            let statistics = world.sender.statistics();
+            (statistics.receivers, statistics.lagging) == (receivers, 0)
+        });
         world
     }
 

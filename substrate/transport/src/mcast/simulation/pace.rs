@@ -46,6 +46,41 @@ fn so_does_a_slow_link() {
 }
 
 #[test]
+fn repairs_for_a_slow_link_do_not_crowd_out_the_stream() {
+    // At these rates there is always a repair waiting, and the stream never gets far enough to fill a window.
+    for (seed, bytes_a_second) in [(6, 2e6), (7, 5e6), (8, 10e6)] {
+        let [unhindered, hindered] = [bytes_a_second, bytes_a_second / 20.0].map(|first| {
+            let mut world = World::new(seed, Options::default(), 3, Path { bytes_a_second, ..Path::CLEAN });
+            world.hosts[0].path.bytes_a_second = first;
+            let time = world.send(200, 1);
+            // A stream that rests repairs freely, which must not hold the next flush up.
+            world.run_for(PATIENCE);
+            let next = world.send(1, 1);
+            println!("{time:?}, and {next:?} for the next: {:?}", world.losses());
+            assert!(next < PATIENCE * 2 && world.losses()[1..] == [0, 0]);
+            time
+        });
+        assert!(hindered < unhindered * 5 / 4 + PATIENCE * 3);
+    }
+}
+
+#[test]
+fn a_receiver_that_the_group_does_not_reach_holds_nobody_back() {
+    let [unhindered, hindered] = [false, true].map(|has_deaf| {
+        let mut world = World::new(8, Options::default(), 2, Path::CLEAN);
+        if has_deaf {
+            let pass = world.sender.pass(world.now);
+            world.join(pass, Path::CLEAN);
+            world.hosts[2].path.busy_until = Some(world.now + Duration::from_secs(3600));
+            world.run_until(|world| world.sender.statistics().receivers == 3);
+        }
+        world.goal = 100;
+        world.run_until(|world| world.hosts[..2].iter().all(|host| host.next > world.goal))
+    });
+    assert!(hindered < unhindered + PATIENCE / 10, "{unhindered:?} and {hindered:?}");
+}
+
+#[test]
 fn a_patient_sender_waits_for_a_receiver_that_pauses() {
     let mut world = World::new(2, Options::default().with_patience(Duration::from_secs(10)), 3, Path::CLEAN);
     (world.hosts[0].is_frozen, world.goal) = (true, 200);
