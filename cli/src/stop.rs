@@ -50,13 +50,18 @@ impl Stop {
 
     /// Ends the process, from another thread, if it lingers after a signal: this one may be stuck in a write.
     pub(crate) fn enforce(&self) {
+        self.enforce_saying(
+            "error: stopped while waiting for the output or the broker; what is not acknowledged comes again",
+        );
+    }
+
+    /// The same, for a command that waits for something else.
+    pub(crate) fn enforce_saying(&self, words: &'static str) {
         let stop = self.clone();
         tokio::spawn(async move {
             stop.asked().await;
             let _ = tokio::time::timeout(GRACE, stop.after(2)).await;
             // Standard error may be the very pipe that is stuck.
-            let words =
-                "error: stopped while waiting for the output or the broker; what is not acknowledged comes again";
             let _ = tokio::time::timeout(Duration::from_secs(1), tokio::task::spawn_blocking(move || say(words))).await;
             std::process::exit(FAILED.into());
         });

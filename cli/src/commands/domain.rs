@@ -110,7 +110,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         joined => joined?,
     };
     let stop = Stop::listen()?;
-    stop.enforce();
+    stop.enforce_saying("error: stopped while waiting for the output or a member; the last messages may be lost");
     domain.urls().iter().for_each(|url| say(format_args!("listening {url}")));
 
     let (lists, received) = (watch::Sender::default(), watch::Sender::default());

@@ -75,12 +75,12 @@ impl Domain {
     }
 
     /// Waits until the others have all that was sent, and then leaves. It leaves even if it fails, which it does when
-    /// a member has not confirmed in time.
+    /// a member has not confirmed in time, or has dropped out meanwhile without confirming.
     pub async fn leave(&self) -> Result<(), Error> {
         let shared = &self.0.shared;
         shared.change(|machine| machine.begin_leaving());
         shared.ended.cancelled().await;
-        match shared.change(|machine| machine.unconfirmed().collect::<Vec<_>>().join(", ")) {
+        match shared.change(|machine| Vec::from_iter(machine.unreached()).join(", ")) {
             names if names.is_empty() => Ok(()),
             names => Err(Error::Unanswered(format!("left, though the last messages may not have reached {names}"))),
         }

@@ -17,7 +17,7 @@ use super::Leads;
 use crate::{Builder, Error, MemberId, VERSION};
 
 const HEAD: &[u8] = &[b'T', b'I', b'D', b'I', b'N', b'G', b'S', VERSION, b'@'];
-const LONGEST: usize = 4096;
+const LONGEST: usize = 8192;
 /// The pause between beacons doubles from the first to the second, and begins again when a stranger is heard.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
 /// After each datagram, so that a flood costs little.
@@ -30,7 +30,7 @@ pub struct Beacon {
     pub domain: String,
     /// Who sends it.
     pub member: MemberId,
-    /// Where that one can be dialled.
+    /// The URLs that it advertises, and then those that it listens on.
     pub urls: Vec<String>,
 }
 

@@ -53,22 +53,17 @@ impl Listeners {
         Ok(Self { ports, addresses })
     }
 
-    /// Where the others should dial.
-    pub(super) fn urls(&self, settings: &Builder) -> Result<Vec<String>, Error> {
-        let mut endpoints: Vec<_> =
-            settings.advertise.iter().map(|url| settings.endpoint(url)).collect::<Result<_, _>>()?;
-        for (endpoint, port) in self.ports.iter().filter(|_| settings.advertise.is_empty()) {
+    /// Where it listens, with the machine's addresses in place of a wildcard.
+    pub(super) fn urls(&self) -> Result<Vec<String>, Error> {
+        let mut endpoints = Vec::new();
+        for (endpoint, port) in &self.ports {
             let bound = port.address().ip();
             let served = self.addresses.iter().filter(|address| address.is_ipv4() || bound.is_ipv6());
             let addresses = if bound.is_unspecified() { served.copied().collect() } else { vec![bound] };
             let share = addresses.into_iter().take(MOST_URLS / self.ports.len());
             endpoints.extend(share.map(|address| endpoint.clone().with_ip(address)));
         }
-        let urls: Vec<_> = endpoints.into_iter().map(|endpoint| endpoint.without_call_options().to_string()).collect();
-        if urls.iter().any(|url| url.len() > LONGEST_URL) {
-            return Err(Error::Setting(format!("a member's URL has at most {LONGEST_URL} bytes")));
-        }
-        Ok(urls)
+        endpoints.into_iter().map(public_url).collect()
     }
 
     /// The interfaces on which multicast would make sense, the best first.
@@ -96,6 +91,12 @@ impl Listeners {
         };
         self.ports.into_iter().map(open).collect()
     }
+}
+
+/// As the others are told it.
+pub(super) fn public_url(endpoint: Endpoint) -> Result<String, Error> {
+    let url = Some(endpoint.without_call_options().to_string()).filter(|url| url.len() <= LONGEST_URL);
+    url.ok_or_else(|| Error::Setting(format!("a member's URL has at most {LONGEST_URL} bytes")))
 }
 
 fn failure(endpoint: &Endpoint, cause: io::Error) -> Error {

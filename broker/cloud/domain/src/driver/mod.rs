@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::beacon::Beacon;
 use self::beacon::Lighthouse;
-use self::listening::Listeners;
+use self::listening::{Listeners, public_url};
 pub(crate) use self::search::Leads;
 use self::search::Search;
 use self::task::Task;
@@ -92,10 +92,14 @@ pub(crate) async fn join(settings: Builder) -> Result<(Domain, Events), Error> {
     let name = name.map_or_else(|| id.to_string(), str::to_owned);
     let seeds: Vec<_> = settings.seeds.iter().map(|url| settings.endpoint(url)).collect::<Result<_, _>>()?;
     let listeners = Listeners::bind(&settings).await?;
-    let urls = listeners.urls(&settings)?;
+    let advertised = settings.advertise.iter().map(|url| settings.endpoint(url).and_then(public_url));
+    let (advertised, listened) = (advertised.collect::<Result<Vec<_>, _>>()?, listeners.urls()?);
+    // A beacon leads only to the address that it came from, which an advertised URL need not name.
+    let all_urls = [&advertised[..], &listened].concat();
+    let urls = if advertised.is_empty() { listened } else { advertised };
     let lighthouse =
         settings.uses_multicast().then(|| Lighthouse::open(&settings, &listeners.interfaces())).transpose()?;
-    let leads = Arc::new(Leads::new(seeds.iter().map(ToString::to_string).filter(|seed| !urls.contains(seed))));
+    let leads = Arc::new(Leads::new(seeds.iter().map(ToString::to_string).filter(|seed| !all_urls.contains(seed))));
     let security = Security::establish(&settings, leads.clone()).await?;
 
     // Half of the patience goes by before a silent link is down, and half for another way to be found.
@@ -114,7 +118,7 @@ pub(crate) async fn join(settings: Builder) -> Result<(Domain, Events), Error> {
         if !settings.is_lines_only {
             casting::start(&settings, lighthouse.interface(), &shared, &mut helpers)?;
         }
-        let own = build!(Beacon { domain: settings.domain.clone(), member: id, urls: urls.clone() });
+        let own = build!(Beacon { domain: settings.domain.clone(), member: id, urls: all_urls });
         helpers.spawn(lighthouse.shine(own, leads.clone(), router.routes()));
     }
     let search = Search::new(&settings, leads.clone());

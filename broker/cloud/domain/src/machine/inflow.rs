@@ -195,13 +195,14 @@ impl Inflow {
         self.is_ack_due = true;
     }
 
-    /// A sender that leaves is kept waiting until it is listed, since its messages count only then.
+    /// A sender's messages count only once it is listed. Until then they may yet be discarded, so none is confirmed.
     pub(super) fn poll_ack(&mut self, is_listed: bool) -> Option<Bytes> {
         self.ack.has_all |= is_listed && self.is_complete();
         let is_due = std::mem::take(&mut self.is_ack_due) || self.ack.has_all;
-        (is_due && self.ack != self.told && self.ack.era != 0).then(|| {
-            (self.told, self.freed) = (self.ack, 0);
-            Note::Ack(self.ack).encode()
+        let ack = if is_listed { self.ack } else { Ack { received: self.ack.taken, ..self.ack } };
+        (is_due && ack != self.told && ack.era != 0).then(|| {
+            (self.told, self.freed) = (ack, 0);
+            Note::Ack(ack).encode()
         })
     }
 }

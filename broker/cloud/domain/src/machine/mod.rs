@@ -26,7 +26,7 @@ pub(crate) use self::membership::{LONGEST_NAME, LONGEST_URL, MOST_URLS};
 use self::outflow::Outflow;
 use self::sending::{Broadcast, outflows};
 pub use crate::driver::Beacon;
-use crate::{Error, Event, MemberId, Members, Statistics};
+use crate::{Error, Event, Member, MemberId, Members, Statistics};
 
 /// A new batch may be begun while less than this is sent to a member, and not yet taken by its application.
 const WINDOW: usize = 2 << 20;
@@ -97,6 +97,8 @@ pub struct Machine {
     peers: Peers,
     /// Those that are gone, the latest last.
     remembered: VecDeque<(MemberId, Peer)>,
+    /// Those that have dropped out while this member was leaving, without having confirmed all its messages.
+    abandoned: Vec<Member>,
     eras: u64,
     broadcast: Broadcast,
     agenda: Agenda,
@@ -115,6 +117,7 @@ impl Machine {
             members: Members::default(),
             peers: Peers::new(),
             remembered: VecDeque::new(),
+            abandoned: Vec::new(),
             eras: 0,
             broadcast: Broadcast::default(),
             agenda: Agenda::default(),
@@ -279,6 +282,11 @@ impl Machine {
         open.map(|member| member.name())
     }
 
+    /// Those, and the ones that dropped out during the leave before they had confirmed.
+    pub fn unreached(&self) -> BTreeSet<&str> {
+        self.abandoned.iter().map(Member::name).chain(self.unconfirmed()).collect()
+    }
+
     /// Asks to be dropped from the list, confirmed or not.
     pub fn finish_leaving(&mut self) {
         if self.phase != Phase::ShutOut {
@@ -320,7 +328,11 @@ impl Machine {
             let peer = self.peer(member.id);
             peer.inflow.note_departure();
             peer.is_listed = false;
-            departed.push((member.clone(), peer.outflow.as_mut().map_or(0, Outflow::abandon)));
+            let count = peer.outflow.as_mut().map_or(0, Outflow::abandon);
+            if count > 0 && matches!(self.phase, Phase::Leaving | Phase::Left) {
+                self.abandoned.push(member.clone());
+            }
+            departed.push((member.clone(), count));
         }
         for member in members.iter().filter(|member| member.id != me && !earlier.has(member.id)) {
             self.eras += 1;

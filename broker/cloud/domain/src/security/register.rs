@@ -4,7 +4,7 @@
 //! the policy. Once a later version is known, every member has a grace in which to show a voucher of that, which one that
 //! was revoked cannot get. While the center is down the version stands still, and so nobody is dropped.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use tidings_trust::{IdentityState, Outcome, Reply, Statement};
@@ -48,13 +48,18 @@ pub(super) struct Register {
     /// The latest version at which each key was in force. A cloud's policy bounds their number.
     versions: HashMap<PublicKey, u64>,
     demanded: u64,
-    /// A later version, and from when it is demanded.
-    next: Option<(u64, Instant)>,
+    /// The latest version that has been seen.
+    latest: u64,
+    /// When, if that was since the last tick.
+    seen_at: Option<Instant>,
+    /// Later versions, and from when each is demanded. A tick adds one at most.
+    pending: VecDeque<(u64, Instant)>,
 }
 
 impl Register {
     pub(super) fn new(kmc: PublicKey, own: Voucher, grace: Duration) -> Self {
-        Self { kmc, grace, demanded: own.version, own, versions: HashMap::new(), next: None }
+        let (versions, seen_at, pending) = Default::default();
+        Self { kmc, grace, demanded: own.version, latest: own.version, own, versions, seen_at, pending }
     }
 
     pub(super) fn own(&self) -> &Signed {
@@ -78,15 +83,16 @@ impl Register {
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
-        if let Some((version, _)) = self.next.take_if(|(_, from)| now >= *from) {
+        self.pending.extend(self.seen_at.take().map(|seen_at| (self.latest, seen_at + self.grace)));
+        while let Some((version, _)) = self.pending.pop_front_if(|(_, from)| now >= *from) {
             self.demanded = version;
             self.versions.retain(|_, known| *known >= version);
         }
     }
 
     fn note_version(&mut self, now: Instant, version: u64) {
-        if version > self.demanded {
-            self.next.get_or_insert((version, now + self.grace));
+        if version > self.latest {
+            (self.latest, self.seen_at) = (version, Some(now));
         }
     }
 }
@@ -130,6 +136,21 @@ mod tests {
         register.tick(later + GRACE);
         register.enter(later + GRACE, &voucher(&kmc, &[2], 5, IdentityState::Active)).unwrap();
         assert_eq!(in_force(&register), [true, false, false]);
+    }
+
+    #[test]
+    fn the_grace_of_a_version_begins_while_an_earlier_one_is_pending() {
+        let ((kmc, mut register), start) = (at_version_5(), Instant::now());
+        for (key, version, now) in [(1, 6, start), (2, 7, start + GRACE / 4)] {
+            register.enter(now, &voucher(&kmc, &[key], version, IdentityState::Active)).unwrap();
+            register.tick(now);
+        }
+        let mut in_force_at = |now| {
+            register.tick(now);
+            [1, 2].map(|key| register.is_in_force(&Octets([key; 32])))
+        };
+        assert_eq!(in_force_at(start + GRACE), [true, true]);
+        assert_eq!(in_force_at(start + GRACE + GRACE / 4), [false, true]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Whole members in one process, as an application uses them.
 
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::time::Duration;
 
 use tidings_domain::{Builder, Domain, Error, Event, Events, LARGEST_MESSAGE, Message};
@@ -125,6 +125,16 @@ async fn those_that_start_at_once_find_each_other_by_multicast_and_no_other_doma
 }
 
 #[tokio::test]
+async fn those_that_advertise_another_address_are_found_by_multicast() {
+    let (group, mute) = (own_group(), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+    let url = format!("tcp://localhost:{}", mute.local_addr().unwrap().port());
+    let start = || join(member("twin").advertise(&url).multicast(true).group(group));
+    let ((first, mut events), _second) = tokio::join!(start(), start());
+    assert_eq!(list_of(&mut events, 2).await, ["twin"; 2]);
+    assert_eq!(first.urls(), [url]);
+}
+
+#[tokio::test]
 async fn a_newcomer_joins_two_domains_of_one_name_into_one() {
     let (ann, mut ann_events) = join(member("ann")).await;
     let (bob, mut bob_events) = join(member("bob")).await;
@@ -133,17 +143,36 @@ async fn a_newcomer_joins_two_domains_of_one_name_into_one() {
     assert_eq!(list_of(&mut bob_events, 3).await, ["ann", "bob", "cy"]);
 }
 
-#[tokio::test]
-async fn each_member_may_have_another_transport() {
-    let start = |scheme: &str| Domain::builder("test").name(scheme).listen(format!("{scheme}://127.0.0.1:0"));
-    let (first, mut events) = join(start("tcp").multicast(false)).await;
+/// Each member listens with the next scheme, and has the one before it as its seed.
+async fn chain(builder: Builder, host: &str, schemes: &[&str]) {
+    let start = |scheme: &str| builder.clone().name(scheme).listen(format!("{scheme}://{host}:0"));
+    let (first, mut events) = join(start(schemes[0]).multicast(false)).await;
     let mut members = vec![first];
-    for scheme in ["ws", "udp", "ptcp", "http", "tcp"] {
+    for &scheme in &schemes[1..] {
         let (member, _) = join(start(scheme).seed(&members.last().unwrap().urls()[0])).await;
         member.send_all(scheme).await.unwrap();
         assert_eq!(message(&mut events).await.body, scheme);
         members.push(member);
     }
+}
+
+async fn chain_transports(host: &str) {
+    let builder = Domain::builder("test").patience(Duration::from_secs(10));
+    chain(builder.clone(), host, &["tcp", "ws", "udp", "ptcp", "http", "quic", "tcp"]).await;
+    chain(builder.secret(SECRET), host, &["quic", "quic"]).await;
+}
+
+#[tokio::test]
+async fn each_member_may_have_another_transport() {
+    chain_transports("127.0.0.1").await;
+}
+
+#[tokio::test]
+async fn each_member_may_have_another_transport_over_ipv6() {
+    if UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_err() {
+        return crate::skip::say("loopback has no IPv6 address");
+    }
+    chain_transports("[::1]").await;
 }
 
 #[tokio::test]

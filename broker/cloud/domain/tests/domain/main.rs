@@ -5,4 +5,6 @@
 mod letters;
 mod loopback;
 mod simulated;
+#[path = "../../../../../tests/skip.rs"]
+mod skip;
 mod world;

@@ -1,8 +1,9 @@
 //! Scenarios, and seeded chaos. The world checks every list and every message as it comes.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tidings_domain::machine::Phase;
+use tidings_domain::machine::{Config, Machine, Phase};
 use tidings_domain::{Error, Event, MOST_MEMBERS, MemberId};
 
 use crate::world::World;
@@ -69,6 +70,54 @@ fn one_that_leaves_has_delivered_everything() {
             assert_eq!((world.received(id, first), notices(&world, id, first)), (100, vec![]));
         }
     }
+}
+
+#[test]
+fn one_that_leaves_remembers_who_dropped_out_without_its_last_message() {
+    let (mut world, [leaver, dead, _]) = World::of(1);
+    world.nodes.remove(&dead);
+    world.send(leaver, None, 8).unwrap();
+    world.at(leaver).machine.begin_leaving();
+    while world.at(leaver).machine.members().has(dead) {
+        assert!(world.now < 60 * SECOND);
+        world.step();
+    }
+    let machine = &world.nodes[&leaver].machine;
+    assert_eq!(machine.unconfirmed().count(), 0);
+    assert_eq!(Vec::from_iter(machine.unreached()), [dead.to_string()]);
+}
+
+#[test]
+fn a_member_confirms_nothing_of_a_sender_that_it_has_not_listed() {
+    let ids @ [first, second, third] = [1, 2, 3].map(MemberId);
+    let mut machines = ids.map(|me| {
+        let mut machine = Machine::new(Config { me, name: me.to_string(), urls: Vec::new(), clock: 0, grace: SECOND });
+        machine.set_reachable(Duration::ZERO, &ids.into_iter().filter(|&id| id != me).collect());
+        ids.into_iter().filter(|&id| id != me).for_each(|id| machine.handle_line(id));
+        machine
+    });
+    let carry = |machines: &mut [Machine; 3], from: MemberId, to: MemberId| {
+        let [sender, receiver] = machines.get_disjoint_mut([from.0 as usize - 1, to.0 as usize - 1]).unwrap();
+        sender.tick(Duration::ZERO);
+        while let Some(letter) = sender.poll_letter(to) {
+            receiver.handle_letter(Duration::ZERO, from, &letter).unwrap();
+        }
+    };
+    // The coordinator's list reaches the second, and never the third.
+    machines[0].allow_founding();
+    for (from, to) in [(second, first), (third, first), (first, second)] {
+        carry(&mut machines, from, to);
+    }
+    assert!(machines[1].send(Some(third), b"lost").unwrap());
+    carry(&mut machines, second, third);
+    carry(&mut machines, third, second);
+    assert!(machines[2].members().is_empty());
+
+    let sender = &mut machines[1];
+    sender.set_reachable(Duration::ZERO, &BTreeSet::new());
+    sender.tick(2 * SECOND);
+    let mut events = std::iter::from_fn(|| sender.poll_event());
+    assert!(events.any(|event| matches!(event, Event::Unconfirmed { to, count: 1 } if to.id() == third)));
 }
 
 #[test]

@@ -23,6 +23,8 @@ const EAGER: (Duration, Duration) = (Duration::from_millis(25), Duration::from_m
 const PATIENT: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(5));
 /// for one that is linked, but not by the transport of its seed,
 const INSISTING: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(300));
+/// for a seed that has led back here, though its name may stand for others too,
+const ECHOING: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(60));
 /// and for one that is not chosen.
 const SEARCHING: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 
@@ -43,6 +45,8 @@ struct Attempts {
     /// The latest dial, or when the target became known.
     since: Duration,
     has_begun: bool,
+    /// It is a seed that has led back here.
+    is_echo: bool,
     open: Option<LinkId>,
 }
 
@@ -152,7 +156,8 @@ impl Dialler {
                 None => (true, !view.reachable.is_empty()),
             };
             if is_wanted {
-                if !attempts.has_begun || attempts.is_due(now, if is_reached { PATIENT } else { EAGER }) {
+                let pauses = if is_reached { PATIENT } else { EAGER };
+                if !attempts.has_begun || attempts.is_due(now, if attempts.is_echo { ECHOING } else { pauses }) {
                     due.push((target, attempts));
                 }
             } else if attempts.open.is_some() {
@@ -180,10 +185,19 @@ impl Dialler {
         self.open.iter().filter(|(_, (.., begun))| *begun < time).map(|(&link, _)| link).collect()
     }
 
-    /// The URL of an open dial, and whether the one before it failed.
+    /// The URL of an open dial, and whether its failure would be no news.
     pub(super) fn describe(&self, link: LinkId) -> Option<(&str, bool)> {
         let (target, url, _) = self.open.get(&link)?;
-        Some((url, self.targets.get(target).is_some_and(|attempts| attempts.failures > 0)))
+        Some((url, self.targets.get(target).is_some_and(|attempts| attempts.failures > 0 || attempts.is_echo)))
+    }
+
+    /// That dial has arrived at this very broker.
+    pub(super) fn note_echo(&mut self, link: LinkId) {
+        if let Some((seed @ Target::Seed(_), ..)) = self.open.get(&link)
+            && let Some(attempts) = self.targets.get_mut(seed)
+        {
+            attempts.is_echo = true;
+        }
     }
 
     /// Ends a dial, at which somebody answered or nobody.

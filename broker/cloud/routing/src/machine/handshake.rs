@@ -35,6 +35,10 @@ impl Machine {
     /// Judges a broker that has dialled this one. The greeting or the refusal is the answer to send it, before any packet
     /// and even if an [`Event::Close`] follows at once, as it does when there is a better link to that broker.
     pub fn accept(&mut self, now: Duration, greeting: &Greeting) -> Result<(LinkId, Greeting), Refusal> {
+        // Passing members may all have the same seeds, and have no data folder of which this could be a copy.
+        if self.config.has_passing_members && greeting.broker == self.config.me {
+            self.dialler.note_echo(LinkId(greeting.serial));
+        }
         self.judge(greeting)?;
         self.last_link += 1;
         let link = LinkId(self.last_link);
@@ -45,7 +49,7 @@ impl Machine {
 
     /// Takes the answer to an [`Event::Dial`].
     pub fn handle_answer(&mut self, now: Duration, link: LinkId, answer: Result<Greeting, Refusal>) {
-        let Some((url, has_failed_before)) = self.dialler.describe(link) else { return };
+        let Some((url, is_failure_expected)) = self.dialler.describe(link) else { return };
         let url = url.to_owned();
         if answer.as_ref().is_err_and(|refusal| refusal.code == Code::Kicked) {
             self.is_removed = true;
@@ -57,7 +61,7 @@ impl Machine {
                 self.establish(now, link, &greeting, (self.config.me, link.0));
             }
             Err(refusal) => {
-                if !has_failed_before {
+                if !is_failure_expected {
                     tracing::warn!(url, reason = ?refusal.message, "a link was refused");
                 }
                 self.close(now, link);
