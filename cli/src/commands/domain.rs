@@ -112,6 +112,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let stop = Stop::listen()?;
     stop.enforce_saying("error: stopped while waiting for the output or a member; the last messages may be lost");
     domain.urls().iter().for_each(|url| say(format_args!("listening {url}")));
+    if !args.network.seed.is_empty() && domain.members().len() == 1 {
+        say("warning: no other member has answered at a seed, so this one has founded the domain");
+    }
 
     let (lists, received) = (watch::Sender::default(), watch::Sender::default());
     let finishing = async {
@@ -133,12 +136,20 @@ async fn send(domain: &Domain, args: &Args, mut lists: watch::Receiver<Members>)
     let is_ready = |list: &Members| {
         list.len() >= args.wait_for && args.to.as_deref().is_none_or(|name| other(list, name).is_some())
     };
+    if let Some(name) = args.to.as_deref().filter(|name| other(&domain.members(), name).is_none()) {
+        say(format_args!("waiting for a member named {}", printable(name)));
+    }
     let list = lists.wait_for(is_ready).await?.clone();
     let to = args.to.as_deref().and_then(|name| other(&list, name));
 
     let (mut input, mut line) = (BufReader::new(tokio::io::stdin()), Vec::new());
+    let mut has_warned = false;
     while (&mut input).take(LARGEST_MESSAGE as u64 + 1).read_until(b'\n', &mut line).await? > 0 {
         let message = line.strip_suffix(b"\n").unwrap_or(&line);
+        if to.is_none() && !has_warned && domain.members().len() == 1 {
+            has_warned = true;
+            say("warning: a line has reached nobody, since there is no other member; --wait-for 2 waits for one");
+        }
         match to {
             Some(to) => domain.send_to(to, message).await?,
             None => domain.send_all(message).await?,
@@ -239,6 +250,8 @@ impl Security {
                 Identity::load(path).map_err(|cause| WrongCall(format!("cannot use the identity {cause}")))?;
             builder =
                 builder.identity(if self.url.is_empty() { identity } else { identity.with_urls(self.url.clone()) });
+        } else if self.url.join(",") != std::env::var("TIDINGS_URL").unwrap_or_default() {
+            bail!(WrongCall("--url is where an --identity is checked; give a member's URL with --seed".to_owned()));
         }
         Ok(if self.insecure { builder.insecure() } else { builder })
     }
