@@ -1,6 +1,6 @@
-//! SIGINT and SIGTERM, for the commands that have something to finish first.
+//! SIGINT, SIGTERM and the closing of the terminal, for the commands that have something to finish first.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,12 +20,15 @@ impl Stop {
     /// From now on the signals no longer end the process by themselves.
     pub(crate) fn listen() -> io::Result<Self> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        // Without a terminal it may be ignored, as under nohup, and listening would undo that.
+        let mut hangup = io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
         let (count, counted) = watch::channel(0_u32);
         tokio::spawn(async move {
             loop {
                 tokio::select! {
                     _ = interrupt.recv() => {}
                     _ = terminate.recv() => {}
+                    Some(()) = async { hangup.as_mut()?.recv().await } => hangup = None,
                 }
                 count.send_modify(|count| *count = count.saturating_add(1));
             }

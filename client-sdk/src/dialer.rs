@@ -118,7 +118,10 @@ pub(crate) async fn dial(endpoint: &Endpoint, caller: &Caller, allowed: Duration
             cause: format!("{endpoint}: {cause}"),
         }),
         Err(_) => {
-            let cause = format!("{endpoint}: no answer within {}s", allowed.as_secs());
+            // Unlike a TCP port, one of another protocol says nothing.
+            let is_udp = matches!(endpoint.scheme(), "udp" | "mcast" | "quic");
+            let hint = if is_udp { "; UDP may be blocked, or the port may be another scheme's" } else { "" };
+            let cause = format!("{endpoint}: no answer within {}s{hint}", allowed.as_secs());
             Err(Miss { cause, is_denial: false, is_silence: true })
         }
     }

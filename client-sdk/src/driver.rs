@@ -56,6 +56,9 @@ async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Erro
         Err(failure) => failover.reconnect(shared, None, failure, &mut back_off).await?.inspect(|it| adopt(shared, it)),
     };
     while let Some(Line { source, sink, datagrams, input, contact }) = next {
+        if contact.endpoint.scheme() == "mcast" && !contact.welcome.multicast {
+            tracing::warn!("all comes by unicast, not multicast: {} leads to a udp:// listener", contact.endpoint);
+        }
         let (linked, pulse) = (Instant::now(), Pulse::default());
         let patience = failover.give_up_after.max(LEAST_PATIENCE);
         let outcome = tokio::select! {

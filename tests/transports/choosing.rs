@@ -79,3 +79,12 @@ async fn a_command_that_ends_is_seen_to_leave_long_before_its_heartbeats_are_mis
         tokio::time::timeout(Duration::from_secs(20), gone).await.expect(scheme);
     }
 }
+
+#[tokio::test]
+async fn slips_in_a_url_are_named() {
+    let broker = Broker::serving("--listen udp://127.0.0.1:0", &[]).await;
+    let not_multicast = broker.listening("udp").replace("udp", "mcast");
+    broker.run(&format!("sub a/** --idle 1ms --url {not_multicast}")).await.ok().says("unicast, not multicast");
+    broker.run("sub a/** --url ptcp://127.0.0.1:1?streams=99").await.exits(2).says("from 1 to 32");
+    broker.run("serve --data other --join ptcp://127.0.0.1:1?streams=99").await.exits(2).says("from 1 to 32");
+}

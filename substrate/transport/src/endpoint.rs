@@ -177,7 +177,7 @@ impl FromStr for Endpoint {
         }
         let no_url = || BadUrl(format!("`{text}` is not a URL such as tcp://127.0.0.1:7450"));
         let url = Url::parse(text.trim()).ok().filter(Url::has_host).ok_or_else(no_url)?;
-        let (scheme, _) = transport::find(url.scheme()).map_err(|known| {
+        let (scheme, transport) = transport::find(url.scheme()).map_err(|known| {
             BadUrl(format!("this version has no scheme {}://; it has {}://", url.scheme(), known.join("://, ")))
         })?;
         let endpoint = Self { url, scheme };
@@ -185,6 +185,7 @@ impl FromStr for Endpoint {
             return Err(no_url());
         }
         endpoint.check_options()?;
+        transport.map_or(Ok(()), |it| it.check(&endpoint)).map_err(|cause| BadUrl(cause.to_string()))?;
         let port = endpoint.port();
         Ok(endpoint.with_port(port))
     }
@@ -216,6 +217,7 @@ mod tests {
     fn a_bad_url_is_refused_with_its_cause() {
         assert!(parsed("localhost:7450").unwrap_err().contains("tcp://127.0.0.1:7450"));
         assert!(parsed("ftp://localhost").unwrap_err().contains("no scheme ftp://"));
+        assert!(parsed("ptcp://localhost?streams=99").unwrap_err().contains("from 1 to 32"));
         assert!(!parsed("tcp://me:hunter2@localhost").unwrap_err().contains("hunter2"));
         assert!(!parsed("ws://localhost?proxy=http://me:hunter2@proxy").unwrap_err().contains("hunter2"));
     }

@@ -17,6 +17,12 @@ pub trait Transport: Send + Sync {
     /// The URLs that it serves.
     fn schemes(&self) -> Vec<Scheme>;
 
+    /// Refuses a URL whose options have values that could never work. It does no I/O.
+    fn check(&self, endpoint: &Endpoint) -> io::Result<()> {
+        let _ = endpoint;
+        Ok(())
+    }
+
     /// Opens a link. The caller bounds the wait.
     ///
     /// The error's kind is `InvalidInput` for a fault in the URL, and `PermissionDenied` if trying again is pointless.

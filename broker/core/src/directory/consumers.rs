@@ -69,7 +69,8 @@ fn check_fit(durable: &Durable, wish: &Wish, selection: &Selection) -> Result<()
     let cause = if let Some(rival) = rival(durable, wish) {
         let (subscription, client) = (rival.id, rival.client.id);
         format!(
-            "the durable `{name}` is in use by subscription {subscription} of client {client}; consumers that share one are a --group"
+            "the durable `{name}` is in use by subscription {subscription} of client {client}; consumers that share \
+             one are a --group, and if that client has died unnoticed, `tidings client kick {client}` frees it"
         )
     } else if settings.group != wish.group {
         format!(

@@ -29,6 +29,10 @@ impl Transport for ParallelTcp {
         vec![Scheme::new("ptcp", 7454).with_overhead(1).with_options(&["proxy"], &["streams"])]
     }
 
+    fn check(&self, endpoint: &Endpoint) -> io::Result<()> {
+        streams(endpoint).map(drop)
+    }
+
     fn connect<'a>(&'a self, endpoint: &'a Endpoint, connector: &'a Connector) -> Opening<'a> {
         Box::pin(async move {
             let (stream, address) = caller::call(endpoint, streams(endpoint)?).await?;
@@ -36,8 +40,7 @@ impl Transport for ParallelTcp {
         })
     }
 
-    fn bind(&self, endpoint: &Endpoint, address: SocketAddr) -> io::Result<Box<dyn Port>> {
-        streams(endpoint)?;
+    fn bind(&self, _: &Endpoint, address: SocketAddr) -> io::Result<Box<dyn Port>> {
         Ok(Box::new(listener::ParallelPort::bind(address)?))
     }
 }

@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
-use tidings_transport::connect;
 use tidings_transport::ptcp::greeting::Greeting;
+use tidings_transport::{Endpoint, connect};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
@@ -123,8 +123,8 @@ async fn a_wrong_number_of_streams_and_a_wrong_scheme_are_named() {
     let listener = Listener::at(ANYWHERE, None);
     let call = async |url: String| soon(connect(&url.parse().unwrap())).await;
     for streams in ["0", "33", "many"] {
-        let error = call(format!("ptcp://{}?streams={streams}", listener.address)).await.err().unwrap();
-        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("from 1 to 32"), "{error}");
+        let error = format!("ptcp://{}?streams={streams}", listener.address).parse::<Endpoint>().unwrap_err();
+        assert!(error.to_string().contains("from 1 to 32"), "{error}");
     }
     let mut plain = End::new(call(format!("tcp://{}", listener.address)).await.unwrap());
     plain.sink.send(b"\x01\0\0\0?").await.unwrap();
