@@ -297,6 +297,73 @@ async fn where_multicast_does_not_arrive_unicast_serves_with_a_warning_until_it_
 }
 
 #[tokio::test]
+async fn a_group_that_is_far_behind_is_not_joined_and_is_given_up_with_a_warning() {
+    if !is_available() {
+        return;
+    }
+    let lan = Lan::new(2);
+    let site = Site::start(lan.host(0)).await;
+    let (publisher, client) = (site.local().await, site.client(lan.host(1), Client::builder().window(32 << 20)).await);
+    let mut early = client.subscribe("feed/**").await.unwrap();
+    publish_all(&publisher, "feed/a", 1..=1, LARGE).await;
+    site.has_on_group(1).await;
+
+    lan.host(1).block("udp dport 7455 limit rate over 500 kbytes/second");
+    publish_all(&publisher, "feed/a", 2..=100, LARGE).await;
+    let mut late = client.subscribe("feed/**").await.unwrap();
+    eventually("the slow group is given up", async || {
+        let has_joined = late.ways().get("feed") == Some(&Way::Multicast);
+        let is_given_up = matches!(early.ways()["feed"], Way::Fallback(_));
+        assert!(is_given_up || !has_joined, "it joined a group that is far behind it");
+        is_given_up
+    })
+    .await;
+    assert_mentions(&falls_back(&early, "feed").await, "the group is too slow");
+    publish_all(&publisher, "feed/a", 101..=101, LARGE).await;
+    expect(&mut late, 101..=101, LARGE).await;
+    expect(&mut early, 1..=101, LARGE).await;
+    site.has_on_group(2).await;
+}
+
+#[tokio::test]
+async fn a_burst_stays_on_a_brisk_group_that_needs_seconds_for_it() {
+    if !is_available() {
+        return;
+    }
+    let lan = Lan::new(2);
+    let site = Site::start(lan.host(0)).await;
+    let (publisher, client) = (site.local().await, site.client(lan.host(1), Client::builder().window(128 << 20)).await);
+    let mut subscription = client.subscribe("feed/**").await.unwrap();
+    publish_all(&publisher, "feed/a", 1..=1, LARGE).await;
+    site.has_on_group(1).await;
+
+    let before = publisher.admin().subscription(subscription.id()).await.unwrap().delivered;
+    lan.host(1).block("udp dport 7455 limit rate over 15 mbytes/second");
+    publish_all(&publisher, "feed/a", 2..=600, LARGE).await;
+    expect(&mut subscription, 1..=600, LARGE).await;
+    assert_eq!(publisher.admin().subscription(subscription.id()).await.unwrap().delivered, before);
+}
+
+#[tokio::test]
+async fn where_only_small_datagrams_arrive_unicast_serves_with_a_warning() {
+    if !is_available() {
+        return;
+    }
+    let lan = Lan::new(2);
+    let site = Site::start(lan.host(0)).await;
+    let (publisher, mut subscription) = (site.local().await, site.subscribe(lan.host(1), "feed/**").await);
+    lan.host(1).block("udp dport 7455 meta length > 1400");
+    for (small, large) in [(1, 2), (3, 4), (5, 6)] {
+        publish_all(&publisher, "feed/a", small..=small, 10).await;
+        expect(&mut subscription, small..=small, 10).await;
+        site.has_on_group(1).await;
+        publish_all(&publisher, "feed/a", large..=large, 5000).await;
+        expect(&mut subscription, large..=large, 5000).await;
+    }
+    assert_mentions(&falls_back(&subscription, "feed").await, "lost again and again");
+}
+
+#[tokio::test]
 async fn what_the_log_lost_while_the_group_was_not_heard_is_a_gap() {
     if !is_available() {
         return;

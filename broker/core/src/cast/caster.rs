@@ -1,7 +1,7 @@
 //! Reads a whole topic, as any live subscription does, and sends it to the group.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tidings_filter::Filter;
 use tidings_transport::mcast::{MAX_FLUSH, Options, Pass, Sender, Station};
@@ -10,6 +10,7 @@ use tidings_wire::{Code, Filters, Notice, Pattern, Refusal};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::lag::Lag;
 use crate::directory::Directory;
 use crate::subscription::{Role, Subscription, Terms};
 use crate::topic::{Attach, Origin, Topic};
@@ -58,7 +59,7 @@ impl Caster {
             tokio::select! {
                 biased;
                 () = client.outbox.closed() => {}
-                Err(cause) = task.run() => {
+                Err(cause) = task.run(&topic) => {
                     casts.upgrade().inspect(|casts| casts.end(|cast| cast.caster.reading.id == reading.id, &cause));
                 }
             }
@@ -86,7 +87,7 @@ impl Drop for Caster {
 
 impl Task {
     /// Ends only with the reason that it cannot go on.
-    async fn run(&mut self) -> Result<std::convert::Infallible, Refusal> {
+    async fn run(&mut self, topic: &Topic) -> Result<std::convert::Infallible, Refusal> {
         let mut bulletin = loop {
             match self.events.next().await.map_err(|_| ended())? {
                 Event::Notice(_, Notice::Covered { through, .. }) => break BulletinWriter::new(through),
@@ -95,6 +96,7 @@ impl Task {
                 _ => {}
             }
         };
+        let (mut lag, mut through) = (Lag::new(Instant::now(), 0), 0);
         loop {
             let mut next = tokio::select! {
                 event = self.events.next() => Some(event.map_err(|_| ended())?),
@@ -103,11 +105,20 @@ impl Task {
             let is_greeting = next.is_none();
             self.sender.room().await;
             while let Some(event) = next {
+                through = reached(&event).unwrap_or(through);
                 self.write(event, &mut bulletin).await?;
                 next = if bulletin.size() < BULLETIN_BYTES { self.events.try_next() } else { None };
             }
+            let bytes = bulletin.size();
             if is_greeting || bulletin.has_news() {
                 self.send(&mut bulletin).await?;
+            }
+            // Its members catch up by unicast, and the cast that they then ask for begins at the log's end.
+            let end = topic.extent().next_position.saturating_sub(1);
+            if bytes > 0 && lag.is_too_long(Instant::now(), bytes, through, end) {
+                let cause =
+                    "the group is too slow for the topic; a switch may limit multicast, or its receivers are slow";
+                return Err(Refusal::new(Code::Limit, cause));
             }
         }
     }
@@ -142,6 +153,12 @@ impl Task {
         }
         Ok(())
     }
+}
+
+/// The last position that a delivery brings.
+fn reached(event: &Event) -> Option<u64> {
+    let Event::Delivery(delivery) = event else { return None };
+    delivery.picks.last().map(|pick| pick.position)
 }
 
 fn ended() -> Refusal {

@@ -5,6 +5,7 @@
 //! so nothing here needs to agree on a position. `docs/multicast.md` has the whole.
 
 mod caster;
+mod lag;
 mod tuning;
 
 use std::sync::Arc;

@@ -33,6 +33,12 @@ const ROUND_BYTES: usize = 256 << 10;
 /// that is only a little slower than the broker stays on the group. The sender has a patience of its own.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// So many losses are a failure, unless [`HEALTHY_BYTES`] arrive among them.
+const MOST_LOSSES: u32 = 3;
+
+/// A receiver that loses only because it is slow, or its subscriptions have no room, gets more than this in between.
+const HEALTHY_BYTES: usize = 1 << 20;
+
 /// Runs beside one link, and is dropped with it.
 pub(crate) async fn listen(shared: &Arc<Shared>) -> Infallible {
     let news = shared.connection.lock().subscriptions.casting.news.clone();
@@ -83,6 +89,8 @@ struct Listener {
     stirred: Arc<Notify>,
     reader: BulletinReader,
     recent: Recent,
+    losses: u32,
+    bytes_since_loss: usize,
 }
 
 impl Listener {
@@ -95,6 +103,8 @@ impl Listener {
             // A broker may hold messages from when its limits were higher.
             reader: BulletinReader::new(Record::largest(&Limits::highest()) + RECENT_BYTES),
             recent: Recent::default(),
+            losses: 0,
+            bytes_since_loss: 0,
         }
     }
 
@@ -165,11 +175,21 @@ impl Listener {
     fn note(&mut self, event: Event) -> Result<(), Refusal> {
         let address = self.address;
         match event {
-            Event::Flush(_, flush) => match self.reader.take(flush) {
-                Ok(bulletin) => bulletin.into_iter().for_each(|bulletin| self.recent.push(bulletin)),
-                Err(cause) => return Err(failure(format_args!("the group {address} is not understood: {cause}"))),
-            },
+            Event::Flush(_, flush) => {
+                self.bytes_since_loss = self.bytes_since_loss.saturating_add(flush.len());
+                match self.reader.take(flush) {
+                    Ok(bulletin) => bulletin.into_iter().for_each(|bulletin| self.recent.push(bulletin)),
+                    Err(cause) => return Err(failure(format_args!("the group {address} is not understood: {cause}"))),
+                }
+            }
             Event::Lost(_) => {
+                let was_healthy = std::mem::take(&mut self.bytes_since_loss) >= HEALTHY_BYTES;
+                self.losses = if was_healthy { 1 } else { self.losses + 1 };
+                if self.losses >= MOST_LOSSES {
+                    return Err(failure(format_args!(
+                        "messages from the group {address} are lost again and again; the network may drop large datagrams"
+                    )));
+                }
                 self.reader.interrupt();
                 self.recent = Recent::default();
             }

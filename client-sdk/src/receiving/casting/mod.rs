@@ -33,6 +33,15 @@ use super::{Subscribed, Subscriptions};
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// So long after a subscription has joined the group, its earlier failures are forgotten.
+const PARDON: Duration = Duration::from_secs(60);
+
+/// So many streams in a row may end unheard, as when keys change, before that is a failure.
+const MOST_ENDINGS: u32 = 3;
+
+/// A subscription does not join a group that is further behind it.
+const LONGEST_LEAD: Duration = Duration::from_secs(1);
+
 /// How a topic's messages reach a subscription of a client that is connected to an `mcast://` URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -79,8 +88,12 @@ pub(super) struct Tuning {
     /// Empty until the broker has answered.
     topic: String,
     stage: Stage,
-    /// Since it was last on the group.
+    /// Since it was last on the group for long.
     failures: u32,
+    /// When it first joined after its last failure.
+    joined_at: Option<Instant>,
+    /// Streams that the broker has ended since the group was last heard.
+    endings: u32,
     /// Why it last failed, once the user has been warned.
     warning: Option<String>,
 }
@@ -97,6 +110,22 @@ struct Member {
     is_on_group: bool,
     /// The last position on which its filters reached no answer here, which unicast must bring.
     barrier: u64,
+    /// A cursor that it had ahead of the group, and when.
+    lead: Option<(u64, Instant)>,
+}
+
+impl Member {
+    /// Whether the group is close behind the cursor, or beyond it. Positions do not say how close, so this is timed.
+    fn is_kept_up_with(&mut self, cursor: u64, group: u64, now: Instant) -> bool {
+        let is_close = match self.lead {
+            _ if group >= cursor => true,
+            Some((goal, _)) if group < goal => return false,
+            Some((_, since)) => now - since <= LONGEST_LEAD,
+            None => false,
+        };
+        self.lead = (!is_close).then_some((cursor, now));
+        is_close
+    }
 }
 
 /// Takes the messages up to `through` out of a delivery's items, since they have come the other way. Returns the credit
@@ -144,13 +173,17 @@ impl Subscribed {
     /// Goes back to unicast, and returns when to ask again.
     fn fall_back(&mut self, log: LogName, cause: &Refusal, out: &mut FrameBuffer) -> Option<Instant> {
         let tuning = self.tunings.get_mut(&log)?;
-        tuning.failures += 1;
         // As after a change of keys, which is nothing to warn of.
-        if cause.code == Code::Unavailable && tuning.failures == 1 {
+        if cause.code == Code::Unavailable && tuning.endings < MOST_ENDINGS {
+            tuning.endings += 1;
             tuning.stage = Stage::Asked;
             self.tune(log, Wish::Ask, out);
             return None;
         }
+        if tuning.joined_at.take().is_some_and(|joined_at| joined_at.elapsed() >= PARDON) {
+            tuning.failures = 0;
+        }
+        tuning.failures += 1;
         let until = Instant::now() + (SHORTEST_PAUSE * (1 << tuning.failures.min(7)) / 2).min(LONGEST_PAUSE);
         let (topic, is_first) = (tuning.topic.clone(), tuning.warning.is_none());
         tuning.stage = Stage::Away { until };
@@ -217,7 +250,14 @@ impl Subscriptions {
         };
         let (log, first, last) = match &mut notice {
             Notice::Covered { log, .. } if subscribed.may_take_from_group() => {
-                let tuning = Tuning { topic: String::new(), stage: Stage::Asked, failures: 0, warning: None };
+                let tuning = Tuning {
+                    topic: String::new(),
+                    stage: Stage::Asked,
+                    failures: 0,
+                    joined_at: None,
+                    endings: 0,
+                    warning: None,
+                };
                 subscribed.tunings.insert(*log, tuning);
                 subscribed.tune(*log, Wish::Ask, out);
                 return Some(notice);
@@ -233,7 +273,8 @@ impl Subscriptions {
                     return None;
                 };
                 let wants = Arc::new(Wants::new(subscribed.selection.clone()));
-                tuning.stage = Stage::Member(Member { stream: pass.stream(), wants, is_on_group: false, barrier: 0 });
+                tuning.stage =
+                    Stage::Member(Member { stream: pass.stream(), wants, is_on_group: false, barrier: 0, lead: None });
                 self.casting.join(wire.key(), invitation, pass);
                 return None;
             }

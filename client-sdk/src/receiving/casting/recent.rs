@@ -19,6 +19,8 @@ pub(super) struct Reach {
     pub(super) furthest: u64,
     /// A subscription joins only from here, or it would soon be left behind again.
     pub(super) near: u64,
+    /// Where the group stands.
+    pub(super) through: u64,
 }
 
 impl Recent {
@@ -60,7 +62,7 @@ impl Recent {
             is_near
         });
         let after = |bulletin: Option<&Bulletin>| bulletin.map_or(through, Bulletin::after);
-        Some(Reach { furthest: after(self.bulletins.front()), near: after(near) })
+        Some(Reach { furthest: after(self.bulletins.front()), near: after(near), through })
     }
 
     /// The first that go beyond `through`, until they hold about that many bytes.

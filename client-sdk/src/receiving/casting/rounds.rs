@@ -6,6 +6,7 @@ use tidings_wire::cast::Wish;
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::DeliveryHead;
 use tidings_wire::{LogName, Malformed, Refusal};
+use tokio::time::Instant;
 
 use super::drop_seen;
 use super::recent::Reach;
@@ -38,6 +39,7 @@ impl Subscriptions {
         let (Source { log, stream: id }, streams) = (source, self.casting.streams.len());
         let stream = self.casting.streams.get_mut(&log).filter(|stream| stream.id == id)?;
         let mut round = Round { seats: Vec::new(), floor: u64::MAX, floor_of_full: u64::MAX, streams };
+        let now = Instant::now();
         stream.members.retain(|key| {
             let Some(subscribed) = self.all.get_mut(key) else { return false };
             let (wire, through) = (subscribed.wire.0, subscribed.through(log));
@@ -47,7 +49,7 @@ impl Subscriptions {
             member.is_on_group = reach.is_some_and(|reach| match was_on_group {
                 _ if through < member.barrier => false,
                 true => through >= reach.furthest,
-                false => through >= reach.near && room > 0,
+                false => through >= reach.near && room > 0 && member.is_kept_up_with(through, reach.through, now),
             });
             round.floor = round.floor.min(through);
             match room {
@@ -60,12 +62,15 @@ impl Subscriptions {
                 (false, true) => {
                     subscribed.tune(log, Wish::Group, out);
                     let Some(tuning) = subscribed.tunings.get_mut(&log) else { return false };
-                    tuning.failures = 0;
+                    tuning.joined_at.get_or_insert(now);
                     if tuning.warning.take().is_some() {
                         tracing::warn!("{} comes by multicast again", tuning.topic);
                     }
                 }
                 _ => {}
+            }
+            if let Some(tuning) = subscribed.tunings.get_mut(&log).filter(|_| reach.is_some()) {
+                tuning.endings = 0;
             }
             true
         });
