@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use tidings_network::{Faults, Host, Lan, Wire, is_available};
 
-use crate::harness::{Outcome, Process, Shell};
+use crate::harness::{Broker, Outcome, Process, Shell};
 use crate::secure::Secure;
 
 const SECRET: &str = "correct horse battery staple";
@@ -215,4 +215,10 @@ async fn events_are_printed_as_json_and_nothing_goes_beyond_loopback_unasked() {
     let id = &events[1]["members"][1]["id"];
     assert_eq!(events[2], json!({ "event": "message", "from": "bob", "id": id, "to_all": true, "body": "<a/>" }));
     assert_eq!(events[3]["body_base64"], "/w==");
+}
+
+#[tokio::test]
+async fn a_broker_is_no_seed() {
+    let broker = Broker::start().await;
+    broker.run(&format!("domain plant --seed {}", broker.url)).await.exits(1).says("a broker answers there");
 }

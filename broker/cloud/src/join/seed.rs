@@ -32,6 +32,9 @@ impl Shared {
     ) {
         let reply = match (self.membership(), Router::is_link(wish)) {
             _ if let Err(refusal) = self.setup.gate().admit(peer) => Err(refusal),
+            _ if wish.get("papers").is_some() => {
+                Err(Refusal::new(Code::BadRequest, "a broker answers there; give the URL of a member of the domain"))
+            }
             (Some(membership), true) => return membership.router.accept(wish, peer, source, sink, input),
             // A joiner is dialled as soon as it is admitted, which is no cause for a warning at the other end.
             (None, true) if self.broker().is_none() => return,
