@@ -319,6 +319,7 @@ async fn a_group_that_is_far_behind_is_not_joined_and_is_given_up_with_a_warning
     })
     .await;
     assert_mentions(&falls_back(&early, "feed").await, "the group is too slow");
+    lan.host(1).mend();
     publish_all(&publisher, "feed/a", 101..=101, LARGE).await;
     expect(&mut late, 101..=101, LARGE).await;
     expect(&mut early, 1..=101, LARGE).await;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// How long any group may take to get to where the log ended.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+const LEAST_PATIENCE: Duration = Duration::from_secs(8);
 /// It gets a second more for so many bytes that it carries meanwhile. Unicast to all would hardly beat a brisk group.
 const BYTES_FOR_A_SECOND: u64 = 2 << 20;
 const MOST_PATIENCE: Duration = Duration::from_secs(30);
