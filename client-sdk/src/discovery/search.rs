@@ -49,16 +49,17 @@ impl Search {
     }
 
     fn parse(rest: &str) -> Result<Self, String> {
-        let group = if rest.is_empty() || rest.starts_with('?') { Beacon::GROUP.to_string() } else { String::new() };
+        let (rest, options) = rest.split_once('?').unwrap_or((rest, ""));
+        let group = if rest.is_empty() { Beacon::GROUP.to_string() } else { String::new() };
         let url: Endpoint = format!("tcp://{group}{rest}").parse().map_err(|cause| format!("{cause}"))?;
         let mut whom = match url.address() {
             Some(SocketAddr::V4(group)) if group.ip().is_multicast() => {
                 Whom::Network { group, interface: Ipv4Addr::UNSPECIFIED }
             }
-            _ => Whom::Broker(url.clone().without_call_options()),
+            _ => Whom::Broker(url),
         };
         let mut cloud = None;
-        for (name, value) in url.options() {
+        for (name, value) in url::form_urlencoded::parse(options.as_bytes()).into_owned() {
             match (name.as_str(), &mut whom) {
                 ("cloud", _) => cloud = Some(value),
                 ("interface", Whom::Network { interface, .. }) => {
