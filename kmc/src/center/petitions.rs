@@ -26,6 +26,8 @@ pub(crate) enum Route {
 impl Center {
     pub(crate) async fn answer(&self, signed: Signed, route: Route) -> Result<Signed, Refusal> {
         let answered = self.stopping.run_until_cancelled(Box::pin(self.hear(signed, route))).await;
+        // The stop closes the database, whose failure may be seen first.
+        let answered = answered.filter(|outcome| outcome.is_ok() || !self.stopping.is_cancelled());
         answered.ok_or_else(stopping)?.map_err(Error::into_refusal)
     }
 
