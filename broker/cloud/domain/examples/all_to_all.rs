@@ -36,7 +36,10 @@ async fn main() -> Outcome {
     };
     let receiving = receive(&plan, &domain, &mut events, ready);
     let (began, ended) = tokio::try_join!(sending, receiving)?;
-    domain.leave().await?;
+    // All leave at once, so one may be gone before its last confirmation has arrived. Each has checked its own count.
+    if let Err(doubt) = domain.leave().await {
+        eprintln!("{doubt}");
+    }
 
     let (received, seconds) = (plan.messages * (plan.members as u64 - 1), (ended - began).as_secs_f64());
     let statistics = domain.statistics();
