@@ -36,7 +36,7 @@ async fn main() -> Outcome {
     };
     let receiving = receive(&plan, &domain, &mut events, ready);
     let (began, ended) = tokio::try_join!(sending, receiving)?;
-    // All leave at once, so one may be gone before its last confirmation has arrived. Each has checked its own count.
+    // Each has checked its own count, so a doubt about the others spoils no measurement.
     if let Err(doubt) = domain.leave().await {
         eprintln!("{doubt}");
     }

@@ -125,7 +125,8 @@ impl Inflow {
         self.ready.push_back(Item::Missed { count, end });
     }
 
-    fn is_complete(&self) -> bool {
+    /// Whether the sender is leaving in good order, and all its messages are here.
+    pub(super) fn is_complete(&self) -> bool {
         self.end.is_some_and(|end| self.ack.received.covers(end))
     }
 

@@ -329,7 +329,8 @@ impl Machine {
             peer.inflow.note_departure();
             peer.is_listed = false;
             let count = peer.outflow.as_mut().map_or(0, Outflow::abandon);
-            if count > 0 && matches!(self.phase, Phase::Leaving | Phase::Left) {
+            // One that leaves of its own will wants no more, and its last confirmation may be slower than the list.
+            if count > 0 && !peer.inflow.is_complete() && matches!(self.phase, Phase::Leaving | Phase::Left) {
                 self.abandoned.push(member.clone());
             }
             departed.push((member.clone(), count));
