@@ -1,0 +1,1 @@
+//! Sends files and folders through a Tidings cloud.

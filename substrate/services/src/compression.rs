@@ -1,0 +1,1 @@
+//! Deflating and inflating, within bounds.

@@ -1,0 +1,1 @@
+//! Cutting a large body into fragments, and joining them again.

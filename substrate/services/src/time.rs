@@ -1,0 +1,1 @@
+//! A clock that is corrected by NTP or by a broker.

@@ -1,0 +1,1 @@
+//! Compressed messages and links.
