@@ -86,6 +86,21 @@ impl Content {
     pub fn is_plain(body: &[u8]) -> bool {
         xml::is_plain(body)
     }
+
+    /// What a gzip or zlib body holds. `None` for any other, also for one that only starts like those, or is damaged.
+    ///
+    /// The only error is a body that inflates past `limit` bytes, and no more than those are inflated.
+    pub fn inflate(body: &[u8], limit: usize) -> Result<Option<Vec<u8>>, XmlError> {
+        if !xml::looks_compressed(body) {
+            return Ok(None);
+        }
+        let mut inflated = Vec::new();
+        match xml::inflate(body, limit, &mut inflated) {
+            Ok(()) => Ok(Some(inflated)),
+            Err(error) if error.is_limit() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
 }
 
 /// A body with its compression and its encoding undone, as far as they can be.
