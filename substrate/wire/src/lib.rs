@@ -37,7 +37,7 @@ pub use refusal::{Code, Refusal};
 pub use seal::{Proven, Seal};
 pub use signed::{Octets, PublicKey, Signature, Signed};
 pub use subscription::{Clock, Cursor, End, Gap, GapCause, LogName, Notice, Selection, Start, Unevaluated};
-pub use time::Timestamp;
+pub use time::{TimeReport, Timestamp};
 pub use transaction::{Input, Transaction};
 
 /// Builds one of this crate's `#[non_exhaustive]` structs from another crate. Fields left out take their defaults.

@@ -42,6 +42,27 @@ impl Timestamp {
     }
 }
 
+/// What a clock says, and how wrong that may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeReport {
+    /// Its time.
+    pub time: Timestamp,
+    #[serde(default)]
+    error_us: u64,
+}
+
+impl TimeReport {
+    /// A clock that has no better one to go by gives no error.
+    pub fn new(time: Timestamp, error: Duration) -> Self {
+        Self { time, error_us: micros(error).cast_unsigned() }
+    }
+
+    /// How far the time may be from that of the clock's own reference.
+    pub fn error(&self) -> Duration {
+        Duration::from_micros(self.error_us)
+    }
+}
+
 fn micros(duration: Duration) -> i64 {
     duration.as_micros().try_into().unwrap_or(i64::MAX)
 }

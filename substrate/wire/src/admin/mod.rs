@@ -18,7 +18,7 @@ pub use self::security::{Charter, Credentials, Mode, Protection, Signer};
 pub use self::topic::{
     Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
-use crate::{Filters, Selection, Signed, Start, Timestamp};
+use crate::{Filters, Selection, Signed, Start, TimeReport, Timestamp};
 
 fn millis(time: Duration) -> u64 {
     time.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)
@@ -119,6 +119,8 @@ pub enum Request {
     },
     /// Answered by [`Answer::Offers`].
     Discover,
+    /// Answered by [`Answer::Time`], to anybody.
+    Time,
     /// Passes a petition to the KMC. Answered by [`Answer::Keys`], once what it has changed is in force.
     Keys { petition: Signed },
     /// Answered by [`Answer::Credentials`]. It may name up to 256 signers.
@@ -151,6 +153,7 @@ pub enum Answer {
     Cloud(Box<CloudInfo>),
     Recovered(Vec<Recovery>),
     Offers(Vec<Offer>),
+    Time(TimeReport),
     Keys(Signed),
     Chartered { topic: Box<TopicInfo>, reply: Signed },
     Credentials(Box<Credentials>),

@@ -1,1 +1,0 @@
-//! A clock that is corrected by NTP or by a broker.
