@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tidings_filter::{Content, Filter, Subject, Verdict};
+use tidings_services::time::HOST_CLOCK;
 use tidings_store::Read;
 use tidings_wire::admin::{Diagnosis, Finding, Inquiry, State, Subscriber};
 use tidings_wire::{LogName, Record, Refusal, Start, Timestamp, build};
@@ -119,7 +120,7 @@ impl Party {
 
     /// What has become of a message that matches.
     fn fate(&self, topic: &Topic, position: u64, record: &Record<'_>, stored: Timestamp) -> (&'static str, String) {
-        let expiry = record.expiry().filter(|&expiry| expiry <= Timestamp::now());
+        let expiry = record.expiry().filter(|&expiry| expiry <= HOST_CLOCK.estimate());
         let (reason, detail) = match self {
             Self::Durable(durable) => match topic.desk.fate(durable.id(), position) {
                 Some(("acknowledged", _))

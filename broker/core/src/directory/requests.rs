@@ -8,8 +8,9 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tidings_filter::Filter;
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::BrokerId;
-use tidings_wire::{Code, Filters, Limits, LogName, Record, Records, Refusal, Timestamp};
+use tidings_wire::{Code, Filters, Limits, LogName, Record, Records, Refusal};
 
 use super::{Directory, inbox_of};
 use crate::event::{Delivery, Event, Pick};
@@ -116,8 +117,12 @@ impl Directory {
         owner.spend(length);
         owner.client.delivered.fetch_add(1, Relaxed);
         let pick = Pick { key: owner.key, position: owner.count_delivery(), start: 0, length };
-        let delivery =
-            Delivery::new(LogName::default(), Timestamp::now(), Bytes::copy_from_slice(record.as_bytes()), vec![pick]);
+        let delivery = Delivery::new(
+            LogName::default(),
+            HOST_CLOCK.estimate(),
+            Bytes::copy_from_slice(record.as_bytes()),
+            vec![pick],
+        );
         owner.client.outbox.push(Event::Delivery(Delivery { is_urgent: true, is_unordered: true, ..delivery }));
         Ok(())
     }

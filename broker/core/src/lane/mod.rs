@@ -18,8 +18,9 @@ use std::time::Instant;
 use hashbrown::HashMap;
 use slab::Slab;
 use tidings_filter::{Content, Index, Subject, Verdict};
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::State;
-use tidings_wire::{Entry, EntryKind, GapCause, Notice, Timestamp, Unevaluated, build};
+use tidings_wire::{Entry, EntryKind, GapCause, Notice, Unevaluated, build};
 
 pub(crate) use self::audience::Audience;
 use self::ration::Ration;
@@ -177,7 +178,8 @@ impl Lane {
                 {
                     return;
                 }
-                if record.expiry().is_some_and(|expiry| subscription.skips_expired() && expiry <= Timestamp::now()) {
+                if record.expiry().is_some_and(|expiry| subscription.skips_expired() && expiry <= HOST_CLOCK.estimate())
+                {
                     subscription.expired.fetch_add(1, Relaxed);
                     return;
                 }

@@ -8,8 +8,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use tidings_services::time::HOST_CLOCK;
 use tidings_store::{Extent, Store, StoreError};
-use tidings_wire::{Entry, EntryKind, Refusal, Timestamp};
+use tidings_wire::{Entry, EntryKind, Refusal};
 
 use super::retention::Trim;
 use super::{Commit, Holds, Log, Retention, Slot, Turn, storage_failure};
@@ -84,7 +85,7 @@ impl LocalLog {
 
     fn stage(&mut self, mut entry: Entry) -> Slot {
         let tail = &mut self.proposed;
-        tail.last_time = tail.last_time.max(Timestamp::now());
+        tail.last_time = tail.last_time.max(HOST_CLOCK.estimate());
         (entry.term, entry.index) = (tail.last_term.max(1), tail.next_index);
         (entry.first_position, entry.stored_time) = (tail.next_position, tail.last_time);
         (tail.next_index, tail.next_position) = (entry.index + 1, entry.next_position());

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use tidings_services::time::HOST_CLOCK;
 use tidings_store::Extent;
 use tidings_wire::admin::ReplicaInfo;
 use tidings_wire::{Entry, EntryKind, Refusal};
@@ -169,7 +170,8 @@ impl ReplicatedLog {
 }
 
 impl Log for ReplicatedLog {
-    fn propose(&mut self, entry: Entry) -> Result<Slot, Refusal> {
+    fn propose(&mut self, mut entry: Entry) -> Result<Slot, Refusal> {
+        entry.stored_time = HOST_CLOCK.estimate();
         self.replica.propose(entry).inspect(|slot| self.open = Some(slot.index))
     }
 

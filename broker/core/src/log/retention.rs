@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidings_services::time::HOST_CLOCK;
 use tidings_store::{Read, Store, StoreError};
 use tidings_wire::Timestamp;
 use tidings_wire::admin::WhenFull;
@@ -78,7 +79,7 @@ impl Retention {
 
     /// May block.
     pub(super) fn plan(&self, holds: &Holds, store: &dyn Store) -> Result<Trim, StoreError> {
-        let (now, extent) = (Timestamp::now(), store.extent());
+        let (now, extent) = (HOST_CLOCK.estimate(), store.extent());
         let is_overgrown = extent.bytes > self.max_size;
         let by_age = store.retention_point(u64::MAX, now.before(self.keep))?;
         let by_size = is_overgrown.then(|| store.retention_point(self.low_water(), Timestamp::from_micros(i64::MIN)));

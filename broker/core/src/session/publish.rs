@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::Storage;
 use tidings_wire::packet::{PublishHead, Receipt};
 use tidings_wire::{Draft, INBOX, LogName, MessageId, Record, Records, Refusal, Timestamp, Transaction, topic_of};
@@ -126,7 +127,7 @@ impl Session {
         (draft.producer, draft.sequence) = (self.publisher.producer, self.publisher.last_sequence);
         if draft.time == Timestamp::default() {
             if self.publisher.now == Timestamp::default() {
-                self.publisher.now = Timestamp::now();
+                self.publisher.now = HOST_CLOCK.now();
             }
             draft.time = self.publisher.now;
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::{Code, Notice, Refusal, Timestamp};
 
 use super::Topic;
@@ -33,7 +34,7 @@ pub(crate) struct Attach {
 
 impl Attach {
     pub(crate) fn new(topic: Arc<Topic>, subscription: Arc<Subscription>, origin: Origin, until: Option<u64>) -> Self {
-        Self { topic, subscription: Some(subscription), origin, until, asked: Timestamp::now(), is_awaited: true }
+        Self { topic, subscription: Some(subscription), origin, until, asked: HOST_CLOCK.estimate(), is_awaited: true }
     }
 
     /// `head` is the position of the next message that the live lane will see.

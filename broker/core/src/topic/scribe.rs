@@ -2,7 +2,8 @@
 //! applied to it.
 
 use bytes::Bytes;
-use tidings_wire::{Code, Entry, EntryKind, Records, Refusal, Timestamp};
+use tidings_services::time::HOST_CLOCK;
+use tidings_wire::{Code, Entry, EntryKind, Records, Refusal};
 use tokio::sync::oneshot;
 
 use super::Proposal;
@@ -79,7 +80,7 @@ impl Scribe {
             return head.expect_nothing(proposal.ticket);
         }
         let (tail, is_probe) = (self.log.proposed(), proposal.count == 0);
-        let now = tail.last_time.max(Timestamp::now());
+        let now = tail.last_time.max(HOST_CLOCK.estimate());
         let verdicts = self.state.admit(&proposal.provenance, Records::new(&proposal.records), tail.next_position, now);
         // A record that has a refusal of its own is better told that.
         let verdicts = verdicts.filter(|it| proposal.unless_stored.is_none() || it[..] != [Novelty::Passed]);

@@ -116,8 +116,11 @@ impl Replica {
 
     /// Gives an entry its term, index, first position and time. Refused with `NotLeader` unless it leads in the term of
     /// the last [`News::Leading`], and then until the next.
+    ///
+    /// The time never falls. It is the entry's own if it has one, and otherwise the system clock's.
     pub fn propose(&mut self, entry: Entry) -> Result<Slot, Refusal> {
-        self.proposer.propose(self.term, entry, Timestamp::now()).inspect(|_| self.cell.stir())
+        let now = if entry.stored_time == Timestamp::default() { Timestamp::now() } else { entry.stored_time };
+        self.proposer.propose(self.term, entry, now).inspect(|_| self.cell.stir())
     }
 
     /// What the log will hold if every proposal is committed.

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::State;
 use tidings_wire::{Gap, GapCause, Grasp, Notice, Priority, Record, Timestamp, build};
 
@@ -41,7 +42,7 @@ pub(super) struct Now {
 
 impl Now {
     pub(super) fn read() -> Self {
-        Self { instant: Instant::now(), time: Timestamp::now() }
+        Self { instant: Instant::now(), time: HOST_CLOCK.estimate() }
     }
 }
 
