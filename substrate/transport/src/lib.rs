@@ -3,6 +3,7 @@
 //! A URL's scheme names a [`Transport`], which makes [`Link`]s. A program adds its own with [`register`].
 
 mod datagram;
+pub mod deflate;
 mod door;
 mod endpoint;
 mod foyer;
