@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidings_services::compression::Format;
+use tidings_services::time::Ntp;
 use tidings_trust::Identity;
 
 use crate::connection::Connection;
@@ -27,12 +29,27 @@ pub struct Builder {
     learns: bool,
     outbox: Option<PathBuf>,
     outbox_size: u64,
+    compression: Option<Format>,
+    compresses_link: bool,
+    ntp: String,
 }
 
 impl Builder {
     pub(crate) fn new() -> Self {
-        let (name, identity, heartbeat, give_up_after, outbox) = Default::default();
-        Self { name, identity, heartbeat, window: 4 << 20, give_up_after, learns: true, outbox, outbox_size: 1 << 30 }
+        let (name, identity, heartbeat, give_up_after, outbox, compression, compresses_link, ntp) = Default::default();
+        Self {
+            name,
+            identity,
+            heartbeat,
+            window: 4 << 20,
+            give_up_after,
+            learns: true,
+            outbox,
+            outbox_size: 1 << 30,
+            compression,
+            compresses_link,
+            ntp,
+        }
     }
 
     /// A name for operators to know this client by.
@@ -78,6 +95,23 @@ impl Builder {
         Self { outbox_size: bytes, ..self }
     }
 
+    /// [Compresses](crate::Publication::compress) the body of every message that does not say otherwise.
+    pub fn compress(self, format: Format) -> Self {
+        Self { compression: Some(format), ..self }
+    }
+
+    /// Has both sides deflate what they write together, so that a burst of small messages shrinks as a whole. Messages
+    /// are stored and delivered as they were published. Under TLS, lengths then tell something about contents.
+    pub fn compress_link(self) -> Self {
+        Self { compresses_link: true, ..self }
+    }
+
+    /// Corrects [its clock](Client::now) by these NTP servers, given as `HOST[:PORT][,…]`, and not by the broker's.
+    /// Connecting waits up to 1.5 s for them. If none answers, there is a warning and the broker's clock is used.
+    pub fn ntp(self, servers: impl Into<String>) -> Self {
+        Self { ntp: servers.into(), ..self }
+    }
+
     /// Connects to the first of the comma-separated URLs that answers; a [`discover://`](crate::discovery) URL stands
     /// for the best broker that it finds. With an outbox it succeeds even if none answers, and goes on trying.
     ///
@@ -85,7 +119,8 @@ impl Builder {
     pub async fn connect(self, urls: &str) -> Result<Client, Error> {
         let heartbeat_ms = self.heartbeat.map_or(0, |interval| interval.as_millis().clamp(1, 3_600_000) as u64);
         let given = Place::parse_list(urls)?;
-        let failover = Failover {
+        let mut ntp: Ntp = self.ntp.parse().map_err(Error::BadUrl)?;
+        let mut failover = Failover {
             caller: Caller::new(
                 self.name,
                 heartbeat_ms,
@@ -96,6 +131,9 @@ impl Builder {
             learns: self.learns,
             give_up_after: self.give_up_after.unwrap_or(self.outbox.as_ref().map_or(GIVE_UP_AFTER, |_| Duration::MAX)),
         };
+        if self.compresses_link {
+            failover.caller.ask_for_compression();
+        }
         let identity = self.identity.map(Arc::new);
         let shared = Arc::new(Shared::new(Connection::new(random()?, self.window, identity.clone()), identity));
         // From here on, dropping the client is what stops the outbox's thread.
@@ -103,12 +141,13 @@ impl Builder {
             Some(folder) => Some(Outbox::open(folder, self.outbox_size, random()?, shared.clone()).await?),
             None => None,
         };
-        let client = Client::new(shared.clone(), outbox, self.window)?;
+        let client = Client::new(shared.clone(), outbox, self.window, self.compression)?;
 
+        // First, since a link that waited for it would miss its heartbeats.
+        ntp.correct(&shared.clock).await;
         let first = match failover.connect().await {
             Ok(line) => {
-                shared.connection.lock().link_made(&line.contact.welcome);
-                shared.announce();
+                shared.adopt(&line.contact);
                 Ok(line)
             }
             Err(error) if client.0.outbox.is_none() || matches!(error, Error::Refused(_)) => return Err(error),
@@ -118,7 +157,7 @@ impl Builder {
                 Err(error)
             }
         };
-        driver::spawn(shared, failover, first);
+        driver::spawn(shared, failover, ntp, first);
         Ok(client)
     }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
+use tidings_services::compression::Format;
+use tidings_services::time::ClockStatus;
 use tidings_trust::Identity;
-use tidings_wire::Selection;
 use tidings_wire::admin::Offer;
+use tidings_wire::{Selection, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::builder::random;
@@ -27,6 +29,8 @@ pub(crate) struct Owner {
     shared: Arc<Shared>,
     pub(crate) outbox: Option<Arc<Outbox>>,
     pub(crate) window: u32,
+    /// For the messages that do not say.
+    pub(crate) compression: Option<Format>,
     /// The producer and the last sequence from which messages within transactions get their ids.
     pub(crate) transacted: (u64, AtomicU64),
     pub(crate) habits: Mutex<Habits>,
@@ -43,10 +47,22 @@ impl Drop for Owner {
 }
 
 impl Client {
-    pub(crate) fn new(shared: Arc<Shared>, outbox: Option<Arc<Outbox>>, window: u32) -> Result<Self, Error> {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        outbox: Option<Arc<Outbox>>,
+        window: u32,
+        compression: Option<Format>,
+    ) -> Result<Self, Error> {
         let (habits, transacted) = Default::default();
-        let mut owner =
-            Owner { shared, outbox, window, transacted, habits, unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)) };
+        let mut owner = Owner {
+            shared,
+            outbox,
+            window,
+            compression,
+            transacted,
+            habits,
+            unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)),
+        };
         owner.transacted.0 = random()?;
         Ok(Self(Arc::new(owner)))
     }
@@ -69,9 +85,11 @@ impl Client {
     pub async fn publish(&self, publication: Publication<'_>) -> Result<PendingReceipt, Error> {
         // A caller that publishes in a loop must still let the driver run.
         tokio::task::consume_budget().await;
+        let mut deflated = None;
+        let draft = self.draft(&publication, &mut deflated).await;
         match &self.0.outbox {
-            None => self.shared().send(publication.draft(), Report::Flush).await,
-            Some(outbox) => outbox.publish(publication.draft()).await,
+            None => self.shared().send(draft, Report::Flush).await,
+            Some(outbox) => outbox.publish(draft).await,
         }
     }
 
@@ -128,6 +146,17 @@ impl Client {
     /// The brokers of its cloud, as it last heard of them.
     pub fn brokers(&self) -> Vec<Offer> {
         self.shared().connection.lock().roster.offers().to_vec()
+    }
+
+    /// The time that it would give an event. That is the broker's, or its [NTP servers'](Builder::ntp), whatever the
+    /// system clock says, and never earlier than the last.
+    pub fn now(&self) -> Timestamp {
+        self.shared().clock.now()
+    }
+
+    /// Where [that time](Self::now) comes from, how wrong it may be, and how far the system clock is from it.
+    pub fn clock(&self) -> ClockStatus {
+        self.shared().clock.status()
     }
 
     /// The largest body that the broker takes.

@@ -4,8 +4,9 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use tidings_services::time::{RoundTrip, Sample, Source};
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{Connector, Datagrams, Endpoint, FrameSink, FrameSource};
+use tidings_transport::{Connector, Datagrams, Endpoint, FrameSink, FrameSource, deflate};
 use tidings_trust::Identity;
 use tidings_wire::admin::Offer;
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
@@ -41,8 +42,12 @@ impl Caller {
             Refusal::new(Code::BadRequest, format_args!("the identity cannot be used ({cause}); check its file"))
         })?;
         let habits = Habits::new(given.into_iter().cloned().collect(), identity.is_some());
-        let hello = Hello { versions: vec![VERSION], name, heartbeat_ms, peer: None };
+        let hello = Hello { versions: vec![VERSION], name, heartbeat_ms, ..Hello::default() };
         Ok(Self { hello, connector: connector.unwrap_or_default(), habits })
+    }
+
+    pub(crate) fn ask_for_compression(&mut self) {
+        self.hello.compression = vec![deflate::NAME.to_owned()];
     }
 
     pub(crate) fn has_identity(&self) -> bool {
@@ -101,6 +106,8 @@ pub(crate) struct Contact {
     pub(crate) welcome: Welcome,
     /// What connecting took, which is two round trips or more.
     pub(crate) handshake: Duration,
+    /// The broker's time, as the hello and the welcome measured it.
+    pub(crate) clock: Option<Sample>,
 }
 
 impl Contact {
@@ -137,7 +144,11 @@ async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause
     let began = Instant::now();
     let link = caller.connector.connect(endpoint).await?;
     let (datagrams, (mut source, mut sink)) = (link.datagrams(), link.split());
-    let mut output = FrameBuffer::default();
+    let asks_for_compression = !caller.hello.compression.is_empty();
+    if asks_for_compression {
+        source = deflate::source(source, ReadBuffer::default());
+    }
+    let (mut output, round_trip) = (FrameBuffer::default(), RoundTrip::begin());
     output.hello(&caller.hello);
     sink.send(&output.take()).await?;
 
@@ -152,7 +163,11 @@ async fn shake_hands(endpoint: &Endpoint, caller: &Caller) -> Result<Line, Cause
         };
         input.keep_last(unread.len());
         if let Some(welcome) = welcome {
-            let contact = Contact { endpoint: endpoint.clone(), welcome, handshake: began.elapsed() };
+            let clock = welcome.clock.map(|report| round_trip.end(Source::Broker, report));
+            if asks_for_compression && welcome.compression.as_deref() == Some(deflate::NAME) {
+                sink = deflate::sink(sink);
+            }
+            let contact = Contact { endpoint: endpoint.clone(), welcome, handshake: began.elapsed(), clock };
             return Ok(Line { source, sink, datagrams, input, contact });
         }
     }

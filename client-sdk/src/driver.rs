@@ -1,17 +1,20 @@
 //! The task that connects a [`Connection`](crate::connection::Connection) to a link, and to the next when that breaks.
 
+use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidings_services::time::{Ntp, POLL_INTERVAL, RoundTrip, Source};
 use tidings_transport::stream::{ReadBuffer, ticks};
-use tidings_transport::{Datagrams, FrameSink, FrameSource};
+use tidings_transport::{Datagrams, FrameSink, FrameSource, deflate};
+use tidings_wire::admin::{Answer, Request};
 use tidings_wire::frame::{Assembler, MAX_PAYLOAD};
 use tidings_wire::lossy::Joiner;
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet};
 use tidings_wire::{Code, Limits, Record, Refusal};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::Error;
 use crate::dialer::Line;
@@ -40,11 +43,13 @@ impl Drop for Running {
 }
 
 /// `first` is the outcome of the first attempt to connect.
-pub(crate) fn spawn(shared: Arc<Shared>, failover: Failover, first: Result<Line, Error>) {
+pub(crate) fn spawn(shared: Arc<Shared>, failover: Failover, ntp: Ntp, first: Result<Line, Error>) {
     let running = Running(shared);
     tokio::spawn(async move {
-        if let Err(error) = run(&running.0, &failover, first).await {
-            running.0.end(error);
+        tokio::select! {
+            biased;
+            outcome = run(&running.0, &failover, first) => outcome.unwrap_or_else(|error| running.0.end(error)),
+            never = ntp.follow(&running.0.clock) => match never {},
         }
     });
 }
@@ -72,6 +77,7 @@ async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Erro
                 Err(reason) => Err(reason),
             },
             never = listen(shared), if contact.welcome.multicast => match never {},
+            never = follow_clock(shared), if contact.clock.is_some() => match never {},
             better = failover.watch(shared, &contact, &pulse, &mut escapes) => Ok(better),
         };
         next = match outcome {
@@ -101,9 +107,21 @@ async fn run(shared: &Arc<Shared>, failover: &Failover, first: Result<Line, Erro
 }
 
 fn adopt(shared: &Shared, line: &Line) {
-    shared.connection.lock().link_made(&line.contact.welcome);
-    shared.announce();
+    shared.adopt(&line.contact);
     tracing::info!("reconnected to {}", line.contact.endpoint);
+}
+
+/// Asks the broker for its time now and then, since clocks drift.
+async fn follow_clock(shared: &Shared) -> Infallible {
+    loop {
+        sleep(POLL_INTERVAL).await;
+        let round_trip = RoundTrip::begin();
+        if let Ok(answer) = shared.change(|connection| connection.request(&Request::Time))
+            && let Ok(Ok(Answer::Time(report))) = answer.await
+        {
+            shared.clock.correct(round_trip.end(Source::Broker, report));
+        }
+    }
 }
 
 /// Runs one link until the client is done with it, or until it breaks.
@@ -161,7 +179,7 @@ async fn read(
                     pulse.heard();
                 }
                 Ok(false) => return unavailable("the broker closed it"),
-                Err(error) => return unavailable(error),
+                Err(error) => return deflate::breach(&error).unwrap_or_else(|| unavailable(error)),
             },
             _ = clock.tick() => silent_ticks += 1,
         }

@@ -50,7 +50,7 @@ impl Provider {
     pub async fn next(&mut self) -> Option<Result<Request, Error>> {
         loop {
             match self.subscription.next().await? {
-                Ok(Item::Message(message)) if !has_expired(message.expiry()) => {
+                Ok(Item::Message(message)) if !has_expired(self.client.shared(), message.expiry()) => {
                     return Some(Ok(Request { client: self.client.clone(), message }));
                 }
                 Ok(Item::Message(late)) if self.is_group => late.reject("it expired while it waited at its provider"),
@@ -84,7 +84,8 @@ impl Request {
             self.message.ack();
             return Ok(());
         };
-        let (mut draft, id) = (publication.draft(), self.message.id());
+        let mut deflated = None;
+        let (mut draft, id) = (self.client.draft(&publication, &mut deflated).await, self.message.id());
         (draft.path, draft.parent) = (path, draft.parent.or(Some(id.as_str())));
         let receipt = send(self.client.shared(), draft, self.protected_path()).await?;
         // In the same write, so that the next request is one round trip away rather than two.
@@ -102,7 +103,7 @@ impl Request {
         match self.protected_path() {
             None => self.reply(Publication::raw("", "").header(FAILURE, reason)).await,
             // Headers are never sealed.
-            Some(_) => self.reply(Publication::raw("", reason).header(FAILURE, true)).await,
+            Some(_) => self.reply(Publication::raw("", reason).header(FAILURE, true).uncompressed()).await,
         }
     }
 
@@ -124,7 +125,7 @@ impl Request {
             let (_room, Ok(reply)) = (room, Record::read(&reply)) else { return };
             for millis in OFFERS {
                 tokio::time::sleep(Duration::from_millis(millis)).await;
-                if has_expired(expiry)
+                if has_expired(&shared, expiry)
                     || !offer(&shared, reply.to_draft(), request.as_deref()).await.is_err_and(|it| is_unclaimed(&it))
                 {
                     return;
@@ -154,6 +155,6 @@ fn is_unclaimed(error: &Error) -> bool {
     matches!(error, Error::Refused(refusal) if refusal.code == Code::NotFound)
 }
 
-fn has_expired(expiry: Option<Timestamp>) -> bool {
-    expiry.is_some_and(|expiry| expiry < Timestamp::now())
+fn has_expired(shared: &Shared, expiry: Option<Timestamp>) -> bool {
+    expiry.is_some_and(|expiry| expiry < shared.clock.estimate())
 }

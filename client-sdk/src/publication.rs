@@ -2,9 +2,14 @@
 
 use std::time::Duration;
 
+use tidings_services::compression::Format;
+use tidings_services::time::{CorrectedClock, HOST_CLOCK};
 use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Priority, Timestamp, Value};
 
-use crate::Message;
+use crate::{Client, Message};
+
+/// Deflating more than this would hold up an async thread.
+pub(crate) const QUICK_TO_DEFLATE: usize = 64 << 10;
 
 /// A message to publish. It borrows its path and body, which are copied once, into the connection's buffer.
 ///
@@ -20,6 +25,8 @@ pub struct Publication<'a> {
     attachments: AttachmentBlock,
     time: Option<Timestamp>,
     ttl: Option<Duration>,
+    /// In place of the client's.
+    compression: Option<Option<Format>>,
 }
 
 impl<'a> Publication<'a> {
@@ -32,7 +39,7 @@ impl<'a> Publication<'a> {
     /// Any bytes. XPath filters still apply if they prove to be XML.
     pub fn raw(path: &'a str, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         let (headers, attachments) = Default::default();
-        Self { draft: Draft::new(path, body.as_ref()), headers, attachments, time: None, ttl: None }
+        Self { draft: Draft::new(path, body.as_ref()), headers, attachments, time: None, ttl: None, compression: None }
     }
 
     /// Adds a header: a string, an integer, a float or a boolean. Filters see the first of a repeated name.
@@ -53,7 +60,7 @@ impl<'a> Publication<'a> {
         self
     }
 
-    /// Says when the event happened. The default is the time of publishing.
+    /// Says when the event happened. The default is [the time](Client::now) of publishing.
     pub fn time(mut self, time: impl Into<Timestamp>) -> Self {
         self.time = Some(time.into());
         self
@@ -89,15 +96,63 @@ impl<'a> Publication<'a> {
         self
     }
 
-    #[inline]
+    /// Compresses the body, before any sealing, unless that gains nothing or it is gzip or zlib already. It is stored and
+    /// delivered so. Filters and schemas see through that, and the limit on a message's size holds for what they see.
+    pub fn compress(mut self, format: Format) -> Self {
+        self.compression = Some(Some(format));
+        self
+    }
+
+    /// Sends the body as it is, even from a client that [compresses](crate::Builder::compress).
+    pub fn uncompressed(mut self) -> Self {
+        self.compression = Some(None);
+        self
+    }
+
     pub(crate) fn draft(&self) -> Draft<'_> {
+        self.draft_by(&HOST_CLOCK)
+    }
+
+    #[inline]
+    pub(crate) fn draft_by(&self, clock: &CorrectedClock) -> Draft<'_> {
         let mut draft: Draft<'_> = self.draft;
         draft.headers = self.headers.headers();
         draft.attachments = self.attachments.attachments();
-        draft.expiry = self.ttl.map(|ttl| Timestamp::now().after(ttl)).or(draft.expiry);
-        draft.time = self.time.unwrap_or_else(Timestamp::now);
+        draft.expiry = self.ttl.map(|ttl| clock.estimate().after(ttl)).or(draft.expiry);
+        draft.time = self.time.unwrap_or_else(|| clock.now());
         draft
     }
+}
+
+impl Client {
+    /// The message as it is to be sent. `deflated` is a place for its body.
+    #[inline]
+    pub(crate) async fn draft<'p>(
+        &self,
+        publication: &'p Publication<'_>,
+        deflated: &'p mut Option<Vec<u8>>,
+    ) -> Draft<'p> {
+        let mut draft = publication.draft_by(&self.shared().clock);
+        // One that is too large is left to be refused: no filter and no reader would inflate it.
+        if let Some(format) = self.format_for(publication).filter(|_| draft.body.len() <= self.max_message_size()) {
+            *deflated = deflate(format, draft.body).await;
+            draft.body = deflated.as_deref().unwrap_or(draft.body);
+        }
+        draft
+    }
+
+    #[inline]
+    pub(crate) fn format_for(&self, publication: &Publication<'_>) -> Option<Format> {
+        publication.compression.unwrap_or(self.0.compression)
+    }
+}
+
+async fn deflate(format: Format, body: &[u8]) -> Option<Vec<u8>> {
+    if body.len() <= QUICK_TO_DEFLATE {
+        return format.deflate(body);
+    }
+    let body = body.to_vec();
+    tokio::task::spawn_blocking(move || format.deflate(&body)).await.ok()?
 }
 
 /// The same message, to publish again.

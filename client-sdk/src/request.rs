@@ -11,7 +11,6 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hashbrown::{DefaultHashBuilder, HashMap};
 use parking_lot::Mutex;
-use tidings_wire::Timestamp;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
@@ -90,7 +89,8 @@ impl Client {
         publication: Publication<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<PendingReply, Error> {
-        let mut draft = publication.draft();
+        let mut deflated = None;
+        let mut draft = self.draft(&publication, &mut deflated).await;
         let (habit, usual) = {
             let habits = self.0.habits.lock();
             let habit = habits.hasher.hash_one(draft.path);
@@ -115,7 +115,7 @@ impl Client {
             opening: None,
         };
 
-        (draft.reply_to, draft.expiry) = (Some(path.as_str()), Some(Timestamp::now().after(wait)));
+        (draft.reply_to, draft.expiry) = (Some(path.as_str()), Some(self.shared().clock.estimate().after(wait)));
         let sent = timeout_at(deadline, self.shared().send(draft, Report::Caller)).await;
         pending.receipt = Some(sent.unwrap_or(Err(Error::NoAnswer))?);
         pending.uncollected = Some((habit, Instant::now()));

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
+use tidings_services::time::CorrectedClock;
 use tidings_trust::{Identity, Wallet};
 use tidings_wire::admin::Signer;
 use tidings_wire::{Code, Draft, Refusal};
@@ -11,6 +12,7 @@ use tokio::sync::Notify;
 
 use crate::connection::Connection;
 use crate::credentials::{Credentials, Held};
+use crate::dialer::Contact;
 use crate::farewell::OpenLinks;
 use crate::publishing::Report;
 use crate::{Error, PendingReceipt};
@@ -18,6 +20,7 @@ use crate::{Error, PendingReceipt};
 pub(crate) struct Shared {
     pub(crate) connection: Mutex<Connection>,
     pub(crate) identity: Option<Arc<Identity>>,
+    pub(crate) clock: CorrectedClock,
     pub(crate) wake_writer: Notify,
     /// The outbox's thread, if there is one.
     pub(crate) courier: OnceLock<Thread>,
@@ -27,8 +30,8 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(connection: Connection, identity: Option<Arc<Identity>>) -> Self {
-        let (wake_writer, courier, links, news) = Default::default();
-        Self { connection: Mutex::new(connection), identity, wake_writer, courier, links, news }
+        let (clock, wake_writer, courier, links, news) = Default::default();
+        Self { connection: Mutex::new(connection), identity, clock, wake_writer, courier, links, news }
     }
 
     /// Acts on the connection, and wakes the writer if that gave it work.
@@ -43,6 +46,13 @@ impl Shared {
             self.wake_writer.notify_one();
         }
         outcome
+    }
+
+    /// Takes up a new link, and the time that its broker gave.
+    pub(crate) fn adopt(&self, contact: &Contact) {
+        contact.clock.into_iter().for_each(|sample| self.clock.correct(sample));
+        self.connection.lock().link_made(&contact.welcome);
+        self.announce();
     }
 
     /// Says that publishes may have their outcome, or that the link has come or gone.

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use tidings_client::discovery::{Candidate, discover_as};
 use tidings_client::{Builder, Client, Code, Error, Identity, Refusal};
+use tidings_services::time::Ntp;
 
 const DEFAULT_URL: &str = "tcp://127.0.0.1:7450";
 
@@ -24,6 +25,12 @@ pub(crate) struct Connection {
     /// The name by which operators see this client [default: tidings-COMMAND]
     #[arg(long, global = true, value_name = "NAME")]
     client_name: Option<String>,
+    /// Deflate what travels to and from the broker, many messages together. They are stored as they were published
+    #[arg(long, global = true, env = "TIDINGS_COMPRESS_LINK", value_parser = clap::builder::BoolishValueParser::new())]
+    compress_link: bool,
+    /// Take the time from these NTP servers [default: from the broker]
+    #[arg(long, global = true, env = "TIDINGS_NTP", value_name = "HOST[:PORT][,…]", value_parser = ntp_servers)]
+    ntp: Option<String>,
     /// The file is read once, since it may be a pipe.
     #[arg(skip)]
     loaded: OnceLock<Result<Option<Identity>, Error>>,
@@ -79,9 +86,15 @@ impl Connection {
     async fn connect(&self, command: &str, options: Builder, identity: Option<&Identity>) -> Result<Client, Error> {
         let name = self.client_name.clone().unwrap_or_else(|| format!("tidings-{command}"));
         let options = if self.fixed_urls { options.fixed_urls() } else { options };
+        let options = if self.compress_link { options.compress_link() } else { options };
+        let options = self.ntp.iter().fold(options, Builder::ntp);
         let options = identity.cloned().into_iter().fold(options, Builder::identity);
         options.name(name).connect(&self.urls(identity).join(",")).await.map_err(advise)
     }
+}
+
+fn ntp_servers(list: &str) -> Result<String, String> {
+    list.parse::<Ntp>().map(|_| list.to_owned())
 }
 
 fn advise(error: Error) -> Error {

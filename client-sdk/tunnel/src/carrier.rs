@@ -88,7 +88,7 @@ impl Carrier {
             self.change(|session| session.end(&error.to_string()));
         }
         if let Some(last) = self.ring_after(|session| session.poll_packet(Instant::now())) {
-            let parting = async { client.publish(Publication::raw(&self.inbox, &last)).await?.await };
+            let parting = async { client.publish(Publication::raw(&self.inbox, &last).uncompressed()).await?.await };
             let _ = timeout(PARTING_TIME, parting).await;
         }
     }
@@ -107,7 +107,7 @@ impl Carrier {
                 Some((Some(packet), _)) => {
                     // Other sessions may have taken all the client's credit. If this waits in vain, the packet is lost.
                     let expiry = self.look(|session| session.poll_timeout(false));
-                    let queued = client.publish(Publication::raw(&self.inbox, &packet));
+                    let queued = client.publish(Publication::raw(&self.inbox, &packet).uncompressed());
                     unconfirmed.extend(tokio::time::timeout_at(expiry.into(), queued).await.ok().transpose()?);
                 }
                 Some((None, due)) => tokio::select! {

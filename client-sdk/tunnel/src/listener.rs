@@ -225,7 +225,7 @@ impl End {
             return Err(Setback::Passing("no broker can be reached".to_owned()));
         }
         let (path, hello) = (tunnel.path(), hello.encode());
-        let answer = timeout(ANSWER_TIME, client.call(Publication::raw(&path, &hello), DEADLINE)).await;
+        let answer = timeout(ANSWER_TIME, client.call(Publication::raw(&path, &hello).uncompressed(), DEADLINE)).await;
         answer.unwrap_or(Err(NoAnswer)).map_err(|error| match error {
             Refused(refusal) if refusal.code == Code::NoResponder => Setback::Absent(tunnel.name.clone()),
             Failed(reason) => Setback::Unfit(format!("the far end refuses the request: {}", tame(reason.as_bytes()))),

@@ -97,7 +97,7 @@ impl End {
     async fn answer(&self, request: &Request) {
         // A listener that gets no answer asks again.
         let _ = match self.greet(request.message().body()) {
-            Ok(answer) => request.reply(Publication::raw("", &answer.encode())).await,
+            Ok(answer) => request.reply(Publication::raw("", &answer.encode()).uncompressed()).await,
             Err(fault) => request.fail(fault.0).await,
         };
     }

@@ -9,7 +9,8 @@ use crate::cast::Tune;
 use crate::codec::{Fields, Malformed};
 use crate::frame::{Channel, FrameBuffer};
 use crate::{
-    Acknowledgement, Code, Draft, LogName, Notes, Notice, Octets, Record, Refusal, Selection, Signature, Timestamp,
+    Acknowledgement, Code, Draft, LogName, Notes, Notice, Octets, Record, Refusal, Selection, Signature, TimeReport,
+    Timestamp,
 };
 
 /// The version of the protocol that this crate speaks.
@@ -50,6 +51,9 @@ pub struct Hello {
     /// Set by a broker that calls another, with what it wants. The cloud's protocol follows in place of this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer: Option<serde_json::Value>,
+    /// The encodings in which it would like both sides to compress frames. It reads them from now on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub compression: Vec<String>,
 }
 
 /// A broker's first packet.
@@ -85,6 +89,12 @@ pub struct Welcome {
     /// Whether the listener has a multicast group, so that the client may send a [`Tune`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub multicast: bool,
+    /// The one of the hello's encodings that both sides may use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compression: Option<String>,
+    /// The broker's clock, read after the hello came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<TimeReport>,
 }
 
 /// What the records of a publish share.

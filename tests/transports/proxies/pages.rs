@@ -64,7 +64,7 @@ async fn the_websocket_of_node_is_welcomed_and_closed_cleanly() {
     let Some(node) = programs::find("node") else { return };
     let broker = Broker::serving("--listen ws://127.0.0.1:0", &[]).await;
     let mut hello = FrameBuffer::default();
-    hello.hello(&Hello { versions: vec![VERSION], name: "node".to_owned(), heartbeat_ms: 60_000, peer: None });
+    hello.hello(&Hello { versions: vec![VERSION], name: "node".to_owned(), heartbeat_ms: 60_000, ..Hello::default() });
     let arguments = [format!("{}/v1/link", broker.listening("ws")), BASE64_STANDARD.encode(hello.take())];
 
     let mut command = Command::new(node);

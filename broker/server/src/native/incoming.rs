@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidings_core::Session;
-use tidings_transport::FrameSource;
+use tidings_services::time::HOST_CLOCK;
 use tidings_transport::mcast::Station;
 use tidings_transport::stream::{ReadBuffer, ticks};
+use tidings_transport::{FrameSource, deflate};
 use tidings_trust::SubscribeSigner;
-use tidings_wire::admin::Request;
+use tidings_wire::admin::{Answer, Request};
 use tidings_wire::frame::{Assembler, FrameBuffer, MAX_PAYLOAD};
 use tidings_wire::packet::{MISSED_HEARTBEATS, Packet, PublishHead, Unreadable};
 use tidings_wire::units::show_duration;
@@ -86,7 +87,8 @@ pub(super) async fn read(
             biased;
             received = source.receive(input) => match received {
                 Ok(true) => silent_ticks = 0,
-                Ok(false) | Err(_) => break Ok(()),
+                Ok(false) => break Ok(()),
+                Err(error) => break deflate::breach(&error).map_or(Ok(()), Err),
             },
             _ = clock.tick() => silent_ticks += 1,
         }
@@ -104,7 +106,11 @@ fn is_discovery(packet: &Packet<'_>) -> bool {
         Packet::Request(_, request) => {
             matches!(
                 **request,
-                Request::Discover | Request::ShowCloud | Request::Keys { .. } | Request::Credentials { .. }
+                Request::Discover
+                    | Request::Time
+                    | Request::ShowCloud
+                    | Request::Keys { .. }
+                    | Request::Credentials { .. }
             )
         }
         other => *other == Packet::Heartbeat,
@@ -166,6 +172,9 @@ async fn obey(
             lossy.into_iter().for_each(|lossy| lossy.lock().end(key));
         }
         Packet::Sync(number) => session.sync(number).await,
+        Packet::Request(number, request) if *request == Request::Time => {
+            reply.answer(number, &Ok(Answer::Time(HOST_CLOCK.report())));
+        }
         Packet::Request(number, request) => reply.answer(number, &session.administer(*request).await),
         Packet::Unreadable(Unreadable::Subscribe(key, refusal)) => reply.notice(key, &Notice::Refused(refusal)),
         Packet::Unreadable(Unreadable::Request(number, refusal)) => reply.answer(number, &Err(refusal)),

@@ -11,9 +11,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tidings_cloud::Node;
 use tidings_core::{Caller, Credential, Events, Session};
+use tidings_services::time::HOST_CLOCK;
 use tidings_transport::mcast::Station;
 use tidings_transport::stream::ReadBuffer;
-use tidings_transport::{Arrival, FrameSink, FrameSource, Peer};
+use tidings_transport::{Arrival, FrameSink, FrameSource, Peer, deflate};
 use tidings_trust::{SubscribeSigner, random};
 use tidings_wire::frame::FrameBuffer;
 use tidings_wire::packet::{Hello, VERSION, Welcome};
@@ -68,7 +69,10 @@ async fn handshake(arrival: Arrival, scheme: &'static str, station: Option<Stati
     let visitor = unless_broker(&hello, visitor, &host.node).await?;
     match admit(&hello, &visitor.peer, scheme, station, host) {
         Ok((session, events, terms)) => {
-            let Visitor { source, sink, datagrams, input, .. } = visitor;
+            let Visitor { mut source, mut sink, datagrams, mut input, .. } = visitor;
+            if compresses(&hello) {
+                (source, sink) = (deflate::source(source, std::mem::take(&mut input)), deflate::sink(sink));
+            }
             let lossy = datagrams.map(|datagrams| Box::new(Mutex::new(Lossy::new(datagrams))));
             Some(Admitted { source, sink, input, lossy, session, events, terms })
         }
@@ -96,6 +100,10 @@ async fn unless_broker(hello: &Hello, visitor: Visitor, node: &Node) -> Option<V
         greeting.await;
     }
     None
+}
+
+fn compresses(hello: &Hello) -> bool {
+    hello.compression.iter().any(|name| name == deflate::NAME)
 }
 
 fn admit(
@@ -138,6 +146,8 @@ fn admit(
         identity: session.identity().map(str::to_owned),
         challenge,
         multicast: station.is_some(),
+        compression: compresses(hello).then(|| deflate::NAME.to_owned()),
+        clock: Some(HOST_CLOCK.report()),
     });
     handle.reply(output.take());
     Ok((session, events, Terms { heartbeat, only_discovery: host.config.cloud.discovery_only, signatures, station }))

@@ -76,7 +76,7 @@ prop_compose! {
         ];
         let storage = if count % 2 == 0 { Storage::Disk } else { Storage::Memory };
         let mut packets = vec![
-            Packet::Hello(Hello { versions: vec![1, shard], name: text.clone(), heartbeat_ms: key, peer: None }),
+            Packet::Hello(Hello { versions: vec![1, shard], name: text.clone(), heartbeat_ms: key, ..Hello::default() }),
             Packet::Welcome(Welcome { cloud: text.clone(), client: key, ..Welcome::default() }),
             Packet::Close(refusal.clone()),
             Packet::Heartbeat,
