@@ -33,6 +33,14 @@ impl Field {
         namespaces: &BTreeMap<String, String>,
         limits: &Limits,
     ) -> Result<Self, FilterError> {
+        let mut beside = Filters::new();
+        beside.namespaces.clone_from(namespaces);
+        Self::compile_beside(expression, &beside, limits)
+    }
+
+    /// Compiles an expression whose names mean what they mean in the XPaths of `filters`.
+    pub fn compile_beside(expression: &str, filters: &Filters, limits: &Limits) -> Result<Self, FilterError> {
+        let namespaces = &filters.namespaces;
         let size = expression.len() + namespaces.iter().map(|(prefix, uri)| prefix.len() + uri.len()).sum::<usize>();
         let limit = limits.filter_size.min(MAX_SIZE);
         if size > limit {
@@ -42,9 +50,7 @@ impl Field {
             );
             return Err(FilterError::new("XPath", None, message));
         }
-        let mut beside = Filters::new();
-        beside.namespaces.clone_from(namespaces);
-        let namespaces = Namespaces::of(&beside).map_err(|fault| FilterError::new("namespace", None, fault.message))?;
+        let namespaces = Namespaces::of(filters).map_err(|fault| FilterError::new("namespace", None, fault.message))?;
         let program = Program::compile(expression, &namespaces, limits.filter_nesting.min(MAX_NESTING));
         program.map(Self).map_err(|fault| FilterError::new("XPath", fault.column, fault.message))
     }

@@ -21,7 +21,7 @@ const LULL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Buffering {
-    count: usize,
+    pub(crate) count: usize,
     size: usize,
     time: Duration,
 }

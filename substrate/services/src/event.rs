@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
-use tidings_wire::{Clock, Draft, Headers, Record, Timestamp};
+use tidings_wire::{Clock, Draft, HeaderBlock, Headers, Record, Timestamp};
 
 /// What an event costs its holder beside its record.
 const OVERHEAD: usize = 256;
@@ -24,6 +24,8 @@ pub struct Event {
     pub(crate) arrived: Option<Instant>,
     /// Under which a later event supersedes it.
     pub(crate) key: Option<Arc<str>>,
+    /// While its body is what selection left: where each item of that ends.
+    pub(crate) selected: Option<Box<[usize]>>,
     tickets: Tickets,
 }
 
@@ -63,8 +65,8 @@ impl Event {
     #[doc(hidden)]
     pub fn new(record: Bytes, position: u64, stored_time: Timestamp) -> Option<Self> {
         Record::read(&record).ok()?;
-        let (is_late, arrived, key, tickets) = Default::default();
-        Some(Self { record, position, stored_time, is_late, arrived, key, tickets })
+        let (is_late, arrived, key, selected, tickets) = Default::default();
+        Some(Self { record, position, stored_time, is_late, arrived, key, selected, tickets })
     }
 
     /// Where it was published.
@@ -116,7 +118,7 @@ impl Event {
     pub fn set_body(&mut self, body: &[u8], content_type: Option<&str>) {
         let mut draft = self.record().to_draft();
         (draft.body, draft.content_type) = (body, content_type);
-        self.record = encoded(&draft);
+        (self.record, self.selected) = (encoded(&draft), None);
     }
 
     /// Gives it up, and tells the subscriber why. A durable makes a dead letter of it.
@@ -127,11 +129,12 @@ impl Event {
     /// Stands for `other` too from now on, so that acknowledging this event acknowledges both.
     pub fn absorb(&mut self, mut other: Self) {
         self.tickets.numbers.append(&mut other.tickets.numbers);
+        self.tickets.ledger = self.tickets.ledger.take().or(other.tickets.ledger.take());
     }
 
     /// The bytes that holding it costs.
     pub fn size(&self) -> usize {
-        self.record.len() + OVERHEAD
+        self.record.len() + self.selected.as_deref().map_or(0, size_of_val) + OVERHEAD
     }
 
     #[doc(hidden)]
@@ -141,13 +144,25 @@ impl Event {
 
     #[doc(hidden)]
     pub fn set_record(&mut self, draft: &Draft<'_>) {
-        self.record = encoded(draft);
+        (self.record, self.selected) = (encoded(draft), None);
     }
 
     /// Its record, and the tickets that it stands for, which are the caller's to settle from now on.
     #[doc(hidden)]
     pub fn redeem(mut self) -> (Bytes, SmallVec<[u64; 1]>) {
         (self.record, std::mem::take(&mut self.tickets.numbers))
+    }
+
+    /// Gives it a body in plain UTF-8, of which a `content-encoding` header would no longer be true.
+    pub(crate) fn rewrite(&mut self, body: &str, content_type: &str) {
+        let mut headers = HeaderBlock::default();
+        for (name, value) in self.headers().filter(|(name, _)| !name.eq_ignore_ascii_case("content-encoding")) {
+            headers.push(name, value);
+        }
+        let mut draft = self.record().to_draft();
+        (draft.body, draft.content_type, draft.encloses) = (body.as_bytes(), Some(content_type), false);
+        draft.headers = headers.headers();
+        (self.record, self.selected) = (encoded(&draft), None);
     }
 
     pub(crate) fn time_by(&self, clock: Clock) -> Timestamp {
@@ -166,7 +181,7 @@ impl Event {
     }
 }
 
-fn encoded(draft: &Draft<'_>) -> Bytes {
+pub(crate) fn encoded(draft: &Draft<'_>) -> Bytes {
     let mut record = Vec::new();
     draft.encode(&mut record);
     record.into()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tidings_filter::{Content, Field, Subject};
-use tidings_wire::{Code, Filters, Limits, Refusal, Timestamp};
+use tidings_wire::{Code, Filters, Limits, Refusal, Timestamp, topic_of};
 
 use crate::{Event, Service};
 
@@ -27,7 +27,7 @@ impl Keying {
             Self::PATH => Self::Path,
             name if !name.contains(['/', '@', '(', '[']) => Self::Header(name.to_owned()),
             xpath => {
-                let field = Field::compile(xpath, &filters.namespaces, limits)?;
+                let field = Field::compile_beside(xpath, filters, limits)?;
                 Self::XPath(Box::new((field, Content::default(), limits.clone())))
             }
         })
@@ -103,6 +103,11 @@ fn cost(event: &Event) -> usize {
     event.size() + event.key.as_ref().map_or(0, |key| key.len())
 }
 
+/// A message that is delivered again comes after newer ones, and must not supersede them.
+fn is_newer(event: &Event, other: &Event) -> bool {
+    event.position() > other.position() && topic_of(event.path()) == topic_of(other.path())
+}
+
 impl Service for Conflation {
     fn take(&mut self, mut event: Event, _: Instant) -> Option<Event> {
         if matches!(self.phase, Phase::Gathered(_)) {
@@ -111,6 +116,9 @@ impl Service for Conflation {
         self.turns += 1;
         let mut turn = self.turns;
         if let Some(&earlier) = event.key.as_ref().and_then(|key| self.turn_of.get(key)) {
+            if self.waiting.get(&earlier).is_some_and(|waiting| is_newer(waiting, &event)) {
+                return None;
+            }
             self.remove(earlier);
             // A key that changes all the time must not lose its place in the queue each time, or it would never be read.
             turn = if self.phase == Phase::Live { earlier } else { turn };

@@ -4,18 +4,23 @@
 //! subscription wants, and a [`Pipeline`] runs those in a row. `docs/services.md` describes each.
 
 mod buffer;
+mod bundle;
 pub mod compression;
 mod event;
 pub mod fragments;
 mod held;
+mod json;
 mod latest;
 mod options;
 mod pipeline;
+mod reading;
+mod select;
 mod service;
 mod spacing;
 pub mod time;
 
 pub use buffer::Buffering;
+pub use bundle::Bundling;
 pub use event::Event;
 pub use options::Services;
 pub use pipeline::{Circumstances, Output, Pipeline};

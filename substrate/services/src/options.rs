@@ -8,9 +8,12 @@ use tidings_wire::Refusal;
 use tidings_wire::units::parse_duration;
 
 use crate::buffer::Buffer;
+use crate::bundle::{Bundler, Embedding, Format};
+use crate::json::AsJson;
 use crate::latest::{Conflation, Keying};
+use crate::select::Select;
 use crate::spacing::Spacer;
-use crate::{Buffering, Circumstances, Service, Spacing};
+use crate::{Buffering, Bundling, Circumstances, Service, Spacing};
 
 /// How long an event waits for others, unless the user says.
 pub(crate) const USUAL_HOLD: Duration = Duration::from_secs(10);
@@ -24,14 +27,17 @@ type Factory = Arc<dyn Fn() -> Box<dyn Service> + Send + Sync>;
 #[must_use]
 pub struct Services {
     latest_by: Option<String>,
+    select: Option<String>,
     own: Vec<Factory>,
+    is_json: bool,
     buffer: Option<Buffering>,
     spacing: Option<Spacing>,
+    bundle: Option<Bundling>,
 }
 
 impl Services {
     /// The names that [`set`](Self::set) knows.
-    pub const NAMES: [&str; 3] = ["latest-by", "buffer", "spacing"];
+    pub const NAMES: [&str; 6] = ["latest-by", "select", "as-json", "buffer", "spacing", "bundle"];
 
     /// None.
     pub fn new() -> Self {
@@ -44,10 +50,21 @@ impl Services {
         Self { latest_by: Some(key.into()), ..self }
     }
 
+    /// Only what this XPath selects of each document. It has the namespaces of the subscription's filters. A message
+    /// that is not XML fails.
+    pub fn select(self, xpath: impl Into<String>) -> Self {
+        Self { select: Some(xpath.into()), ..self }
+    }
+
     /// Adds a service of your own, of which each subscription gets a new one.
     pub fn with<S: Service>(mut self, make: impl Fn() -> S + Send + Sync + 'static) -> Self {
         self.own.push(Arc::new(move || Box::new(make())));
         self
+    }
+
+    /// Each body, and each bundle, as one line of JSON. `docs/shaping-xml.md` gives the mapping.
+    pub fn as_json(self) -> Self {
+        Self { is_json: true, ..self }
     }
 
     /// Puts events in the order of their event times. A latecomer is passed on at once, and marked.
@@ -60,10 +77,21 @@ impl Services {
         Self { spacing: Some(spacing), ..self }
     }
 
+    /// Several events as one document, whose header `bundle-count` says how many. Acknowledging it acknowledges them all.
+    pub fn bundle(self, bundling: Bundling) -> Self {
+        Self { bundle: Some(bundling), ..self }
+    }
+
     /// Sets one of [`NAMES`](Self::NAMES) from the text that its flag takes, or from `true` or `false` if that takes none.
     pub fn set(self, name: &str, value: &str) -> Result<Self, String> {
         Ok(match name {
             "latest-by" => self.latest_by(value),
+            "select" => self.select(value),
+            "as-json" => {
+                let is_json = value.parse().map_err(|_| format!("`{value}` is neither true nor false"))?;
+                Self { is_json, ..self }
+            }
+            "bundle" => self.bundle(value.parse()?),
             "buffer" => self.buffer(value.parse()?),
             "spacing" => match value {
                 "false" => Self { spacing: None, ..self },
@@ -76,13 +104,33 @@ impl Services {
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.latest_by.is_none() && self.own.is_empty() && self.buffer.is_none() && self.spacing.is_none()
+        let rewrites = self.select.is_some() || self.is_json || self.bundle.is_some();
+        !rewrites && self.latest_by.is_none() && self.own.is_empty() && self.buffer.is_none() && self.spacing.is_none()
     }
 
     /// Whether a subscription from now should read what is stored first, and tell its pipeline when that is done.
     #[doc(hidden)]
     pub fn wants_state(&self) -> bool {
         self.latest_by.is_some()
+    }
+
+    /// How many of them may each hold [`Circumstances::memory`].
+    #[doc(hidden)]
+    pub fn holders(&self) -> usize {
+        let others = [self.buffer.is_some(), self.spacing.is_some(), self.bundle.is_some()];
+        2 * usize::from(self.latest_by.is_some()) + others.into_iter().map(usize::from).sum::<usize>()
+    }
+
+    /// The most messages that one event may stand for.
+    #[doc(hidden)]
+    pub fn bundled(&self) -> usize {
+        self.bundle.map_or(1, |bundling| bundling.count)
+    }
+
+    /// The most messages that wait to be put in order.
+    #[doc(hidden)]
+    pub fn buffered(&self) -> usize {
+        self.buffer.map_or(0, |buffering| buffering.count)
     }
 
     pub(crate) fn build(&self, circumstances: &Circumstances<'_>) -> Result<Vec<Box<dyn Service>>, Refusal> {
@@ -92,7 +140,16 @@ impl Services {
             row.push(Box::new(Keying::new(key, filters, limits)?));
             row.push(Box::new(Conflation::of_stored(now, memory)));
         }
+        if let Some(xpath) = &self.select {
+            row.push(Box::new(Select::new(xpath, filters, limits)?));
+        }
         row.extend(self.own.iter().map(|make| make()));
+        let format = if self.is_json { Format::Json } else { Format::Xml };
+        if self.bundle.is_some() {
+            row.push(Box::new(Embedding::new(format, limits)));
+        } else if self.is_json {
+            row.push(Box::new(AsJson::new(limits)));
+        }
         if let Some(buffering) = self.buffer {
             row.push(Box::new(Buffer::new(buffering, memory)));
         }
@@ -101,6 +158,9 @@ impl Services {
         }
         if self.latest_by.is_some() {
             row.push(Box::new(Conflation::live(memory)));
+        }
+        if let Some(bundling) = self.bundle {
+            row.push(Box::new(Bundler::new(bundling, format, limits.message_size, memory)));
         }
         Ok(row)
     }

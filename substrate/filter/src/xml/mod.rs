@@ -1,4 +1,4 @@
-//! Reading XML into a [`Document`].
+//! Reading XML into a [`Document`], and writing it again.
 //!
 //! A body is inflated, decoded and given uniform line ends. The scanner then tries it, and the full reader takes
 //! what the scanner gives up on. Both write the tape through one builder.
@@ -17,6 +17,7 @@ mod namespaces;
 mod reader;
 mod scanner;
 mod words;
+mod writer;
 
 use tidings_wire::Limits;
 
@@ -26,6 +27,7 @@ pub(crate) use encoding::{transcode, utf8};
 pub(crate) use error::Brief;
 pub use error::XmlError;
 pub(crate) use inflate::{inflate, looks_compressed};
+pub use writer::{write_xml_attribute, write_xml_text, xml_can_hold};
 
 /// The tape's offsets have 32 bits, and its text holds at most three times the source and the expansion together.
 const MAX_SOURCE: usize = 1 << 30;

@@ -11,6 +11,7 @@ mod number;
 mod parse;
 mod program;
 
+pub(crate) use eval::Picked;
 pub(crate) use explain::explain;
 pub(crate) use lineage::Lineage;
 pub(crate) use number::parse_number;

@@ -11,7 +11,7 @@ use tidings_wire::Limits;
 use crate::generate::{Generator, documents_and_edits};
 use crate::support::{outline, read_within, real_documents};
 
-fn ask_libxml2(bodies: &[Vec<u8>]) -> Option<Vec<Value>> {
+pub(crate) fn ask_libxml2(bodies: &[Vec<u8>]) -> Option<Vec<Value>> {
     let python = || Command::new(env::var_os("TIDINGS_TEST_PYTHON").unwrap_or("python3".into()));
     if !python().args(["-c", "import lxml.etree"]).output().is_ok_and(|output| output.status.success()) {
         assert!(env::var("TIDINGS_TEST_TOOLS").as_deref() != Ok("required"), "Python with lxml is required");

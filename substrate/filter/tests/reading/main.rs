@@ -11,3 +11,4 @@ mod skip;
 mod support;
 mod tape;
 mod well_formed;
+mod writing;

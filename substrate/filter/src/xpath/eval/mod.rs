@@ -6,12 +6,14 @@ mod compare;
 mod functions;
 mod node;
 mod paths;
+mod select;
 
 use std::fmt::Write;
 
 use buffer::Buffer;
 pub(super) use buffer::{Nodes, Text};
 pub(super) use node::Node;
+pub(crate) use select::Picked;
 
 use super::number::{Decimal, parse_number};
 use super::program::{Branch, Expr, Exprs, Op, Operator, Program, Type};
