@@ -4,6 +4,8 @@ use bytes::Bytes;
 use tidings_wire::packet::{Receipt, Rejection};
 use tidings_wire::{LogName, Malformed, Notes, Notice, Record, Refusal, Timestamp};
 
+use crate::Shaped;
+
 /// Picks that make up less than this part of their buffer are copied rather than shared.
 const SPARSE: usize = 16;
 /// The bytes of a delivery that counts as small.
@@ -29,6 +31,8 @@ pub enum Event {
     },
     /// News of the subscription with this key.
     Notice(u64, Notice),
+    /// All that a subscription made by [`Session::subscribe_with`](crate::Session::subscribe_with) is given.
+    Shaped(Box<Shaped>),
     /// The acknowledgements before the [`Session::sync`](crate::Session::sync) with this number are stored, or not.
     Synced(u64, Result<(), Refusal>),
     /// The protocol's own bytes, from [`Handle::reply`](crate::Handle::reply).

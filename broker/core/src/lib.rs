@@ -30,6 +30,7 @@ mod resources;
 
 mod session;
 mod settings;
+mod shaping;
 #[doc(hidden)]
 pub mod simulation;
 mod state;
@@ -49,7 +50,8 @@ pub use outbox::{Closed, Events};
 pub use remote::reread_letters;
 
 pub use session::Session;
-pub use settings::{DurableDefaults, Settings, StorageSettings};
+pub use settings::{DurableDefaults, ServiceSettings, Settings, StorageSettings};
+pub use shaping::{Members, Shaped, ShapedMessage, Shaping, Withheld, Yield};
 #[doc(hidden)]
 pub use state::reread_checkpoint;
 pub use urgency::Unwritten;

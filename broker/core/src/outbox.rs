@@ -16,8 +16,9 @@ use tidings_wire::{Notice, Refusal};
 use tokio::sync::Notify;
 
 use crate::client::Client;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Source};
 use crate::lane::{Reader, catch_up};
+use crate::shaping::Inlets;
 use crate::subscription::Subscription;
 use crate::urgency::LIGHT_REACH;
 use crate::{Event, Unwritten};
@@ -62,6 +63,8 @@ struct State {
     awaiting_room: HashMap<u64, Vec<Reader>>,
     awaiting_credit: HashMap<u64, Vec<Reader>>,
     consumers_awaiting_room: HashMap<u64, Arc<Subscription>>,
+    /// While the client has subscriptions with services.
+    inlets: Option<Box<Inlets>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,6 +81,8 @@ impl Load {
             Event::Progress { .. } | Event::Notice(_, Notice::Gap { .. } | Notice::Unevaluated { .. }) => {
                 self.deliveries += 2 * own;
             }
+            // Its subscription bounds and pays for what it holds.
+            Event::Shaped(_) => self.deliveries += own,
             Event::Rejected(rejection) => self.answers += own + rejection.refusal.message.len(),
             Event::Reply(bytes) => self.answers += own + bytes.capacity(),
             Event::Stored(_) | Event::Notice(..) | Event::Synced(..) => self.answers += own,
@@ -88,6 +93,13 @@ impl Load {
 impl Outbox {
     pub(crate) fn push(&self, event: Event) {
         let mut state = self.state.lock();
+        let event = match &state.inlets {
+            None => event,
+            Some(inlets) => {
+                let Some(rest) = inlets.divert(event) else { return };
+                rest
+            }
+        };
         if state.closed.is_some() || state.queue.back_mut().is_some_and(|last| absorb(last, &event)) {
             return;
         }
@@ -165,10 +177,21 @@ impl Outbox {
         state.consumers_awaiting_room.remove(&subscription);
     }
 
+    /// An inlet that is opened after the outbox has closed ends at once.
+    pub(crate) fn open_inlet<T>(&self, open: impl FnOnce(&mut Inlets) -> T) -> T {
+        let mut state = self.state.lock();
+        if state.closed.is_some() { open(&mut Inlets::default()) } else { open(state.inlets.get_or_insert_default()) }
+    }
+
+    pub(crate) fn close_inlet(&self, key: u64) {
+        self.state.lock().inlets.take_if(|inlets| inlets.close(key));
+    }
+
     /// Takes no more events. Those already queued still come out.
     pub(crate) fn close(&self, reason: Option<Refusal>) {
         let mut state = self.state.lock();
         state.closed.get_or_insert(Closed(reason));
+        state.inlets = None;
         (state.awaiting_room, state.awaiting_credit, state.consumers_awaiting_room) = Default::default();
         let waker = state.waker.take();
         drop(state);
@@ -279,13 +302,14 @@ impl Events {
     pub(crate) fn client(&self) -> &Arc<Client> {
         &self.client
     }
+}
 
-    /// What follows without more being taken from the outbox.
-    pub(crate) fn rest_of_taken(&mut self) -> impl Iterator<Item = Event> {
+impl Source for Events {
+    fn rest_of_taken(&mut self) -> impl Iterator<Item = Event> {
         self.taken.drain(..)
     }
 
-    pub(crate) fn take_queued(&mut self, waker: Option<&Waker>) -> Result<Option<Event>, Closed> {
+    fn take_queued(&mut self, waker: Option<&Waker>) -> Result<Option<Event>, Closed> {
         if let Some(event) = self.taken.pop_front() {
             return Ok(Some(event));
         }

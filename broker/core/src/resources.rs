@@ -15,6 +15,7 @@ use crate::archive::Archives;
 use crate::cloud::Cloud;
 use crate::gateway::KeyCache;
 use crate::remote::Peers;
+use crate::shaping::Allowance;
 use crate::workers::Workers;
 use crate::{DurableDefaults, Settings, StorageSettings};
 
@@ -35,6 +36,7 @@ pub(crate) struct Resources {
     pub(crate) archives: Option<Arc<dyn Archives>>,
     /// The runs of positions that all durables together remember.
     pub(crate) backlog_runs: AtomicUsize,
+    pub(crate) services: Allowance,
     pub(crate) workers: Workers,
     pub(crate) uncommitted: Arc<Semaphore>,
     pub(crate) tapes: TapePool,
@@ -44,7 +46,7 @@ pub(crate) struct Resources {
 
 impl Resources {
     pub(crate) fn new(settings: &Settings, cloud: &Arc<dyn Cloud>) -> Self {
-        let storage = settings.storage.clone();
+        let (storage, workers) = (settings.storage.clone(), Workers::new());
         Self {
             limits: settings.limits.clone(),
             peers: Peers::new(cloud, &settings.name),
@@ -53,7 +55,8 @@ impl Resources {
             durables: settings.durables.clone(),
             archives: settings.archives.clone(),
             backlog_runs: AtomicUsize::new(0),
-            workers: Workers::new(),
+            services: Allowance::new(&settings.services, workers.cores),
+            workers,
             uncommitted: Arc::new(Semaphore::new(UNCOMMITTED_BYTES)),
             tapes: TapePool::default(),
             on_disk: Budget::new(storage.disk_budget, "storage.disk_budget"),

@@ -27,6 +27,8 @@ pub struct Settings {
     pub storage: StorageSettings,
     /// Defaults for durables.
     pub durables: DurableDefaults,
+    /// What the services of gateways' subscribers may hold.
+    pub services: ServiceSettings,
     /// The file system that holds the data folder.
     pub disk: Arc<dyn Disk>,
     /// Without it no topic can have an archive.
@@ -44,6 +46,7 @@ impl Settings {
             limits: Limits::default(),
             storage: StorageSettings::default(),
             durables: DurableDefaults::default(),
+            services: ServiceSettings::default(),
             disk: Arc::new(SystemDisk),
             archives: None,
             security: None,
@@ -85,6 +88,28 @@ impl Default for StorageSettings {
             memory_budget: 4 << 30,
             replicas: 1,
         }
+    }
+}
+
+/// The `[services]` table of the configuration: bytes for the services that the broker applies for gateways.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ServiceSettings {
+    /// What one service of one subscription may hold, and one message more.
+    #[serde(deserialize_with = "units::size")]
+    pub memory: usize,
+    /// What may be set aside for the subscriptions of one connection.
+    #[serde(deserialize_with = "units::size")]
+    pub connection_budget: usize,
+    /// What may be set aside for those of all connections.
+    #[serde(deserialize_with = "units::size")]
+    pub broker_budget: usize,
+}
+
+impl Default for ServiceSettings {
+    fn default() -> Self {
+        Self { memory: 4 << 20, connection_budget: 256 << 20, broker_budget: 2 << 30 }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tidings_cloud::{CloudSettings, DEFAULT_NAME};
-use tidings_core::{DurableDefaults, StorageSettings};
+use tidings_core::{DurableDefaults, ServiceSettings, StorageSettings};
 use tidings_transport::Endpoint;
 use tidings_wire::{Limits, units};
 use toml::Table;
@@ -45,6 +45,8 @@ pub struct Config {
     pub storage: StorageSettings,
     /// Defaults for durables.
     pub durables: DurableDefaults,
+    /// What the services of gateways' subscribers may hold.
+    pub services: ServiceSettings,
     /// The bounds on what is accepted.
     pub limits: Limits,
 }
@@ -86,6 +88,7 @@ impl Default for Config {
             discovery: DiscoverySettings::default(),
             storage: StorageSettings::default(),
             durables: DurableDefaults::default(),
+            services: ServiceSettings::default(),
             limits: Limits::default(),
         }
     }
@@ -144,6 +147,11 @@ impl Config {
             if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&time) {
                 return Err(ConfigError(format!("{setting} must lie between 100ms and 1h")));
             }
+        }
+        if self.services.memory == 0 {
+            return Err(ConfigError(
+                "services.memory must be above 0; to refuse services, set a budget to 0".to_owned(),
+            ));
         }
         if self.listen.is_empty() {
             return Err(ConfigError("listen is empty; give a URL such as tcp://127.0.0.1:7450".to_owned()));

@@ -29,5 +29,5 @@ pub use discovery::DiscoverySettings;
 pub use security::{SecuritySettings, TlsSettings};
 pub use server::{Server, StartError};
 pub use tidings_cloud::CloudSettings;
-pub use tidings_core::{DurableDefaults, StorageSettings};
+pub use tidings_core::{DurableDefaults, ServiceSettings, StorageSettings};
 pub use tidings_wire::Limits;

@@ -118,6 +118,7 @@ impl Server {
         let mut settings = Settings::new(&config.data);
         (settings.limits, settings.storage) = (config.limits.clone(), config.storage.clone());
         (settings.name, settings.durables, settings.disk) = (node.name(), config.durables.clone(), disk);
+        settings.services = config.services.clone();
         settings.archives = Some(Arc::new(SqlArchives::new(&config.data, &config.limits)));
         settings.security = enrolled.as_ref().map(|enrolled| enrolled.security.clone());
         let broker = node.open_broker(&settings).await?;

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hashbrown::HashMap;
 use tidings_trust::Author;
-use tidings_wire::{Acknowledgement, Grasp, INBOX, LogName, Notice, Refusal, Unevaluated, Verdict, build, topic_of};
+use tidings_wire::{INBOX, Input, LogName, Notice, Refusal, Unevaluated, Verdict, build, topic_of};
 
 use super::Gateway;
 use super::opening::{self, Fate, Item, Parcel, Recipient};
@@ -26,28 +26,45 @@ use crate::{Closed, Delivery, Event, Events, Handle};
 /// Events, each with the author of all its messages.
 type Ready = VecDeque<(Event, Option<Arc<Author>>)>;
 
+/// Where an intake gets its events: from the outbox, or from the inlet of a subscription with services.
+pub(crate) trait Source {
+    /// The next event if one waits. Otherwise `waker` is woken when one does.
+    fn take_queued(&mut self, waker: Option<&Waker>) -> Result<Option<Event>, Closed>;
+
+    /// What follows without room being made for more.
+    fn rest_of_taken(&mut self) -> impl Iterator<Item = Event>;
+}
+
 #[derive(Default)]
-pub(super) struct Intake {
+pub(crate) struct Intake {
     ready: Ready,
     opening: Option<BoxFuture<'static, Vec<Item>>>,
     /// That of the event that was handed on last.
-    author: Option<Arc<Author>>,
+    pub(crate) author: Option<Arc<Author>>,
+}
+
+impl Intake {
+    pub(crate) fn is_opening(&self) -> bool {
+        self.opening.is_some()
+    }
 }
 
 impl Gateway {
-    /// As [`Events::take_queued`], for what the user is to get.
+    /// As [`Source::take_queued`], for what the user is to get.
     pub(crate) fn take(events: &mut Events, waker: Option<&Waker>) -> Result<Option<Event>, Closed> {
         let client = events.client().clone();
-        client.gateway().ok_or(Closed(None))?.advance(&client, events, waker)
+        let gateway = client.gateway().ok_or(Closed(None))?;
+        gateway.advance(&mut gateway.intake.lock(), &client, events, waker)
     }
 
-    fn advance(
+    pub(crate) fn advance(
         &self,
+        intake: &mut Intake,
         client: &Arc<Client>,
-        events: &mut Events,
+        events: &mut impl Source,
         waker: Option<&Waker>,
     ) -> Result<Option<Event>, Closed> {
-        let (intake, directory) = (&mut *self.intake.lock(), self.directory.upgrade().ok_or(Closed(None))?);
+        let directory = self.directory.upgrade().ok_or(Closed(None))?;
         loop {
             if let Some((event, author)) = intake.ready.pop_front() {
                 intake.author = author;
@@ -147,7 +164,7 @@ impl Outcome<'_> {
 
     fn add_parcel(&mut self, Parcel { delivery, recipients, plain, fates, .. }: Parcel) {
         let (log, plain, first) = (delivery.log, Bytes::from(plain), self.ready.len());
-        let mut unmatched = HashMap::<(u64, Grasp), Vec<u64>>::new();
+        let mut unmatched = HashMap::<u64, Vec<Input>>::new();
         for ((&pick, message), fate) in delivery.picks.iter().zip(delivery.iter()).zip(fates) {
             let Pick { key, position, .. } = pick;
             let Some(watch) = live(self.watches, key) else { continue };
@@ -165,7 +182,7 @@ impl Outcome<'_> {
                 }
                 Fate::Unmatched => {
                     if let Some(grasp) = grasp.filter(|_| !delivery.notes.resent) {
-                        unmatched.entry((key, grasp)).or_default().push(position);
+                        unmatched.entry(key).or_default().push(Input { grasp, position });
                     }
                 }
                 Fate::Failed(reason) => {
@@ -179,7 +196,7 @@ impl Outcome<'_> {
                 Fate::Fatal(refusal) => self.end(subscription, &refusal),
             }
         }
-        unmatched.into_iter().for_each(|((key, grasp), positions)| self.acknowledge(key, grasp, positions));
+        unmatched.into_iter().for_each(|(key, inputs)| Handle(self.client.clone()).judge(key, Verdict::Done, inputs));
     }
 
     /// A durable's messages must wait for a consumer that can have them, so only a reader goes on without.
@@ -206,13 +223,6 @@ impl Outcome<'_> {
             }
         }
         self.notify(key, Notice::Refused(refusal.clone()));
-    }
-
-    fn acknowledge(&self, key: u64, grasp: Grasp, mut positions: Vec<u64>) {
-        positions.sort_unstable();
-        let runs = positions.chunk_by(|earlier, later| earlier + 1 == *later);
-        let positions = runs.map(|run| run[0]..run[0] + run.len() as u64).collect();
-        Handle(self.client.clone()).acknowledge(&Acknowledgement { key, grasp, verdict: Verdict::Done, positions });
     }
 
     fn notify(&mut self, key: u64, notice: Notice) {

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::answering::is_answer;
 pub(crate) use self::examiner::Examiner;
-use self::intake::Intake;
+pub(crate) use self::intake::{Intake, Source};
 pub(crate) use self::keys::{KeyCache, await_policy_after};
 pub(crate) use self::notary::Notary;
 use self::watch::Watch;

@@ -22,6 +22,8 @@ pub(super) struct Watch {
     reader: Option<Arc<Subscription>>,
     /// What would make a reader again, with its cursor kept up. A durable has a cursor of its own, and an inbox none.
     sequel: Option<Box<Selection>>,
+    /// What that reader would begin with. Only a subscription with services has any.
+    credit: Option<u32>,
     /// What its predecessor had under way may then come twice.
     is_resumed: bool,
     /// Its user has been told so, and hears no more of it.
@@ -83,6 +85,7 @@ impl Gateway {
         key: u64,
         pattern: &Pattern,
         selection: &Selection,
+        credit: Option<u32>,
     ) -> Result<(), Refusal> {
         let guard = directory.guard()?;
         if let Some(topic) = sealed_topic(guard, pattern) {
@@ -99,7 +102,7 @@ impl Gateway {
             sequel.resume.get_or_insert_with(|| Cursor::new(directory.cloud())).sort();
             sequel
         });
-        self.watches.lock().insert(key, Watch { sequel, ..Watch::default() });
+        self.watches.lock().insert(key, Watch { sequel, credit, ..Watch::default() });
         Ok(())
     }
 
@@ -108,6 +111,10 @@ impl Gateway {
         let mut watches = self.watches.lock();
         let watch = watches.get_mut(&reader.key).filter(|watch| !watch.has_ended);
         watch.map(|watch| watch.reader = Some(reader.clone())).is_some()
+    }
+
+    pub(crate) fn reader(&self, key: u64) -> Option<Arc<Subscription>> {
+        self.watches.lock().get(&key)?.reader.clone()
     }
 
     /// Returns the reader that has this key now.
@@ -133,7 +140,8 @@ impl Gateway {
                 let watch = live(watches, *key)?;
                 match (&*notice, &watch.sequel) {
                     (Notice::Refused(refusal), Some(sequel)) if *refusal == Directory::grants_changed() => {
-                        tokio::spawn(resume(self.directory.upgrade()?, client.clone(), *key, sequel.clone()));
+                        let directory = self.directory.upgrade()?;
+                        tokio::spawn(resume(directory, client.clone(), *key, sequel.clone(), watch.credit));
                         watch.is_resumed = true;
                         false
                     }
@@ -151,14 +159,20 @@ pub(super) fn live(watches: &mut HashMap<u64, Watch>, key: u64) -> Option<&mut W
 }
 
 /// Makes a reader again under its old key, with the scope that its user has now.
-async fn resume(directory: Arc<Directory>, client: Arc<Client>, key: u64, selection: Box<Selection>) {
+async fn resume(
+    directory: Arc<Directory>,
+    client: Arc<Client>,
+    key: u64,
+    selection: Box<Selection>,
+    credit: Option<u32>,
+) {
     let mut made = None;
     let resuming = async {
         let adopt = |reader: &Arc<Subscription>| {
             made = Some(reader.clone());
             client.gateway().is_some_and(|gateway| gateway.adopt(reader))
         };
-        start_reading(&directory, &client, key, selection.pattern.parse()?, *selection, None, adopt).await
+        start_reading(&directory, &client, key, selection.pattern.parse()?, *selection, credit, adopt).await
     };
     if let Err(refusal) = resuming.await {
         if let Some(reader) = made {

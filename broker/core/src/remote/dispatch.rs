@@ -35,7 +35,7 @@ pub(super) fn write(event: Event, out: &mut Letters) {
         Event::Progress { key, through, .. } => out.write(&Dispatch::Progress(key, through), &[]),
         Event::Notice(key, notice) => out.write(&Dispatch::Notice(key, notice), &[]),
         Event::Synced(number, outcome) => out.write(&Dispatch::Synced(number, outcome), &[]),
-        Event::Stored(_) | Event::Rejected(_) | Event::Reply(_) => {}
+        Event::Stored(_) | Event::Rejected(_) | Event::Shaped(_) | Event::Reply(_) => {}
     }
 }
 

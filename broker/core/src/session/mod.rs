@@ -4,6 +4,7 @@ mod batch;
 mod consume;
 mod publish;
 mod replies;
+mod shaped;
 mod subscribe;
 mod vouched;
 

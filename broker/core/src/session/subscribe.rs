@@ -31,11 +31,14 @@ impl Session {
     /// A token's session has no credit, and its subscriptions that are no consumers carry on when its grants change.
     pub async fn subscribe(&mut self, key: u64, selection: Selection, credit: Option<u32>) -> Result<(), Refusal> {
         self.flush().await;
+        self.check_unused(key)?;
+        let credit = credit.filter(|_| self.client.gateway().is_none());
         Box::pin(self.open(key, selection, credit)).await
     }
 
     /// Ends a subscription. Events that were already on their way may still name its key.
     pub async fn unsubscribe(&mut self, key: u64) {
+        self.client.outbox.close_inlet(key);
         let successor = self.client.gateway().and_then(|gateway| gateway.forget(key));
         if let Some(subscription) = successor.or(self.subscriptions.remove(&key)) {
             Box::pin(self.directory.unsubscribe(&subscription)).await;
@@ -58,18 +61,26 @@ impl Session {
         }
     }
 
-    async fn open(&mut self, key: u64, mut selection: Selection, mut credit: Option<u32>) -> Result<(), Refusal> {
+    pub(super) fn check_unused(&self, key: u64) -> Result<(), Refusal> {
         if self.subscriptions.contains_key(&key) {
             return Err(bad_request(format_args!("the subscription key {key} is in use")));
         }
+        Ok(())
+    }
+
+    pub(super) async fn open(
+        &mut self,
+        key: u64,
+        mut selection: Selection,
+        credit: Option<u32>,
+    ) -> Result<(), Refusal> {
         let pattern = self.check(&selection)?;
         if self.directory.resources.peers.exist() {
             Box::pin(self.heed_catalog(&selection)).await?;
         }
 
         if let Some(gateway) = self.client.gateway() {
-            gateway.watch(&self.directory, key, &pattern, &selection)?;
-            credit = None;
+            gateway.watch(&self.directory, key, &pattern, &selection, credit)?;
         }
         let outcome = match selection.consumer.take() {
             Some(consumer) => Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await,

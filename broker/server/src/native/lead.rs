@@ -35,7 +35,7 @@ impl Lead {
             Event::Delivery(delivery) => delivery.log(),
             Event::Progress { log, .. } => *log,
             Event::Stored(_) | Event::Synced(..) | Event::Reply(_) => return,
-            Event::Rejected(_) | Event::Notice(..) => return self.barrier = UNSENT,
+            Event::Rejected(_) | Event::Notice(..) | Event::Shaped(_) => return self.barrier = UNSENT,
         };
         self.logs.retain(|&(known, _)| known != log);
         self.logs.push_back((log, UNSENT));

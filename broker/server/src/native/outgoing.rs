@@ -204,6 +204,6 @@ fn encode(event: Event, output: &mut FrameBuffer) {
         Event::Notice(key, notice) => output.notice(key, &notice),
         Event::Synced(number, outcome) => output.answer(number, &outcome.map(|()| Answer::Done)),
         Event::Reply(frames) => output.extend(&frames),
-        Event::Delivery(_) => {}
+        Event::Delivery(_) | Event::Shaped(_) => {}
     }
 }

@@ -3,11 +3,11 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use tidings_core::Session;
+use tidings_core::{Session, Shaping};
 use tidings_transport::stream::{ReadBuffer, ticks};
 use tidings_wire::admin;
 use tidings_wire::units::show_duration;
-use tidings_wire::{Code, Limits, Refusal};
+use tidings_wire::{Code, Limits, Refusal, Selection};
 use tokio::io::AsyncRead;
 use tokio::time::{Instant, Interval, sleep, timeout_at};
 
@@ -134,8 +134,8 @@ impl<'c, 'o> Incoming<'c, 'o> {
         match errand {
             Errand::OpenQueue { name, path, options } => self.session.ensure_durable(&name, &path, &options).await?,
             Errand::OpenInbox { key, selection } => Box::pin(self.session.subscribe(key, *selection, None)).await?,
-            Errand::Subscribe { key, selection } => {
-                let outcome = Box::pin(self.session.subscribe(key, *selection, None)).await;
+            Errand::Subscribe { key, selection, shaping } => {
+                let outcome = Box::pin(self.subscribe(key, selection, shaping)).await;
                 let mut conversation = self.shared.conversation.lock();
                 outcome.or_else(|refusal| conversation.set_back(key, refusal))?;
                 conversation.subscribing(key, receipt);
@@ -158,6 +158,18 @@ impl<'c, 'o> Incoming<'c, 'o> {
             Errand::Disconnect => return Ok(ControlFlow::Break(())),
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    async fn subscribe(
+        &mut self,
+        key: u64,
+        selection: Box<Selection>,
+        shaping: Option<Box<Shaping>>,
+    ) -> Result<(), Refusal> {
+        match shaping {
+            None => self.session.subscribe(key, *selection, None).await,
+            Some(shaping) => Box::pin(self.session.subscribe_with(key, *selection, *shaping)).await,
+        }
     }
 
     /// Ends subscriptions that are sent nothing more. A consumer's last verdicts go first, while they still count.
@@ -199,9 +211,9 @@ impl<'c, 'o> Incoming<'c, 'o> {
         self.session.flush().await;
         sleep(RETRY_PAUSE).await;
         let loose = self.shared.conversation.lock().retry();
-        for Reattachment { refused_key, key, selection } in loose {
+        for Reattachment { refused_key, key, selection, shaping } in loose {
             self.session.unsubscribe(refused_key).await;
-            if let Err(refusal) = self.session.subscribe(key, *selection, None).await
+            if let Err(refusal) = self.subscribe(key, selection, shaping).await
                 && let Err(refusal) = self.shared.conversation.lock().set_back(key, refusal)
             {
                 self.shared.handle.close(Some(refusal));

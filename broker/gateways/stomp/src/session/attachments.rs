@@ -4,12 +4,14 @@
 //! then subscribed again under a new key, those are repeated, and what the client already has is not sent twice.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use rangemap::RangeSet;
-use tidings_wire::{Acknowledgement, LogName, Selection, Verdict};
+use tidings_core::Shaping;
+use tidings_wire::{Acknowledgement, Input, Selection, Verdict};
 
+use super::seen::Seen;
 use super::verdicts::Verdicts;
 
 /// After this long without a leader, the client is better off at another broker.
@@ -20,21 +22,23 @@ const WORTH_A_SYNC: usize = 1024;
 #[derive(Debug)]
 struct Attachment {
     selection: Box<Selection>,
+    shaping: Option<Box<Shaping>>,
     /// The key by which the core knows it, or will.
     core_key: u64,
     standing: Standing,
-    /// What the client had been sent when the consumer came loose, and the next leader may deliver once more.
-    seen: HashMap<LogName, RangeSet<u64>>,
+    /// Once it has come loose.
+    seen: Option<Arc<Seen>>,
 }
 
 impl Attachment {
-    /// Whether it is on its way to a leader that has delivered none of these messages so far.
-    fn is_yet_to_get(&self, run: &Acknowledgement<'_>) -> bool {
-        let has_all = |seen: &RangeSet<u64>| run.positions.iter().all(|range| seen.gaps(range).next().is_none());
+    /// The client is to be sent these again. Says whether the consumer is on its way to a leader that has delivered none
+    /// of them so far.
+    fn expect_again(&self, run: &Acknowledgement<'_>) -> bool {
+        let had_all = self.seen.as_ref().is_some_and(|seen| seen.forget(run));
         match self.standing {
             Standing::Attached => false,
             Standing::Loose(_) => true,
-            Standing::Asked => self.seen.get(&run.grasp.log).is_some_and(has_all),
+            Standing::Asked => had_all,
         }
     }
 }
@@ -52,6 +56,7 @@ pub(crate) struct Reattachment {
     pub(crate) refused_key: u64,
     pub(crate) key: u64,
     pub(crate) selection: Box<Selection>,
+    pub(crate) shaping: Option<Box<Shaping>>,
 }
 
 #[derive(Debug, Default)]
@@ -75,8 +80,8 @@ pub(super) struct Attachments {
 }
 
 impl Attachments {
-    pub(super) fn open(&mut self, key: u64, selection: Box<Selection>) {
-        let attachment = Attachment { selection, core_key: key, standing: Standing::Attached, seen: HashMap::new() };
+    pub(super) fn open(&mut self, key: u64, selection: Box<Selection>, shaping: Option<Box<Shaping>>) {
+        let attachment = Attachment { selection, shaping, core_key: key, standing: Standing::Attached, seen: None };
         self.all.insert(key, attachment);
     }
 
@@ -101,15 +106,9 @@ impl Attachments {
 
     /// Whether the client has had this message from an earlier leader. It says so only once.
     #[inline]
-    pub(super) fn is_repeat(&mut self, key: u64, log: LogName, position: u64) -> bool {
-        let attachment = if self.aliases.is_empty() { None } else { self.all.get_mut(&key) };
-        let seen = attachment.and_then(|it| it.seen.get_mut(&log)).filter(|seen| seen.contains(&position));
-        seen.map(|seen| seen.remove(position..position + 1)).is_some()
-    }
-
-    /// After a seek, all is to be delivered.
-    pub(super) fn forget_seen(&mut self, key: u64, log: LogName) {
-        self.all.get_mut(&key).and_then(|attachment| attachment.seen.remove(&log));
+    pub(super) fn is_repeat(&self, key: u64, input: impl FnOnce() -> Option<Input>) -> bool {
+        let seen = if self.aliases.is_empty() { None } else { self.all.get(&key).and_then(|it| it.seen.as_ref()) };
+        seen.is_some_and(|seen| input().is_some_and(|input| seen.take(input)))
     }
 
     /// Whether the trouble that has just been met is worth another attempt.
@@ -131,10 +130,8 @@ impl Attachments {
         self.aliases.insert(core_key, key);
 
         self.unconfirmed.iter_mut().for_each(|(_, passed)| self.parked.append(passed.take_if(|run| run.key == key)));
-        attachment.seen.clear();
-        for run in sent.iter().chain(self.parked.iter()).filter(|run| run.key == key && run.verdict == Verdict::Done) {
-            attachment.seen.entry(run.grasp.log).or_default().extend(run.positions.iter().cloned());
-        }
+        let runs = sent.iter().chain(self.parked.iter()).filter(|run| run.key == key && run.verdict == Verdict::Done);
+        attachment.seen = Some(Arc::new(Seen::of(runs)));
     }
 
     pub(super) fn confirm(&mut self, key: u64) {
@@ -166,7 +163,15 @@ impl Attachments {
         let ask = |attachment: &mut Attachment| {
             let Standing::Loose(refused_key) = attachment.standing else { return None };
             attachment.standing = Standing::Asked;
-            Some(Reattachment { refused_key, key: attachment.core_key, selection: attachment.selection.clone() })
+            // A repeat could not be taken out of a bundle afterwards.
+            let shaping = attachment.shaping.clone().zip(attachment.seen.clone());
+            let shaping = shaping.map(|(shaping, seen)| Box::new(shaping.passing_over(move |input| seen.take(input))));
+            Some(Reattachment {
+                refused_key,
+                key: attachment.core_key,
+                selection: attachment.selection.clone(),
+                shaping,
+            })
         };
         self.all.values_mut().filter_map(ask).collect()
     }
@@ -175,13 +180,11 @@ impl Attachments {
     #[inline]
     pub(super) fn pass(&mut self, due: Verdicts, next_sync: u64, mut to: impl FnMut(&Acknowledgement<'_>)) -> bool {
         for mut run in std::mem::take(&mut self.parked).into_runs().chain(due.into_runs()) {
-            let (key, log) = (run.key, run.grasp.log);
+            let key = run.key;
             let Some(attachment) = self.all.get_mut(&key) else { continue };
+            let is_yet_to_get = run.verdict != Verdict::Done && attachment.expect_again(&run);
             // The next leader delivers these anyway, and would do so twice if it heard of the failure.
-            let is_moot = matches!(run.verdict, Verdict::Retry(_)) && attachment.is_yet_to_get(&run);
-            if let Some(seen) = attachment.seen.get_mut(&log).filter(|_| run.verdict != Verdict::Done) {
-                run.positions.iter().for_each(|positions| seen.remove(positions.clone()));
-            }
+            let is_moot = matches!(run.verdict, Verdict::Retry(_)) && is_yet_to_get;
             if attachment.standing != Standing::Attached {
                 if !is_moot {
                     self.parked.push(run);
@@ -225,7 +228,7 @@ impl Attachments {
 
 #[cfg(test)]
 mod tests {
-    use tidings_wire::{Consumer, Grasp};
+    use tidings_wire::{Consumer, Grasp, LogName};
 
     use super::*;
 
@@ -234,7 +237,7 @@ mod tests {
 
     fn attached() -> Attachments {
         let mut attachments = Attachments::default();
-        attachments.open(KEY, Box::new(Selection::new("a").consumed_by(Consumer::durable("d"))));
+        attachments.open(KEY, Box::new(Selection::new("a").consumed_by(Consumer::durable("d"))), None);
         attachments
     }
 
@@ -242,6 +245,10 @@ mod tests {
         let mut verdicts = Verdicts::default();
         positions.iter().for_each(|&at| _ = verdicts.add_range(KEY, GRASP, at..at + 1, verdict));
         verdicts
+    }
+
+    fn is_repeat(attachments: &Attachments, position: u64) -> bool {
+        attachments.is_repeat(KEY, || Some(Input { grasp: GRASP, position }))
     }
 
     fn pass(attachments: &mut Attachments, due: Verdicts, next_sync: u64) -> Vec<String> {
@@ -253,7 +260,7 @@ mod tests {
     #[test]
     fn a_new_leader_hears_what_was_unconfirmed_and_the_client_gets_again_only_what_it_refused() {
         let mut attachments = attached();
-        attachments.open(9, Box::new(Selection::new("undisturbed")));
+        attachments.open(9, Box::new(Selection::new("undisturbed")), None);
         pass(&mut attachments, verdicts(&[1], Verdict::Done), 1);
         pass(&mut attachments, verdicts(&[2], Verdict::Done), 2);
         attachments.note_synced(1);
@@ -265,7 +272,7 @@ mod tests {
         attachments.confirm(KEY);
 
         assert_eq!(pass(&mut attachments, Verdicts::default(), 2), ["8 Done [2..3]"]);
-        let repeats = [2, 3, 4, 5, 3].map(|position| attachments.is_repeat(KEY, GRASP.log, position));
+        let repeats = [2, 3, 4, 5, 3].map(|position| is_repeat(&attachments, position));
         assert_eq!(repeats, [true, true, false, false, false]);
         assert_eq!((attachments.is_recovering(), attachments.close(KEY), attachments.take_loss()), (false, 8, false));
     }
@@ -275,14 +282,14 @@ mod tests {
         let mut attachments = attached();
         attachments.come_loose(KEY, 8, verdicts(&[3, 4], Verdict::Done));
         attachments.retry();
-        assert!(attachments.is_repeat(KEY, GRASP.log, 3));
+        assert!(is_repeat(&attachments, 3));
         for position in [3, 4] {
             pass(&mut attachments, verdicts(&[position], Verdict::Retry("")), 1);
         }
         attachments.confirm(KEY);
 
         assert_eq!(pass(&mut attachments, Verdicts::default(), 1), ["8 Retry(\"\") [3..4]"]);
-        assert!(!attachments.is_repeat(KEY, GRASP.log, 4));
+        assert!(!is_repeat(&attachments, 4));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use tidings_wire::{Grasp, Input, LogName, Verdict};
 
 use super::attachments::Attachments;
+use super::claim::{Claim, Source};
 use super::verdicts::Verdicts;
 
 /// Room in an account for frames that the core does not count against its prefetch.
@@ -48,8 +49,7 @@ impl Tag {
 
 #[derive(Debug)]
 struct Held {
-    /// `None` for a frame that needs no verdict, but that a cumulative ACK may name.
-    input: Option<Input>,
+    claim: Claim,
     /// A keyed hash of its `message-id`, which may be too long to keep.
     fingerprint: u64,
 }
@@ -123,9 +123,7 @@ impl Ledger {
             None => account.grasps.remove(&log),
         };
         if earlier.is_some() && earlier != grasp {
-            self.attachments.forget_seen(key, log);
-            let is_void = |_: &u64, held: &mut Held| held.input.is_some_and(|input| input.grasp.log == log);
-            for (serial, held) in account.held.extract_if(.., is_void) {
+            for (serial, held) in account.held.extract_if(.., |_, held| held.claim.void(log)) {
                 self.index.remove(Tag { serial, key }, &held);
             }
             account.untold.retain(|input| input.grasp.log != log);
@@ -141,8 +139,18 @@ impl Ledger {
             .filter(|run| run.key == key)
             .for_each(|run| sent.push(run.clone()));
         let held = self.accounts.get(&key).into_iter().flat_map(|account| account.held.values());
-        held.filter_map(|held| held.input).for_each(|input| sent.add(key, input, Verdict::Done));
+        held.flat_map(|held| held.claim.inputs()).for_each(|&input| sent.add(key, input, Verdict::Done));
         sent
+    }
+
+    /// Whether the client has had this message from an earlier leader. It says so only once.
+    #[inline]
+    pub(super) fn is_repeat(&self, key: u64, log: LogName, position: u64) -> bool {
+        self.attachments.is_repeat(key, || self.input(key, log, position))
+    }
+
+    fn input(&self, key: u64, log: LogName, position: u64) -> Option<Input> {
+        Some(Input { grasp: *self.accounts.get(&key)?.grasps.get(&log)?, position })
     }
 
     /// Enters a loss for the next MESSAGE to name. `false` means that no more may wait for one.
@@ -152,22 +160,21 @@ impl Ledger {
         account.untold.len() < SPARE
     }
 
-    /// Enters a MESSAGE that has been encoded. `source` is its log and position, if it needs a verdict.
+    /// Enters a MESSAGE that has been encoded.
     #[inline]
-    pub(super) fn note_frame(&mut self, tag: Tag, source: Option<(LogName, u64)>, message_id: &[u8]) {
+    pub(super) fn note_frame(&mut self, tag: Tag, source: Source, message_id: &[u8]) {
         let Some(account) = self.accounts.get_mut(&tag.key) else { return };
         for told in account.untold.drain(..) {
             self.unwritten.add(tag.key, told, Verdict::Done);
         }
-        let input = source.and_then(|(log, position)| Some(Input { grasp: *account.grasps.get(&log)?, position }));
-        match (account.mode, input) {
-            (Mode::Auto, Some(input)) => return self.unwritten.add(tag.key, input, Verdict::Done),
-            (Mode::Auto, None) => return,
-            (_, None) if account.held.len() >= account.prefetch + SPARE => return,
-            _ => {}
+        let claim = source.claim(&account.grasps);
+        if account.mode == Mode::Auto {
+            return claim.inputs().iter().for_each(|&input| self.unwritten.add(tag.key, input, Verdict::Done));
+        } else if matches!(claim, Claim::None) && account.held.len() >= account.prefetch + SPARE {
+            return;
         }
         let fingerprint = self.hasher.hash_one(message_id);
-        account.held.insert(tag.serial, Held { input, fingerprint });
+        account.held.insert(tag.serial, Held { claim, fingerprint });
         if let Some(index) = &mut self.index.0 {
             index.insert((fingerprint, tag));
         }
@@ -217,7 +224,7 @@ impl Ledger {
         let Some(named) = account.held.remove(&tag.serial) else { return };
         let mut take = |serial, held: Held| {
             self.index.remove(Tag { serial, key: tag.key }, &held);
-            held.input.into_iter().for_each(&mut each);
+            held.claim.inputs().iter().copied().for_each(&mut each);
         };
         if account.mode == Mode::Cumulative {
             account.held.extract_if(..tag.serial, |_, _| true).for_each(|(serial, held)| take(serial, held));
@@ -241,7 +248,7 @@ impl Ledger {
         let mut seen: HashMap<LogName, Vec<u64>> = HashMap::new();
         for (serial, held) in account.held {
             self.index.remove(Tag { serial, key }, &held);
-            if let Some(input) = held.input {
+            for input in held.claim.inputs() {
                 seen.entry(input.grasp.log).or_default().push(input.position);
             }
         }
@@ -278,7 +285,7 @@ mod tests {
         // Makes the index, so that it must be kept up.
         assert_eq!(ledger.find(b"", None), None);
         for (serial, position) in (0..).zip(positions) {
-            ledger.note_frame(Tag { serial, key: KEY }, Some((LOG, position)), &position.to_le_bytes());
+            ledger.note_frame(Tag { serial, key: KEY }, Source::Message(LOG, position), &position.to_le_bytes());
         }
         ledger
     }
@@ -306,7 +313,7 @@ mod tests {
         assert!(ledger.note_loss(KEY, LOG, 5));
         ledger.note_write(true);
         assert_eq!(due(&mut ledger), []);
-        ledger.note_frame(Tag { serial: 0, key: KEY }, Some((LOG, 6)), b"id");
+        ledger.note_frame(Tag { serial: 0, key: KEY }, Source::Message(LOG, 6), b"id");
         ledger.note_write(true);
         assert_eq!(due(&mut ledger), [(5, 6)]);
     }
@@ -325,7 +332,7 @@ mod tests {
         assert_eq!((flooded.accounts[&KEY].held.len(), flooded.index.0.unwrap().len()), (1044, 1044));
 
         let mut noticed = ledger(Mode::Individual, [1]);
-        (1..10_000).for_each(|serial| noticed.note_frame(Tag { serial, key: KEY }, None, b"notice"));
+        (1..10_000).for_each(|serial| noticed.note_frame(Tag { serial, key: KEY }, Source::None, b"notice"));
         assert!(noticed.holds(Tag { serial: 0, key: KEY }));
     }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tidings_core::{Delivered, Delivery};
 use tidings_trust::Author;
-use tidings_wire::{LogName, MessageId, Priority, Record, Value};
+use tidings_wire::{LogName, MessageId, Notes as DeliveryNotes, Priority, Record, Value};
 
+use super::claim::Source;
 use super::destination::put_reply_to;
 use super::ledger::Tag;
 use super::notes::{Loss, LossKind, Notes};
@@ -65,6 +66,16 @@ impl Stamp {
     }
 }
 
+/// What a MESSAGE says besides its record.
+pub(super) struct Heading {
+    pub(super) key: u64,
+    pub(super) position: u64,
+    pub(super) notes: DeliveryNotes,
+    pub(super) source: Source,
+    /// Only services say, and without them `late` is a header like any other.
+    pub(super) is_late: Option<bool>,
+}
+
 impl Conversation<'_> {
     /// Appends the MESSAGE, unless its subscription has ended.
     pub(crate) fn deliver(
@@ -74,25 +85,30 @@ impl Conversation<'_> {
         stamp: &mut Stamp,
         out: &mut Vec<u8>,
     ) {
-        let Some(key) = self.key_of(message.key) else { return };
-        let subscription = self.subscriptions.get_mut(key).filter(|found| found.role != Role::Leaving);
-        let (Some(subscription), Ok(record)) = (subscription, message.record()) else { return };
-        if let Some(ledger) = &mut self.ledger
-            && !delivery.notes().resent
-            && ledger.attachments.is_repeat(key, delivery.log(), message.position)
-        {
+        let (Some(key), Ok(record)) = (self.key_of(message.key), message.record()) else { return };
+        let (log, position, notes) = (delivery.log(), message.position, delivery.notes());
+        if !notes.resent && self.ledger.as_ref().is_some_and(|ledger| ledger.is_repeat(key, log, position)) {
             return;
         }
+        let source = if notes.resent { Source::None } else { Source::Message(log, position) };
+        self.put_message(Heading { key, position, notes, source, is_late: None }, &record, stamp, out);
+    }
+
+    #[inline(always)]
+    pub(super) fn put_message(&mut self, heading: Heading, record: &Record<'_>, stamp: &mut Stamp, out: &mut Vec<u8>) {
+        let Heading { key, position, notes, source, is_late } = heading;
+        let Some(subscription) = self.subscriptions.get_mut(key).filter(|found| found.role != Role::Leaving) else {
+            return;
+        };
         self.serial += 1;
-        let (version, notes, tag) = (self.version, delivery.notes(), Tag { serial: self.serial, key });
+        let (version, tag) = (self.version, Tag { serial: self.serial, key });
         put_start(self.options, version, record.path(), subscription, out);
         out.extend_from_slice(b"\ncontent-length:");
         put_number(record.body().len(), out);
-        let id_at = stamp.put(&record, version, out);
+        let id_at = stamp.put(record, version, out);
         if subscription.role == Role::Consumer
             && let Some(ledger) = &mut self.ledger
         {
-            let source = (!notes.resent).then_some((delivery.log(), message.position));
             ledger.note_frame(tag, source, version.as_echoed(&out[id_at..]));
             out.extend_from_slice(b"\ndelivery-count:");
             put_number(u32::from(notes.earlier_deliveries) + 1, out);
@@ -100,8 +116,11 @@ impl Conversation<'_> {
         if notes.is_redelivered() {
             out.extend_from_slice(b"\nredelivered:true");
         }
+        if is_late == Some(true) {
+            out.extend_from_slice(b"\nlate:true");
+        }
         out.extend_from_slice(b"\nposition:");
-        put_number(message.position, out);
+        put_number(position, out);
         if subscription.is_acknowledged {
             out.extend_from_slice(b"\nack:");
             tag.put(out);
@@ -118,20 +137,28 @@ impl Conversation<'_> {
         if let Some(author) = &stamp.author {
             put_author(author, version, out);
         }
-        put_publishers_headers(&record, self.options, version, out);
+        put_publishers_headers(record, is_late.is_some(), self.options, version, out);
         out.push(b'\n');
         out.extend_from_slice(record.body());
         out.push(0);
     }
 
-    /// Tells a subscription of a loss: with its next message, unless it asked to be told at once or too many wait.
+    /// Tells a subscription of a loss, which is acknowledged once that has been written.
     pub(super) fn report(&mut self, key: u64, log: LogName, loss: Loss, reason: &str, out: &mut Vec<u8>) {
+        if self.subscriptions.get_mut(key).is_some_and(|found| found.role != Role::Leaving) {
+            let can_wait = self.ledger.as_mut().is_none_or(|ledger| ledger.note_loss(key, log, loss.to));
+            // There may never be a next message, if all that it selects is sealed.
+            let can_wait = can_wait && loss.kind != LossKind::Sealed;
+            self.tell(key, loss, reason, can_wait, out);
+        }
+    }
+
+    /// With the subscription's next message if it can wait for that, unless the client asked to be told at once.
+    pub(super) fn tell(&mut self, key: u64, loss: Loss, reason: &str, can_wait: bool, out: &mut Vec<u8>) {
         let Some(subscription) = self.subscriptions.get_mut(key).filter(|found| found.role != Role::Leaving) else {
             return;
         };
-        let can_wait = self.ledger.as_mut().is_none_or(|ledger| ledger.note_loss(key, log, loss.to));
-        // There may never be a next message, if all that it selects is sealed.
-        subscription.has_notes = can_wait && !subscription.wants_notices && loss.kind != LossKind::Sealed;
+        subscription.has_notes = can_wait && !subscription.wants_notices;
         if subscription.has_notes {
             return self.extras.get_or_insert_default().notes.entry(key).or_default().add(loss);
         }
@@ -139,7 +166,7 @@ impl Conversation<'_> {
         self.serial += 1;
         let (tag, id) = (Tag { serial: self.serial, key }, format!("notice-{}", self.serial));
         if let Some(ledger) = &mut self.ledger {
-            ledger.note_frame(tag, None, id.as_bytes());
+            ledger.note_frame(tag, Source::None, id.as_bytes());
         }
         if subscription.is_acknowledged {
             out.extend_from_slice(b"\nack:");
@@ -163,7 +190,13 @@ fn put_author(author: &Author, version: Version, out: &mut Vec<u8>) {
 
 /// The record's optional fields, and then its headers. A field hides a header of its name.
 #[inline]
-fn put_publishers_headers(record: &Record<'_>, options: &Options, version: Version, out: &mut Vec<u8>) {
+fn put_publishers_headers(
+    record: &Record<'_>,
+    is_shaped: bool,
+    options: &Options,
+    version: Version,
+    out: &mut Vec<u8>,
+) {
     let priority = Some(record.priority()).filter(|&priority| priority != Priority::NORMAL);
     let (expiry, parent, reply_to) = (record.expiry(), record.parent(), record.reply_to());
     if let Some(priority) = priority {
@@ -189,6 +222,7 @@ fn put_publishers_headers(record: &Record<'_>, options: &Options, version: Versi
             "expires" => expiry.is_some(),
             "parent-id" => parent.is_some(),
             "reply-to" => reply_to.is_some(),
+            "late" => is_shaped,
             name => is_the_brokers(name),
         };
         match value {

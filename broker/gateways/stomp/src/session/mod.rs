@@ -2,15 +2,18 @@
 
 mod acknowledge;
 mod attachments;
+mod claim;
 mod destination;
 mod ledger;
 mod message;
 mod notes;
 mod receipts;
 mod requests;
+mod seen;
 mod selector;
 mod send;
 mod setbacks;
+mod shaped;
 mod subscribe;
 mod subscriptions;
 mod temporary;
@@ -124,11 +127,8 @@ impl<'o> Conversation<'o> {
             Event::Rejected(it) => self.receipts.note_rejected(it.number, it.count, it.refusal),
             Event::Synced(number, outcome) => self.synced(number, outcome)?,
             Event::Reply(bytes) => out.extend_from_slice(&bytes),
-            Event::Notice(key, notice) => {
-                self.notice(key, notice, out)?;
-                // Verdicts may have waited for a consumer that is now attached again.
-                self.pass_verdicts(handle);
-            }
+            Event::Notice(key, notice) => self.notice(key, notice, out, handle)?,
+            Event::Shaped(shaped) => self.announce_shaped(*shaped, out, handle)?,
             Event::Progress { .. } | Event::Delivery(_) => return Ok(()),
         }
         self.receipts.release(self.version, |key| self.subscriptions.is_settled(key), out);
@@ -141,7 +141,7 @@ impl<'o> Conversation<'o> {
         self.ledger.as_ref().map_or(Some(core_key), |ledger| ledger.attachments.key_of(core_key))
     }
 
-    fn notice(&mut self, core_key: u64, notice: Notice, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn notice(&mut self, core_key: u64, notice: Notice, out: &mut Vec<u8>, handle: &Handle) -> Result<(), Refusal> {
         let Some(key) = self.key_of(core_key) else { return Ok(()) };
         match notice {
             Notice::Subscribed { .. } => {
@@ -178,6 +178,8 @@ impl<'o> Conversation<'o> {
             }
             _ => {}
         }
+        // Verdicts may have waited for a consumer that is now attached again.
+        self.pass_verdicts(handle);
         Ok(())
     }
 

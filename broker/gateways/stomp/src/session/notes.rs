@@ -21,6 +21,8 @@ pub(super) enum LossKind {
     Deleted,
     /// Whatever of the topic cannot be opened, now or later.
     Sealed,
+    /// It is fragmented.
+    Large,
 }
 
 impl Loss {
@@ -61,6 +63,7 @@ impl Notes {
             (LossKind::Unevaluated, "tidings-unevaluated"),
             (LossKind::Deleted, "tidings-deleted"),
             (LossKind::Sealed, "tidings-sealed"),
+            (LossKind::Large, "tidings-large"),
         ] {
             let losses = self.named.iter().filter(|loss| loss.kind == kind);
             let ranges: Vec<_> = losses.map(Loss::name).collect();

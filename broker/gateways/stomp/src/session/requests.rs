@@ -1,7 +1,7 @@
 //! Turns a client's frames into requests to the core.
 
 use hashbrown::HashSet;
-use tidings_core::Session;
+use tidings_core::{Session, Shaping};
 use tidings_wire::admin::DurableOptions;
 use tidings_wire::{Code, HeaderBlock, Refusal, Selection};
 
@@ -15,7 +15,7 @@ use crate::codec::{Command, Fault, Frame, excerpt};
 pub(crate) enum Errand {
     OpenQueue { name: String, path: String, options: Box<DurableOptions> },
     OpenInbox { key: u64, selection: Box<Selection> },
-    Subscribe { key: u64, selection: Box<Selection> },
+    Subscribe { key: u64, selection: Box<Selection>, shaping: Option<Box<Shaping>> },
     Unsubscribe { keys: Vec<u64>, delete: Option<String> },
     Commit(Box<Commit>),
     Disconnect,

@@ -104,7 +104,7 @@ mod tests {
         let (mut done, grasp) = (Verdicts::default(), Grasp { durable: 1, log: LogName::default(), epoch: 1 });
         done.add_range(7, grasp, 1..2, Verdict::Done);
         let attachments = &mut conversation.ledger.get_or_insert_default().attachments;
-        attachments.open(7, Box::new(Selection::new("a").consumed_by(Consumer::durable("d"))));
+        attachments.open(7, Box::new(Selection::new("a").consumed_by(Consumer::durable("d"))), None);
         attachments.pass(done, 1, |_| {});
         attachments.close(7);
         let sync = |conversation: &mut Conversation<'_>, outcome| {

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use tidings_core::Shaping;
 use tidings_wire::{Code, Consumer, Refusal, Selection, Start};
 
 use super::destination::{Destination, durable_name, unusable};
@@ -44,7 +45,8 @@ impl Conversation<'_> {
             other => return Err(unknown("ack", other, "auto, client or client-individual")),
         };
 
-        let (key, mut selection) = self.add_subscription(frame, id, destination)?;
+        let shaping = Shaping::read(|name| frame.header(name))?.map(Box::new);
+        let (key, mut selection) = self.add_subscription(frame, id, destination, shaping.is_some())?;
         let mut role = Role::Reader;
         if let Some(selection) = &mut selection
             && let Some(consumer) = &mut selection.consumer
@@ -52,7 +54,7 @@ impl Conversation<'_> {
             (role, consumer.instance) = (Role::Consumer, RandomState::new().hash_one(()).max(1));
             let ledger = self.ledger.get_or_insert_default();
             ledger.open(key, consumer.name.clone(), mode, consumer.in_flight);
-            ledger.attachments.open(key, selection.clone());
+            ledger.attachments.open(key, selection.clone(), shaping.clone());
         }
         if let Some(subscription) = self.subscriptions.get_mut(key) {
             subscription.role = role;
@@ -62,7 +64,7 @@ impl Conversation<'_> {
         if selection.is_none() {
             self.subscribing(key, frame.header("receipt"));
         }
-        Ok(selection.map(|selection| Errand::Subscribe { key, selection }))
+        Ok(selection.map(|selection| Errand::Subscribe { key, selection, shaping }))
     }
 
     /// Returns its key, and what to ask of the core unless that has been asked already.
@@ -71,6 +73,7 @@ impl Conversation<'_> {
         frame: &Frame<'_>,
         id: Option<&str>,
         destination: &str,
+        is_shaped: bool,
     ) -> Result<(u64, Option<Box<Selection>>), Refusal> {
         let filters = selector::filters(frame.header("selector").unwrap_or_default())?;
         let mut scratch = String::new();
@@ -88,6 +91,9 @@ impl Conversation<'_> {
             (Destination::Queue(queue), None) => {
                 let member = Consumer::group(queue.group(self.identity())?).options(queue.options()).only(filters);
                 (Selection::new(queue.pattern).consumed_by(member.in_flight(prefetch(frame)?)), Some(queue.prefix))
+            }
+            (Destination::Temporary, None) if is_shaped => {
+                return Err(unusable(destination, "a temporary queue takes no services; leave their headers out"));
             }
             (Destination::Temporary, None) if filters.is_empty() => return self.subscribe_temporary(id, destination),
             (Destination::Temporary, None) => {

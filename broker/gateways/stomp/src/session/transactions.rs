@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use tidings_core::Session;
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::units::show_size;
-use tidings_wire::{Code, Draft, Input, Limits, Records, Refusal, Timestamp, Transaction, Verdict};
+use tidings_wire::{Code, Draft, Input, Limits, Records, Refusal, Transaction, Verdict};
 
 use super::Conversation;
 use super::ledger::Tag;
@@ -91,7 +92,7 @@ impl Transactions {
     ) -> Result<(), Refusal> {
         let open = self.grow(name, draft.check(session.limits())?, session.limits())?;
         // The session reads its clock once a flush, and a transaction may stay open through many idle ones.
-        draft.time = Timestamp::now();
+        draft.time = HOST_CLOCK.now();
         if is_reply {
             draft.encode(&mut open.replies);
         } else {

@@ -1,0 +1,41 @@
+//! What comes out of a subscription's services, and messages that are told of instead of being sent.
+
+use tidings_core::{Handle, Shaped, ShapedMessage, Withheld, Yield};
+use tidings_wire::{Record, Refusal};
+
+use super::claim::Source;
+use super::message::Heading;
+use super::notes::{Loss, LossKind};
+use super::{Conversation, Stamp};
+
+impl Conversation<'_> {
+    pub(super) fn announce_shaped(
+        &mut self,
+        shaped: Shaped,
+        out: &mut Vec<u8>,
+        handle: &Handle,
+    ) -> Result<(), Refusal> {
+        let Some(key) = self.key_of(shaped.key) else { return Ok(()) };
+        match shaped.content {
+            Yield::Message(message) => self.deliver_shaped(key, message, out),
+            Yield::Notice(notice) => self.notice(shaped.key, notice, out, handle)?,
+            Yield::Withheld(withheld) => self.tell_withheld(key, withheld, out),
+        }
+        Ok(())
+    }
+
+    fn deliver_shaped(&mut self, key: u64, message: ShapedMessage, out: &mut Vec<u8>) {
+        let ShapedMessage { record, position, notes, is_late, author, members, .. } = message;
+        let Ok(record) = Record::read(&record) else { return };
+        let (source, mut stamp) = (members.map_or(Source::None, Source::Services), Stamp::new());
+        stamp.author = author;
+        self.put_message(Heading { key, position, notes, source, is_late: Some(is_late) }, &record, &mut stamp, out);
+    }
+
+    /// Only a MESSAGE of its own can give a large one's size and the remedy.
+    fn tell_withheld(&mut self, key: u64, withheld: Withheld, out: &mut Vec<u8>) {
+        let (reason, Withheld { topic, position, is_large, .. }) = (withheld.to_string(), withheld);
+        let kind = if is_large { LossKind::Large } else { LossKind::Unevaluated };
+        self.tell(key, Loss { kind, topic, from: position, to: position }, &reason, !is_large, out);
+    }
+}
