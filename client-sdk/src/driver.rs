@@ -30,6 +30,8 @@ const SHORT_LIVED: Duration = Duration::from_secs(1);
 const LAST_READS: Duration = Duration::from_secs(2);
 /// Even a client that never reconnects waits this long for a topic's next leader.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// The age at which a link is first asked for the time.
+const FIRST_TIME_CHECK: Duration = Duration::from_secs(2);
 /// Protecting this many bytes takes long enough for the thread's other tasks, and the reader, to be given a turn.
 const WORTH_A_YIELD: usize = 100 << 10;
 
@@ -111,10 +113,12 @@ fn adopt(shared: &Shared, line: &Line) {
     tracing::info!("reconnected to {}", line.contact.endpoint);
 }
 
-/// Asks the broker for its time now and then, since clocks drift.
+/// Asks the broker for its time again: soon, since a handshake is a poor measure, and then seldom, since clocks drift.
 async fn follow_clock(shared: &Shared) -> Infallible {
+    let mut pause = FIRST_TIME_CHECK;
     loop {
-        sleep(POLL_INTERVAL).await;
+        sleep(pause).await;
+        pause = (4 * pause).min(POLL_INTERVAL);
         let round_trip = RoundTrip::begin();
         if let Ok(answer) = shared.change(|connection| connection.request(&Request::Time))
             && let Ok(Ok(Answer::Time(report))) = answer.await

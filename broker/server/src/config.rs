@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tidings_cloud::{CloudSettings, DEFAULT_NAME};
 use tidings_core::{DurableDefaults, ServiceSettings, StorageSettings};
+use tidings_services::time::Ntp;
 use tidings_transport::Endpoint;
 use tidings_wire::{Limits, units};
 use toml::Table;
@@ -31,6 +32,10 @@ pub struct Config {
     /// The longest that a native connection stays silent, unless its client asks for less.
     #[serde(deserialize_with = "units::duration")]
     pub heartbeat: Duration,
+    /// Whether a client that asks for it may have its link compressed.
+    pub compress_links: bool,
+    /// Where it has the time from.
+    pub time: TimeSettings,
     /// What the `tidings` command logs. An embedder installs its own `tracing` subscriber.
     pub log: LogSettings,
     /// Its key management center, if it has one.
@@ -49,6 +54,21 @@ pub struct Config {
     pub services: ServiceSettings,
     /// The bounds on what is accepted.
     pub limits: Limits,
+}
+
+/// The `[time]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TimeSettings {
+    /// NTP servers, each `HOST` or `HOST:PORT`. They correct the clock of every broker in the process.
+    pub ntp: Vec<String>,
+}
+
+impl TimeSettings {
+    pub(crate) fn servers(&self) -> Result<Ntp, ConfigError> {
+        self.ntp.join(",").parse().map_err(|cause| ConfigError(format!("time.ntp: {cause}")))
+    }
 }
 
 /// The `[log]` table.
@@ -81,6 +101,8 @@ impl Default for Config {
             listen: vec!["tcp://127.0.0.1:7450".to_owned(), "http://127.0.0.1:7451".to_owned()],
             insecure: false,
             heartbeat: Duration::from_secs(10),
+            compress_links: true,
+            time: TimeSettings::default(),
             log: LogSettings::default(),
             security: SecuritySettings::default(),
             tls: TlsSettings::default(),

@@ -24,7 +24,7 @@ mod native;
 mod security;
 mod server;
 
-pub use config::{Config, ConfigError, LogFormat, LogSettings};
+pub use config::{Config, ConfigError, LogFormat, LogSettings, TimeSettings};
 pub use discovery::DiscoverySettings;
 pub use security::{SecuritySettings, TlsSettings};
 pub use server::{Server, StartError};

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tidings_archive::SqlArchives;
 use tidings_cloud::{DEFAULT_NAME, Node, Setup};
 use tidings_core::Settings;
+use tidings_services::time::HOST_CLOCK;
 use tidings_store::disk::{Disk, SystemDisk};
 use tidings_transport::tls::Acceptor;
 use tidings_transport::{Door, Foyer};
@@ -82,6 +83,9 @@ impl Server {
 
     async fn assemble(disk: Arc<dyn Disk>, config: Config, doors: &mut Vec<Door>) -> Result<Self, StartError> {
         config.check()?;
+        // Before anything is stored, since stored times never fall.
+        let mut ntp = config.time.servers()?;
+        ntp.correct(&HOST_CLOCK).await;
         let has_kmc = security::is_called_for(&config, disk.clone()).await;
         let mut listeners = Vec::new();
         for url in &config.listen {
@@ -138,6 +142,7 @@ impl Server {
             urls.push(listener.url());
             host.tasks.spawn(listener.accept(callers, host.clone()));
         }
+        host.spawn(async move { match ntp.follow(&HOST_CLOCK).await {} });
         if let Some(responder) = responder {
             let node = host.node.clone();
             host.spawn(responder.answer(move || node.offer()));

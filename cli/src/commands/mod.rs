@@ -25,6 +25,7 @@ pub(crate) mod store;
 pub(crate) mod subscribe;
 pub(crate) mod subscription;
 pub(crate) mod team;
+pub(crate) mod time;
 pub(crate) mod token;
 pub(crate) mod topic;
 pub(crate) mod tunnel;

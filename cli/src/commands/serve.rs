@@ -58,6 +58,9 @@ pub(crate) struct Args {
     /// An invitation from `tidings identity invite NAME --broker`, with which a new broker enrols
     #[arg(long, env = "TIDINGS_INVITE", value_name = "FILE")]
     invite: Option<PathBuf>,
+    /// An NTP server by which to correct the broker's clock; may be repeated [default: the system clock as it is]
+    #[arg(long, env = "TIDINGS_NTP", value_name = "HOST[:PORT]", value_delimiter = ',')]
+    ntp: Vec<String>,
     /// Keep no topics, and only tell clients of the cloud's other brokers
     #[arg(long, env = "TIDINGS_DISCOVERY_ONLY", value_parser = clap::builder::BoolishValueParser::new(), num_args = 0, default_missing_value = "true")]
     discovery_only: Option<bool>,
@@ -128,6 +131,7 @@ fn configure(args: Args) -> anyhow::Result<Config> {
     let lists = [
         (args.kmc, &mut config.security.kmc),
         (args.listen, &mut config.listen),
+        (args.ntp, &mut config.time.ntp),
         (args.join, &mut config.cloud.join),
         (args.advertise, &mut config.cloud.advertise),
     ];
@@ -143,7 +147,7 @@ fn setting_of(variable: &str) -> Option<String> {
         Some((table @ ("log" | "security" | "tls" | "cloud" | "discovery" | "storage" | "limits"), key)) => {
             Some(format!("{table}.{key}"))
         }
-        _ => (name == "heartbeat").then_some(name),
+        _ => matches!(name.as_str(), "heartbeat" | "compress_links").then_some(name),
     }
 }
 

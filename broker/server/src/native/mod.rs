@@ -70,7 +70,7 @@ async fn handshake(arrival: Arrival, scheme: &'static str, station: Option<Stati
     match admit(&hello, &visitor.peer, scheme, station, host) {
         Ok((session, events, terms)) => {
             let Visitor { mut source, mut sink, datagrams, mut input, .. } = visitor;
-            if compresses(&hello) {
+            if compresses(&hello, host) {
                 (source, sink) = (deflate::source(source, std::mem::take(&mut input)), deflate::sink(sink));
             }
             let lossy = datagrams.map(|datagrams| Box::new(Mutex::new(Lossy::new(datagrams))));
@@ -102,8 +102,8 @@ async fn unless_broker(hello: &Hello, visitor: Visitor, node: &Node) -> Option<V
     None
 }
 
-fn compresses(hello: &Hello) -> bool {
-    hello.compression.iter().any(|name| name == deflate::NAME)
+fn compresses(hello: &Hello, host: &Host) -> bool {
+    host.config.compress_links && hello.compression.iter().any(|name| name == deflate::NAME)
 }
 
 fn admit(
@@ -146,7 +146,7 @@ fn admit(
         identity: session.identity().map(str::to_owned),
         challenge,
         multicast: station.is_some(),
-        compression: compresses(hello).then(|| deflate::NAME.to_owned()),
+        compression: compresses(hello, host).then(|| deflate::NAME.to_owned()),
         clock: Some(HOST_CLOCK.report()),
     });
     handle.reply(output.take());
