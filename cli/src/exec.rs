@@ -165,6 +165,7 @@ fn describe(message: &Message, command: &mut Command) -> io::Result<()> {
         ("TIDINGS_TIME", Some(message.time().to_string())),
         ("TIDINGS_PRIORITY", Some(message.priority().level().to_string())),
         ("TIDINGS_REDELIVERED", Some(message.is_redelivered().to_string())),
+        ("TIDINGS_LATE", Some(message.is_late().to_string())),
         ("TIDINGS_DELIVERIES", Some(message.deliveries().to_string())),
         ("TIDINGS_HEADERS", Some(serde_json::to_string(&HeaderObject(message.headers()))?)),
         ("TIDINGS_CONTENT_TYPE", message.content_type().map(str::to_owned)),

@@ -42,6 +42,7 @@ mod farewell;
 pub mod keys;
 mod message;
 pub mod outbox;
+mod player;
 mod probe;
 mod provider;
 mod publication;
@@ -56,12 +57,18 @@ mod transaction;
 #[cfg(feature = "typed")]
 pub mod typed;
 
+/// What can be done to a subscription's messages on their way to the application: see [`Client::subscribe_with`].
+pub mod services {
+    pub use tidings_services::{Buffering, Event, Service, Services, Spacing};
+}
+
 pub use admin::Admin;
 pub use builder::Builder;
 pub use client::Client;
 pub use error::Error;
 pub use farewell::farewell;
 pub use message::{Item, Message, Withheld, WithheldCause};
+pub use player::Player;
 pub use provider::{Provider, Request};
 pub use publication::Publication;
 pub use receipt::{PendingReceipt, Receipt};

@@ -18,7 +18,7 @@ pub enum Item {
     Message(Message),
     /// Positions that are gone. Positions skipped without a gap did not match.
     Gap(Gap),
-    /// A message on which the filters reached no answer.
+    /// A message on which the filters reached no answer, or that a service could not handle.
     Unevaluated(Unevaluated),
     /// A message that could not be verified or opened. A durable makes a dead letter of it.
     Withheld(Withheld),
@@ -30,6 +30,19 @@ pub enum Item {
         /// Its name, unless it went while a subscription to every topic was away.
         name: Option<String>,
     },
+}
+
+impl Item {
+    /// The first position that it is about. A deleted topic has none left.
+    pub(crate) fn first_position(&self) -> u64 {
+        match self {
+            Self::Message(Message { position, .. })
+            | Self::Gap(Gap { from: position, .. })
+            | Self::Unevaluated(Unevaluated { position, .. })
+            | Self::Withheld(Withheld { position, .. }) => *position,
+            Self::TopicDeleted { .. } => 0,
+        }
+    }
 }
 
 impl fmt::Display for Item {
@@ -108,6 +121,15 @@ pub struct Message {
     pub(crate) claim: Option<Arc<Claim>>,
     /// Present once its signature is verified.
     pub(crate) signer: Option<Arc<Author>>,
+    pub(crate) shaping: Option<Arc<Shaping>>,
+}
+
+/// What services have made of a message, beside its record.
+pub(crate) struct Shaping {
+    pub(crate) is_late: bool,
+    pub(crate) events: usize,
+    /// Of a bundle's events, with their positions.
+    pub(crate) claims: Vec<(Arc<Claim>, u64)>,
 }
 
 /// Where verdicts on a durable's messages go.
@@ -213,6 +235,16 @@ impl Message {
         self.notes.is_redelivered()
     }
 
+    /// Whether a later event came before it, although the subscription is buffered or spaced.
+    pub fn is_late(&self) -> bool {
+        self.shaping.as_ref().is_some_and(|shaping| shaping.is_late)
+    }
+
+    /// How many published messages it stands for: 1, unless it is a bundle. A verdict on it holds for them all.
+    pub fn events(&self) -> usize {
+        self.shaping.as_ref().map_or(1, |shaping| shaping.events)
+    }
+
     /// How often its durable has delivered it, or may have: 1 the first time.
     pub fn deliveries(&self) -> u32 {
         u32::from(self.notes.earlier_deliveries) + 1
@@ -243,9 +275,13 @@ impl Message {
     }
 
     fn judge(&self, verdict: Verdict<'_>) {
-        if let Some(claim) = &self.claim {
-            claim.judge(self.position, verdict);
-        }
+        self.claims().for_each(|(claim, position)| claim.judge(position, verdict));
+    }
+
+    /// Where verdicts on it go, and for which positions.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = (&Arc<Claim>, u64)> {
+        let bundled = self.shaping.iter().flat_map(|it| it.claims.iter().map(|(claim, position)| (claim, *position)));
+        self.claim.iter().map(|claim| (claim, self.position)).chain(bundled)
     }
 
     pub(crate) fn record(&self) -> Record<'_> {

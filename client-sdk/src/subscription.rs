@@ -6,11 +6,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::{FutureExt, Stream, StreamExt};
+use tidings_services::{Pipeline, Services};
 use tidings_trust::SESSION;
-use tidings_wire::{Code, Cursor, End, Refusal, Selection, Start};
+use tidings_wire::{Clock, Code, Cursor, End, LogName, Refusal, Selection, Start};
 
 use crate::admin::Found;
-use crate::receiving::{Feed, Guarded, Order, Session};
+use crate::receiving::{Feed, Guarded, Merge, Order, Shaped};
 use crate::{Client, Error, Item, Message, Way};
 
 /// A [`Stream`] of messages in each topic's order, with any gaps among them. Dropping it unsubscribes.
@@ -28,14 +29,15 @@ pub struct Subscription(Kind);
 enum Kind {
     Plain(Feed),
     Guarded(Box<Guarded>),
-    Session(Box<Session>),
+    Merged(Box<Merge>),
+    Shaped(Shaped),
 }
 
 impl Subscription {
     pub(crate) async fn open(client: Client, selection: Selection, order: Order) -> Result<Self, Error> {
         match selection.pattern.strip_prefix(SESSION) {
             Some(name) => {
-                Ok(Self(Kind::Session(Box::pin(Session::open(&client, name, &selection, order)).await?.into())))
+                Ok(Self(Kind::Merged(Box::pin(Merge::of_session(&client, name, &selection, order)).await?.into())))
             }
             None => Self::open_one(client, selection, order).await,
         }
@@ -48,6 +50,14 @@ impl Subscription {
         }))
     }
 
+    pub(crate) async fn in_step(client: &Client, replays: &[Selection], by: Clock) -> Result<Self, Error> {
+        Ok(Self(Kind::Merged(Box::pin(Merge::in_step(client, replays, by)).await?.into())))
+    }
+
+    pub(crate) async fn shaped(client: &Client, selections: &[Selection], services: &Services) -> Result<Self, Error> {
+        Ok(Self(Kind::Shaped(Box::pin(Shaped::open(client, selections, services)).await?)))
+    }
+
     /// The number by which operators know it. It changes when the client subscribes again, as after reconnecting.
     pub fn id(&self) -> u64 {
         self.ids().first().copied().unwrap_or_default()
@@ -55,24 +65,32 @@ impl Subscription {
 
     /// All its numbers: a session has one for each topic.
     pub fn ids(&self) -> Vec<u64> {
-        self.feeds().map(|feed| feed.inbox.lock().id.unwrap_or_default()).collect()
+        let mut ids = Vec::new();
+        self.each_feed(&mut |feed| ids.push(feed.inbox.lock().id.unwrap_or_default()));
+        ids
     }
 
     /// Where to resume so as to get exactly what this stream has not yet yielded; see [`Selection::resuming`].
     ///
-    /// A consumer has no use for it: the broker keeps its cursor.
+    /// If services have yielded messages out of order, it stands before the earliest that they hold, so that some may
+    /// come again. A consumer has no use for it: the broker keeps its cursor.
     pub fn cursor(&self) -> Cursor {
         match &self.0 {
             Kind::Plain(feed) => feed.cursor(),
             Kind::Guarded(guarded) => guarded.cursor(),
-            Kind::Session(session) => session.cursor(),
+            Kind::Merged(merge) => merge.cursor(),
+            Kind::Shaped(shaped) => shaped.cursor(),
         }
     }
 
     /// Of a replay: how many positions the broker has scanned, and how many there are to scan in all.
     pub fn progress(&self) -> (u64, u64) {
-        let each = self.feeds().map(|feed| feed.inbox.lock().progress());
-        each.fold((0, 0), |(scanned, total), more| (scanned + more.0, total + more.1))
+        let (mut scanned, mut total) = (0, 0);
+        self.each_feed(&mut |feed| {
+            let more = feed.inbox.lock().progress();
+            (scanned, total) = (scanned + more.0, total + more.1);
+        });
+        (scanned, total)
     }
 
     /// How many messages were downloaded and then did not match, because only this client could read their bodies.
@@ -80,22 +98,39 @@ impl Subscription {
         match &self.0 {
             Kind::Plain(_) => 0,
             Kind::Guarded(guarded) => guarded.filtered_out(),
-            Kind::Session(session) => session.parts().map(Self::filtered_out).sum(),
+            Kind::Merged(merge) => merge.parts().map(Self::filtered_out).sum(),
+            Kind::Shaped(shaped) => shaped.source(Self::filtered_out),
         }
     }
 
     /// How each topic's messages come at the moment, by its name. It is empty unless the broker has a multicast group and
     /// the subscription may use it: one that is live and not lossy, and no consumer.
     pub fn ways(&self) -> BTreeMap<String, Way> {
-        self.feeds().flat_map(|feed| feed.ways()).collect()
+        let mut ways = BTreeMap::new();
+        self.each_feed(&mut |feed| ways.extend(feed.ways()));
+        ways
     }
 
     /// The next item among those that have arrived by now, if there is one. It waits only while they are opened.
     pub async fn next_arrived(&mut self) -> Option<Result<Item, Error>> {
         match &mut self.0 {
-            Kind::Plain(_) => self.next().now_or_never().flatten(),
+            Kind::Plain(_) | Kind::Shaped(_) => self.next().now_or_never().flatten(),
             Kind::Guarded(guarded) => guarded.next_arrived().await,
-            Kind::Session(session) => session.next_arrived().await,
+            Kind::Merged(merge) => merge.next_arrived().await,
+        }
+    }
+
+    /// If it has services: how many items they have taken from the broker, whether or not those have come out.
+    #[doc(hidden)]
+    pub fn taken_by_services(&self) -> Option<u64> {
+        if let Kind::Shaped(shaped) = &self.0 { Some(shaped.taken()) } else { None }
+    }
+
+    /// Its services take what has arrived and no more, and the stream ends when they have released that.
+    #[doc(hidden)]
+    pub fn drain_services(&self) {
+        if let Kind::Shaped(shaped) = &self.0 {
+            shaped.drain();
         }
     }
 
@@ -106,15 +141,46 @@ impl Subscription {
         match &self.0 {
             Kind::Plain(feed) => feed.close().await,
             Kind::Guarded(guarded) => guarded.feed.close().await,
-            Kind::Session(_) => Ok(()),
+            Kind::Merged(_) => Ok(()),
+            Kind::Shaped(shaped) => match shaped.take_source() {
+                Some(source) => Box::pin(source.close()).await,
+                None => Ok(()),
+            },
         }
     }
 
-    pub(crate) fn feeds(&self) -> Box<dyn Iterator<Item = &Feed> + '_> {
+    pub(crate) fn each_feed(&self, visit: &mut dyn FnMut(&Feed)) {
         match &self.0 {
-            Kind::Plain(feed) => Box::new(std::iter::once(feed)),
-            Kind::Guarded(guarded) => Box::new(std::iter::once(&guarded.feed)),
-            Kind::Session(session) => Box::new(session.parts().flat_map(Self::feeds)),
+            Kind::Plain(feed) => visit(feed),
+            Kind::Guarded(guarded) => visit(&guarded.feed),
+            Kind::Merged(merge) => merge.parts().for_each(|part| part.each_feed(visit)),
+            Kind::Shaped(shaped) => shaped.source(|source| source.each_feed(visit)),
+        }
+    }
+
+    /// Whence the last item came from the broker.
+    pub(crate) fn last_log(&self) -> LogName {
+        match &self.0 {
+            Kind::Plain(feed) => feed.last_log,
+            Kind::Guarded(guarded) => guarded.feed.last_log,
+            Kind::Merged(merge) => merge.last_log,
+            Kind::Shaped(shaped) => shaped.source(Self::last_log),
+        }
+    }
+
+    /// Whether all that has arrived from the broker has been taken.
+    pub(crate) fn is_drained(&self) -> bool {
+        match &self.0 {
+            Kind::Plain(feed) => feed.is_drained(),
+            Kind::Guarded(guarded) => guarded.is_drained(),
+            Kind::Merged(merge) => merge.is_drained(),
+            Kind::Shaped(shaped) => shaped.source(Self::is_drained),
+        }
+    }
+
+    pub(crate) fn control(&self, act: impl FnOnce(&mut Pipeline)) {
+        if let Kind::Shaped(shaped) = &self.0 {
+            shaped.control(act);
         }
     }
 }
@@ -126,7 +192,8 @@ impl Stream for Subscription {
         match &mut self.get_mut().0 {
             Kind::Plain(feed) => feed.poll_next(cx),
             Kind::Guarded(guarded) => guarded.poll_next(cx),
-            Kind::Session(session) => session.poll_next(cx),
+            Kind::Merged(merge) => merge.poll_next(cx),
+            Kind::Shaped(shaped) => shaped.poll_next(cx),
         }
     }
 }
@@ -138,6 +205,25 @@ impl fmt::Debug for Subscription {
 }
 
 impl Client {
+    /// As [`subscribe`](Self::subscribe), with services between the broker and the stream. They run in this process, on
+    /// opened messages, and take the place of those in the client's configuration.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # use tidings_client::services::{Buffering, Services};
+    /// # async fn run(client: tidings_client::Client) -> Result<(), tidings_client::Error> {
+    /// let in_order = Services::new().buffer(Buffering::new().time(Duration::from_millis(250)));
+    /// let alarms = client.subscribe_with("alarms/**", in_order).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn subscribe_with(&self, selection: impl Into<Selection>, services: Services) -> Result<Subscription, Error> {
+        if services.is_empty() {
+            return Subscription::open(self.clone(), selection.into(), Order::Arrival).await;
+        }
+        Subscription::shaped(self, &[selection.into()], &services).await
+    }
+
     /// Replays the topics of a session that this identity may read, as one stream merged by stored time.
     ///
     /// For filters, bounds or event time, [subscribe](Self::subscribe) to the pattern `$session/NAME`.

@@ -34,8 +34,8 @@ impl Client {
 impl Transaction {
     /// Acknowledges a message as part of the transaction. It does nothing to one that is not from a durable.
     pub fn consume(&mut self, message: &Message) {
-        if let Some(claim) = &message.claim {
-            self.parts.consume(Input { grasp: claim.grasp, position: message.position() });
+        for (claim, position) in message.claims() {
+            self.parts.consume(Input { grasp: claim.grasp, position });
             self.claims.push(claim.clone());
         }
     }

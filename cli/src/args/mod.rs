@@ -6,6 +6,7 @@ mod filters;
 mod header;
 mod message;
 mod position;
+mod shaping;
 
 pub(crate) use self::access::{Reach, Terms, name, until};
 pub(crate) use self::connection::Connection;
@@ -13,6 +14,7 @@ pub(crate) use self::filters::{FilterArgs, compile};
 pub(crate) use self::header::Header;
 pub(crate) use self::message::{Envelope, MessageArgs};
 pub(crate) use self::position::{Pos, RangeArgs};
+pub(crate) use self::shaping::ShapingArgs;
 
 /// Splits `NAME=VALUE` at its first equals sign.
 pub(crate) fn name_and_value(text: &str) -> Result<(String, String), String> {

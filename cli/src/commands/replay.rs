@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use tidings_client::{Client, Code, Error, Filters, Selection};
+use tidings_client::services::{Services, Spacing};
+use tidings_client::{Client, Clock, Code, Error, Filters, Selection};
 use tidings_trust::SESSION;
 
 use super::subscription::Target;
-use crate::args::{Connection, FilterArgs, RangeArgs, compile};
+use crate::args::{Connection, FilterArgs, RangeArgs, ShapingArgs, compile};
 use crate::console::{counted, printable, say};
-use crate::receiving::{OutputArgs, Pace, Source, check_start, parse_speed, paths_of};
+use crate::receiving::{OutputArgs, Source, check_start, paths_of};
 
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
 
@@ -36,17 +37,19 @@ pub(crate) struct Args {
     /// End after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
-    /// Keep the messages' spacing, by the time that --by names, and run this many times as fast
-    #[arg(long, value_name = "X", value_parser = parse_speed)]
+    /// Keep the messages' spacing, by the time that --by names, and run this many times as fast. Topics keep in step
+    #[arg(long, value_name = "X", value_parser = parse_speed, conflicts_with = "spacing")]
     speed: Option<f64>,
     /// Send the messages to this subscriber instead, if they match its own filters too: a subscription's id, or a
     /// durable's name. Its cursor stays where it is
-    #[arg(long, value_name = "SUBSCRIPTION", conflicts_with_all = ["count", "json", "out", "speed"])]
+    #[arg(long, value_name = "SUBSCRIPTION", conflicts_with_all = ["count", "json", "out", "speed", "ShapingArgs"])]
     deliver_to: Option<String>,
     #[command(flatten)]
     filters: FilterArgs,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    shaping: ShapingArgs,
     #[command(flatten)]
     connection: Connection,
 }
@@ -56,6 +59,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (pattern, filters) = (paths_of(&written)?, Filters::from(args.filters));
     compile(pattern.clone(), &filters)?;
     let (from, to, by) = args.range.resolve()?;
+    let services = args.shaping.over(Services::new(), &filters, args.count)?;
+    // In a replay, --spacing is the original speed, by event time.
+    let (speed, clock) = match args.speed {
+        None if services.spaced_by().is_some() => (Some(1.0), Clock::Event),
+        speed => (speed, by),
+    };
+    let services = speed.and_then(|speed| Spacing::replay(speed, clock)).into_iter().fold(services, Services::spacing);
     let mut output = args.output.open()?;
     let client = args.connection.open_with("replay", Client::builder().give_up_after(RECONNECT_FOR)).await?;
     if let Some(topic) = pattern.topic()
@@ -70,9 +80,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(name) = args.deliver_to {
         return resend(&client, &name, selection).await;
     }
-    let subscription = client.subscribe(selection).await?;
-    let pace = args.speed.map(|speed| Pace::new(speed, by));
-    Source { pace, ..Source::new(client, subscription, args.count) }.copy_to(&mut output, None).await
+    let subscription = client.subscribe_with(selection, services).await?;
+    Source::new(client, subscription, args.count).copy_to(&mut output, None).await
+}
+
+fn parse_speed(text: &str) -> Result<f64, &'static str> {
+    let speed = text.parse().ok().filter(|&speed| Spacing::replay(speed, Clock::Stored).is_some());
+    speed.ok_or("give a number above 0: 1 keeps the original spacing, and 10 is ten times as fast")
 }
 
 async fn resend(client: &Client, name: &str, selection: Selection) -> anyhow::Result<()> {

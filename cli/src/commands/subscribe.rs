@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::bail;
+use tidings_client::services::Services;
 use tidings_client::{Client, Consumer, Filters, Selection, Start};
 use tidings_wire::Pattern;
 use tidings_wire::units::parse_duration;
 
 use super::durable::backlog_warning;
-use crate::args::{Connection, FilterArgs, Pos, compile};
+use crate::args::{Connection, FilterArgs, Pos, ShapingArgs, compile};
 use crate::console::{printable, say};
 use crate::exec::Handler;
 use crate::failure::{WrongCall, if_found};
@@ -25,6 +26,8 @@ const EXAMPLES: &str = r#"Examples:
   tidings sub 'alarms/**' --xpath '/Alarm[severity = "MAJOR"]'
   tidings sub 'alerts/*' --ns cap=urn:oasis:names:tc:emergency:cap:1.2 --xpath '//cap:severity = "Severe"' --json
   tidings sub 'orders/**' --where 'total > 100' --durable billing --from start --out inbox/
+  tidings sub 'sensors/**' --buffer time=250ms --bundle count=100,time=1s
+  tidings sub 'trains/**' --latest-by /Train/@id --select //Delay --as-json
   tidings sub 'jobs/**' --group workers --exec './render "$TIDINGS_ID"'
 
 It prints `subscribed` to standard error once no later message can be missed, then each body and a newline.
@@ -58,6 +61,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
+    shaping: ShapingArgs,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -90,27 +95,38 @@ struct Consuming {
 }
 
 impl Consuming {
-    fn consumer(&self, count: Option<u64>) -> anyhow::Result<Option<Consumer>> {
+    fn consumer(&self, count: Option<u64>, services: &Services) -> anyhow::Result<Option<Consumer>> {
         let (mut consumer, usual) = match (&self.durable, &self.group) {
             (Some(name), _) => (Consumer::durable(name), Consumer::MOST_IN_FLIGHT),
             (_, Some(name)) => (Consumer::group(name), PRINTING_IN_FLIGHT),
             _ => return Ok(None),
         };
-        let in_flight = self.in_flight.unwrap_or(if self.exec.is_some() { 1 } else { usual });
-        if self.exec.is_some() && in_flight > MOST_COMMANDS {
+        if self.exec.is_some() && self.commands() > MOST_COMMANDS {
             bail!(WrongCall(format!("with --exec, --in-flight counts commands, and may be at most {MOST_COMMANDS}")));
         }
+        let in_flight = match self.exec {
+            // A service that holds messages back needs more of them than there are commands.
+            Some(_) if services.holds_events() => usual,
+            Some(_) => self.commands(),
+            None => self.in_flight.unwrap_or(usual),
+        };
         consumer.change_filter = self.change_filter;
         // What it will never read is better left to other members.
         let wanted = count.and_then(|count| count.max(1).try_into().ok()).unwrap_or(u32::MAX);
         Ok(Some(consumer.in_flight(in_flight.min(wanted))))
+    }
+
+    /// How many may run at once.
+    fn commands(&self) -> u32 {
+        self.in_flight.unwrap_or(1)
     }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (pattern, filters): (Pattern, Filters) = (paths_of(&args.pattern)?, args.filters.into());
     compile(pattern.clone(), &filters)?;
-    let consumer = args.consuming.consumer(args.count)?;
+    let services = args.shaping.over(Services::new(), &filters, args.count)?;
+    let (consumer, commands) = (args.consuming.consumer(args.count, &services)?, args.consuming.commands());
     let mut output = args.output.open()?;
     let client = args.connection.open_with("sub", Client::builder().give_up_after(Duration::MAX)).await?;
     let durable = consumer.as_ref().map(|consumer| consumer.name.clone());
@@ -128,13 +144,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut selection = Selection::new(args.pattern).filtered(filters).starting(from);
     selection.lossy = args.lossy;
     selection.consumer = consumer.clone().map(Box::new);
-    let subscription = client.subscribe(selection).await?;
+    let subscription = client.subscribe_with(selection, services).await?;
     warning.into_iter().for_each(say);
     let mut source = Source { idle: args.idle, durable, ..Source::new(client, subscription, args.count) };
-    let Some(consumer) = consumer else {
+    if consumer.is_none() {
         say("subscribed");
         return source.copy_to(&mut output, None).await;
-    };
+    }
 
     let Consuming { group, exec, timeout, .. } = args.consuming;
     let handler = match exec {
@@ -144,7 +160,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let stop = Stop::listen()?;
     say("subscribed");
     let outcome = if let Some(handler) = handler {
-        let outcome = work(&mut source, &handler, consumer.in_flight as usize, &stop).await;
+        let outcome = work(&mut source, &handler, commands as usize, &stop).await;
         stop.enforce();
         outcome
     } else {

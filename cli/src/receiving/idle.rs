@@ -23,9 +23,15 @@ impl Source {
         let (admin, subscription) = (self.client.admin(), &mut self.subscription);
         let (mut lull, mut wait) = (Lull::default(), self.idle.unwrap_or(Duration::MAX));
         let mut filtered_out = subscription.filtered_out();
+        let mut taken = subscription.taken_by_services();
         loop {
             if let Ok(item) = timeout(wait, subscription.next()).await {
                 return Ok(item.transpose()?);
+            }
+            // Messages that a service is holding have come all the same.
+            if std::mem::replace(&mut taken, subscription.taken_by_services()) != taken {
+                (lull, wait) = (Lull::default(), self.idle.unwrap_or(Duration::MAX));
+                continue;
             }
             let ids = subscription.ids();
             lull.cursor = subscription.cursor();
@@ -41,7 +47,8 @@ impl Source {
             let is_sifting = lull.is_sifting(before, filtered_out);
             // After a reconnect, an old id may be somebody else's.
             if is_caught_up && !is_sifting && subscription.ids() == ids {
-                return Ok(None);
+                subscription.drain_services();
+                return Ok(if taken.is_some() { subscription.next().await.transpose()? } else { None });
             }
             wait = ASK_AGAIN;
         }

@@ -15,6 +15,8 @@ pub(crate) struct Line<'a> {
     time: Timestamp,
     headers: HeaderObject<'a>,
     redelivered: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    late: bool,
     /// Known only where a signature proves it.
     publisher: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,6 +71,7 @@ impl<'a> Line<'a> {
             time: message.time(),
             headers: HeaderObject(message.headers()),
             redelivered: message.is_redelivered(),
+            late: message.is_late(),
             publisher: message.publisher(),
             vouched_by: message.vouched_by(),
             deliveries: Some(message.deliveries()).filter(|&count| count > 1),

@@ -4,7 +4,6 @@ pub(crate) mod files;
 mod idle;
 pub(crate) mod json;
 mod output;
-mod pace;
 mod worker;
 
 use std::time::Duration;
@@ -14,10 +13,9 @@ use futures_util::{FutureExt, StreamExt};
 use tidings_client::{Client, Code, Error, Item, Start, Subscription};
 use tidings_trust::SESSION;
 use tidings_wire::{PathError, Pattern};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 
 pub(crate) use self::output::{Output, OutputArgs};
-pub(crate) use self::pace::{Pace, parse_speed};
 pub(crate) use self::worker::work;
 use crate::console::{counted, say};
 use crate::stop::Stop;
@@ -54,14 +52,13 @@ pub(crate) struct Source {
     pub(crate) idle: Option<Duration>,
     /// The durable that it consumes from.
     pub(crate) durable: Option<String>,
-    pub(crate) pace: Option<Pace>,
     /// How many messages could not be verified or opened.
     pub(crate) withheld: u64,
 }
 
 impl Source {
     pub(crate) fn new(client: Client, subscription: Subscription, count: Option<u64>) -> Self {
-        Self { client, subscription, count, idle: None, durable: None, pace: None, withheld: 0 }
+        Self { client, subscription, count, idle: None, durable: None, withheld: 0 }
     }
 
     /// Writes every message to `output`, until the end or a signal.
@@ -77,7 +74,7 @@ impl Source {
 
     async fn copy_all(&mut self, output: &mut Output, stop: Option<&Stop>) -> anyhow::Result<()> {
         let mut received = 0;
-        while self.count != Some(received) && !stop.is_some_and(Stop::is_asked) {
+        while self.count.is_none_or(|count| received < count) && !stop.is_some_and(Stop::is_asked) {
             let item = match self.subscription.next().now_or_never() {
                 Some(item) => item.transpose()?,
                 None => {
@@ -90,12 +87,8 @@ impl Source {
             };
             match item {
                 Some(Item::Message(message)) => {
-                    if let Some(due) = self.pace.as_mut().and_then(|pace| pace.due(&message)) {
-                        output.flush()?;
-                        sleep_until(due).await;
-                    }
+                    received += message.events() as u64;
                     output.write(message)?;
-                    received += 1;
                     if received % 1024 == 0 {
                         self.show_progress(output);
                     }

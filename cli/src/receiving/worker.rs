@@ -1,8 +1,8 @@
 //! `sub --exec`: runs a command for each message, and acknowledges by its exit status.
 
 use anyhow::ensure;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tidings_client::{Item, Message};
 
 use super::Source;
@@ -12,13 +12,14 @@ use crate::stop::Stop;
 
 /// Runs up to `at_once` commands at a time. After the end or a first signal, those that have begun may finish.
 pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize, stop: &Stop) -> anyhow::Result<()> {
-    let (mut running, mut acknowledged) = (FuturesUnordered::new(), 0);
+    // Both count events, of which a bundle has several.
+    let (mut running, mut in_hand, mut acknowledged) = (FuturesUnordered::new(), 0, 0);
     let outcome = loop {
-        if source.count == Some(acknowledged) {
+        if source.count.is_some_and(|count| acknowledged >= count) {
             break Ok(());
         }
         let is_busy = !running.is_empty();
-        let has_room = running.len() < at_once && source.count != Some(acknowledged + running.len() as u64);
+        let has_room = running.len() < at_once && source.count.is_none_or(|count| acknowledged + in_hand < count);
         // The idle time does not run while a command does.
         let next = async {
             if is_busy { Ok(source.subscription.next().await.transpose()?) } else { source.next_unless_idle().await }
@@ -26,9 +27,16 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
         tokio::select! {
             biased;
             () = stop.asked() => break Ok(()),
-            Some(is_done) = running.next() => acknowledged += u64::from(is_done),
+            Some((events, is_done)) = running.next() => {
+                in_hand -= events;
+                acknowledged += if is_done { events } else { 0 };
+            }
             item = next, if has_room => match item {
-                Ok(Some(Item::Message(message))) => running.push(handle(handler, message)),
+                Ok(Some(Item::Message(message))) => {
+                    let events = message.events() as u64;
+                    in_hand += events;
+                    running.push(handle(handler, message).map(move |is_done| (events, is_done)));
+                }
                 Ok(Some(notice)) => {
                     source.withheld += u64::from(matches!(notice, Item::Withheld(_)));
                     say(format_args!("warning: {}", printable(&notice.to_string())));

@@ -23,6 +23,8 @@ pub(crate) struct Feed {
     pub(super) window: u32,
     /// Credit spent on what has been handed over, and not yet granted again.
     pub(super) consumed: usize,
+    /// Whence the last step came.
+    pub(crate) last_log: LogName,
     has_ended: bool,
 }
 
@@ -43,7 +45,8 @@ impl Feed {
         }
         let (shared, window) = (Arc::downgrade(client.shared()), first_window(&selection, client.0.window));
         let (key, inbox) = client.shared().change(|connection| connection.subscribe(selection, order, shared))?;
-        let feed = Self { client, key, inbox, current: Messages::default(), window, consumed: 0, has_ended: false };
+        let (current, consumed, last_log, has_ended) = Default::default();
+        let feed = Self { client, key, inbox, current, window, consumed, last_log, has_ended };
         poll_fn(|cx| {
             let mut inbox = feed.inbox.lock();
             match (inbox.id, &inbox.end) {
@@ -61,6 +64,11 @@ impl Feed {
 
     pub(crate) fn cursor(&self) -> Cursor {
         self.inbox.lock().cursor_before(&self.current)
+    }
+
+    /// Whether all that has arrived has been taken.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.current.is_empty() && self.inbox.lock().peek().is_none()
     }
 
     pub(crate) fn ways(&self) -> Vec<(String, Way)> {
@@ -101,6 +109,7 @@ impl Feed {
                 return Poll::Ready(Step::Message(self.current.log, message));
             }
             let mut inbox = self.inbox.lock();
+            self.last_log = inbox.peek().map_or(self.last_log, Arrival::log);
             if leaves_queued && let Some(Arrival::Message(log, message)) = inbox.peek() {
                 return Poll::Ready(Step::Queued(*log, message.clone()));
             }

@@ -127,8 +127,8 @@ impl Guarded {
         .await
     }
 
-    fn is_drained(&self) -> bool {
-        self.candidate.is_none() && self.feed.current.is_empty() && self.feed.inbox.lock().peek().is_none()
+    pub(crate) fn is_drained(&self) -> bool {
+        self.candidate.is_none() && self.feed.is_drained()
     }
 
     pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {

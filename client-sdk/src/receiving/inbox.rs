@@ -120,11 +120,18 @@ impl Iterator for Messages {
         let (position, notes, record) = take_delivered(&mut rest).ok()?;
         let record = self.items.slice_ref(record.as_bytes());
         self.items.advance(self.items.len() - rest.len());
-        Some(Message { record, position, stored_time: self.stored_time, notes, claim: None, signer: None })
+        Some(Message { record, position, stored_time: self.stored_time, notes, claim: None, signer: None, shaping: None })
     }
 }
 
 impl Arrival {
+    pub(super) fn log(&self) -> LogName {
+        match self {
+            Self::Messages(Messages { log, .. }) | Self::Message(log, _) => *log,
+            Self::Other(other) => other.log,
+        }
+    }
+
     fn first(&self) -> Option<(LogName, u64)> {
         match self {
             Self::Messages(messages) => messages.first(),

@@ -8,8 +8,9 @@ use crate::held::Held;
 use crate::options::LONGEST_HOLD;
 use crate::{Event, Service};
 
-/// Live, an event follows the one before within this time, whatever its publisher's clock says.
-const LONGEST_LIVE_GAP: Duration = Duration::from_secs(3600);
+/// Events whose ages on being stored differ by more than this are taken to be timed by different clocks.
+const SAME_CLOCK: Duration = Duration::from_secs(30);
+const MOST_CLOCKS: usize = 16;
 /// A pause that is longer than this may be shortened by a tenth, to make up for an earlier stall.
 const LONG_PAUSE: Duration = Duration::from_secs(1);
 /// A replay's events come in order, so it need not read far ahead.
@@ -29,7 +30,7 @@ impl Spacing {
     /// The delay of [`live`](Self::live) where none is given.
     pub const USUAL_DELAY: Duration = Duration::from_millis(100);
 
-    /// By event time, `delay` behind the first event. Jitter of up to that much does not show.
+    /// In the order of their event times, `delay` behind the first event. Jitter of up to that much does not show.
     pub fn live(delay: Duration) -> Self {
         Self { delay: Some(delay.min(LONGEST_HOLD)), speed: 1.0, by: Clock::Event }
     }
@@ -55,43 +56,67 @@ pub(crate) struct Spacer {
     last: Option<(Timestamp, Instant)>,
     /// How far stalls have put the schedule back.
     slipped: Duration,
+    clocks: Clocks,
+}
+
+/// Brings live events onto the broker's timeline, so that a publisher whose clock is years off neither waits for years
+/// nor makes all others late. The one in use comes last.
+#[derive(Default)]
+struct Clocks(Vec<Skew>);
+
+/// How far a clock's event times are ahead of their stored times, in microseconds.
+struct Skew {
+    first: i64,
+    latest: i64,
+}
+
+impl Clocks {
+    fn place(&mut self, event: &Event) -> Timestamp {
+        let latest = event.time().as_micros().saturating_sub(event.stored_time().as_micros());
+        let known = self.0.iter().rposition(|it| u128::from(it.latest.abs_diff(latest)) <= SAME_CLOCK.as_micros());
+        let first = known.map_or(latest, |at| self.0.remove(at).first);
+        self.0.drain(..self.0.len().saturating_sub(MOST_CLOCKS - 1));
+        self.0.push(Skew { first, latest });
+        Timestamp::from_micros(event.time().as_micros().saturating_sub(first))
+    }
 }
 
 impl Spacer {
     pub(crate) fn new(spacing: Spacing, memory: usize) -> Self {
         let memory = if spacing.delay.is_some() { memory } else { memory.min(REPLAY_BYTES) };
-        Self { spacing, memory, held: Held::default(), last: None, slipped: Duration::ZERO }
+        Self { spacing, memory, held: Held::default(), last: None, slipped: Duration::ZERO, clocks: Clocks::default() }
     }
 
-    /// When the event is due, and how far the schedule has then slipped.
-    fn schedule(&self, event: &Event) -> Option<(Instant, Duration)> {
-        let (arrived, time) = (event.arrived?, event.time_by(self.spacing.by));
+    /// The next event's time, when it is due, and how far the schedule has then slipped.
+    fn schedule(&self) -> Option<(Timestamp, Instant, Duration)> {
+        let ((placed, _), event) = self.held.earliest()?;
+        let time = if self.spacing.delay.is_some() { placed } else { event.time_by(self.spacing.by) };
+        let arrived = event.arrived?;
         let Some((last_time, last_due)) = self.last else {
-            return Some((arrived + self.spacing.delay.unwrap_or_default(), Duration::ZERO));
+            return Some((time, arrived + self.spacing.delay.unwrap_or_default(), Duration::ZERO));
         };
         let gap = self.spacing.span(last_time, time);
         if self.spacing.delay.is_none() || time < last_time {
-            return Some((last_due + gap, self.slipped));
+            return Some((time, last_due + gap, self.slipped));
         }
         let regained = if gap > LONG_PAUSE { self.slipped.min(gap / 10) } else { Duration::ZERO };
-        let planned = (last_due + gap - regained).min(last_due.max(arrived) + LONGEST_LIVE_GAP);
+        let planned = last_due + gap - regained;
         // One that came too late moves the schedule, so that those behind it keep their spacing.
-        Some((planned.max(arrived), self.slipped - regained + arrived.saturating_duration_since(planned)))
+        Some((time, planned.max(arrived), self.slipped - regained + arrived.saturating_duration_since(planned)))
     }
 }
 
 impl Service for Spacer {
     fn take(&mut self, mut event: Event, now: Instant) -> Option<Event> {
         event.arrived = Some(now);
-        let rank = if self.spacing.delay.is_some() { event.time() } else { Timestamp::default() };
+        let rank = if self.spacing.delay.is_some() { self.clocks.place(&event) } else { Timestamp::default() };
         self.held.insert(rank, event);
         None
     }
 
     fn release(&mut self, now: Instant) -> Option<Event> {
-        let (due, slipped) = self.schedule(self.held.earliest()?.1).filter(|&(due, _)| due <= now)?;
+        let (time, due, slipped) = self.schedule().filter(|&(_, due, _)| due <= now)?;
         let (_, mut event) = self.held.pop()?;
-        let time = event.time_by(self.spacing.by);
         if self.last.is_none_or(|(last_time, _)| last_time <= time) {
             (self.last, self.slipped) = (Some((time, due)), slipped);
         } else if self.spacing.delay.is_some() {
@@ -101,7 +126,7 @@ impl Service for Spacer {
     }
 
     fn due(&self) -> Option<Instant> {
-        self.schedule(self.held.earliest()?.1).map(|(due, _)| due)
+        self.schedule().map(|(_, due, _)| due)
     }
 
     fn has_room(&self) -> bool {

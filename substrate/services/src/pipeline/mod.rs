@@ -237,3 +237,6 @@ impl Pipeline {
         self.stages.iter().enumerate().filter(|&(nth, _)| is_wanted(nth)).filter_map(|(_, stage)| stage.due()).min()
     }
 }
+
+#[cfg(test)]
+mod tests;

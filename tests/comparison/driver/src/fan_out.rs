@@ -1,8 +1,9 @@
 //! The work of `tidings bench stream` with each subscriber on a host of its own, in runs between which all is still,
 //! so that the broker's bytes and CPU time can be read exactly.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+mod host;
+
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{io, process, thread};
 
@@ -10,8 +11,9 @@ use anyhow::{Context, bail, ensure};
 use clap::Parser;
 use futures_util::StreamExt;
 use tidings_client::{Client, Item, Publication, Storage, TopicOptions};
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
+
+use self::host::{enter, runtime};
 
 const TOPIC: &str = "alarms";
 /// Bytes that may be published and not yet delivered to all, as in `tidings bench`.
@@ -108,20 +110,4 @@ async fn subscribe(url: &str, teller: &watch::Sender<Option<u64>>) -> anyhow::Re
 /// A broken connection must end the run, not be mended during it.
 async fn connect(url: &str) -> anyhow::Result<Client> {
     Ok(Client::builder().give_up_after(Duration::ZERO).connect(url).await?)
-}
-
-fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build()
-}
-
-#[cfg(target_os = "linux")]
-fn enter(host: &Path) -> anyhow::Result<()> {
-    use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-    Ok(move_into_link_name_space(std::os::fd::AsFd::as_fd(&File::open(host)?), Some(LinkNameSpaceType::Network))?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn enter(host: &Path) -> anyhow::Result<()> {
-    File::open(host)?;
-    bail!("only Linux has network namespaces")
 }
