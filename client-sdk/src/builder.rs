@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidings_services::Services;
 use tidings_services::compression::Format;
 use tidings_services::time::Ntp;
 use tidings_trust::Identity;
 
+use crate::config::Defaults;
 use crate::connection::Connection;
 use crate::dialer::Caller;
 use crate::failover::{Failover, Place};
@@ -29,14 +31,14 @@ pub struct Builder {
     learns: bool,
     outbox: Option<PathBuf>,
     outbox_size: u64,
-    compression: Option<Format>,
-    compresses_link: bool,
-    ntp: String,
+    pub(crate) defaults: Defaults,
+    pub(crate) compresses_link: bool,
+    pub(crate) ntp: String,
 }
 
 impl Builder {
     pub(crate) fn new() -> Self {
-        let (name, identity, heartbeat, give_up_after, outbox, compression, compresses_link, ntp) = Default::default();
+        let (name, identity, heartbeat, give_up_after, outbox, defaults, compresses_link, ntp) = Default::default();
         Self {
             name,
             identity,
@@ -46,7 +48,7 @@ impl Builder {
             learns: true,
             outbox,
             outbox_size: 1 << 30,
-            compression,
+            defaults,
             compresses_link,
             ntp,
         }
@@ -96,8 +98,21 @@ impl Builder {
     }
 
     /// [Compresses](crate::Publication::compress) the body of every message that does not say otherwise.
-    pub fn compress(self, format: Format) -> Self {
-        Self { compression: Some(format), ..self }
+    pub fn compress(mut self, format: Format) -> Self {
+        self.defaults.compression = Some(format);
+        self
+    }
+
+    /// The size of the fragments of a body that is too large to be sent whole.
+    pub fn fragment_size(mut self, bytes: usize) -> Self {
+        self.defaults.fragment_size = Some(bytes);
+        self
+    }
+
+    /// The services of each subscription that [`Client::subscribe`] makes, other than to an inbox.
+    pub fn services(mut self, services: Services) -> Self {
+        self.defaults.services = services;
+        self
     }
 
     /// Has both sides deflate what they write together, so that a burst of small messages shrinks as a whole. Messages
@@ -141,7 +156,7 @@ impl Builder {
             Some(folder) => Some(Outbox::open(folder, self.outbox_size, random()?, shared.clone()).await?),
             None => None,
         };
-        let client = Client::new(shared.clone(), outbox, self.window, self.compression)?;
+        let client = Client::new(shared.clone(), outbox, self.window, self.defaults)?;
 
         // First, since a link that waited for it would miss its heartbeats.
         ntp.correct(&shared.clock).await;

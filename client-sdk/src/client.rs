@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
+use tidings_services::Services;
 use tidings_services::compression::Format;
 use tidings_services::time::ClockStatus;
 use tidings_trust::Identity;
 use tidings_wire::admin::Offer;
-use tidings_wire::{Selection, Timestamp};
+use tidings_wire::{INBOX, Selection, Timestamp, topic_of};
 use tokio::sync::Semaphore;
 
 use crate::builder::random;
+use crate::config::Defaults;
 use crate::outbox::Outbox;
 use crate::provider::UNCLAIMED_BYTES;
 use crate::publishing::Report;
-use crate::receiving::Order;
 use crate::request::Habits;
 use crate::shared::Shared;
 use crate::{Admin, Builder, Error, Message, PendingReceipt, Publication, Subscription};
@@ -29,8 +30,11 @@ pub(crate) struct Owner {
     shared: Arc<Shared>,
     pub(crate) outbox: Option<Arc<Outbox>>,
     pub(crate) window: u32,
-    /// For the messages that do not say.
+    /// For the messages and subscriptions that do not say.
     pub(crate) compression: Option<Format>,
+    #[expect(dead_code, reason = "nothing is sent in fragments yet")]
+    pub(crate) fragment_size: Option<usize>,
+    services: Services,
     /// The producer and the last sequence from which messages within transactions get their ids.
     pub(crate) transacted: (u64, AtomicU64),
     pub(crate) habits: Mutex<Habits>,
@@ -51,7 +55,7 @@ impl Client {
         shared: Arc<Shared>,
         outbox: Option<Arc<Outbox>>,
         window: u32,
-        compression: Option<Format>,
+        Defaults { compression, fragment_size, services }: Defaults,
     ) -> Result<Self, Error> {
         let (habits, transacted) = Default::default();
         let mut owner = Owner {
@@ -59,6 +63,8 @@ impl Client {
             outbox,
             window,
             compression,
+            fragment_size,
+            services,
             transacted,
             habits,
             unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)),
@@ -110,7 +116,9 @@ impl Client {
 
     /// Subscribes to a pattern or a [`Selection`]. When this returns, no later message can be missed.
     pub async fn subscribe(&self, selection: impl Into<Selection>) -> Result<Subscription, Error> {
-        Subscription::open(self.clone(), selection.into(), Order::Arrival).await
+        let selection = selection.into();
+        let is_inbox = topic_of(&selection.pattern) == INBOX;
+        self.subscribe_with(selection, if is_inbox { Services::new() } else { self.0.services.clone() }).await
     }
 
     /// The message with this id, from a topic's log or its archive.

@@ -30,6 +30,7 @@
 pub mod admin;
 mod builder;
 mod client;
+mod config;
 mod connection;
 mod credentials;
 mod dialer;
@@ -59,12 +60,13 @@ pub mod typed;
 
 /// What can be done to a subscription's messages on their way to the application: see [`Client::subscribe_with`].
 pub mod services {
-    pub use tidings_services::{Buffering, Event, Service, Services, Spacing};
+    pub use tidings_services::{Buffering, Bundling, Event, Service, Services, Spacing};
 }
 
 pub use admin::Admin;
 pub use builder::Builder;
 pub use client::Client;
+pub use config::Config;
 pub use error::Error;
 pub use farewell::farewell;
 pub use message::{Item, Message, Withheld, WithheldCause};

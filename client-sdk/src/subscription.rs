@@ -217,7 +217,11 @@ impl Client {
     /// # Ok(())
     /// # }
     /// ```
-    pub async fn subscribe_with(&self, selection: impl Into<Selection>, services: Services) -> Result<Subscription, Error> {
+    pub async fn subscribe_with(
+        &self,
+        selection: impl Into<Selection>,
+        services: Services,
+    ) -> Result<Subscription, Error> {
         if services.is_empty() {
             return Subscription::open(self.clone(), selection.into(), Order::Arrival).await;
         }
@@ -236,7 +240,7 @@ impl Client {
         let Found { topic, position } = self.admin().find(id, topic).await?;
         let only =
             Selection::new(format!("{topic}/**")).starting(Start::Position(position)).ending(End::Position(position));
-        let cause = match self.subscribe(only).await?.next().await.transpose()? {
+        let cause = match self.subscribe_with(only, Services::new()).await?.next().await.transpose()? {
             Some(Item::Message(message)) if message.id() == id => return Ok(message),
             Some(Item::Withheld(withheld)) => {
                 let code = if withheld.cause == crate::WithheldCause::Unopened { Code::Denied } else { Code::Forged };

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use tidings_client::services::{Buffering, Bundling, Event, Service, Services};
-use tidings_client::{Client, Clock, Consumer, Item, Message, Publication, Selection, Start, Timestamp, TopicOptions};
+use tidings_client::{
+    Client, Clock, Config, Consumer, Item, Message, Publication, Selection, Start, Timestamp, TopicOptions,
+};
 
 use crate::harness::consuming::{AGES, describe, store, store_all};
 use crate::harness::{Broker, assert_mentions, eventually, messages, next, publish, soon, story};
@@ -78,7 +80,8 @@ async fn topics_replay_in_step_also_hidden_ones() {
 async fn a_player_pauses_resumes_and_seeks() {
     let broker = Broker::start().await;
     let client = broker.client().await;
-    publish_at(&client, &[("radar", 0), ("radar", 20), ("radar", 3_600_000), ("radio", 10), ("radio", 3_600_010)]).await;
+    publish_at(&client, &[("radar", 0), ("radar", 20), ("radar", 3_600_000), ("radio", 10), ("radio", 3_600_010)])
+        .await;
     let tracks = ["radar", "radio"].map(|topic| Selection::replay(topic).by(Clock::Event));
     let mut player = client.play(tracks, 1.0, Services::new()).await.unwrap();
     let mut heard = Vec::new();
@@ -131,9 +134,13 @@ async fn a_slow_reader_gets_only_the_latest_and_its_durable_keeps_up() {
     let mut prices = client.subscribe_with(selection, Services::new().latest_by("item")).await.unwrap();
     let bodies = Vec::from_iter((0..3000).map(|price| price.to_string()));
     let items = ["tea", "rice", "salt"].into_iter().cycle();
-    store_all(&client, bodies.iter().zip(items).map(|(it, item)| Publication::raw("prices", it).header("item", item))).await;
+    store_all(&client, bodies.iter().zip(items).map(|(it, item)| Publication::raw("prices", it).header("item", item)))
+        .await;
 
-    eventually("the rest are superseded", async || describe(&client, "d").await.lag == 3 && prices.taken_by_services() == Some(3000)).await;
+    eventually("the rest are superseded", async || {
+        describe(&client, "d").await.lag == 3 && prices.taken_by_services() == Some(3000)
+    })
+    .await;
     assert_eq!(messages(&mut prices, 3).await.iter().map(text).collect::<Vec<_>>(), ["2997", "2998", "2999"]);
 }
 
@@ -145,7 +152,10 @@ async fn a_bundle_is_acknowledged_whole_and_count_counts_its_events() {
     let printed = broker.run("sub a --from start --durable d --bundle count=3,time=1h --count 7 --out got").await.ok();
     assert_eq!(printed.text(), "");
     assert_eq!(broker.list("got"), ["a-3", "a-6", "a-7"]);
-    assert_eq!(broker.run("match --xpath 'count(//t) = 3' got/a-3 got/a-6 got/a-7").await.ok().lines(), ["got/a-3", "got/a-6"]);
+    assert_eq!(
+        broker.run("match --xpath 'count(//t) = 3' got/a-3 got/a-6 got/a-7").await.ok().lines(),
+        ["got/a-3", "got/a-6"]
+    );
     assert_eq!(describe(&client, "d").await.lag, 2);
 
     let ran = broker.run("sub a --durable d --bundle count=2,time=1h --count 2 --exec 'cat'").await.ok();
@@ -228,7 +238,8 @@ async fn closing_gives_back_what_is_held() {
     let client = broker.client().await;
     publish_at(&client, &[("a", 1)]).await;
     let selection = Selection::new("a").starting(Start::Oldest).consumed_by(Consumer::durable("d"));
-    let held = client.subscribe_with(selection.clone(), Services::new().buffer(Buffering::new().time(AGES))).await.unwrap();
+    let held =
+        client.subscribe_with(selection.clone(), Services::new().buffer(Buffering::new().time(AGES))).await.unwrap();
     eventually("it is held", async || held.taken_by_services() == Some(1)).await;
     held.close().await.unwrap();
     assert_eq!(story(&mut client.subscribe(selection).await.unwrap(), 1).await, ["a 1"]);
@@ -243,7 +254,8 @@ async fn all_services_combine_on_a_sealed_topic() {
         let body = format!("<Train id='{id}'><Delay>{delay}</Delay>{}</Train>", "<Stop/>".repeat(100));
         broker.pipe_as("ada", body, &format!("pub trains --compress --time 2026-03-01T00:00:00.0{second}Z")).await.ok();
     }
-    let flags = "--decompress --latest-by /Train/@id --select //Delay --buffer count=2 --spacing --bundle count=2 --as-json";
+    let flags =
+        "--decompress --latest-by /Train/@id --select //Delay --buffer count=2 --spacing --bundle count=2 --as-json";
     let printed = broker.run_as("ada", &format!("sub trains --count 2 {flags}")).await.ok();
     let [bundle] = &printed.json()[..] else { panic!("{}", printed.text()) };
     assert_eq!((&bundle[0]["position"], &bundle[1]["position"]), (&json!(3), &json!(2)));
@@ -263,4 +275,34 @@ async fn a_bad_service_is_a_wrong_call_before_any_connection() {
     ] {
         shell.run(&format!("sub a --url tcp://127.0.0.1:0 {flags}")).await.exits(2).says(words);
     }
+}
+
+#[tokio::test]
+async fn a_configuration_file_lists_services_and_a_flag_overrides_it() {
+    let broker = Broker::start().await;
+    let config = "compress-link = true\r\n[publish]\r\ncompress = 'zlib'\r\n\r\n[subscribe]\r\nselect = '//b'\r\nas-json = true\r\n";
+    broker.write("utf-8.toml", format!("\u{feff}{config}"));
+    broker.write("utf-16.toml", Vec::from_iter(format!("\u{feff}{config}").encode_utf16().flat_map(u16::to_le_bytes)));
+    let document = format!("<a><b>1</b><c>2</c>{}</a>", "<d/>".repeat(100));
+    broker.pipe(&document, "pub a --client-config utf-8.toml").await.ok();
+
+    assert!(broker.run("replay a").await.ok().stdout.len() < document.len() / 2);
+    assert_eq!(broker.run("replay a --decompress").await.ok().lines(), [document]);
+    assert_eq!(broker.run("replay a --client-config utf-16.toml").await.ok().json(), [json!({ "b": "1" })]);
+    assert_eq!(broker.run("replay a --client-config utf-8.toml --select //c").await.ok().json(), [json!({ "c": "2" })]);
+
+    broker.write("wrong.toml", "[subscribe]\nshout = true");
+    broker
+        .run("sub a --client-config wrong.toml")
+        .await
+        .exits(1)
+        .says("wrong.toml: subscribe.shout: there is no service");
+    let config = Config::load_with(broker.path("wrong.toml"), |services, name, value| match name {
+        "shout" => Ok(services.with(|| Shout)),
+        _ => services.set(name, value),
+    });
+    let client = broker.client_with(Client::builder().config(config.unwrap())).await;
+    let mut words = client.subscribe("words").await.unwrap();
+    publish(&client, "words", "hush").await;
+    assert_eq!(text(&messages(&mut words, 1).await[0]), "HUSH");
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use tidings_client::discovery::{Candidate, discover_as};
-use tidings_client::{Builder, Client, Code, Error, Identity, Refusal};
+use tidings_client::services::Services;
+use tidings_client::{Builder, Client, Code, Config, Error, Identity, Refusal};
 use tidings_services::time::Ntp;
 
 const DEFAULT_URL: &str = "tcp://127.0.0.1:7450";
@@ -31,9 +32,14 @@ pub(crate) struct Connection {
     /// Take the time from these NTP servers [default: from the broker]
     #[arg(long, global = true, env = "TIDINGS_NTP", value_name = "HOST[:PORT][,…]", value_parser = ntp_servers)]
     ntp: Option<String>,
-    /// The file is read once, since it may be a pipe.
+    /// A TOML file that lists this client's services; flags override it
+    #[arg(long, global = true, env = "TIDINGS_CLIENT_CONFIG", value_name = "FILE")]
+    client_config: Option<PathBuf>,
+    /// The files are read once, since they may be pipes.
     #[arg(skip)]
     loaded: OnceLock<Result<Option<Identity>, Error>>,
+    #[arg(skip)]
+    configured: OnceLock<Result<Config, Error>>,
 }
 
 impl Connection {
@@ -57,6 +63,15 @@ impl Connection {
 
     pub(crate) fn identity(&self) -> Result<Option<&Identity>, Error> {
         self.loaded.get_or_init(|| self.load()).as_ref().map(Option::as_ref).map_err(Error::clone)
+    }
+
+    /// Those that the configuration file lists for subscriptions.
+    pub(crate) fn services(&self) -> Result<Services, Error> {
+        Ok(self.config()?.services().clone())
+    }
+
+    fn config(&self) -> Result<Config, Error> {
+        self.configured.get_or_init(|| self.client_config.as_ref().map_or(Ok(Config::default()), Config::load)).clone()
     }
 
     /// Those of `--url`, if it is given.
@@ -85,6 +100,8 @@ impl Connection {
 
     async fn connect(&self, command: &str, options: Builder, identity: Option<&Identity>) -> Result<Client, Error> {
         let name = self.client_name.clone().unwrap_or_else(|| format!("tidings-{command}"));
+        // The commands that print messages ask for the services themselves, and the others must see messages as they are.
+        let options = options.config(self.config()?).services(Services::new());
         let options = if self.fixed_urls { options.fixed_urls() } else { options };
         let options = if self.compress_link { options.compress_link() } else { options };
         let options = self.ntp.iter().fold(options, Builder::ntp);

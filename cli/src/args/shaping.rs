@@ -38,7 +38,12 @@ pub(crate) struct ShapingArgs {
 
 impl ShapingArgs {
     /// These on top of those of the configuration file. `count` is how many messages will be read at most.
-    pub(crate) fn over(self, mut services: Services, filters: &Filters, count: Option<u64>) -> Result<Services, WrongCall> {
+    pub(crate) fn over(
+        self,
+        mut services: Services,
+        filters: &Filters,
+        count: Option<u64>,
+    ) -> Result<Services, WrongCall> {
         if self.decompress {
             services = services.decompress();
         }

@@ -59,7 +59,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (pattern, filters) = (paths_of(&written)?, Filters::from(args.filters));
     compile(pattern.clone(), &filters)?;
     let (from, to, by) = args.range.resolve()?;
-    let services = args.shaping.over(Services::new(), &filters, args.count)?;
+    let services = args.shaping.over(args.connection.services()?, &filters, args.count)?;
     // In a replay, --spacing is the original speed, by event time.
     let (speed, clock) = match args.speed {
         None if services.spaced_by().is_some() => (Some(1.0), Clock::Event),

@@ -106,7 +106,7 @@ impl Consuming {
         }
         let in_flight = match self.exec {
             // A service that holds messages back needs more of them than there are commands.
-            Some(_) if services.holds_events() => usual,
+            Some(_) if services.holders() > 0 => usual,
             Some(_) => self.commands(),
             None => self.in_flight.unwrap_or(usual),
         };
@@ -125,7 +125,7 @@ impl Consuming {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (pattern, filters): (Pattern, Filters) = (paths_of(&args.pattern)?, args.filters.into());
     compile(pattern.clone(), &filters)?;
-    let services = args.shaping.over(Services::new(), &filters, args.count)?;
+    let services = args.shaping.over(args.connection.services()?, &filters, args.count)?;
     let (consumer, commands) = (args.consuming.consumer(args.count, &services)?, args.consuming.commands());
     let mut output = args.output.open()?;
     let client = args.connection.open_with("sub", Client::builder().give_up_after(Duration::MAX)).await?;

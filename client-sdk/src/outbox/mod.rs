@@ -66,8 +66,15 @@ fn read_refused(file: &Path, messages: &mut Vec<Result<Refused, Error>>) -> std:
         sound += segment::ENTRY_HEAD + place.len();
         let reason = String::from_utf8_lossy(&bytes[place][record.as_bytes().len()..]).into_owned();
         let (position, stored_time, notes, claim, signer) = Default::default();
-        let message =
-            Message { record: bytes.slice_ref(record.as_bytes()), position, stored_time, notes, claim, signer, shaping: None };
+        let message = Message {
+            record: bytes.slice_ref(record.as_bytes()),
+            position,
+            stored_time,
+            notes,
+            claim,
+            signer,
+            shaping: None,
+        };
         messages.push(Ok(Refused { message, reason }));
     }
     if sound == bytes.len() { Ok(()) } else { Err(std::io::Error::other("part of it is damaged")) }

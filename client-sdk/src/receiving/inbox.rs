@@ -120,7 +120,15 @@ impl Iterator for Messages {
         let (position, notes, record) = take_delivered(&mut rest).ok()?;
         let record = self.items.slice_ref(record.as_bytes());
         self.items.advance(self.items.len() - rest.len());
-        Some(Message { record, position, stored_time: self.stored_time, notes, claim: None, signer: None, shaping: None })
+        Some(Message {
+            record,
+            position,
+            stored_time: self.stored_time,
+            notes,
+            claim: None,
+            signer: None,
+            shaping: None,
+        })
     }
 }
 

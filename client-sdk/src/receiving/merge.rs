@@ -29,7 +29,12 @@ struct Part {
 }
 
 impl Merge {
-    pub(crate) async fn of_session(client: &Client, name: &str, selection: &Selection, order: Order) -> Result<Self, Error> {
+    pub(crate) async fn of_session(
+        client: &Client,
+        name: &str,
+        selection: &Selection,
+        order: Order,
+    ) -> Result<Self, Error> {
         let refused = |code, cause: &str| Err(Refusal::new(code, format_args!("the session `{name}` {cause}")).into());
         if selection.consumer.is_some() {
             return refused(Code::BadRequest, "cannot have a durable; make one for each of its topics");
@@ -141,7 +146,8 @@ impl Part {
     /// `whole` has a pattern that begins with a wildcard. `None` if the topic may not be read.
     async fn open(client: &Client, topic: &TopicInfo, whole: &Selection, order: Order) -> Result<Option<Self>, Error> {
         let mut selection = whole.clone();
-        selection.pattern = topic.name.clone() + whole.pattern.strip_prefix('*').filter(|it| *it != "*").unwrap_or("/**");
+        selection.pattern =
+            topic.name.clone() + whole.pattern.strip_prefix('*').filter(|it| *it != "*").unwrap_or("/**");
         if let Some(cursor) = &mut selection.resume {
             let others: Vec<_> = cursor.logs().filter(|log| log.topic != topic.id).collect();
             others.into_iter().for_each(|log| cursor.forget(log));
@@ -185,7 +191,10 @@ fn deleted_since(selection: &Selection, topics: &[TopicInfo]) -> Vec<u64> {
 async fn all_topics(client: &Client) -> Result<Vec<TopicInfo>, Error> {
     let mut all = Vec::<TopicInfo>::new();
     loop {
-        let page = client.admin().search_topics(build!(TopicSearch { hidden: true }), all.last().map(|topic| topic.name.as_str())).await?;
+        let page = client
+            .admin()
+            .search_topics(build!(TopicSearch { hidden: true }), all.last().map(|topic| topic.name.as_str()))
+            .await?;
         if page.is_empty() {
             return Ok(all);
         }

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker, ready};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tidings_services::{Circumstances, Event, Output, Pipeline, Services};
-use tidings_wire::{Code, Cursor, End, Limits, LogName, Refusal, Selection, Start, Timestamp, Unevaluated, build};
+use tidings_wire::{Code, Cursor, End, Limits, LogName, Refusal, Selection, Start, Unevaluated, build};
 use tokio::task::{JoinHandle, coop};
 
 use super::{Next, Order};
@@ -57,7 +57,8 @@ impl Shaped {
             return Err(Refusal::new(Code::BadRequest, "there is nothing to replay; give a selection").into());
         };
         let limits = build!(Limits { message_size: client.max_message_size() });
-        let circumstances = Circumstances { filters: &first.filters, limits: &limits, memory: MEMORY, now: Timestamp::now() };
+        let circumstances =
+            Circumstances { filters: &first.filters, limits: &limits, memory: MEMORY, now: client.now() };
         let mut pipeline = Pipeline::new(services, &circumstances)?;
 
         let mut selection = first.clone();
@@ -222,7 +223,11 @@ impl Work {
     fn fail(&mut self, ticket: u64, reason: String) -> Option<Item> {
         let (message, topic) = self.take_message(ticket)?;
         message.reject(&reason);
-        Some(Item::Unevaluated(build!(Unevaluated { topic: topic.to_string(), position: message.position, reason: reason })))
+        Some(Item::Unevaluated(build!(Unevaluated {
+            topic: topic.to_string(),
+            position: message.position,
+            reason: reason
+        })))
     }
 
     fn redeem(&mut self, event: Event) -> Option<Item> {

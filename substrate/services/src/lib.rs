@@ -18,6 +18,8 @@ mod select;
 mod service;
 mod spacing;
 pub mod time;
+#[cfg(test)]
+mod timing_tests;
 
 pub use buffer::Buffering;
 pub use bundle::Bundling;

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidings_wire::Refusal;
 use tidings_wire::units::parse_duration;
+use tidings_wire::{Clock, Filters, Limits, Refusal, Timestamp};
 
 use crate::buffer::Buffer;
 use crate::bundle::{Bundler, Embedding, Format};
+use crate::compression::{self, Compress, Decompress};
 use crate::json::AsJson;
 use crate::latest::{Conflation, Keying};
 use crate::select::Select;
@@ -26,6 +27,7 @@ type Factory = Arc<dyn Fn() -> Box<dyn Service> + Send + Sync>;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Services {
+    decompresses: bool,
     latest_by: Option<String>,
     select: Option<String>,
     own: Vec<Factory>,
@@ -33,15 +35,22 @@ pub struct Services {
     buffer: Option<Buffering>,
     spacing: Option<Spacing>,
     bundle: Option<Bundling>,
+    compress: Option<compression::Format>,
 }
 
 impl Services {
     /// The names that [`set`](Self::set) knows.
-    pub const NAMES: [&str; 6] = ["latest-by", "select", "as-json", "buffer", "spacing", "bundle"];
+    pub const NAMES: [&str; 8] =
+        ["decompress", "latest-by", "select", "as-json", "buffer", "spacing", "bundle", "compress"];
 
     /// None.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Inflates gzip and zlib bodies. One that would pass the limit on a message's size fails.
+    pub fn decompress(self) -> Self {
+        Self { decompresses: true, ..self }
     }
 
     /// Only the latest message of each key: first the current state, then changes, of which a slow reader misses those
@@ -82,15 +91,19 @@ impl Services {
         Self { bundle: Some(bundling), ..self }
     }
 
+    /// Compresses what comes out, where that gains: for a gateway, which has yet to send it.
+    pub fn compress(self, format: compression::Format) -> Self {
+        Self { compress: Some(format), ..self }
+    }
+
     /// Sets one of [`NAMES`](Self::NAMES) from the text that its flag takes, or from `true` or `false` if that takes none.
     pub fn set(self, name: &str, value: &str) -> Result<Self, String> {
+        let truth = || value.parse().map_err(|_| format!("`{value}` is neither true nor false"));
         Ok(match name {
+            "decompress" => Self { decompresses: truth()?, ..self },
             "latest-by" => self.latest_by(value),
             "select" => self.select(value),
-            "as-json" => {
-                let is_json = value.parse().map_err(|_| format!("`{value}` is neither true nor false"))?;
-                Self { is_json, ..self }
-            }
+            "as-json" => Self { is_json: truth()?, ..self },
             "bundle" => self.bundle(value.parse()?),
             "buffer" => self.buffer(value.parse()?),
             "spacing" => match value {
@@ -98,14 +111,37 @@ impl Services {
                 "true" => self.spacing(Spacing::live(Spacing::USUAL_DELAY)),
                 delay => self.spacing(Spacing::live(parse_duration(delay)?)),
             },
+            "compress" => match truth() {
+                Ok(compresses) => Self { compress: compresses.then(Default::default), ..self },
+                Err(_) => self.compress(value.parse()?),
+            },
             _ => return Err(format!("there is no service `{name}`, only {}", Self::NAMES.join(", "))),
         })
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        let rewrites = self.select.is_some() || self.is_json || self.bundle.is_some();
-        !rewrites && self.latest_by.is_none() && self.own.is_empty() && self.buffer.is_none() && self.spacing.is_none()
+        let rewrites = self.decompresses || self.select.is_some() || self.is_json || self.compress.is_some();
+        !rewrites && self.own.is_empty() && self.holders() == 0
+    }
+
+    /// Fails as a [`Pipeline`](crate::Pipeline) would, if an XPath does not compile with the namespaces of `filters`.
+    #[doc(hidden)]
+    pub fn check(&self, filters: &Filters) -> Result<(), Refusal> {
+        self.build(&Circumstances { filters, limits: &Limits::default(), memory: 0, now: Timestamp::default() })
+            .map(drop)
+    }
+
+    /// For a reader that wants no more than this many events: a bundle ends with the last of them.
+    #[doc(hidden)]
+    pub fn ending_after(self, events: u64) -> Self {
+        Self { bundle: self.bundle.map(|bundling| bundling.total(events)), ..self }
+    }
+
+    /// The time whose spacing is kept, if any.
+    #[doc(hidden)]
+    pub fn spaced_by(&self) -> Option<Clock> {
+        self.spacing.map(|spacing| spacing.by)
     }
 
     /// Whether a subscription from now should read what is stored first, and tell its pipeline when that is done.
@@ -136,6 +172,9 @@ impl Services {
     pub(crate) fn build(&self, circumstances: &Circumstances<'_>) -> Result<Vec<Box<dyn Service>>, Refusal> {
         let &Circumstances { filters, limits, memory, now } = circumstances;
         let mut row: Vec<Box<dyn Service>> = Vec::new();
+        if self.decompresses {
+            row.push(Box::new(Decompress::new(limits)));
+        }
         if let Some(key) = &self.latest_by {
             row.push(Box::new(Keying::new(key, filters, limits)?));
             row.push(Box::new(Conflation::of_stored(now, memory)));
@@ -161,6 +200,9 @@ impl Services {
         }
         if let Some(bundling) = self.bundle {
             row.push(Box::new(Bundler::new(bundling, format, limits.message_size, memory)));
+        }
+        if let Some(format) = self.compress {
+            row.push(Box::new(Compress::new(format)));
         }
         Ok(row)
     }

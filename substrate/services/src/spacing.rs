@@ -23,7 +23,7 @@ pub struct Spacing {
     /// `None` in a replay.
     delay: Option<Duration>,
     speed: f64,
-    by: Clock,
+    pub(crate) by: Clock,
 }
 
 impl Spacing {

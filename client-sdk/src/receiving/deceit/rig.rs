@@ -52,7 +52,8 @@ impl Rig {
         let shared = Arc::new(Shared::new(Connection::new(1, window, bob.clone()), bob));
         let welcome = Welcome { cloud: "cloud".to_owned(), message_size: 1 << 20, ..Welcome::default() };
         shared.connection.lock().link_made(&welcome);
-        let (client, ann) = (Client::new(shared, None, window, None).unwrap(), Identity::generate("ann", anchor));
+        let (client, ann) =
+            (Client::new(shared, None, window, Default::default()).unwrap(), Identity::generate("ann", anchor));
         let (sequence, pulls, subscribes, verdicts, credit, heard) = Default::default();
         let (roots, releases_keys, version) = (vec![Root::generate()], true, 1);
         let (next_pulls, durable, listed) = Default::default();

@@ -14,7 +14,7 @@ use anyhow::{Context, bail, ensure};
 use clap::Parser;
 use futures_util::StreamExt;
 use tidings_client::services::Services;
-use tidings_client::{Client, Item, Publication, Storage, TopicOptions, Timestamp};
+use tidings_client::{Client, Item, Publication, Storage, Timestamp, TopicOptions};
 
 use self::host::{enter, runtime};
 
@@ -121,7 +121,8 @@ fn by_stomp(args: &Args, address: &str, pattern: &str, teller: &Arrivals) -> any
     let mut input = BufReader::with_capacity(256 << 10, socket);
     loop {
         let head = input.by_ref().lines().skip_while(|line| line.as_ref().is_ok_and(String::is_empty));
-        let head: Vec<String> = head.take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect::<Result<_, _>>()?;
+        let head: Vec<String> =
+            head.take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect::<Result<_, _>>()?;
         let length = head.iter().find_map(|line| line.strip_prefix("content-length:")).map_or(Ok(0), str::parse)?;
         let mut body = vec![0; length + 1];
         input.read_exact(&mut body)?;

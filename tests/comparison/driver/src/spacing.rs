@@ -55,7 +55,8 @@ async fn measure(args: Args) -> anyhow::Result<()> {
 /// Each event is delayed by itself, so that they also overtake each other.
 async fn publish(client: Client, count: u32) -> anyhow::Result<()> {
     let (began, first, mut random) = (tokio::time::Instant::now(), Timestamp::now(), fastrand::Rng::with_seed(1));
-    let delayed = |nth| (APART * nth + Duration::from_micros(random.u64(..=MOST_JITTER_MICROS)), first.after(APART * nth));
+    let delayed =
+        |nth| (APART * nth + Duration::from_micros(random.u64(..=MOST_JITTER_MICROS)), first.after(APART * nth));
     let mut schedule: Vec<_> = (0..count).map(delayed).collect();
     schedule.sort_unstable();
     for (wait, time) in schedule {
