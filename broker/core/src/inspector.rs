@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tidings_filter::{Content, Filter, Subject, Verdict};
 use tidings_schemas::Schema;
+use tidings_wire::units::show_size;
 use tidings_wire::{Code, Limits, Record, Refusal};
 
 use crate::access::{Protection, no_kmc};
@@ -115,7 +116,10 @@ pub(crate) fn check_body(
     content: &mut Content,
     limits: &Limits,
 ) -> Result<(), Refusal> {
-    if schema.is_some() || record.declares_xml() {
+    if record.is_large() {
+        // Its body is elsewhere, and was checked by whoever cut it.
+        return schema.map_or(Ok(()), |_| Err(too_large_for_schema(limits)));
+    } else if schema.is_some() || record.declares_xml() {
         content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
             true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
             false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
@@ -130,6 +134,15 @@ pub(crate) fn check_body(
         })?;
     }
     Ok(())
+}
+
+pub(crate) fn too_large_for_schema(limits: &Limits) -> Refusal {
+    let cause = format_args!(
+        "the topic has a schema, and a body of more than {} cannot be validated; split it with `tidings pub --split`, \
+         or raise the broker's limits.message_size",
+        show_size(limits.message_size as u64)
+    );
+    Refusal::new(Code::Limit, cause)
 }
 
 pub(crate) fn no_responder(path: &str) -> Refusal {

@@ -55,6 +55,8 @@ pub(crate) struct Subscription {
 pub(crate) enum Role {
     Live,
     Replay,
+    /// A replay of the fragments of this transfer.
+    Fragments(u64),
     /// It finds a durable's matches.
     Scan,
     /// It has no readers: its durable's queues serve it.
@@ -135,7 +137,12 @@ impl Subscription {
     }
 
     pub(crate) fn is_replay(&self) -> bool {
-        matches!(self.role, Role::Replay)
+        matches!(self.role, Role::Replay | Role::Fragments(_))
+    }
+
+    /// The transfer whose fragments it reads in place of messages.
+    pub(crate) fn transfer(&self) -> Option<u64> {
+        if let Role::Fragments(transfer) = self.role { Some(transfer) } else { None }
     }
 
     /// Whether it reads new topics from their start, and may answer requests.

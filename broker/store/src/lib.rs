@@ -35,7 +35,7 @@ mod segmented;
 
 pub use error::StoreError;
 pub use folder::DataFolder;
-pub use log::{Extent, Read, Reader, Store, Vote};
+pub use log::{Cut, Extent, Read, Reader, Store, Tail, Vote};
 pub use maintenance::{Effect, Fault, Maintenance, Report};
 pub use names::LogId;
 pub use replica::{Condition, ReplicaStore};

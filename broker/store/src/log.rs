@@ -14,7 +14,7 @@ pub trait Store: Send {
     /// Indexes and positions must continue the log, and neither terms nor times may fall. On any error none is added.
     /// Readers see the entries at once: it is the caller who keeps subscribers to what is committed.
     ///
-    /// On a full disk, a group without any entry of the kind `MESSAGES` may draw on space that is held back.
+    /// On a full disk, a group without messages or fragments may draw on space that is held back.
     fn append(&mut self, entries: &[Entry]) -> Result<(), StoreError>;
 
     /// Makes all that was appended durable, with one `fdatasync`. After a failure the log refuses every write until
@@ -88,6 +88,34 @@ pub trait Reader: Send + Sync {
 
     /// The first retained position whose stored time is at or after `time`, or else the log's next position.
     fn position_at(&self, time: Timestamp) -> Result<u64, StoreError>;
+
+    /// The entry at `index`, of any kind. `None` outside the log.
+    fn entry(&self, index: u64) -> Result<Option<Entry>, StoreError>;
+
+    /// What a trim at `cut` would leave. It reads no payload.
+    fn tail(&self, cut: Cut) -> Result<Tail, StoreError>;
+}
+
+/// A place between two entries. One that lies outside the log is its nearer end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// Before the entry with this index.
+    Index(u64),
+    /// Before the entry that holds this position.
+    Position(u64),
+    /// Before the first entry that was stored then or later.
+    Time(Timestamp),
+    /// The first that leaves at most this many bytes.
+    Leaving(u64),
+}
+
+/// A log from some entry on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tail {
+    /// That entry's index, or the log's next.
+    pub index: u64,
+    /// The bytes from there on, overhead included.
+    pub bytes: u64,
 }
 
 /// The outcome of [`Reader::read`].

@@ -13,7 +13,7 @@ use crate::document::Document;
 use crate::envelope::decode_numbers;
 use crate::error::{Result, StoreError};
 use crate::point::{Batch, Goal, Point, Span, check_truncate};
-use crate::{Extent, Read, Reader, Store, Vote};
+use crate::{Cut, Extent, Read, Reader, Store, Tail, Vote};
 
 /// Positions are reserved this many at a time.
 const BLOCK: u64 = 1_000_000_000;
@@ -256,5 +256,14 @@ impl Reader for RwLock<Ring> {
 
     fn position_at(&self, time: Timestamp) -> Result<u64> {
         Ok(RwLock::read(self).seek(Goal::Time(time)).position)
+    }
+
+    fn entry(&self, index: u64) -> Result<Option<Entry>> {
+        Ok(RwLock::read(self).entries_from(Goal::Index(index)).next().filter(|entry| entry.index == index).cloned())
+    }
+
+    fn tail(&self, cut: Cut) -> Result<Tail> {
+        let ring = RwLock::read(self);
+        ring.span.tail(cut, |goal| Ok(ring.seek(goal)))
     }
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use tidings_wire::{Entry, Timestamp};
 
-use crate::Extent;
 use crate::envelope::{decode_numbers, encode_numbers};
 use crate::error::{Result, StoreError};
+use crate::{Cut, Extent, Tail};
 
 /// A place between two entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +125,17 @@ impl Span {
             }
         }
         Ok((by_age.position.max(by_size.position) > self.start.position).then_some(by_age.index.max(by_size.index)))
+    }
+
+    /// See [`crate::Reader::tail`]. `seek` finds the point before a goal.
+    pub(crate) fn tail(&self, cut: Cut, seek: impl FnOnce(Goal) -> Result<Point>) -> Result<Tail> {
+        let start = seek(match cut {
+            Cut::Index(index) => Goal::Index(index),
+            Cut::Position(position) => Goal::Position(position),
+            Cut::Time(time) => Goal::Time(time),
+            Cut::Leaving(bytes) => Goal::Address(self.end.address.saturating_sub(bytes)),
+        })?;
+        Ok(Tail { index: start.index, bytes: Self { start, end: self.end }.bytes() })
     }
 
     pub(crate) fn check_append(&self, entries: &[Entry], log: &Path) -> Result<()> {

@@ -121,12 +121,12 @@ impl Screen {
                 return Ruling::NeedsEffort;
             }
             self.content.reset();
-            let mut subject = Subject::new(path, plain.headers(), plain.body(), &mut self.content, &self.limits);
+            let mut subject = Subject::of(&plain, &mut self.content, &self.limits);
             match filter.evaluate(&mut subject, if is_brief { BRIEF_FUEL } else { self.limits.filter_fuel }) {
                 Verdict::Match => {}
                 Verdict::NoMatch => return Ruling::FilteredOut,
                 Verdict::OutOfFuel if is_brief => return Ruling::NeedsEffort,
-                verdict => return unevaluated(topic_of(path), position, verdict),
+                verdict => return unevaluated(&plain, position, verdict, &self.limits),
             }
         }
         let signer = opened.author;
@@ -155,12 +155,15 @@ fn cause_of(wallet: &Wallet, record: &Record<'_>, refusal: &Refusal) -> Withheld
     }
 }
 
-fn unevaluated(topic: &str, position: u64, verdict: Verdict) -> Ruling {
+fn unevaluated(record: &Record<'_>, position: u64, verdict: Verdict, limits: &Limits) -> Ruling {
     let reason = if verdict == Verdict::OutOfFuel {
-        "the filter ran out of fuel; simplify it"
+        "the filter ran out of fuel; simplify it".to_owned()
+    } else if let Some(manifest) = record.manifest() {
+        manifest.why_unread(limits)
     } else {
         "the body passes the broker's limits.message_size, or the default limits.xml_depth or limits.entity_expansion"
+            .to_owned()
     };
-    let message = build!(Unevaluated { topic: topic.to_owned(), position: position, reason: reason.to_owned() });
+    let message = build!(Unevaluated { topic: topic_of(record.path()).to_owned(), position: position, reason: reason });
     Ruling::Unevaluated(Box::new(message))
 }

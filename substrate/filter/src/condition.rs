@@ -109,6 +109,8 @@ impl Condition {
                 "{condition} was not evaluated: it takes more than {fuel} steps, or too much memory, on this message; \
                  simplify it, or raise limits.filter_fuel"
             );
+        } else if let Some(manifest) = subject.manifest.filter(|_| verdict == Verdict::OverLimit) {
+            return format!("{condition} was not evaluated: {}", manifest.why_unread(subject.limits));
         }
         let reason = match self {
             Self::Scope(_) => return NOT_GRANTED.to_owned(),

@@ -1,7 +1,8 @@
 //! A message as filters see it, and what they make of it.
 
-use tidings_wire::{Headers, Limits, Record, Seal};
+use tidings_wire::{Headers, Limits, Manifest, Record, Seal};
 
+use crate::xml::FRAGMENTED;
 use crate::{Content, Document, XmlError};
 
 /// A message to be matched. Its body is inflated, decoded and parsed only if a filter needs that, and at most once.
@@ -13,6 +14,8 @@ pub struct Subject<'a> {
     /// The body means nothing without a key, and is never read.
     pub(crate) is_opaque: bool,
     pub(crate) seal: Option<Seal<'a>>,
+    /// The body is elsewhere, in fragments.
+    pub(crate) manifest: Option<Manifest>,
     body: &'a [u8],
     content: &'a mut Content,
 }
@@ -27,24 +30,28 @@ impl<'a> Subject<'a> {
         content: &'a mut Content,
         limits: &'a Limits,
     ) -> Self {
-        Self { path, headers, limits, is_opaque: false, seal: None, body, content }
+        Self { path, headers, limits, is_opaque: false, seal: None, manifest: None, body, content }
     }
 
     /// A record, with `content` as for [`new`](Self::new). If it is [opaque](Record::is_opaque), XPaths and body regexes
-    /// are taken to hold: whoever opens it must apply them.
+    /// are taken to hold: whoever opens it must apply them. If it is [large](Record::is_large), they are
+    /// [over the limit](Verdict::OverLimit).
     #[inline]
     pub fn of(record: &Record<'a>, content: &'a mut Content, limits: &'a Limits) -> Self {
         let in_clear = Self::new(record.path(), record.headers(), record.body(), content, limits);
-        Self { is_opaque: record.is_opaque(), seal: record.seal(), ..in_clear }
+        Self { is_opaque: record.is_opaque(), seal: record.seal(), manifest: record.manifest(), ..in_clear }
     }
 
     #[inline]
     pub(crate) fn document(&mut self) -> Result<&Document, &XmlError> {
-        self.content.xml(self.body, self.limits)
+        if self.manifest.is_some() { Err(&FRAGMENTED) } else { self.content.xml(self.body, self.limits) }
     }
 
     /// The body for regular expressions. A byte order mark would keep `^` from meaning the same in every encoding.
     pub(crate) fn text(&mut self) -> Result<&[u8], &XmlError> {
+        if self.manifest.is_some() {
+            return Err(&FRAGMENTED);
+        }
         let text = self.content.text(self.body, self.limits)?;
         Ok(text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text))
     }
@@ -59,6 +66,6 @@ pub enum Verdict {
     NoMatch,
     /// The fuel ran out before the answer was known.
     OutOfFuel,
-    /// The answer depends on a body that passes a limit: its inflated size, its depth, or its entities.
+    /// The answer depends on a body that passes a limit: its size, inflated or not, its depth, or its entities.
     OverLimit,
 }

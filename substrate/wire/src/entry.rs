@@ -39,6 +39,10 @@ impl EntryKind {
     pub const EPOCH: Self = Self(5);
     /// No later message is sealed under an earlier key epoch than the payload's, a `u32`.
     pub const KEY_FENCE: Self = Self(6);
+    /// The transfer of a large message is opened, taken up again, or given up.
+    pub const TRANSFER: Self = Self(7);
+    /// One record, which is a fragment of a large message and takes no position.
+    pub const FRAGMENT: Self = Self(8);
 }
 
 /// One entry of a log.

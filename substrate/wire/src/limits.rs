@@ -14,6 +14,14 @@ pub struct Limits {
     /// Bytes of a body, also after decompression; of a body with its attachments; and of a transaction.
     #[serde(deserialize_with = "units::size")]
     pub message_size: usize,
+    /// Bytes of a body that passes `message_size`, and so travels in fragments.
+    #[serde(deserialize_with = "units::size")]
+    pub large_size: u64,
+    /// Large messages that may be on their way into one topic.
+    pub transfers: usize,
+    /// How long a topic keeps the fragments and the room of a large message whose publisher has fallen silent.
+    #[serde(deserialize_with = "units::duration")]
+    pub orphan_time: Duration,
     /// Bytes of a message's headers, id and content type together.
     #[serde(deserialize_with = "units::size")]
     pub headers_size: usize,
@@ -56,6 +64,9 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             message_size: 16 << 20,
+            large_size: 16 << 30,
+            transfers: 256,
+            orphan_time: Duration::from_secs(3600),
             headers_size: 64 << 10,
             path_size: 1024,
             xml_depth: 256,

@@ -7,13 +7,15 @@
 //!  6  u16  length of the path             36  path | sections | body
 //!  8  u32  length of the sections
 //!
-//! flags   = 1 if the body is XML, 2 if it is sealed, 4 if it is a record; + 16 * (priority + 1) if one is given
+//! flags   = 1 if the body is XML, 2 if it is sealed, 4 if it is a record, 8 if it is part of a large message;
+//!           + 16 * (priority + 1) if one is given
 //! section = tag: u8 | length: u32 | bytes       readers skip the tags they do not know
 //! ```
 
 use std::fmt;
 
 use crate::codec::{Fields, Malformed, put_counted, text};
+use crate::large::{Part, check_use};
 use crate::seal::{DESCRIBED_IN_CLEAR, LONGEST_PROOF, LONGEST_SEAL, SEALING_OVERHEAD, sealed_record};
 use crate::units::show_size;
 use crate::{Attachments, Code, Headers, Limits, Refusal, Seal, Timestamp, Transaction, check_path};
@@ -24,8 +26,8 @@ pub(crate) const SECTION_OVERHEAD: usize = 5;
 pub(crate) const FLAG_XML: u8 = 1;
 pub(crate) const FLAG_SEALED: u8 = 2;
 pub(crate) const FLAG_ENCLOSES: u8 = 4;
+pub(crate) const FLAG_LARGE: u8 = 8;
 const PRIORITY_SHIFT: u8 = 4;
-const UNKNOWN_FLAGS: u8 = 0b1000;
 
 const HEADERS: u8 = 1;
 const ID: u8 = 2;
@@ -36,6 +38,8 @@ const REPLY_TO: u8 = 6;
 pub(crate) const ATTACHMENTS: u8 = 7;
 pub(crate) const SEAL: u8 = 8;
 pub(crate) const PROOF: u8 = 9;
+pub(crate) const FRAGMENT: u8 = 10;
+pub(crate) const MANIFEST: u8 = 11;
 /// A broker refuses a lower tag that it does not know, since it would ask for something that the broker does not do.
 const FIRST_OPAQUE_TAG: u8 = 128;
 
@@ -141,6 +145,9 @@ impl<'a> Record<'a> {
         if sizes.proof > LONGEST_PROOF + limits.path_size {
             return Err(bad_record(Malformed("its proof section is too long")));
         }
+        if self.is_large() {
+            check_use(self.path, self.reply_to().is_some(), limits)?;
+        }
         let body = match self.flags() & (FLAG_SEALED | FLAG_ENCLOSES) {
             0 => self.body.len() + sizes.attached,
             // The content type has moved into the body, and brings along the room that it had among the headers.
@@ -156,7 +163,7 @@ impl<'a> Record<'a> {
     /// No known section may come twice, so that all who read a record read the same.
     pub(crate) fn check_sections(&self) -> Result<Sizes, Malformed> {
         let flags = self.flags();
-        if flags & UNKNOWN_FLAGS != 0 || flags >> PRIORITY_SHIFT > Priority::HIGHEST.0 + 1 {
+        if flags >> PRIORITY_SHIFT > Priority::HIGHEST.0 + 1 {
             return Err(Malformed("it has a flag that this broker does not know"));
         }
         let mut sizes = Sizes { headers: self.sections.len(), attached: 0, proof: 0 };
@@ -178,6 +185,10 @@ impl<'a> Record<'a> {
                 }
                 PROOF if !sections.0.is_empty() => return Err(Malformed("its proof is not its last section")),
                 PROOF => (sizes.proof, sizes.headers) = (bytes.len(), sizes.headers - SECTION_OVERHEAD - bytes.len()),
+                FRAGMENT | MANIFEST => {
+                    Part::read(tag, bytes)?;
+                    sizes.headers -= SECTION_OVERHEAD + bytes.len();
+                }
                 FIRST_OPAQUE_TAG.. => continue,
                 _ => return Err(Malformed("it has a section that this broker does not know")),
             }
@@ -185,6 +196,11 @@ impl<'a> Record<'a> {
                 return Err(Malformed("it has a section twice"));
             }
             seen |= 1 << tag;
+        }
+        if (seen & (1 << FRAGMENT | 1 << MANIFEST)).count_ones() != u32::from(self.is_large()) {
+            return Err(Malformed("its flags and its fragment or manifest section disagree"));
+        } else if seen & 1 << FRAGMENT != 0 && (sizes.headers > 0 || flags & (FLAG_XML | FLAG_ENCLOSES) != 0) {
+            return Err(Malformed("it is a fragment, yet says what only a manifest may"));
         }
         if self.is_opaque() || seen & (1 << SEAL | 1 << PROOF) != 0 {
             self.check_protection(|tag| seen & 1 << tag != 0)?;
@@ -289,6 +305,7 @@ impl<'a> Record<'a> {
             reply_to: self.reply_to(),
             attachments: self.attachments(),
             encloses: self.encloses(),
+            part: self.part(),
         }
     }
 
@@ -423,6 +440,8 @@ pub struct Draft<'a> {
     pub attachments: Attachments<'a>,
     /// The body is a whole sealed record, as that of its dead letter is. There is then no content type or attachment.
     pub encloses: bool,
+    /// What it is to a large message. A fragment has only a path and a body.
+    pub part: Option<Part>,
 }
 
 impl<'a> Draft<'a> {
@@ -440,7 +459,12 @@ impl<'a> Draft<'a> {
             true if attached > 0 || self.content_type.is_some() => return Err(bad_record(DESCRIBED_IN_CLEAR)),
             true => check_enclosed(self.body, limits).map(|()| 0)?,
         };
-        check_shape(self.path, sections - attached, body, limits)?;
+        let mut uncounted = attached;
+        if let Some(part) = &self.part {
+            check_use(self.path, self.reply_to.is_some(), limits)?;
+            part.as_section(|_, bytes| uncounted += SECTION_OVERHEAD + bytes.len());
+        }
+        check_shape(self.path, sections - uncounted, body, limits)?;
         if self.id == Some("") {
             return Err(Refusal::new(Code::BadRequest, "a message's id is empty; give one, or leave it out"));
         }
@@ -472,7 +496,8 @@ impl<'a> Draft<'a> {
     fn flags(&self) -> u8 {
         let priority = if self.priority == Priority::NORMAL { 0 } else { (self.priority.0 + 1) << PRIORITY_SHIFT };
         let encloses = if self.encloses { FLAG_ENCLOSES } else { 0 };
-        priority | encloses | if self.content_type.is_some_and(is_xml_type) { FLAG_XML } else { 0 }
+        let large = if self.part.is_some() { FLAG_LARGE } else { 0 };
+        priority | encloses | large | if self.content_type.is_some_and(is_xml_type) { FLAG_XML } else { 0 }
     }
 
     #[inline]
@@ -493,5 +518,8 @@ impl<'a> Draft<'a> {
         section(PARENT, self.parent.map(str::as_bytes));
         section(REPLY_TO, self.reply_to.map(str::as_bytes));
         section(ATTACHMENTS, Some(self.attachments.as_bytes()).filter(|bytes| !bytes.is_empty()));
+        if let Some(part) = &self.part {
+            part.as_section(visit);
+        }
     }
 }

@@ -80,6 +80,10 @@ pub struct Selection {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Cursor>,
+    /// Makes a replay read the fragments of this transfer in place of messages. Fragment 0 has position 1.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<u64>,
 }
 
 impl Selection {

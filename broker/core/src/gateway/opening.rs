@@ -152,10 +152,13 @@ impl Bench {
     /// Why the message is not for this subscription, if it is not.
     fn filter(&mut self, subscription: &Subscription, plain: &Record<'_>, origin: &str) -> Option<Fate> {
         let limits = &self.resources.limits;
-        let mut subject = Subject::new(plain.path(), plain.headers(), plain.body(), &mut self.content, limits);
+        let mut subject = Subject::of(plain, &mut self.content, limits);
         let reason = match subscription.filter.evaluate(&mut subject, limits.filter_fuel) {
             Verdict::NoMatch => return Some(Fate::Unmatched),
             Verdict::OutOfFuel => "the filter ran out of fuel; simplify it, or raise the broker's limits.filter_fuel",
+            Verdict::OverLimit if plain.is_large() => {
+                return plain.manifest().map(|manifest| Fate::Failed(manifest.why_unread(limits).into()));
+            }
             Verdict::OverLimit => {
                 "the body passes the broker's limits.message_size, limits.xml_depth or limits.entity_expansion"
             }

@@ -11,7 +11,7 @@ use tidings_store::Read;
 use tidings_wire::admin::State;
 use tidings_wire::{Code, Entry, GapCause, Notice, Refusal};
 
-use super::{Audience, Lane, Pass, Reader};
+use super::{Audience, Lane, Pass, Reader, fragments};
 use crate::log::storage_failure;
 use crate::topic::Topic;
 
@@ -44,9 +44,14 @@ enum Source {
 #[derive(Default)]
 pub(crate) struct Arrivals([Mutex<Option<Vec<Reader>>>; 2]);
 
-/// Puts a reader in its topic's shared lane.
+/// Puts a reader in its topic's shared lane, unless it reads fragments.
 pub(crate) fn admit(reader: Reader) {
-    admit_to(Source::Log, reader);
+    match reader.subscription.transfer() {
+        None => admit_to(Source::Log, reader),
+        Some(transfer) => {
+            drop(reader.topic.resources.workers.runtime.clone().spawn(fragments::serve(reader, transfer)))
+        }
+    }
 }
 
 fn admit_to(source: Source, reader: Reader) {

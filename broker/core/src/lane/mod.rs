@@ -6,6 +6,7 @@
 
 mod audience;
 pub(crate) mod catch_up;
+pub(crate) mod fragments;
 mod ration;
 mod reader;
 mod recipient;
@@ -20,7 +21,7 @@ use slab::Slab;
 use tidings_filter::{Content, Index, Subject, Verdict};
 use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::State;
-use tidings_wire::{Entry, EntryKind, GapCause, Notice, Unevaluated, build};
+use tidings_wire::{Entry, EntryKind, GapCause, Notice, Record, Unevaluated, build};
 
 pub(crate) use self::audience::Audience;
 use self::ration::Ration;
@@ -196,7 +197,7 @@ impl Lane {
                     );
                 } else {
                     self.recipients.send(seat.recipient, &source);
-                    report_unevaluated(&seat.reader, position, verdict);
+                    report_unevaluated(&seat.reader, position, &record, verdict);
                 }
                 seat.reader.told = position;
             });
@@ -299,9 +300,11 @@ impl Lane {
 }
 
 #[cold]
-fn report_unevaluated(reader: &Reader, position: u64, verdict: Verdict) {
+fn report_unevaluated(reader: &Reader, position: u64, record: &Record<'_>, verdict: Verdict) {
     let reason = if verdict == Verdict::OutOfFuel {
         "the filter ran out of fuel; simplify it, or raise the broker's limits.filter_fuel"
+    } else if let Some(manifest) = record.manifest() {
+        &manifest.why_unread(&reader.topic.resources.limits)
     } else {
         "the body passes the broker's limits.message_size, limits.xml_depth or limits.entity_expansion"
     };

@@ -25,6 +25,7 @@ pub(crate) struct LocalLog {
     holds: Holds,
     retention_due: bool,
     held_by: Option<Arc<str>>,
+    spared: u64,
     /// The first index that the last checkpoint does not cover.
     checkpointed: u64,
     checkpoint: Checkpoint,
@@ -49,6 +50,7 @@ struct Round {
     retention: Retention,
     holds: Holds,
     retention_due: bool,
+    spared: u64,
 }
 
 struct Written {
@@ -77,6 +79,7 @@ impl LocalLog {
             holds: Holds::default(),
             retention_due: true,
             held_by: None,
+            spared: 0,
             checkpointed,
             checkpoint: Checkpoint::Needless,
             owes_checkpoint: false,
@@ -118,6 +121,7 @@ impl LocalLog {
             retention: self.retention,
             holds: self.holds.clone(),
             retention_due: std::mem::take(&mut self.retention_due),
+            spared: self.spared,
         };
         let is_trimming = round.retention_due || round.entries.iter().any(is_trim);
         let busy = Writer::Writing { round: Box::pin(std::future::pending()), is_trimming };
@@ -161,7 +165,7 @@ impl LocalLog {
     }
 
     fn follow(&mut self, trim: Trim, has_checkpointed: bool) {
-        self.held_by = trim.held_by;
+        (self.held_by, self.spared) = (trim.held_by, trim.spared);
         let Some(index) = trim.before else { return };
         if matches!(self.checkpoint, Checkpoint::Staged(_)) {
             // The round that saves it plans again.
@@ -213,6 +217,10 @@ impl Log for LocalLog {
         self.held_by.as_deref()
     }
 
+    fn spared(&self) -> u64 {
+        self.spared
+    }
+
     fn awaits_checkpoint(&self) -> bool {
         matches!(self.checkpoint, Checkpoint::Awaited)
     }
@@ -254,7 +262,7 @@ impl Round {
         {
             store.trim_before(u64::from_le_bytes(*index))?;
         }
-        let is_due = self.retention_due || store.extent().bytes > self.retention.max_size;
+        let is_due = self.retention_due || store.extent().bytes.saturating_sub(self.spared) > self.retention.max_size;
         is_due.then(|| self.retention.plan(&self.holds, store)).transpose()
     }
 }

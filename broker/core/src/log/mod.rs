@@ -3,6 +3,7 @@
 mod local;
 mod replicated;
 mod retention;
+mod spans;
 
 use std::fmt::Display;
 use std::task::{Context, Poll};
@@ -14,6 +15,7 @@ use tidings_wire::{Code, Entry, Refusal};
 pub(crate) use self::local::LocalLog;
 pub(crate) use self::replicated::ReplicatedLog;
 pub(crate) use self::retention::{Holds, Retention};
+pub(crate) use self::spans::Spans;
 use crate::cloud::{News, Replica};
 
 pub(crate) fn storage_failure(cause: impl Display) -> Refusal {
@@ -42,6 +44,9 @@ pub(crate) trait Log: Send {
 
     /// The durable whose backlog kept the last trim from bringing the log down to its size.
     fn held_by(&self) -> Option<&str>;
+
+    /// The bytes that the last trim left only to keep large messages whole. They do not count against the log's size.
+    fn spared(&self) -> u64;
 
     /// Whether a trim waits for a checkpoint, since none may pass the last.
     fn awaits_checkpoint(&self) -> bool;

@@ -32,6 +32,7 @@ pub(crate) struct ReplicatedLog {
     holds: Holds,
     retention_due: bool,
     held_by: Option<std::sync::Arc<str>>,
+    spared: u64,
     /// The first index that committed trims keep.
     trim_to: u64,
     /// The first index that the last checkpoint does not cover.
@@ -64,6 +65,7 @@ impl ReplicatedLog {
             holds: Holds::default(),
             retention_due: false,
             held_by: None,
+            spared: 0,
             trim_to: 0,
             checkpointed: extent.next_index,
             staged_checkpoint: None,
@@ -105,8 +107,8 @@ impl ReplicatedLog {
     fn finish(&mut self, done: Done) {
         match done {
             Done::Planned(trim) => {
-                let Trim { before, held_by } = trim.unwrap_or_default();
-                self.held_by = held_by;
+                let Trim { before, held_by, spared } = trim.unwrap_or_default();
+                (self.held_by, self.spared) = (held_by, spared);
                 let before = before.map(|index| index.min(self.committed.next_index));
                 if let Some(index) = before.filter(|&index| index > self.committed.first_index) {
                     let entry = Entry::new(EntryKind::TRIM, 0, Bytes::copy_from_slice(&index.to_le_bytes()));
@@ -165,7 +167,8 @@ impl ReplicatedLog {
         for open in [&mut self.open, &mut self.open_trim] {
             open.take_if(|index| *index < extent.next_index);
         }
-        self.retention_due |= self.committed.bytes > self.retention.max_size && entries.iter().any(|it| it.count > 0);
+        self.retention_due |= self.committed.bytes.saturating_sub(self.spared) > self.retention.max_size
+            && entries.iter().any(|it| it.count > 0 || it.kind == EntryKind::FRAGMENT);
     }
 }
 
@@ -219,6 +222,10 @@ impl Log for ReplicatedLog {
 
     fn held_by(&self) -> Option<&str> {
         self.held_by.as_deref()
+    }
+
+    fn spared(&self) -> u64 {
+        self.spared
     }
 
     fn awaits_checkpoint(&self) -> bool {

@@ -7,6 +7,7 @@ use tidings_wire::admin::{Inquiry, Subscriber};
 use tidings_wire::{Grasp, Refusal, Selection};
 
 use crate::state::{KeyFence, Provenance};
+use crate::topic::Opening;
 use crate::transaction::Sender;
 
 /// Topics and durables go by their ids, and times are microseconds. The comments give the answers.
@@ -18,6 +19,8 @@ pub(crate) enum Call {
     Leader(u64),
     /// What the replica has.
     Read { topic: u64, position: u64, max_bytes: usize },
+    /// Likewise, of a large message's fragments.
+    Fragments { topic: u64, transfer: u64, from: u64, max_bytes: usize },
 
     // Of a topic's leader. Any other answers `NotLeader`.
     /// The first position stored then or later.
@@ -40,6 +43,10 @@ pub(crate) enum Call {
     Commit(Sender, Option<Refusal>),
     /// Nothing, once this key fence is committed.
     Fence(u64, KeyFence),
+    /// The transfer's status.
+    OpenTransfer(u64, Opening),
+    /// Nothing, once it is given up.
+    GiveUpTransfer { topic: u64, transfer: u64, uploader: u64 },
 
     // Of every broker, for what it leads or has.
     /// Its part of these topics' descriptions.
@@ -75,6 +82,7 @@ impl Call {
             self,
             Self::Leader(_)
                 | Self::Read { .. }
+                | Self::Fragments { .. }
                 | Self::Listeners(_)
                 | Self::Inbox(_)
                 | Self::Reply

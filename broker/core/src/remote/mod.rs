@@ -43,7 +43,7 @@ pub(crate) use self::host::receive;
 use self::letter::Correspondence;
 #[doc(hidden)]
 pub use self::letter::reread_letters;
-pub(crate) use self::reader::FarReader;
+pub(crate) use self::reader::{FarReader, read_elsewhere};
 pub(crate) use self::relay::Relay;
 use crate::cloud::{Cloud, Routes};
 use crate::topic::stopping;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
-use tidings_store::{Read, Reader, StoreError};
+use tidings_store::{Cut, Read, Reader, StoreError, Tail};
 use tidings_wire::{Entry, EntryHeader, Refusal, Timestamp};
 use tokio::sync::oneshot;
 
@@ -55,6 +55,13 @@ pub(crate) struct FarReader {
 }
 
 impl FarReader {
+    /// For what only a replica here is asked.
+    fn near(&self) -> Result<&dyn Reader, StoreError> {
+        let missing =
+            || StoreError::Unsuitable { folder: self.topic.name.clone().into(), cause: "has no replica here" };
+        self.near.as_deref().ok_or_else(missing)
+    }
+
     /// Readers are used only on threads that may block.
     fn wait<T: Send + 'static>(
         &self,
@@ -81,7 +88,8 @@ impl Reader for FarReader {
             Some(Ok(read)) => return Ok(read),
             Some(Err(_)) | None => None,
         };
-        self.wait(read_elsewhere(self.topic.clone(), position, max_bytes, damaged_until))
+        let call = Call::Read { topic: self.topic.log.topic, position, max_bytes };
+        self.wait(read_elsewhere(self.topic.clone(), call, damaged_until))
     }
 
     fn position_at(&self, time: Timestamp) -> Result<u64, StoreError> {
@@ -91,17 +99,23 @@ impl Reader for FarReader {
             None => self.wait(async move { topic.position_at(time).await }),
         }
     }
+
+    fn entry(&self, index: u64) -> Result<Option<Entry>, StoreError> {
+        self.near()?.entry(index)
+    }
+
+    fn tail(&self, cut: Cut) -> Result<Tail, StoreError> {
+        self.near()?.tail(cut)
+    }
 }
 
 /// Messages are given up for damaged only if every replica says that they are.
-async fn read_elsewhere(
+pub(crate) async fn read_elsewhere(
     topic: Arc<Topic>,
-    position: u64,
-    max_bytes: usize,
+    call: Call,
     mut damaged_until: Option<u64>,
 ) -> Result<Read, Refusal> {
-    let (peers, call) = (&topic.resources.peers, Call::Read { topic: topic.log.topic, position, max_bytes });
-    let mut failure = None;
+    let (peers, mut failure) = (&topic.resources.peers, None);
     for holder in topic.placement().brokers.into_iter().filter(|&holder| holder != peers.me) {
         match peers.call_with(holder, &call, &[]).await {
             Ok((Found::Trimmed(first), _)) => return Ok(Read::Trimmed { first }),

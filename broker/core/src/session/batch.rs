@@ -31,6 +31,8 @@ pub(super) struct Traits {
     pub(super) is_request: bool,
     /// Signed, sealed or enclosing.
     pub(super) is_protected: bool,
+    /// Of a fragment or a manifest, which has a batch to itself.
+    pub(super) uploader: Option<u64>,
 }
 
 pub(super) struct Batch {
@@ -64,7 +66,9 @@ impl Batch {
 
     #[inline]
     pub(super) fn has_room(&self, producer: u64, length: usize) -> bool {
-        self.records.len() + length + Provenance::LONGEST <= FULL && self.provenance.producer == producer
+        self.records.len() + length + Provenance::LONGEST <= FULL
+            && self.provenance.producer == producer
+            && self.provenance.uploader.is_none()
     }
 
     #[inline]
@@ -72,7 +76,7 @@ impl Batch {
         self.needs_inspection |= traits.declares_xml | traits.is_protected;
         self.requests += usize::from(traits.is_request);
         self.provenance.has_ids |= traits.has_id;
-        self.provenance.settled = traits.settled;
+        (self.provenance.settled, self.provenance.uploader) = (traits.settled, traits.uploader);
         self.numbers.push(number);
         encode(&mut self.records);
     }
@@ -90,7 +94,7 @@ impl Batch {
         for (nth, (record, &number)) in Records::new(&self.records).zip(&self.numbers).enumerate() {
             let parsed: Result<(), Refusal> = self.tapes.push(wants_xml, |content| {
                 inspector.inspect(&record, content)?;
-                if wants_xml && !record.is_opaque() {
+                if wants_xml && !record.is_opaque() && !record.is_large() {
                     // The outcome stays on the tape, for the filters.
                     let _ = content.xml(record.body(), &topic.resources.limits);
                 }
@@ -123,6 +127,10 @@ impl Batch {
         }
         if !refused.is_empty() {
             self.remove(&refused);
+        }
+        if self.provenance.uploader.is_some() {
+            // A large message has been counted when its transfer was opened.
+            return None;
         }
         let (allowed, refusal) = screen.ration(self.numbers.len())?;
         let beyond = Records::new(&self.records).zip(&self.numbers).skip(allowed);

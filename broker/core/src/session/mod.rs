@@ -6,6 +6,7 @@ mod publish;
 mod replies;
 mod shaped;
 mod subscribe;
+mod transfers;
 mod vouched;
 
 use std::sync::Arc;
@@ -59,9 +60,11 @@ impl Session {
     /// Carries out an operator's request.
     pub async fn administer(&mut self, request: Request) -> Result<Answer, Refusal> {
         self.flush().await;
-        match &self.client.principal {
-            Some(principal) => Box::pin(access::answer(&self.directory, principal, request)).await,
-            None => Box::pin(admin::answer(&self.directory, request)).await,
+        match (request, &self.client.principal) {
+            (Request::OpenTransfer { plan }, _) => Box::pin(self.open_transfer(plan)).await,
+            (Request::GiveUpTransfer { path, transfer }, _) => Box::pin(self.give_up_transfer(&path, transfer)).await,
+            (request, Some(principal)) => Box::pin(access::answer(&self.directory, principal, request)).await,
+            (request, None) => Box::pin(admin::answer(&self.directory, request)).await,
         }
     }
 }

@@ -68,12 +68,14 @@ impl Publisher {
     }
 
     #[inline]
-    fn batch_for(&mut self, topic: &str, producer: u64, length: usize) -> &mut Batch {
+    fn batch_for(&mut self, topic: &str, traits: Traits, length: usize) -> &mut Batch {
+        let (producer, is_alone) = (traits.producer, traits.uploader.is_some());
         let newest = self.batches.last().filter(|batch| batch.topic == topic).map(|_| self.batches.len() - 1);
         let found = newest.or_else(|| self.open.get(topic).copied());
         let is_transaction = topic == Transaction::PATH;
-        let at =
-            found.filter(|&at| self.batches[at].has_room(producer, length) && !is_transaction).unwrap_or_else(|| {
+        let at = found
+            .filter(|&at| self.batches[at].has_room(producer, length) && !is_transaction && !is_alone)
+            .unwrap_or_else(|| {
                 if let Some(left) = self.batches.last().filter(|batch| batch.topic != topic) {
                     self.open.entry_ref(&left.topic).insert(self.batches.len() - 1);
                 }
@@ -83,7 +85,7 @@ impl Publisher {
                     // What is published after it must not join a batch before it.
                     self.open.clear();
                 }
-                self.batches.push(Batch::new(topic, producer, found.is_some() && !is_transaction));
+                self.batches.push(Batch::new(topic, producer, found.is_some() && !is_transaction && !is_alone));
                 self.batches.len() - 1
             });
         &mut self.batches[at]
@@ -108,6 +110,7 @@ impl Session {
             has_id: draft.id.is_some(),
             is_request: draft.reply_to.is_some(),
             is_protected: false,
+            uploader: draft.part.map(|_| self.uploader(draft.path)),
         };
         self.stage(draft.path, draft.check(self.limits()), traits, |out| draft.encode(out))
     }
@@ -145,6 +148,7 @@ impl Session {
             has_id: matches!(record.id(), MessageId::Given(_)),
             is_request: record.reply_to().is_some(),
             is_protected: record.is_opaque() || (self.client.principal.is_some() && record.proof().is_some()),
+            uploader: record.is_large().then(|| self.uploader(record.path())),
         };
         self.stage(record.path(), length, traits, |out| out.extend_from_slice(record.as_bytes()));
     }
@@ -160,9 +164,7 @@ impl Session {
         let number = self.publisher.next_number;
         self.publisher.next_number = number.wrapping_add(1);
         match length {
-            Ok(length) => {
-                self.publisher.batch_for(topic_of(path), traits.producer, length).push(number, traits, encode)
-            }
+            Ok(length) => self.publisher.batch_for(topic_of(path), traits, length).push(number, traits, encode),
             Err(refusal) => {
                 let is_welcome = self.client.standing().is_none_or(|it| it.rights.may_publish(path).is_some());
                 if let Some(topic) = self.directory.topic(topic_of(path)).filter(|_| is_welcome) {

@@ -14,6 +14,7 @@ use tidings_wire::{
 use super::Session;
 use crate::client::Client;
 use crate::directory::Directory;
+use crate::lane::fragments;
 use crate::resources::Resources;
 use crate::subscription::{Role, Subscription, Terms, Window};
 use crate::topic::{Attach, Origin, Topic};
@@ -119,6 +120,9 @@ impl Session {
         {
             return Err(bad_request("only a live subscription can be lossy: not a durable, a replay or an inbox"));
         }
+        if selection.transfer.is_some() && (selection.consumer.is_some() || selection.to.is_none()) {
+            return Err(bad_request("only a replay reads fragments"));
+        }
         if selection.resume.as_ref().is_some_and(|cursor| cursor.cloud() != self.directory.cloud()) {
             return Err(bad_request(
                 "the cursor is from another broker, or from before its data was wiped; subscribe without it",
@@ -164,7 +168,11 @@ pub(crate) async fn start_reading(
         filter: Arc::new(compile(&directory.resources, pattern, std::mem::take(&mut selection.filters)).await?),
         window: window(&selection),
         credit,
-        role: if selection.to.is_some() { Role::Replay } else { Role::Live },
+        role: match selection.transfer {
+            Some(transfer) => Role::Fragments(transfer),
+            None if selection.to.is_some() => Role::Replay,
+            None => Role::Live,
+        },
     };
     selection.resume.iter_mut().chain(&mut selection.ends).for_each(Cursor::sort);
     let (subscription, topics) = directory.subscribe(terms)?;
@@ -181,6 +189,11 @@ pub(crate) async fn start_reading(
             subscription
                 .notify(Notice::Deleted { log, topic: subscription.filter.pattern().topic().map(str::to_owned) });
         }
+    }
+    if selection.transfer.is_some() {
+        topics.into_iter().try_for_each(|topic| fragments::begin(&subscription, topic, &selection))?;
+        subscription.topic_attached();
+        return Ok(());
     }
     let doubts = match directory.resources.peers.exist() {
         true => join_all(topics.iter().map(|topic| learn_extent(&selection, topic))).await,

@@ -3,7 +3,7 @@
 use tidings_store::{Extent, Store, StoreError};
 use tidings_wire::{Fields, Malformed, Refusal};
 
-use super::{Ids, KeyFence, Memory, Producers, Steps, TopicState, TransactionMark, put};
+use super::{Ids, KeyFence, Memory, Producers, Steps, TopicState, TransactionMark, Transfers, put};
 use crate::log::storage_failure;
 
 const VERSION: u8 = 1;
@@ -15,6 +15,7 @@ const DURABLES: u8 = 3;
 const CARRIED: u8 = 4;
 const SKIPPED: u8 = 5;
 const KEY_FENCE: u8 = 6;
+const TRANSFERS: u8 = 7;
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -31,6 +32,9 @@ impl TopicState {
         }
         if let Some(fence) = self.key_fence {
             section(&mut out, KEY_FENCE, |out| out.extend(fence.encode()));
+        }
+        if !self.transfers.is_unused() {
+            section(&mut out, TRANSFERS, |out| self.transfers.encode(out));
         }
         let mut steps = Steps::default();
         self.durables.iter().for_each(|(&durable, progress)| steps.extend(durable, progress.whole()));
@@ -51,6 +55,7 @@ impl TopicState {
                 (DURABLES, section) => Steps::apply(section.0, &mut state.durables)?,
                 (SKIPPED, mut section) => state.skipped.push(section.u64()?..section.u64()?),
                 (KEY_FENCE, section) => state.key_fence = Some(KeyFence::decode(section)?),
+                (TRANSFERS, section) => state.transfers = Transfers::decode(section)?,
                 (CARRIED, mut section) => state.carried = TransactionMark::decode(&mut section)?,
                 _ => return Err(Malformed("it has a section that this program does not know")),
             }

@@ -7,6 +7,7 @@ mod key_fence;
 mod producers;
 mod progress;
 mod provenance;
+mod transfers;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -21,6 +22,8 @@ pub(crate) use self::key_fence::KeyFence;
 use self::producers::Producers;
 pub(crate) use self::progress::{Death, Progress, Step, Steps, Tries};
 pub(crate) use self::provenance::{Provenance, TransactionMark};
+use self::transfers::Transfers;
+pub(crate) use self::transfers::{TransferStep, TransferTerms};
 
 const MOST_SKIPS: usize = 64;
 
@@ -57,6 +60,7 @@ pub(crate) struct TopicState {
     /// The latest positions that recoveries took without messages.
     skipped: Vec<Range<u64>>,
     pub(crate) key_fence: Option<KeyFence>,
+    pub(crate) transfers: Transfers,
 }
 
 impl TopicState {
@@ -72,6 +76,7 @@ impl TopicState {
             durables: HashMap::new(),
             skipped: Vec::new(),
             key_fence: None,
+            transfers: Transfers::default(),
         }
     }
 
@@ -93,6 +98,13 @@ impl TopicState {
 
     pub(crate) fn position_of(&self, id: &str) -> Option<u64> {
         self.ids.find(&ids::digest(id), Timestamp::default()).filter(|&position| position < self.next_position)
+    }
+
+    /// The position of the committed message that one with this id would now be a duplicate of.
+    pub(crate) fn first_with_id(&self, id: &str, now: Timestamp) -> Option<u64> {
+        self.ids
+            .find(&ids::digest(id), now.before(self.memory.id_age))
+            .filter(|&position| position < self.next_position)
     }
 
     /// Whether this part of a transaction is stored or proposed already.
@@ -151,6 +163,7 @@ impl TopicState {
     pub(crate) fn forget_uncommitted(&mut self) {
         self.producers.forget_from(self.next_position);
         self.ids.forget_from(self.next_position);
+        self.transfers.forget_uncommitted();
         self.carried_if_committed = self.carried;
     }
 
@@ -175,6 +188,7 @@ impl TopicState {
         let provenance = Provenance::of(entry);
         self.carried = self.carried.max(provenance.transaction.unwrap_or_default());
         self.carried_if_committed = self.carried_if_committed.max(self.carried);
+        self.transfers.commit(entry);
         match entry.kind {
             EntryKind::MESSAGES => {
                 self.producers.settle(&provenance, self.next_position, &self.memory);
@@ -200,6 +214,7 @@ impl TopicState {
     /// would be taken to speak of the messages that get those positions next.
     fn end_at(&mut self, next_index: u64, next_position: u64) {
         (self.next_index, self.next_position) = (next_index, next_position);
+        self.transfers.end_at(next_index);
         self.forget_uncommitted();
         self.durables.values_mut().for_each(|progress| progress.forget_from(next_position));
     }

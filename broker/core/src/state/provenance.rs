@@ -37,6 +37,9 @@ pub(crate) struct Provenance {
     /// None of them is sealed under an older key. This is for the leader to judge, and is not stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) oldest_key: Option<KeyFence>,
+    /// Set for one fragment or manifest, whose transfer must be this uploader's. It is not stored either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) uploader: Option<u64>,
 }
 
 impl Provenance {
@@ -58,7 +61,7 @@ impl Provenance {
             settled,
             has_ids,
             transaction: TransactionMark::decode(&mut fields).ok(),
-            oldest_key: None,
+            ..Self::default()
         })
     }
 

@@ -18,6 +18,7 @@ use super::head::Head;
 use super::scribe::{Answer, Report, Scribe};
 use super::standing::Role;
 use super::steward::{COMMANDS_AT_ONCE, Command, Joining, Steward};
+use super::transfers::Glimpse;
 use super::{Proposal, Topic};
 use crate::cloud::{News, Replica};
 use crate::directory::Directory;
@@ -44,8 +45,8 @@ pub(super) struct Custodian {
     stall: Option<Refusal>,
     /// What follows once its last proposals are committed.
     pending: Option<Pending>,
-    /// Whether any durable covers the topic, and the last survey that they answered.
-    has_holds: bool,
+    /// What trims must spare, and the last survey that the durables answered.
+    holds: Holds,
     surveyed: u64,
     /// What a message cost in the last pass.
     time_per_message: Duration,
@@ -69,9 +70,9 @@ pub(super) struct Departure {
 
 impl Custodian {
     pub(super) fn new(topic: Arc<Topic>, scribe: Scribe, retention: Retention) -> Box<Self> {
-        let (gate, tenure, stall, pending, has_holds, surveyed) = Default::default();
+        let (gate, tenure, stall, pending, holds, surveyed) = Default::default();
         let time_per_message = Duration::MAX;
-        Box::new(Self { topic, scribe, retention, gate, tenure, stall, pending, has_holds, surveyed, time_per_message })
+        Box::new(Self { topic, scribe, retention, gate, tenure, stall, pending, holds, surveyed, time_per_message })
     }
 
     /// Opens the durables' desk, whose holds come before any trim.
@@ -79,12 +80,24 @@ impl Custodian {
         let holds =
             directory.lead(&self.topic, self.scribe.state.durables().clone(), || self.topic.set_role(Role::Leading));
         self.tenure = self.topic.tenure_as_leader();
-        self.hold(holds);
+        self.holds = holds.with_spans(self.scribe.state.transfers.spans());
+        self.scribe.log.hold(self.holds.clone());
     }
 
     fn hold(&mut self, holds: Holds) {
-        self.has_holds = !holds.is_empty();
-        self.scribe.log.hold(holds);
+        self.holds = holds.with_spans(self.holds.spans());
+        self.scribe.log.hold(self.holds.clone());
+    }
+
+    /// Tells the budget and retention what has become of the transfers of large messages.
+    fn note_transfers(&mut self) {
+        let transfers = &mut self.scribe.state.transfers;
+        self.topic.publish_reserved(transfers.reserved());
+        if transfers.take_change() && self.tenure.is_some() {
+            self.holds = std::mem::take(&mut self.holds).with_spans(transfers.spans());
+            self.scribe.log.hold(self.holds.clone());
+            self.scribe.log.retain(self.retention);
+        }
     }
 
     pub(super) async fn run(mut self: Box<Self>, steward: &mut Steward, readers: Vec<Reader>) -> Departure {
@@ -104,6 +117,9 @@ impl Custodian {
                     if tidied.elapsed() >= self.idle_tick() {
                         (tidied, is_at_rest) = (Instant::now(), true);
                         self.topic.desk.ask_survey();
+                        if self.tenure.is_some() && self.stall.is_none() {
+                            self.scribe.give_up_orphans(&self.topic);
+                        }
                     }
                     self.scribe.log.retain(self.retention);
                     head.report_progress();
@@ -169,6 +185,7 @@ impl Custodian {
             let mut extent = topic.extent();
             extent.bytes = 0;
             topic.publish_extent(extent);
+            topic.publish_reserved(0);
         }
         blocking(move || {
             drop(reader);
@@ -177,9 +194,10 @@ impl Custodian {
         .await
     }
 
-    /// Messages outlive the topic's age limit by at most this.
+    /// Messages and orphans outlive their age limits by at most this.
     fn idle_tick(&self) -> Duration {
-        (self.retention.keep / 10).clamp(Duration::from_millis(100), Duration::from_secs(60))
+        let shortest = self.retention.keep.min(self.topic.resources.limits.orphan_time);
+        (shortest / 10).clamp(Duration::from_millis(100), Duration::from_secs(60))
     }
 
     fn hear(&mut self, steward: &mut Steward, head: &mut Head, news: News) {
@@ -287,6 +305,13 @@ impl Custodian {
                 Some(refusal) => drop(answer.send(Err(refusal))),
                 None => self.scribe.fence_keys(fence, answer),
             },
+            Command::Transfer(step, answer) => match hindrance(None) {
+                Some(refusal) => drop(answer.send(Err(refusal))),
+                None => self.scribe.propose_step(step, Some(answer)),
+            },
+            Command::Glimpse(look) => {
+                look(Glimpse { state: &self.scribe.state, retention: self.retention, holds: &self.holds });
+            }
             Command::Locate(id, answer) => drop(answer.send(self.scribe.state.position_of(&id))),
             Command::Copies(answer) => drop(answer.send(self.scribe.log.copies())),
             Command::Attach(attach) => head.attach(attach),
@@ -321,14 +346,18 @@ impl Custodian {
     }
 
     fn admit(&mut self, head: &mut Head, proposal: Proposal, obstacle: Option<&Refusal>) {
+        if let Some(uploader) = proposal.provenance.uploader {
+            // Its room is reserved.
+            return self.scribe.propose_part(head, proposal, uploader);
+        }
         let over_budget = self.topic.resources.budget(self.topic.storage).check(proposal.records.len()).err();
         self.scribe.propose(head, proposal, obstacle.or(over_budget.as_ref()));
     }
 
     fn may_be_full(&self) -> bool {
-        self.has_holds
+        !self.holds.is_empty()
             && self.retention.when_full == WhenFull::Refuse
-            && self.scribe.log.proposed().bytes > self.retention.max_size
+            && self.scribe.log.proposed().bytes.saturating_sub(self.scribe.log.spared()) > self.retention.max_size
     }
 
     /// Takes the gate one phase on, and says whether it could.
@@ -377,6 +406,7 @@ impl Custodian {
             }
         };
         self.scribe.commit(&head, &entries);
+        self.note_transfers();
         let kept = self.scribe.log.extent();
         self.topic.skipped.store(self.scribe.state.skipped_within(kept.first_position..kept.next_position), Relaxed);
         entries.retain(|entry| entry.count > 0 || head.expects(entry));

@@ -10,6 +10,7 @@ mod rules;
 mod scribe;
 mod standing;
 mod steward;
+mod transfers;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -30,6 +31,7 @@ pub(crate) use self::scribe::Report;
 use self::scribe::Scribe;
 use self::standing::Standing;
 use self::steward::{Command, Home, Joining, Steward};
+pub(crate) use self::transfers::Opening;
 use crate::cloud::Placement;
 use crate::directory::Directory;
 use crate::durable::Desk;
@@ -75,6 +77,10 @@ pub(crate) struct Topic {
     /// How many of the positions kept have no message.
     pub(crate) skipped: AtomicU64,
     extent: Mutex<Extent>,
+    /// The bytes that its open transfers have yet to bring, as the broker's budget counts them.
+    reserved: AtomicU64,
+    /// Transfers are opened one at a time, so that no room is promised twice.
+    opening: tokio::sync::Mutex<()>,
     /// Signals a commit, a change of role, and stopping.
     moved: Notify,
     commands: mpsc::Sender<Command>,
@@ -140,6 +146,8 @@ impl NewTopic {
             heard_end: AtomicU64::new(0),
             skipped: AtomicU64::new(0),
             extent: Mutex::new(build!(Extent { first_position: 1, next_position: 1, epoch_start: 1 })),
+            reserved: AtomicU64::new(0),
+            opening: tokio::sync::Mutex::new(()),
             moved: Notify::new(),
             commands,
             joining,
@@ -374,6 +382,7 @@ impl Topic {
 
     fn mark_stopped(&self) {
         self.resources.budget(self.storage).change(self.extent().bytes, 0);
+        self.publish_reserved(0);
         self.stopped.store(true, Release);
         drop(self.set_reader(None));
         self.moved.notify_waiters();

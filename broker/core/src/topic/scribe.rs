@@ -3,15 +3,15 @@
 
 use bytes::Bytes;
 use tidings_services::time::HOST_CLOCK;
-use tidings_wire::{Code, Entry, EntryKind, Records, Refusal};
+use tidings_wire::{Code, Entry, EntryKind, Fragment, Part, Record, Records, Refusal};
 use tokio::sync::oneshot;
 
-use super::Proposal;
 use super::fence::Fences;
 use super::head::Head;
 use super::proposal::Offered;
+use super::{Proposal, Topic};
 use crate::log::{Holds, Log, Slot};
-use crate::state::{KeyFence, Novelty, TopicState};
+use crate::state::{KeyFence, Novelty, TopicState, TransferStep};
 use crate::workers::blocking;
 
 /// The most of the log that a restart reads again, unless the state is so large that saving it would cost more.
@@ -40,8 +40,8 @@ pub(super) struct Scribe {
     recording: Option<Recording>,
     /// The highest that has been proposed. It holds whether or not that succeeds.
     key_fence: Option<KeyFence>,
-    /// Those that await their commit: one a rotation, and a broker that asks.
-    fencing: Vec<(Slot, Answer)>,
+    /// Key fences that await their commit, one a rotation and a broker that asks, and publishers' steps of transfers.
+    awaited: Vec<(Slot, Answer)>,
     is_checkpointed: bool,
     bytes_since_checkpoint: usize,
     checkpoint_size: usize,
@@ -67,7 +67,7 @@ impl Scribe {
             fences: Fences::default(),
             recording: None,
             key_fence: None,
-            fencing: Vec::new(),
+            awaited: Vec::new(),
             is_checkpointed,
             bytes_since_checkpoint,
             checkpoint_size: 0,
@@ -131,6 +131,51 @@ impl Scribe {
         }
     }
 
+    /// Proposes a fragment that its transfer needs next, or a manifest whose transfer has them all.
+    pub(super) fn propose_part(&mut self, head: &mut Head, mut proposal: Proposal, uploader: u64) {
+        match Record::read(&proposal.records).ok().and_then(|record| Some((record.part()?, record.piece_size()))) {
+            Some((Part::Fragment(fragment), length)) => {
+                self.propose_fragment(head, proposal, fragment, uploader, length)
+            }
+            Some((Part::Manifest(manifest), _)) => {
+                let fault = self.state.transfers.check_manifest(manifest, uploader).err();
+                proposal.unless_stored = proposal.unless_stored.or(fault);
+                self.propose(head, proposal, None);
+            }
+            None => proposal.ticket.refuse(&Refusal::new(Code::BadRequest, "the record is no part of a large message")),
+        }
+    }
+
+    fn propose_fragment(
+        &mut self,
+        head: &mut Head,
+        proposal: Proposal,
+        fragment: Fragment,
+        uploader: u64,
+        length: usize,
+    ) {
+        let Proposal { records, provenance, tapes, mut ticket, unless_stored, .. } = proposal;
+        let payload = Bytes::from(records);
+        if self.log.is_replicated() {
+            ticket.keep(Offered { records: payload.clone(), provenance, unless_stored: unless_stored.clone() });
+        }
+        // Before its number is looked at, or what was sent behind it would be refused for that and not sealed again.
+        let obstacle = self.judge_key(provenance.oldest_key).or(unless_stored);
+        let proposed = match obstacle.map_or_else(|| self.state.transfers.admit(fragment, uploader, length), Err) {
+            Ok(true) => {
+                let proposed = self.log.propose(Entry::new(EntryKind::FRAGMENT, 0, payload));
+                proposed.inspect_err(|_| self.state.transfers.withdraw(fragment))
+            }
+            Ok(false) => return head.expect_nothing(ticket),
+            Err(refusal) => Err(refusal),
+        };
+        match proposed {
+            Ok(slot) => head.expect(slot, ticket, tapes),
+            Err(refusal) if refusal.code == Code::NotLeader => head.strand(ticket),
+            Err(refusal) => ticket.refuse(&refusal),
+        }
+    }
+
     fn judge_key(&self, oldest: Option<KeyFence>) -> Option<Refusal> {
         let oldest = oldest?;
         let is_stale = [self.key_fence, self.state.key_fence].into_iter().flatten().any(|fence| fence.is_after(oldest));
@@ -142,14 +187,34 @@ impl Scribe {
         if self.state.key_fence == Some(fence.over(self.state.key_fence)) {
             return drop(answer.send(Ok(())));
         }
-        match self.log.propose(Entry::new(EntryKind::KEY_FENCE, 0, fence.encode())) {
-            Ok(slot) => self.fencing.push((slot, answer)),
+        let proposed = self.log.propose(Entry::new(EntryKind::KEY_FENCE, 0, fence.encode()));
+        self.answer_on_commit(proposed, answer);
+    }
+
+    pub(super) fn propose_step(&mut self, step: TransferStep, answer: Option<Answer>) {
+        let proposed = self.log.propose(Entry::new(EntryKind::TRANSFER, 0, step.encode()));
+        if proposed.is_ok() {
+            self.state.transfers.proposed(step);
+        }
+        answer.into_iter().for_each(|answer| self.answer_on_commit(proposed.clone(), answer));
+    }
+
+    pub(super) fn give_up_orphans(&mut self, topic: &Topic) {
+        for transfer in self.state.transfers.orphans(HOST_CLOCK.estimate().before(topic.resources.limits.orphan_time)) {
+            tracing::warn!(topic = ?topic.name, "a large message is given up, since its publisher has fallen silent");
+            self.propose_step(TransferStep::GiveUp(transfer), None);
+        }
+    }
+
+    fn answer_on_commit(&mut self, proposed: Result<Slot, Refusal>, answer: Answer) {
+        match proposed {
+            Ok(slot) => self.awaited.push((slot, answer)),
             Err(refusal) => drop(answer.send(Err(refusal))),
         }
     }
 
-    fn refuse_fences(&mut self, refusal: &Refusal) {
-        self.fencing.drain(..).for_each(|(_, answer)| drop(answer.send(Err(refusal.clone()))));
+    fn refuse_awaited(&mut self, refusal: &Refusal) {
+        self.awaited.drain(..).for_each(|(_, answer)| drop(answer.send(Err(refusal.clone()))));
     }
 
     /// Refuses it unseen, and so also what its producer has sent behind it.
@@ -193,7 +258,7 @@ impl Scribe {
             if let Some(recording) = self.recording.take_if(|recording| recording.slot == Slot::of(entry)) {
                 let _ = recording.answer.send(Ok(()));
             }
-            for (_, answer) in self.fencing.extract_if(.., |(slot, _)| *slot == Slot::of(entry)) {
+            for (_, answer) in self.awaited.extract_if(.., |(slot, _)| *slot == Slot::of(entry)) {
                 let _ = answer.send(Ok(()));
             }
         }
@@ -203,7 +268,7 @@ impl Scribe {
     pub(super) fn fail(&mut self, refusal: &Refusal) {
         self.state.forget_uncommitted();
         self.fences.failed(refusal);
-        self.refuse_fences(refusal);
+        self.refuse_awaited(refusal);
         match self.recording.take() {
             // Apart from messages, acknowledgements may use the space that a full disk holds back.
             Some(Recording { steps: Some(steps), answer, .. }) => self.record_with(steps, None, answer),
@@ -214,7 +279,7 @@ impl Scribe {
 
     /// Nobody waits any longer for the open proposals, which stay open.
     pub(super) fn give_up(&mut self, refusal: &Refusal) {
-        self.refuse_fences(refusal);
+        self.refuse_awaited(refusal);
         self.recording.take().into_iter().for_each(|recording| _ = recording.answer.send(Err(refusal.clone())));
     }
 

@@ -13,13 +13,14 @@ use super::attach::begin;
 use super::custodian::{Custodian, Departure};
 use super::scribe::{Answer, Report, Scribe};
 use super::standing::Role;
+use super::transfers::Glimpse;
 use super::{Attach, Origin, Proposal, Ticket, Topic};
 use crate::cloud::{News, Placement, Replica};
 use crate::directory::Directory;
 use crate::lane::Reader;
 use crate::log::{ReplicatedLog, Retention};
 use crate::remote::{Envoy, Marker, Relay};
-use crate::state::{KeyFence, Memory, TopicState};
+use crate::state::{KeyFence, Memory, TopicState, TransferStep};
 use crate::subscription::Subscription;
 use crate::workers::blocking;
 
@@ -34,6 +35,8 @@ pub(super) enum Command {
     Carry(Vec<Proposal>),
     Record(Report, Answer),
     Fence(KeyFence, Answer),
+    Transfer(TransferStep, Answer),
+    Glimpse(Box<dyn FnOnce(Glimpse<'_>) + Send>),
     Locate(String, oneshot::Sender<Option<u64>>),
     Copies(oneshot::Sender<Vec<ReplicaInfo>>),
     Attach(Attach),
@@ -109,7 +112,7 @@ impl Steward {
             Command::Attach(attach) if attach.origin == Origin::Now => self.envoy.mark(Marker::Attach(attach)),
             Command::Mark(mut ticket, _) => ticket.refuse(&refusal()),
             Command::Carry(parts) => parts.into_iter().for_each(|mut part| part.ticket.refuse(&refusal())),
-            Command::Record(_, answer) | Command::Fence(_, answer) => {
+            Command::Record(_, answer) | Command::Fence(_, answer) | Command::Transfer(_, answer) => {
                 drop(answer.send(Err(self.topic.leader_changed())))
             }
             other => return Some(other),

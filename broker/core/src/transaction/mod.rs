@@ -147,6 +147,9 @@ impl Directory {
             if [INBOX, Transaction::PATH].contains(&topic_of(record.path())) {
                 let refusal = Refusal::new(Code::BadRequest, "only what goes to a topic can be part of a transaction");
                 return Err(of_message(nth, &record, &refusal));
+            } else if record.is_large() {
+                let refusal = Refusal::new(Code::BadRequest, "a message in fragments cannot be part of a transaction");
+                return Err(of_message(nth, &record, &refusal));
             }
         }
         if let Some(principal) = &client.principal {

@@ -24,6 +24,15 @@ pub(super) fn locate(points: &[Point], end: Point, goal: Goal, more: usize) -> S
     let first = points.partition_point(|point| goal.lies_after(point)).saturating_sub(1);
     let (start, later) = (points[first], &points[first + 1..]);
     let reach = start.address.saturating_add((more + INTERVAL) as u64);
+    // Whoever wants messages stops before a stretch that has none, such as a fragment, and seeks past it next time.
+    if let Goal::Position(_) = goal {
+        let within_reach = later.iter().take_while(|point| point.address <= reach);
+        let following = later.iter().skip(1).chain([&end]);
+        let is_lull = |(from, to): &(&Point, &Point)| from.position == to.position;
+        if let Some((&lull, _)) = within_reach.zip(following).find(is_lull) {
+            return Span { start, end: lull };
+        }
+    }
     let last = later.partition_point(|point| point.address <= reach).saturating_sub(1);
     Span { start, end: later.get(last).copied().filter(|_| end.address > reach).unwrap_or(end) }
 }

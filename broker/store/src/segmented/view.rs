@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tidings_wire::{Entry, Timestamp};
 
@@ -13,7 +14,7 @@ use super::frame::Scanner;
 use super::index::{self, INTERVAL};
 use crate::error::{Result, StoreError};
 use crate::point::{Batch, Goal, Point, Span};
-use crate::{Read, Reader};
+use crate::{Cut, Read, Reader, Tail};
 
 /// How many sealed segments of a data folder keep their descriptor and their index at once.
 const OPEN_SEGMENTS: usize = 64;
@@ -271,6 +272,10 @@ impl View {
                 batch.push(entry);
             }
         }
+        // A few messages among many fragments must not keep all that was read alive.
+        if ((max_bytes - batch.room + INTERVAL) as u64) < stretch.span.bytes() / 2 && batch.room > 0 {
+            batch.entries.iter_mut().for_each(|entry| entry.payload = Bytes::copy_from_slice(&entry.payload));
+        }
         Ok(match batch.entries {
             none if none.is_empty() => Read::Damaged { resume_at: resume_at.max(position + 1) },
             entries => Read::Entries(entries),
@@ -304,5 +309,16 @@ impl Reader for View {
     fn position_at(&self, time: Timestamp) -> Result<u64> {
         // Before any damage rather than after it, so that the reader learns what it misses.
         Ok(self.seek(Goal::Time(time))?.before.position)
+    }
+
+    fn entry(&self, index: u64) -> Result<Option<Entry>> {
+        let is_held = |span: Span| (span.start.index..span.end.index).contains(&index);
+        let found = if is_held(self.span()) { self.entries(index..index + 1, 0) } else { return Ok(None) };
+        // A trim in the meantime can look like damage.
+        if is_held(self.span()) { found.map(|mut entries| entries.pop()) } else { Ok(None) }
+    }
+
+    fn tail(&self, cut: Cut) -> Result<Tail> {
+        self.span().tail(cut, |goal| Ok(self.seek(goal)?.at))
     }
 }

@@ -250,7 +250,9 @@ impl Store for DiskLog {
             return Ok(());
         }
         // Such entries are how a full disk gets drained. The leave holds for their sync mark too.
-        self.disk.allow_drawing(entries.iter().all(|entry| entry.kind != EntryKind::MESSAGES));
+        self.disk.allow_drawing(
+            entries.iter().all(|entry| ![EntryKind::MESSAGES, EntryKind::FRAGMENT].contains(&entry.kind)),
+        );
         let frame_length = |entry: &Entry| (HEAD_LENGTH + entry.payload.len()) as u64;
         let length = entries.iter().map(frame_length).sum();
         let file = self.segment_for(length)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use tidings_store::{Read, Reader, Store, StoreError, Vote};
+use tidings_store::{Cut, Read, Reader, Store, StoreError, Vote};
 use tidings_wire::{Entry, Timestamp};
 
 use crate::support::{ANY_AGE, Site, all_entries, next_entries, replay, store, store_singly};
@@ -24,6 +24,8 @@ on_both_logs!(
     reads_from_the_entry_that_holds_the_position,
     refuses_a_group_that_does_not_continue_the_log,
     finds_positions_by_time,
+    finds_single_entries_and_what_a_trim_would_leave,
+    reads_every_message_among_large_entries_without_any,
     trims_exactly,
     truncates_only_what_is_uncommitted,
     retains_by_size_and_by_age,
@@ -44,6 +46,26 @@ fn begins_empty_at_one(log: &mut dyn Store) {
     assert_eq!(log.reader().position_at(Timestamp::now()).unwrap(), 1);
     assert_eq!((log.term_at(0).unwrap(), log.term_at(1).unwrap()), (Some(0), None));
     assert_eq!(log.retention_point(0, Timestamp::now()).unwrap(), None);
+}
+
+fn finds_single_entries_and_what_a_trim_would_leave(log: &mut dyn Store) {
+    let entries = store(log, &[(1, 100), (0, 40_000), (0, 40_000), (2, 100)]);
+    log.trim_before(2).unwrap();
+    let (reader, bytes) = (log.reader(), log.extent().bytes);
+    let tail = |cut| reader.tail(cut).unwrap();
+
+    assert_eq!([1, 3, 5].map(|index| reader.entry(index).unwrap()), [None, Some(entries[2].clone()), None]);
+    let cuts =
+        [Cut::Index(1), Cut::Time(entries[2].stored_time), Cut::Position(3), Cut::Leaving(50_000), Cut::Position(4)];
+    assert_eq!(cuts.map(|cut| tail(cut).index), [2, 3, 4, 3, 5]);
+    assert_eq!([2, 5].map(|index| tail(Cut::Index(index)).bytes), [bytes, 0]);
+}
+
+fn reads_every_message_among_large_entries_without_any(log: &mut dyn Store) {
+    let mut entries =
+        store(log, &[(1, 10), (0, 40_000), (0, 9000), (1, 10), (0, 70_000), (2, 10), (0, 40_000)].repeat(3));
+    entries.retain(|entry| entry.count > 0);
+    assert_eq!(replay(log), (entries, vec![]));
 }
 
 fn reads_from_the_entry_that_holds_the_position(log: &mut dyn Store) {

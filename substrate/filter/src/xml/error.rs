@@ -13,6 +13,14 @@ pub struct XmlError {
     is_limit: bool,
 }
 
+/// Of a body that travels in fragments.
+pub(crate) static FRAGMENTED: XmlError = XmlError {
+    line: 1,
+    column: 1,
+    message: Cow::Borrowed("the body is larger than limits.message_size, and is never held whole"),
+    is_limit: true,
+};
+
 impl XmlError {
     /// An error in the place that follows the text `before`.
     pub(super) fn after(before: &str, message: impl Into<Cow<'static, str>>) -> Self {

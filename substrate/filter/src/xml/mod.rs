@@ -24,8 +24,8 @@ use tidings_wire::Limits;
 pub(crate) use document::XML_NAMESPACE;
 pub use document::{Document, NodeKind};
 pub(crate) use encoding::{transcode, utf8};
-pub(crate) use error::Brief;
 pub use error::XmlError;
+pub(crate) use error::{Brief, FRAGMENTED};
 pub(crate) use inflate::{inflate, looks_compressed};
 pub use writer::{write_xml_attribute, write_xml_text, xml_can_hold};
 

@@ -244,7 +244,10 @@ struct Reader {
 impl Reader {
     fn inspect(&mut self, record: &Record<'_>, schema: Option<Schema<'_>>, limits: &Limits) -> Result<(), Refusal> {
         self.content.reset();
-        if schema.is_some() || record.declares_xml() {
+        // Its body is not here. Whoever cut that has checked it, and no topic with a schema opens a transfer.
+        if record.is_large() {
+            return Ok(());
+        } else if schema.is_some() || record.declares_xml() {
             self.content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
                 true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
                 false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),
@@ -261,7 +264,7 @@ impl Reader {
     fn tag(&mut self, record: &Record<'_>, topic: &Guarded, key: &PathKey, limits: &Limits) -> bool {
         self.tokens.clear();
         let Ok(routing) = topic.routing() else { return false };
-        let mut subject = Subject::new(record.path(), record.headers(), record.body(), &mut self.content, limits);
+        let mut subject = Subject::of(record, &mut self.content, limits);
         let outcome = routing.values(&mut subject, |field, value| {
             self.value.clear();
             value.encode(field, &mut self.value);

@@ -5,6 +5,7 @@ mod discovery;
 mod durable;
 mod security;
 mod topic;
+mod transfer;
 
 use std::fmt;
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use self::security::{Charter, Credentials, Mode, Protection, Signer};
 pub use self::topic::{
     Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
+pub use self::transfer::{TransferPlan, TransferStatus};
 use crate::{Filters, Selection, Signed, Start, TimeReport, Timestamp};
 
 fn millis(time: Duration) -> u64 {
@@ -87,6 +89,10 @@ pub enum Request {
     Resend { to: Subscriber, selection: Selection },
     /// Looks for a message in the logs and the archives. Answered by [`Answer::Found`].
     Find { id: String, topic: Option<String> },
+    /// Reserves the room for a large message, or finds the transfer that has it. Answered by [`Answer::Transfer`].
+    OpenTransfer { plan: TransferPlan },
+    /// Frees the room of a transfer that will not be finished. Answered by [`Answer::Done`].
+    GiveUpTransfer { path: String, transfer: u64 },
     /// Answered by [`Answer::Client`].
     ShowClient { id: u64 },
     /// Answered by [`Answer::Clients`].
@@ -145,6 +151,7 @@ pub enum Answer {
     Moves(Vec<Move>),
     Resent { messages: u64, missed: u64 },
     Found { topic: String, position: u64 },
+    Transfer(TransferStatus),
     Client(ClientInfo),
     Clients(Vec<ClientInfo>),
     Subscription(SubscriptionInfo),

@@ -7,6 +7,7 @@ mod casts;
 mod cursors;
 mod entries;
 mod frames;
+mod large;
 mod packets;
 mod parcels;
 mod paths;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tidings_store::{Extent, Read, Reader, Store, StoreError};
+use tidings_store::{Cut, Extent, Read, Reader, Store, StoreError, Tail};
 use tidings_wire::{Code, Entry, Refusal, Timestamp};
 
 use super::Member;
@@ -63,15 +63,14 @@ struct WatchedReader {
     on_damage: Option<Wake>,
 }
 
-impl Reader for WatchedReader {
-    fn read(&self, position: u64, max_bytes: usize) -> Result<Read, StoreError> {
+impl WatchedReader {
+    fn watch<T>(&self, read: Result<T, StoreError>, shows_damage: fn(&T) -> bool) -> Result<T, StoreError> {
         let refuse = |cause| Err(StoreError::Unsuitable { folder: "this broker's replica".into(), cause });
-        let read = self.reader.read(position, max_bytes);
         // Its files may be another replica's by now.
         if self.is_closed.load(Relaxed) {
             return refuse("has closed; ask again, and another will serve");
         }
-        if read.as_ref().map_or_else(is_damage, |read| matches!(read, Read::Damaged { .. })) {
+        if read.as_ref().map_or_else(is_damage, shows_damage) {
             if !self.has_met_damage.swap(true, Relaxed) {
                 self.on_damage.iter().for_each(|wake| wake());
             }
@@ -81,9 +80,23 @@ impl Reader for WatchedReader {
         }
         read
     }
+}
+
+impl Reader for WatchedReader {
+    fn read(&self, position: u64, max_bytes: usize) -> Result<Read, StoreError> {
+        self.watch(self.reader.read(position, max_bytes), |read| matches!(read, Read::Damaged { .. }))
+    }
 
     fn position_at(&self, time: Timestamp) -> Result<u64, StoreError> {
         self.reader.position_at(time)
+    }
+
+    fn entry(&self, index: u64) -> Result<Option<Entry>, StoreError> {
+        self.watch(self.reader.entry(index), |_| false)
+    }
+
+    fn tail(&self, cut: Cut) -> Result<Tail, StoreError> {
+        self.reader.tail(cut)
     }
 }
 

@@ -38,10 +38,10 @@ async fn carry_out(
     returned: &mut Vec<u8>,
 ) -> Result<Value, Refusal> {
     let led = |topic| led(directory, topic);
+    let missing = || Refusal::new(Code::NotFound, "the broker that was asked has no replica");
     match call {
         Call::Leader(topic) => json(directory.topic_with_id(topic).and_then(|topic| topic.elected())),
         Call::Read { topic, position, max_bytes } => {
-            let missing = || Refusal::new(Code::NotFound, "the broker that was asked has no replica");
             let topic = directory.topic_with_id(topic).ok_or_else(missing)?;
             let (near, committed) = (topic.near_reader().ok_or_else(missing)?, topic.extent().next_position);
             let read =
@@ -49,6 +49,16 @@ async fn carry_out(
             // Not among the workers, which may all be waiting for the caller's.
             let found;
             (found, *returned) = crate::workers::blocking(read).await.map_err(storage_failure)?;
+            json(found)
+        }
+        Call::Fragments { topic, transfer, from, max_bytes } => {
+            let read = directory
+                .topic_with_id(topic)
+                .ok_or_else(missing)?
+                .read_fragments_here(transfer, from, max_bytes)
+                .await?;
+            let found;
+            (found, *returned) = crate::workers::blocking(move || reader::write_read(read, u64::MAX)).await;
             json(found)
         }
         Call::PositionAt(topic, time) => json(led(topic)?.position_at(Timestamp::from_micros(time)).await?),
@@ -65,6 +75,10 @@ async fn carry_out(
         }
         Call::Commit(sender, refusal) => json(directory.commit_for_another(&tail, sender, refusal).await?),
         Call::Fence(topic, fence) => json(led(topic)?.fence_keys(fence).await?),
+        Call::OpenTransfer(topic, opening) => json(led(topic)?.open_transfer_here(&opening).await?),
+        Call::GiveUpTransfer { topic, transfer, uploader } => {
+            json(led(topic)?.give_up_transfer_here(transfer, uploader).await?)
+        }
         Call::Topics(names) => json(directory.topics_here(&names).await),
         Call::Durables(names) => json(directory.durables_here(&names).await),
         Call::Idle(names) => json(directory.idle_times(&names)),
