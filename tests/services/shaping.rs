@@ -295,7 +295,7 @@ async fn a_configuration_file_lists_services_and_a_flag_overrides_it() {
     broker
         .run("sub a --client-config wrong.toml")
         .await
-        .exits(1)
+        .exits(2)
         .says("wrong.toml: subscribe.shout: there is no service");
     let config = Config::load_with(broker.path("wrong.toml"), |services, name, value| match name {
         "shout" => Ok(services.with(|| Shout)),

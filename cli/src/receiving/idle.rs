@@ -34,7 +34,7 @@ impl Source {
                 continue;
             }
             let ids = subscription.ids();
-            lull.cursor = subscription.cursor();
+            (lull.cursor, lull.has_services) = (subscription.cursor(), taken.is_some());
             let is_caught_up = tokio::select! {
                 biased;
                 item = subscription.next() => return Ok(item.transpose()?),
@@ -65,6 +65,8 @@ struct Lull {
     lag: u64,
     /// How many messages the client will have filtered out at the end of the durable's first backlog.
     sifted_at: Option<u64>,
+    /// If so, a durable's messages in flight may be waiting for nothing but the end.
+    has_services: bool,
     unanswered_since: Option<Instant>,
     /// Where the subscription stands, which the broker does not know of topics that come by multicast.
     cursor: Cursor,
@@ -115,7 +117,8 @@ impl Lull {
             }
             self.lag = it.lag + it.unscanned;
             // What is out with another consumer, or waits to be tried again, may hold up the rest for any time.
-            return Ok(self.lag == 0 || it.retrying > 0 || (it.settings.group && it.in_flight > 0));
+            let held = if self.has_services { it.in_flight } else { 0 };
+            return Ok(self.lag <= held || it.retrying > 0 || (it.settings.group && it.in_flight > 0));
         }
         for name in &info.multicast {
             if !self.ends.contains_key(name) {

@@ -152,7 +152,8 @@ impl Stage {
     pub(super) fn wants_more(&self) -> bool {
         self.bench().is_some_and(|bench| {
             let has_room = if self.is_quick { bench.service.has_room() } else { bench.input.has_room(bench.batch) };
-            has_room && bench.output.is_empty()
+            // A notice that waits for the reader must not keep a conflating service from its work.
+            has_room && bench.output.bytes == 0 && bench.output.has_room(BATCH_EVENTS)
         })
     }
 
