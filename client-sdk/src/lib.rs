@@ -77,6 +77,8 @@ pub use receipt::{PendingReceipt, Receipt};
 pub use receiving::Way;
 pub use request::{Deadline, PendingReply};
 pub use subscription::Subscription;
+pub use tidings_services::compression::Format;
+pub use tidings_services::time::{ClockStatus, Source as ClockSource};
 pub use tidings_trust::{FileError, Identity};
 pub use tidings_wire::admin::{
     ClientInfo, Diagnosis, Finding, Inquiry, State, Storage, SubscriptionInfo, TopicInfo, TopicOptions,

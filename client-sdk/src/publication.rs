@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidings_services::compression::Format;
-use tidings_services::time::{CorrectedClock, HOST_CLOCK};
+use tidings_services::time::CorrectedClock;
 use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Priority, Timestamp, Value};
 
 use crate::{Client, Message};
@@ -107,10 +107,6 @@ impl<'a> Publication<'a> {
     pub fn uncompressed(mut self) -> Self {
         self.compression = Some(None);
         self
-    }
-
-    pub(crate) fn draft(&self) -> Draft<'_> {
-        self.draft_by(&HOST_CLOCK)
     }
 
     #[inline]

@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tidings_services::compression::Format;
 use tidings_wire::units::show_size;
-use tidings_wire::{Code, Draft, Input, Refusal, Timestamp, Verdict};
+use tidings_wire::{Code, Draft, Input, Refusal, Verdict};
 
 use crate::connection::{Connection, other_data};
 use crate::message::Claim;
+use crate::publication::QUICK_TO_DEFLATE;
 use crate::publishing::Report;
 use crate::{Client, Error, Message, Publication};
 
@@ -20,6 +22,8 @@ const MOST_OVERTAKINGS: usize = 8;
 pub struct Transaction {
     client: Client,
     parts: tidings_wire::Transaction,
+    /// One for each message. Compressing waits for the commit, which can do it on another thread.
+    formats: Vec<Option<Format>>,
     /// One for each input.
     claims: Vec<Arc<Claim>>,
 }
@@ -27,7 +31,7 @@ pub struct Transaction {
 impl Client {
     /// Begins a transaction. Nothing is sent until it is committed, so dropping it is enough to abort it.
     pub fn transaction(&self) -> Transaction {
-        Transaction { client: self.clone(), parts: Default::default(), claims: Vec::new() }
+        Transaction { client: self.clone(), parts: Default::default(), formats: Vec::new(), claims: Vec::new() }
     }
 }
 
@@ -43,8 +47,10 @@ impl Transaction {
     /// Publishes a message as part of the transaction, which as a whole may be as large as one message. An error
     /// leaves the transaction as it was.
     pub fn publish(&mut self, publication: Publication<'_>) -> Result<(), Error> {
-        let (mut draft, limits) =
-            (publication.draft(), self.client.shared().connection.lock().publisher.limits().clone());
+        let (mut draft, limits) = (
+            publication.draft_by(&self.client.shared().clock),
+            self.client.shared().connection.lock().publisher.limits().clone(),
+        );
         let length = self.parts.encoded_length() + draft.check(&limits)?;
         if length > limits.message_size {
             let (what, limit) = (format!("a transaction of {length} bytes"), show_size(limits.message_size as u64));
@@ -53,6 +59,7 @@ impl Transaction {
         let (producer, last_sequence) = &self.client.0.transacted;
         (draft.producer, draft.sequence) = (*producer, last_sequence.fetch_add(1, Relaxed) + 1);
         self.parts.publish(&draft);
+        self.formats.push(self.client.format_for(&publication));
         Ok(())
     }
 
@@ -62,9 +69,9 @@ impl Transaction {
     /// [`Code::Conflict`](crate::Code::Conflict) says that one of them was dealt with otherwise, or that its durable
     /// was moved.
     pub async fn commit(self) -> Result<(), Error> {
-        let body = self.parts.encode();
+        let body = self.encode().await?;
         let mut draft = Draft::new(tidings_wire::Transaction::PATH, &body);
-        draft.time = Timestamp::now();
+        draft.time = self.client.now();
         let send = |connection: &mut Connection| {
             if self.claims.iter().any(|claim| claim.cloud != connection.welcome().cloud) {
                 return Some(Err(other_data()));
@@ -85,6 +92,28 @@ impl Transaction {
         }
         Ok(())
     }
+
+    async fn encode(&self) -> Result<Vec<u8>, Error> {
+        if self.formats.iter().all(Option::is_none) {
+            return Ok(self.parts.encode());
+        } else if self.parts.encoded_length() <= QUICK_TO_DEFLATE {
+            return Ok(compressed(&self.parts, &self.formats));
+        }
+        let (parts, formats) = (self.parts.clone(), self.formats.clone());
+        tokio::task::spawn_blocking(move || compressed(&parts, &formats)).await.map_err(|_| Error::stopped())
+    }
+}
+
+fn compressed(parts: &tidings_wire::Transaction, formats: &[Option<Format>]) -> Vec<u8> {
+    let mut smaller = tidings_wire::Transaction::default();
+    parts.inputs().iter().for_each(|&input| smaller.consume(input));
+    for (record, format) in parts.records().zip(formats) {
+        let deflated = format.and_then(|format| format.deflate(record.body()));
+        let mut draft = record.to_draft();
+        draft.body = deflated.as_deref().unwrap_or(draft.body);
+        smaller.publish(&draft);
+    }
+    smaller.encode()
 }
 
 impl fmt::Debug for Transaction {

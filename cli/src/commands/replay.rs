@@ -58,7 +58,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let written = args.session.map(|name| format!("{SESSION}{name}")).or(args.pattern).unwrap_or_default();
     let (pattern, filters) = (paths_of(&written)?, Filters::from(args.filters));
     compile(pattern.clone(), &filters)?;
-    let (from, to, by) = args.range.resolve()?;
+    args.range.check()?;
+    let by = args.range.clock();
     let services = args.shaping.over(args.connection.services()?, &filters, args.count)?;
     // In a replay, --spacing is the original speed, by event time.
     let (speed, clock) = match args.speed {
@@ -68,6 +69,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let services = speed.and_then(|speed| Spacing::replay(speed, clock)).into_iter().fold(services, Services::spacing);
     let mut output = args.output.open()?;
     let client = args.connection.open_with("replay", Client::builder().give_up_after(RECONNECT_FOR)).await?;
+    let (from, to) = args.range.resolve(client.now())?;
     if let Some(topic) = pattern.topic()
         && let Err(Error::Refused(refusal)) = client.admin().topic(topic).await
         && refusal.code == Code::NotFound

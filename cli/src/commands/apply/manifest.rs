@@ -266,9 +266,9 @@ fn text_of(written: &Spanned<toml::Value>) -> String {
 
 fn start(written: &Spanned<toml::Value>, pattern: &Pattern) -> Result<Start, Fault> {
     match text_of(written).parse().map_err(|cause| fault(written, format_args!("from: {cause}")))? {
-        Pos(Start::Position(_)) if pattern.topic().is_none() => {
+        Pos::At(Start::Position(_)) if pattern.topic().is_none() => {
             Err(fault(written, "from: a position needs a pattern that names one topic"))
         }
-        Pos(start) => Ok(start),
+        from => Ok(from.at(Timestamp::now())),
     }
 }

@@ -161,9 +161,9 @@ impl Listener {
         mut seats: Vec<Seat>,
         bulletins: Vec<Bulletin>,
     ) -> Result<Box<Sieve>, Refusal> {
-        let is_quick = seats.iter().all(Seat::is_quick);
+        let (is_quick, now) = (seats.iter().all(Seat::is_quick), self.shared.clock.estimate());
         let sift = move || {
-            sieve.pass(&mut seats, &bulletins);
+            sieve.pass(&mut seats, &bulletins, now);
             (sieve, seats)
         };
         let (sieve, seats) = if is_quick { sift() } else { spawn_blocking(sift).await.map_err(failure)? };

@@ -102,7 +102,7 @@ impl Sieve {
     }
 
     /// The bulletins are consecutive, and no seat stands before the first.
-    pub(super) fn pass(&mut self, seats: &mut [Seat], bulletins: &[Bulletin]) {
+    pub(super) fn pass(&mut self, seats: &mut [Seat], bulletins: &[Bulletin], now: Timestamp) {
         self.seat(seats);
         let from = seats.iter().map(|seat| seat.through).min().unwrap_or(u64::MAX);
         let mut going = seats.iter().filter(|seat| !seat.has_stopped()).count();
@@ -113,7 +113,7 @@ impl Sieve {
                 continue;
             }
             // Only the broker's clock can say that it is.
-            let seems_expired = record.expiry().is_some_and(|expiry| expiry <= Timestamp::now());
+            let seems_expired = record.expiry().is_some_and(|expiry| expiry <= now);
             self.content.reset();
             let fuel = self.limits.filter_fuel.min(FUEL + FUEL_PER_BYTE * record.body().len() as u64);
             self.index.matches(&mut Subject::of(&record, &mut self.content, &self.limits), fuel, |key, verdict| {
