@@ -15,6 +15,7 @@ mod fuel;
 mod index;
 mod need;
 mod patterns;
+mod records;
 mod regex;
 mod routing;
 mod selection;
@@ -31,8 +32,11 @@ pub use field::Field;
 pub use filter::Filter;
 pub use fuel::FuelSupply;
 pub use index::Index;
+pub use records::{Records, SplitError, Splitter};
 pub use routing::{Routing, RoutingValue, Unroutable};
 pub use selection::{Selection, SelectionForm};
 pub use split::take_body_conditions;
 pub use subject::{Subject, Verdict};
-pub use xml::{Document, NodeKind, XmlError, write_xml_attribute, write_xml_text, xml_can_hold};
+pub use xml::{
+    Document, NodeKind, StreamError, XmlError, check_xml_stream, write_xml_attribute, write_xml_text, xml_can_hold,
+};

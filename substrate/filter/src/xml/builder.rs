@@ -40,6 +40,14 @@ struct Open {
     outer_scope: u32,
 }
 
+/// How long the tape was at some moment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    text: usize,
+    pub(super) nodes: u32,
+    bindings: u32,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Builder {
     pub(super) document: Document,
@@ -80,6 +88,24 @@ impl Builder {
             ids.sort_unstable_by_key(|&attribute| (self.document.value(attribute), attribute));
             self.document.ids = ids;
         }
+    }
+
+    pub(super) fn mark(&self) -> Mark {
+        Mark { text: self.document.text.len(), nodes: self.document.len(), bindings: self.document.binding_count() }
+    }
+
+    /// Forgets what came after the mark, none of which may be open, and all IDs.
+    pub(super) fn rewind(&mut self, mark: Mark) {
+        self.document.text.truncate(mark.text);
+        self.document.nodes.truncate(mark.nodes as usize);
+        self.document.ids.clear();
+        self.namespaces.forget(&mut self.document, mark.bindings as usize);
+    }
+
+    /// Lets the element that has just started be read, as if it were empty, before it ends.
+    pub(super) fn expose(&mut self) {
+        let end = self.document.len();
+        self.document.nodes[self.parent as usize].end = end;
     }
 
     /// Adds to the tape's text. What is added without a break stays in one piece.

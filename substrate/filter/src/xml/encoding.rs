@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_874, WINDOWS_1252, WINDOWS_1254};
+use encoding_rs::{
+    Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_874, WINDOWS_1252, WINDOWS_1254,
+};
 
 use super::XmlError;
 use super::declaration::{AFTER_SPACE, Declaration, is_declaration, skip_space};
@@ -23,77 +25,114 @@ pub(super) fn utf16(bytes: &[u8]) -> Option<(&'static Encoding, &[u8])> {
 }
 
 /// Decodes `bytes` into `out` and returns true, unless they are to be read as UTF-8 as they stand.
-/// A byte order mark overrules the declaration, since editors change the one without the other.
 #[inline]
 pub(crate) fn transcode(bytes: &[u8], out: &mut String) -> Result<bool, XmlError> {
     out.clear();
-    if let [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] | [b'<', 0, 0, 0, ..] | [0, 0, 0, b'<', ..] = bytes {
-        return Err(XmlError::after("", "UTF-32 is not supported; save the document as UTF-8"));
-    }
-    if let Some((encoding, rest)) = utf16(bytes) {
-        return decode(encoding, encoding.name(), rest, out).map(|()| true);
-    } else if let [b'<', 0, _, 0, ..] | [0, b'<', 0, ..] = bytes {
-        return Err(XmlError::after(
-            "",
-            "this looks like UTF-16; start it with a byte order mark or an XML declaration",
-        ));
-    }
-    // The reader reports a faulty declaration.
-    match Declaration::read(bytes).ok().and_then(|declaration| declaration.encoding) {
-        Some(label) if !label.eq_ignore_ascii_case(b"utf-8") => decode_as(&String::from_utf8_lossy(label), bytes, out),
-        _ => Ok(false),
+    match Decoding::of(bytes)? {
+        Some((decoding, _)) if decoding.decoder.encoding().is_ascii_compatible() && bytes.is_ascii() => Ok(false),
+        Some((mut decoding, rest)) => decoding.decode(rest, true, out).map(|()| true),
+        None => Ok(false),
     }
 }
 
-fn decode_as(label: &str, bytes: &[u8], out: &mut String) -> Result<bool, XmlError> {
-    let refuse = |problem| Err(XmlError::after("", format!("the declared encoding `{}` {problem}", Brief(label))));
-    let is_any = |names: &[&str]| names.iter().any(|name| label.eq_ignore_ascii_case(name));
-    let known = Encoding::for_label_no_replacement(label.as_bytes());
-    let Some(encoding) = known.or_else(|| is_any(&["latin-1", "latin_1"]).then_some(WINDOWS_1252)) else {
-        return refuse("is not supported; save the document as UTF-8 and declare that");
-    };
-    if encoding == UTF_8 {
-        return Ok(false);
-    } else if encoding == UTF_16LE || encoding == UTF_16BE {
-        return refuse("is not the one that the document is written in; declare encoding=\"UTF-8\"");
-    } else if encoding.is_ascii_compatible() && bytes.is_ascii() {
-        return Ok(false);
-    } else if is_any(&["ascii", "us-ascii", "ansi_x3.4-1968"]) {
-        let (ascii, rest) = bytes.split_at(Encoding::ascii_valid_up_to(bytes));
-        decode(encoding, label, ascii, out)?;
-        return Err(misencoded(out, rest[0], label));
-    } else if [(WINDOWS_1252, "1252"), (WINDOWS_1254, "1254"), (WINDOWS_874, "874")]
-        .iter()
-        .any(|&(page, number)| encoding == page && !label.ends_with(number))
-    {
-        // encoding_rs reads ISO-8859-1, -9 and -11 as the Windows pages that put signs in place of the C1 controls.
-        for run in bytes.split_inclusive(|byte| (0x80..0xA0).contains(byte)) {
-            if let [before @ .., control @ 0x80..0xA0] = run {
-                decode(encoding, label, before, out)?;
-                out.push(char::from(*control));
-            } else {
-                decode(encoding, label, run, out)?;
+/// Turns a document into UTF-8, at once or a part at a time.
+pub(super) struct Decoding<'a> {
+    decoder: Decoder,
+    label: Cow<'a, str>,
+    subset: Option<Subset>,
+}
+
+/// An encoding that encoding_rs takes for a Windows page.
+#[derive(Clone, Copy)]
+enum Subset {
+    Ascii,
+    /// ISO-8859-1, -9 and -11 have the C1 controls where those pages have signs.
+    WithControls,
+}
+
+impl<'a> Decoding<'a> {
+    pub(super) fn new(encoding: &'static Encoding) -> Self {
+        Self { decoder: encoding.new_decoder_without_bom_handling(), label: encoding.name().into(), subset: None }
+    }
+
+    /// For the document that starts with `bytes`, with those that are left to decode; `None` for UTF-8.
+    /// A byte order mark overrules the declaration, since editors change the one without the other.
+    #[inline]
+    pub(super) fn of(bytes: &'a [u8]) -> Result<Option<(Self, &'a [u8])>, XmlError> {
+        if let [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] | [b'<', 0, 0, 0, ..] | [0, 0, 0, b'<', ..] = bytes {
+            return Err(XmlError::after("", "UTF-32 is not supported; save the document as UTF-8"));
+        }
+        if let Some((encoding, rest)) = utf16(bytes) {
+            return Ok(Some((Self::new(encoding), rest)));
+        } else if let [b'<', 0, _, 0, ..] | [0, b'<', 0, ..] = bytes {
+            let message = "this looks like UTF-16; start it with a byte order mark or an XML declaration";
+            return Err(XmlError::after("", message));
+        }
+        // The reader reports a faulty declaration.
+        match Declaration::read(bytes).ok().and_then(|declaration| declaration.encoding) {
+            Some(label) if !label.eq_ignore_ascii_case(b"utf-8") => {
+                Ok(Self::declared(String::from_utf8_lossy(label))?.map(|decoding| (decoding, bytes)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn declared(label: Cow<'a, str>) -> Result<Option<Self>, XmlError> {
+        let refuse = |problem| Err(XmlError::after("", format!("the declared encoding `{}` {problem}", Brief(&label))));
+        let is_any = |names: &[&str]| names.iter().any(|name| label.eq_ignore_ascii_case(name));
+        let known = Encoding::for_label_no_replacement(label.as_bytes());
+        let Some(encoding) = known.or_else(|| is_any(&["latin-1", "latin_1"]).then_some(WINDOWS_1252)) else {
+            return refuse("is not supported; save the document as UTF-8 and declare that");
+        };
+        if encoding == UTF_16LE || encoding == UTF_16BE {
+            return refuse("is not the one that the document is written in; declare encoding=\"UTF-8\"");
+        }
+        let subset = if is_any(&["ascii", "us-ascii", "ansi_x3.4-1968"]) {
+            Some(Subset::Ascii)
+        } else {
+            [(WINDOWS_1252, "1252"), (WINDOWS_1254, "1254"), (WINDOWS_874, "874")]
+                .iter()
+                .any(|&(page, number)| encoding == page && !label.ends_with(number))
+                .then_some(Subset::WithControls)
+        };
+        Ok((encoding != UTF_8).then(|| Self { label, subset, ..Self::new(encoding) }))
+    }
+
+    pub(super) fn into_owned(self) -> Decoding<'static> {
+        Decoding { decoder: self.decoder, label: self.label.into_owned().into(), subset: self.subset }
+    }
+
+    /// Appends the next part. After an error, `out` has all that came before it.
+    pub(super) fn decode(&mut self, bytes: &[u8], is_last: bool, out: &mut String) -> Result<(), XmlError> {
+        let Some(subset) = self.subset else { return self.decode_run(bytes, is_last, out) };
+        let is_unlike = |byte: &u8| match subset {
+            Subset::Ascii => !byte.is_ascii(),
+            Subset::WithControls => (0x80..0xA0).contains(byte),
+        };
+        for run in bytes.split_inclusive(is_unlike) {
+            let unlike = run.last().copied().filter(is_unlike);
+            self.decode_run(&run[..run.len() - usize::from(unlike.is_some())], false, out)?;
+            match (unlike, subset) {
+                (Some(byte), Subset::Ascii) => return Err(misencoded(out, byte, &self.label)),
+                (control, _) => out.extend(control.map(char::from)),
             }
         }
-    } else {
-        decode(encoding, label, bytes, out)?;
+        Ok(())
     }
-    Ok(true)
-}
 
-fn decode(encoding: &'static Encoding, label: &str, mut bytes: &[u8], out: &mut String) -> Result<(), XmlError> {
-    let mut decoder = encoding.new_decoder_without_bom_handling();
-    // Decoding straight into `out` would touch all of its spare capacity on each call.
-    let mut buffer = [0; 512];
-    loop {
-        let (result, read, written) = decoder.decode_to_utf8_without_replacement(bytes, &mut buffer, true);
-        out.push_str(&UTF_8.decode_without_bom_handling(&buffer[..written]).0);
-        match result {
-            DecoderResult::InputEmpty => return Ok(()),
-            DecoderResult::OutputFull => bytes = &bytes[read..],
-            DecoderResult::Malformed(length, beyond) => {
-                let at = read.saturating_sub(usize::from(length + beyond));
-                return Err(misencoded(out, bytes.get(at).copied().unwrap_or_default(), label));
+    fn decode_run(&mut self, mut bytes: &[u8], is_last: bool, out: &mut String) -> Result<(), XmlError> {
+        // Decoding straight into `out` would touch all of its spare capacity on each call.
+        let mut buffer = [0; 512];
+        loop {
+            let (result, read, written) = self.decoder.decode_to_utf8_without_replacement(bytes, &mut buffer, is_last);
+            out.push_str(&UTF_8.decode_without_bom_handling(&buffer[..written]).0);
+            match result {
+                DecoderResult::InputEmpty => return Ok(()),
+                DecoderResult::OutputFull => bytes = &bytes[read..],
+                DecoderResult::Malformed(length, beyond) => {
+                    let at = read.saturating_sub(usize::from(length + beyond));
+                    return Err(misencoded(out, bytes.get(at).copied().unwrap_or_default(), &self.label));
+                }
             }
         }
     }
@@ -104,24 +143,30 @@ fn misencoded(before: &str, byte: u8, label: &str) -> XmlError {
     XmlError::after(before, format!("byte 0x{byte:02X} is not valid here in {label}; {remedy}"))
 }
 
+/// Requires `<` after any white space.
+#[inline]
+pub(super) fn check_start(bytes: &[u8]) -> Result<(), XmlError> {
+    match skip_space(bytes) {
+        [b'<', ..] => Ok(()),
+        [] => Err(XmlError::after("", "the body is empty, and an XML document needs a root element")),
+        rest => {
+            let before = String::from_utf8_lossy(&bytes[..bytes.len() - rest.len()]);
+            Err(XmlError::after(&before, "the body is not XML: it does not start with `<`"))
+        }
+    }
+}
+
 /// The text of what may be a document. Other bodies are turned away by their first byte, without allocating.
 #[inline]
 pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, XmlError> {
     let bytes = bytes.strip_prefix(UTF8_MARK).unwrap_or(bytes);
-    let rest = skip_space(bytes);
-    let before = |at: usize| String::from_utf8_lossy(&bytes[..at]);
-    match rest.first() {
-        Some(b'<') => {}
-        Some(_) => {
-            let message = "the body is not XML: it does not start with `<`";
-            return Err(XmlError::after(&before(bytes.len() - rest.len()), message));
-        }
-        None => return Err(XmlError::after("", "the body is empty, and an XML document needs a root element")),
-    }
+    check_start(bytes)?;
     // encoding_rs validates with SIMD, which the standard library does not.
     if let Some(Cow::Borrowed(text)) = UTF_8.decode_without_bom_handling_and_without_replacement(bytes) {
         return Ok(text);
     }
+    let rest = skip_space(bytes);
+    let before = |at: usize| String::from_utf8_lossy(&bytes[..at]);
     // A misplaced declaration goes unread, and is then the real reason for bytes that are not UTF-8.
     if rest.len() < bytes.len() && is_declaration(rest) {
         return Err(XmlError::after(&before(bytes.len() - rest.len()), AFTER_SPACE));

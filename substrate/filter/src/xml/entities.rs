@@ -57,6 +57,11 @@ impl Entities {
         Err(Fault::limit(at, format_args!("entities and attribute defaults add more than {size}; {remedy}")))
     }
 
+    /// Grants the whole budget again.
+    pub(super) fn renew(&mut self) {
+        self.spent = 0;
+    }
+
     /// Starts to expand an entity that is referred to at `at`. [`leave`](Self::leave) ends that.
     pub(super) fn enter(&mut self, name: &str, replacement: &Replacement, at: usize) -> Checked {
         if self.active.contains(&replacement.at) {

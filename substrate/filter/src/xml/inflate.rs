@@ -8,7 +8,7 @@ use tidings_wire::units::show_size;
 use super::XmlError;
 
 #[inline]
-fn is_gzip(body: &[u8]) -> bool {
+pub(super) fn is_gzip(body: &[u8]) -> bool {
     body.starts_with(&[0x1F, 0x8B, 8])
 }
 

@@ -16,6 +16,7 @@ mod inflate;
 mod namespaces;
 mod reader;
 mod scanner;
+mod stream;
 mod words;
 mod writer;
 
@@ -27,6 +28,8 @@ pub(crate) use encoding::{transcode, utf8};
 pub use error::XmlError;
 pub(crate) use error::{Brief, FRAGMENTED};
 pub(crate) use inflate::{inflate, looks_compressed};
+pub(crate) use stream::{Piece, Stream};
+pub use stream::{StreamError, check_xml_stream};
 pub use writer::{write_xml_attribute, write_xml_text, xml_can_hold};
 
 /// The tape's offsets have 32 bits, and its text holds at most three times the source and the expansion together.

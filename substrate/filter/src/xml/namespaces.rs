@@ -107,6 +107,12 @@ impl Namespaces {
         }
     }
 
+    /// Keeps only the first `count` bindings. The others must be out of scope.
+    pub(super) fn forget(&mut self, document: &mut Document, count: usize) {
+        document.bindings.truncate(count);
+        self.uri_hashes.truncate(count);
+    }
+
     pub(super) fn heap_size(&self) -> usize {
         self.prefixes.allocation_size() + (self.scope.capacity() + self.uri_hashes.capacity()) * size_of::<u64>()
     }

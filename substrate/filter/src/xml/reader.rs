@@ -13,31 +13,34 @@ use super::error::{Brief, Checked, Fault};
 
 /// Fills a builder that has just begun on `source`. Entities and defaults may add `budget` bytes.
 pub(super) fn read(source: &str, builder: &mut Builder, budget: usize) -> Checked {
-    let mut reader = Reader {
-        builder,
-        entities: Entities::new(budget),
-        attribute_lists: HashMap::default(),
-        value: String::new(),
-        has_root: false,
-    };
+    let mut reader = Reader::new(std::mem::take(builder), budget);
     let mut cursor = Cursor { rest: source, at: 0 };
-    reader.prolog(&mut cursor)?;
-    reader.content(cursor)?;
-    if reader.has_root { Ok(()) } else { Err(Fault::new(source.len(), "the document has no root element")) }
+    let read = reader.prolog(&mut cursor).and_then(|()| reader.content(cursor));
+    let outcome = read.and_then(|()| reader.finish(source.len()));
+    *builder = reader.builder;
+    outcome
 }
 
-struct Reader<'a> {
-    builder: &'a mut Builder,
-    entities: Entities,
+/// It is given a whole document, or the pieces of a [stream](super::stream) one after another.
+pub(super) struct Reader {
+    pub(super) builder: Builder,
+    pub(super) entities: Entities,
     attribute_lists: HashMap<String, AttributeList>,
     value: String,
-    has_root: bool,
+    standalone: bool,
+    pub(super) has_root: bool,
 }
 
-impl Reader<'_> {
+impl Reader {
+    pub(super) fn new(builder: Builder, budget: usize) -> Self {
+        let (attribute_lists, value, standalone, has_root) = Default::default();
+        Self { builder, entities: Entities::new(budget), attribute_lists, value, standalone, has_root }
+    }
+
     /// Reads up to the end of the DOCTYPE, which quick-xml would give only as raw text.
-    fn prolog(&mut self, cursor: &mut Cursor<'_>) -> Checked {
+    pub(super) fn prolog(&mut self, cursor: &mut Cursor<'_>) -> Checked {
         let Declaration { length, standalone, .. } = Declaration::read(cursor.rest.as_bytes())?;
+        self.standalone |= standalone;
         cursor.take(length);
         if length == 0 && cursor.space() && is_declaration(cursor.rest.as_bytes()) {
             return Err(Fault::new(cursor.at, AFTER_SPACE));
@@ -49,8 +52,8 @@ impl Reader<'_> {
             } else if cursor.rest.starts_with("<?") {
                 self.builder.instruction(cursor.instruction()?);
             } else if cursor.eat("<!DOCTYPE") {
-                let Self { builder, entities, attribute_lists, .. } = self;
-                return DtdReader { builder, entities, attribute_lists, standalone }.doctype(cursor);
+                let Self { builder, entities, attribute_lists, standalone, .. } = self;
+                return DtdReader { builder, entities, attribute_lists, standalone: *standalone }.doctype(cursor);
             } else {
                 return Ok(());
             }
@@ -58,7 +61,7 @@ impl Reader<'_> {
     }
 
     /// Reads the rest of the document, or the text of an entity. Either must close the elements that it opens.
-    fn content(&mut self, mut cursor: Cursor<'_>) -> Checked {
+    pub(super) fn content(&mut self, mut cursor: Cursor<'_>) -> Checked {
         let floor = self.builder.depth();
         // quick-xml would drop the first of these as a byte order mark.
         let marks = cursor.rest.len() - cursor.rest.trim_start_matches('\u{FEFF}').len();
@@ -85,9 +88,19 @@ impl Reader<'_> {
                 Event::Eof => break,
             }
         }
+        self.require_closed(floor, cursor.at)
+    }
+
+    /// The document ends at `at`.
+    pub(super) fn finish(&self, at: usize) -> Checked {
+        self.require_closed(0, at)?;
+        if self.has_root { Ok(()) } else { Err(Fault::new(at, "the document has no root element")) }
+    }
+
+    fn require_closed(&self, floor: usize, at: usize) -> Checked {
         match self.open_name() {
             Some(name) if self.builder.depth() > floor => {
-                Err(Fault::new(cursor.at, format_args!("the text ends before element `{name}` is closed")))
+                Err(Fault::new(at, format_args!("the text ends before element `{name}` is closed")))
             }
             _ => Ok(()),
         }
@@ -112,7 +125,7 @@ impl Reader<'_> {
         checked.err().unwrap_or_else(|| Fault::new(at, error))
     }
 
-    fn start_tag(&mut self, mut tag: Cursor<'_>) -> Checked {
+    pub(super) fn start_tag(&mut self, mut tag: Cursor<'_>) -> Checked {
         let at = tag.take(1).at;
         if !tag.at_name() {
             return Err(tag.expected("a name after `<` (write `&lt;` for the sign itself)"));
@@ -170,7 +183,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn end_tag(&mut self, mut tag: Cursor<'_>, floor: usize) -> Checked {
+    pub(super) fn end_tag(&mut self, mut tag: Cursor<'_>, floor: usize) -> Checked {
         let (at, name) = (tag.take("</".len()).at, Brief(tag.name()?));
         tag.space();
         tag.expect(">")?;

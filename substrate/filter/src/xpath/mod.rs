@@ -10,6 +10,7 @@ mod needs;
 mod number;
 mod parse;
 mod program;
+mod streaming;
 
 pub(crate) use eval::Picked;
 pub(crate) use explain::explain;
@@ -17,6 +18,7 @@ pub(crate) use lineage::Lineage;
 pub(crate) use number::parse_number;
 pub(crate) use parse::Namespaces;
 pub(crate) use program::Program;
+pub(crate) use streaming::{Matcher, Plan};
 
 /// XML's white space, which is narrower than Unicode's.
 fn is_space(c: char) -> bool {

@@ -8,6 +8,8 @@ mod libxml2;
 mod limits;
 #[path = "../../../../tests/skip.rs"]
 mod skip;
+mod splitting;
+mod streaming;
 mod support;
 mod tape;
 mod well_formed;

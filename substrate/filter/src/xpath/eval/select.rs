@@ -3,7 +3,7 @@
 use super::{Context, Evaluator, Node};
 use crate::fuel::{Fuel, Fueled};
 use crate::xml::Document;
-use crate::xpath::program::{Program, Type};
+use crate::xpath::program::{Expr, Program, Type};
 
 /// One of the things that an expression selects.
 pub(crate) enum Picked {
@@ -26,5 +26,16 @@ impl Program {
         };
         *fuel = evaluator.fuel;
         Ok(picked)
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    /// Whether a predicate that does not ask for the size holds of the element at that position.
+    pub(in crate::xpath) fn holds_at(&mut self, predicate: Expr<'a>, element: u32, position: u32) -> Fueled<bool> {
+        let context = Context { node: Node::on_tape(element), position, size: position };
+        match predicate.value_type() {
+            Type::Number => self.number(predicate, context).map(|wanted| wanted == f64::from(position)),
+            _ => self.boolean(predicate, context),
+        }
     }
 }
