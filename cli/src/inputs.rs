@@ -88,7 +88,7 @@ impl Input {
         Ok(Lines { reader: BufReader::with_capacity(64 << 10, Box::new(decoded)), number: 0, longest })
     }
 
-    fn open(&self) -> io::Result<Box<dyn Read>> {
+    pub(crate) fn open(&self) -> io::Result<Box<dyn Read>> {
         if let Some(obstacle) = &self.obstacle {
             return Err(io::Error::other(obstacle.clone()));
         }

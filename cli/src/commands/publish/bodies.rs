@@ -6,32 +6,56 @@ use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use tidings_filter::Splitter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use super::split::send_records;
 use crate::inputs::Input;
 
 /// Bytes, and messages, that may be read ahead of the connection.
 const READ_AHEAD_BYTES: usize = 4 << 20;
 const READ_AHEAD: usize = 4096;
 
+/// What becomes a message.
+pub(super) enum Cutting {
+    Whole,
+    Lines,
+    Records(Splitter),
+}
+
 /// Where a message came from.
 pub(super) struct Origin {
-    input: Arc<Input>,
-    line: Option<usize>,
+    pub(super) input: Arc<Input>,
+    pub(super) part: Part,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Whole,
+    Line(usize),
+    Record(usize),
+    /// No message, but what is left of a document that cannot be split any further.
+    Rest,
 }
 
 impl Origin {
     /// An id that no other message of the command has, and that this one has again when the command is run again.
     pub(super) fn id_under(&self, id: &str) -> String {
         let file = self.input.path.display();
-        self.line.map_or_else(|| format!("{id}/{file}"), |line| format!("{id}/{file}:{line}"))
+        match self.part {
+            Part::Line(number) | Part::Record(number) => format!("{id}/{file}:{number}"),
+            Part::Whole | Part::Rest => format!("{id}/{file}"),
+        }
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.input.fmt(f)?;
-        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+        match self.part {
+            Part::Line(number) => write!(f, "{}:{number}", self.input),
+            Part::Record(number) => write!(f, "{}, record {number}", self.input),
+            Part::Whole | Part::Rest => self.input.fmt(f),
+        }
     }
 }
 
@@ -42,35 +66,48 @@ pub(super) struct Body {
 }
 
 /// Reads on a thread of its own, so that receipts are printed while input is awaited.
-pub(super) fn read_ahead(inputs: Vec<Input>, by_line: bool, compresses: bool, largest: usize) -> mpsc::Receiver<Body> {
+pub(super) fn read_ahead(
+    inputs: Vec<Input>,
+    cutting: Cutting,
+    compresses: bool,
+    largest: usize,
+) -> mpsc::Receiver<Body> {
     let (sender, bodies) = mpsc::channel(READ_AHEAD);
     let (room, runtime) = (Arc::new(Semaphore::new(READ_AHEAD_BYTES)), tokio::runtime::Handle::current());
     std::thread::spawn(move || {
-        let send = |input: &Arc<Input>, line, bytes: io::Result<Vec<u8>>| {
+        let send = |input: &Arc<Input>, part, bytes: io::Result<Vec<u8>>| {
             let bytes = if compresses { bytes.and_then(compress) } else { bytes };
             let size = bytes.as_ref().map_or(0, Vec::len).min(READ_AHEAD_BYTES) as u32;
             let _room = runtime.block_on(room.clone().acquire_many_owned(size)).ok();
-            sender.blocking_send(Body { origin: Origin { input: input.clone(), line }, bytes, _room }).ok()
+            sender.blocking_send(Body { origin: Origin { input: input.clone(), part }, bytes, _room }).ok()
         };
         for input in inputs.into_iter().map(Arc::new) {
-            match by_line.then(|| input.lines(largest)) {
-                None => send(&input, None, input.read(largest))?,
-                Some(Err(error)) => send(&input, None, Err(error))?,
-                Some(Ok(lines)) => {
-                    for (number, line) in lines {
-                        let is_unreadable =
-                            line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::FileTooLarge);
-                        send(&input, Some(number), line)?;
-                        if is_unreadable {
-                            break;
-                        }
-                    }
-                }
+            let send = |part, bytes| send(&input, part, bytes);
+            match &cutting {
+                Cutting::Whole => send(Part::Whole, input.read(largest))?,
+                Cutting::Lines => send_lines(&input, largest, send)?,
+                Cutting::Records(splitter) => send_records(&input, splitter, largest, send)?,
             }
         }
         Some(())
     });
     bodies
+}
+
+/// `None`, from `send` and so from this, means that no more is wanted.
+fn send_lines(input: &Input, largest: usize, send: impl Fn(Part, io::Result<Vec<u8>>) -> Option<()>) -> Option<()> {
+    let lines = match input.lines(largest) {
+        Ok(lines) => lines,
+        Err(error) => return send(Part::Whole, Err(error)),
+    };
+    for (number, line) in lines {
+        let is_unreadable = line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::FileTooLarge);
+        send(Part::Line(number), line)?;
+        if is_unreadable {
+            break;
+        }
+    }
+    Some(())
 }
 
 /// What is compressed already stays as it is, since filters look through one layer only.

@@ -3,6 +3,7 @@
 mod bodies;
 mod outbox;
 mod receipts;
+mod split;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -14,9 +15,10 @@ use tidings_wire::Refusal;
 use tidings_wire::units::{parse_duration, show_size};
 use tokio::sync::mpsc;
 
-use self::bodies::{Body, Origin, read_ahead};
+use self::bodies::{Body, Cutting, Origin, read_ahead};
 use self::outbox::Outbox;
 use self::receipts::{Printer, Sent};
+use self::split::SplitArgs;
 use crate::args::{Connection, Envelope, MessageArgs};
 use crate::console::{counted, say};
 use crate::failure::WrongCall;
@@ -31,6 +33,7 @@ Examples:
   tidings pub alerts/cap incoming/ -H region=north -H level:=3
   tidings pub orders/web order.xml --id order-1042 --priority 7 --ttl 1h --attach invoice.pdf
   tidings pub ledger debit.xml credit.xml --atomic
+  tidings pub catalog/books dump.xml.gz --split /catalog/book --any-ns --id import-7
   tail -f events.log | tidings pub logs/web --lines --raw --outbox spool/
 
 It prints `PATH POSITION` for each message once it is stored. A message that is refused is named on standard error,
@@ -38,7 +41,7 @@ the others still go, and the exit status is 1. If the connection breaks, it reco
 confirmed, and each message is stored once. If the broker stays away, or its disk or the topic is full, it names the
 first message that is not confirmed and sends no more.";
 
-/// Publish files, or lines, as messages
+/// Publish files, their lines or their records as messages
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -50,11 +53,13 @@ pub(crate) struct Args {
     /// Send a message for each line that is not blank
     #[arg(long)]
     lines: bool,
+    #[command(flatten)]
+    split: SplitArgs,
     /// Compress each body with gzip, before any sealing. Filters and schemas still see the document
     #[arg(long)]
     compress: bool,
     /// An id in place of a generated one. A topic stores an id once, and answers a repeat with the first position. With
-    /// several files, a folder or --lines, each message has ID/FILE or ID/FILE:LINE
+    /// several files or a folder, each message has ID/FILE; with --lines or --split, ID/FILE:NUMBER
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// Let each message expire this long after it is published
@@ -113,12 +118,17 @@ impl Template {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     tidings_wire::check_path(&args.path)?;
+    let cutting = match args.split.compile()? {
+        Some(splitter) => Cutting::Records(splitter),
+        None if args.lines => Cutting::Lines,
+        None => Cutting::Whole,
+    };
     let inputs = inputs::expand(&args.files, args.outbox.as_deref())?;
     if args.id.is_some() {
         check_distinct(&inputs)?;
     }
-    let total = (!args.lines).then_some(inputs.len() as u64);
-    let is_single = !args.lines && matches!(&args.files[..], [only] if !only.is_dir());
+    let total = matches!(cutting, Cutting::Whole).then_some(inputs.len() as u64);
+    let is_single = total.is_some() && matches!(&args.files[..], [only] if !only.is_dir());
     let options = match &args.outbox {
         Some(folder) => Client::builder().outbox(folder),
         None => Client::builder().give_up_after(args.reconnect_for),
@@ -127,7 +137,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let envelope = args.message.read(client.max_message_size())?;
     let template = Template { path: args.path, id: args.id, is_single, ttl: args.ttl, envelope };
 
-    let bodies = read_ahead(inputs, args.lines, args.compress, client.max_message_size());
+    let bodies = read_ahead(inputs, cutting, args.compress, client.max_message_size());
     if args.atomic {
         return commit(&client, &template, bodies).await;
     }

@@ -8,8 +8,9 @@ use futures_util::FutureExt;
 use tidings_client::{Code, Error, PendingReceipt, Receipt, Refusal};
 use tokio::sync::mpsc;
 
-use super::bodies::Origin;
+use super::bodies::{Origin, Part};
 use super::outbox::Outbox;
+use super::split::Tally;
 use crate::console::{Progress, counted, printable};
 use crate::failure::{FAILED, Status};
 
@@ -40,7 +41,7 @@ impl<'a> Printer<'a> {
         mut receipts: mpsc::Receiver<Sent>,
         mut outbox: Option<&mut Outbox<'_>>,
     ) -> anyhow::Result<()> {
-        let (mut done, mut failures) = (0, 0);
+        let (mut done, mut failures, mut tally, mut is_cut_short) = (0, 0, Tally::default(), false);
         while let Some((origin, pending)) = self.out.flushed_before(receipts.recv()).await? {
             let outcome = match (pending, &mut outbox) {
                 (Ok(pending), None) => self.out.flushed_before(pending).await?.map(Some).map_err(Into::into),
@@ -49,6 +50,7 @@ impl<'a> Printer<'a> {
                 }
                 (Err(error), _) => Err(error),
             };
+            tally.count(&origin, &outcome);
             match outcome {
                 Ok(Some(receipt)) => self.stored(receipt)?,
                 Ok(None) => {}
@@ -61,6 +63,13 @@ impl<'a> Printer<'a> {
                         }
                     };
                     bail!("{origin}: {}; {later}", printable(&error.to_string()));
+                }
+                Err(error) if origin.part == Part::Rest => {
+                    self.out.with(Write::flush)?;
+                    self.run.end(&self.progress);
+                    self.progress.say(format_args!("error: {origin}: {}{tally}", printable(&error.to_string())));
+                    is_cut_short = true;
+                    continue;
                 }
                 Err(error) => {
                     self.out.with(Write::flush)?;
@@ -80,7 +89,7 @@ impl<'a> Printer<'a> {
         if failures > 0 && done > 1 {
             bail!("{failures} of {done} messages were not published");
         }
-        if failures > 0 { Err(Status(FAILED).into()) } else { Ok(()) }
+        if failures > 0 || is_cut_short { Err(Status(FAILED).into()) } else { Ok(()) }
     }
 
     fn stored(&mut self, receipt: Receipt) -> io::Result<()> {
