@@ -123,7 +123,9 @@ impl Directory {
             Bytes::copy_from_slice(record.as_bytes()),
             vec![pick],
         );
-        owner.client.outbox.push(Event::Delivery(Delivery { is_urgent: true, is_unordered: true, ..delivery }));
+        // Replies stand alone. The packets of a tunnel or a file must keep their order, or they are taken for lost.
+        let is_unordered = record.parent().is_some();
+        owner.client.outbox.push(Event::Delivery(Delivery { is_urgent: true, is_unordered, ..delivery }));
         Ok(())
     }
 
