@@ -14,6 +14,9 @@ pub struct Rights {
 }
 
 impl Rights {
+    /// The end of the name of an inbox that takes messages from publishers too, and not only from readers of requests.
+    pub const DROP_BOX: &str = "+drop";
+
     /// The grants must have their sessions expanded.
     pub fn new(grants: &[Grant], now: Timestamp) -> Self {
         let mut rights = Self::default();
@@ -57,6 +60,13 @@ impl Rights {
     /// Whether all that `pattern` selects may be read, under one grant.
     pub fn may_read_all(&self, pattern: &Pattern) -> bool {
         self.subscribe.iter().any(|granted| granted.covers(pattern))
+    }
+
+    /// Whether it may write to this path in an inbox. That is unguessable, so whoever has it was given it: a reader in
+    /// a request or, if the owner has made a [drop box](Self::DROP_BOX), a publisher in a reply.
+    pub fn may_write_to_inbox(&self, path: &str) -> bool {
+        let is_drop_box = || path.split('/').nth(1).is_some_and(|name| name.ends_with(Self::DROP_BOX));
+        !self.subscribe.is_empty() || (!self.publish.is_empty() && is_drop_box())
     }
 
     /// Where it may publish.

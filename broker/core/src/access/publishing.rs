@@ -28,9 +28,8 @@ impl<'a> Screen<'a> {
         if record.encloses() {
             return Err(denied("only a broker encloses one message in another"));
         } else if topic_of(path) == INBOX {
-            // The path is unguessable, so whoever has it has read the request.
             let cause = format_args!("`{name}` may read no requests, and so may not answer one");
-            return if rights.reading().is_empty() { Err(denied(cause)) } else { Ok(()) };
+            return if rights.may_write_to_inbox(path) { Ok(()) } else { Err(denied(cause)) };
         }
         let highest = rights.may_publish(path).ok_or_else(|| self.standing.lacks("publish", path))?;
         if record.priority() > highest {
