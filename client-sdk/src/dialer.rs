@@ -24,6 +24,7 @@ pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(10);
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Who a client says that it is, and how it proves that.
+#[derive(Clone)]
 pub(crate) struct Caller {
     hello: Hello,
     connector: Connector,

@@ -46,6 +46,7 @@ impl Drop for Running {
 
 /// `first` is the outcome of the first attempt to connect.
 pub(crate) fn spawn(shared: Arc<Shared>, failover: Failover, ntp: Ntp, first: Result<Line, Error>) {
+    let failover = shared.failover.get_or_init(|| Arc::new(failover)).clone();
     let running = Running(shared);
     tokio::spawn(async move {
         tokio::select! {

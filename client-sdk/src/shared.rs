@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use crate::connection::Connection;
 use crate::credentials::{Credentials, Held};
 use crate::dialer::Contact;
+use crate::failover::Failover;
 use crate::farewell::OpenLinks;
 use crate::publishing::Report;
 use crate::{Error, PendingReceipt};
@@ -24,14 +25,16 @@ pub(crate) struct Shared {
     pub(crate) wake_writer: Notify,
     /// The outbox's thread, if there is one.
     pub(crate) courier: OnceLock<Thread>,
+    /// How its driver gets links, once that runs.
+    pub(crate) failover: OnceLock<Arc<Failover>>,
     pub(crate) links: OpenLinks,
     news: Notify,
 }
 
 impl Shared {
     pub(crate) fn new(connection: Connection, identity: Option<Arc<Identity>>) -> Self {
-        let (clock, wake_writer, courier, links, news) = Default::default();
-        Self { connection: Mutex::new(connection), identity, clock, wake_writer, courier, links, news }
+        let (clock, wake_writer, courier, failover, links, news) = Default::default();
+        Self { connection: Mutex::new(connection), identity, clock, wake_writer, courier, failover, links, news }
     }
 
     /// Acts on the connection, and wakes the writer if that gave it work.

@@ -8,6 +8,7 @@ const MOST_URLS: usize = 4;
 const SYSTEM_ROOTS: &str = "system";
 
 /// What the user's own URLs say of the way to any broker.
+#[derive(Clone)]
 pub(crate) struct Habits {
     given: Vec<Endpoint>,
     /// With an identity every link is TLS, and leads to its own cloud or nowhere.

@@ -5,6 +5,7 @@ mod race;
 mod roster;
 #[cfg(test)]
 mod tests;
+mod twin;
 mod watch;
 
 use std::time::Duration;
@@ -73,6 +74,7 @@ impl BackOff {
 }
 
 /// How a client gets its links.
+#[derive(Clone)]
 pub(crate) struct Failover {
     pub(crate) given: Vec<Place>,
     pub(crate) learns: bool,
