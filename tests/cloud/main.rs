@@ -10,6 +10,7 @@ mod anywhere;
 #[path = "../databases.rs"]
 mod databases;
 mod failover;
+mod files;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../end-to-end/harness/mod.rs"]
 mod harness;

@@ -6,16 +6,14 @@ use std::time::Instant;
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use ring::rand::{SystemRandom, generate};
 use tidings_client::{Client, Code, Error, Item, Publication, Refusal, Subscription};
-use tidings_wire::INBOX;
+use tidings_rendezvous::{Card, Fault, Secret, new_inbox};
 use tokio_util::task::TaskTracker;
 
 use crate::Tunnel;
 use crate::carrier::Carrier;
 use crate::connection::Connection;
-use crate::greeting::{Card, Secret};
-use crate::machine::{Fault, Session, Side, session_of};
+use crate::machine::{SUITE, Session, Side};
 
 const MOST_SESSIONS: usize = 1024;
 
@@ -31,9 +29,7 @@ pub(crate) struct Exchange {
 impl Exchange {
     /// Also returns the subscription to its inbox, which is for [`Exchange::receive`].
     pub(crate) async fn open(tunnel: Tunnel, client: Client, side: Side) -> Result<(Self, Subscription), Error> {
-        let random = generate(&SystemRandom::new()).map_err(|_| Error::Closed("no random numbers".to_owned()))?;
-        let owner = client.identity().map(|identity| format!("{}:", identity.name())).unwrap_or_default();
-        let inbox = format!("{INBOX}/{owner}{:032x}/tunnel", u128::from_le_bytes(random.expose()));
+        let inbox = new_inbox(&client, "/tunnel")?;
         let packets = client.subscribe(inbox.as_str()).await?;
         Ok((Self { tunnel, client, inbox, side, carriers: Arc::default(), senders: TaskTracker::new() }, packets))
     }
@@ -62,7 +58,7 @@ impl Exchange {
         if self.carriers.lock().len() >= MOST_SESSIONS {
             return Err(Fault("this end has as many sessions as it can; try again later"));
         }
-        let (keys, largest) = (secret.agree(self.side, &other)?, self.client.max_message_size());
+        let (keys, largest) = (secret.agree(&SUITE, self.side, &other)?, self.client.max_message_size());
         // A listener asks for a session only when it has passed over the last, as for that of another offer.
         for earlier in self.carriers.lock().values().filter(|it| it.inbox == other.inbox) {
             earlier.change(Session::withdraw);
@@ -87,7 +83,7 @@ impl Exchange {
                 Some(Err(error)) => return error,
                 None => return Error::Closed("the inbox is gone".to_owned()),
             };
-            if let Some(carrier) = session_of(packet.body()).and_then(|session| self.carrier(session)) {
+            if let Some(carrier) = SUITE.session_of(packet.body()).and_then(|session| self.carrier(session)) {
                 for (id, port) in carrier.receive(packet.body()) {
                     take(Connection::new(carrier.clone(), id), port);
                 }

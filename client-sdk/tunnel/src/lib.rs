@@ -30,6 +30,7 @@ mod ports;
 use std::time::Duration;
 
 use tidings_client::Client;
+use tidings_rendezvous::is_final;
 
 pub use self::listener::Listener;
 #[doc(hidden)]
@@ -97,14 +98,5 @@ impl Tunnel {
 
     fn path(&self) -> String {
         format!("{TOPIC}/{}", self.name)
-    }
-}
-
-/// Whether trying again is futile: a grant is missing, or the client has ended.
-fn is_final(error: &tidings_client::Error) -> bool {
-    use tidings_client::{Code, Error};
-    match error {
-        Error::Refused(refusal) => refusal.code == Code::Denied,
-        other => matches!(other, Error::Closed(_) | Error::Unreachable(_)),
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use tidings_client::{Client, Code, Publication, Subscription};
+use tidings_rendezvous::{Fault, Secret, tame};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -14,8 +15,8 @@ use tokio::time::{interval_at, sleep, timeout};
 use crate::carrier::Carrier;
 use crate::connection::{Connection, arm};
 use crate::exchange::Exchange;
-use crate::greeting::{Answer, Hello, Secret};
-use crate::machine::{Fault, MOST_CONNECTIONS, Session, Side, tame};
+use crate::greeting::{Answer, Hello};
+use crate::machine::{MOST_CONNECTIONS, Session, Side};
 use crate::{Error, Ports, Tunnel, is_final};
 
 /// A connection that is not open after this long has the offer asked for again, and so on.

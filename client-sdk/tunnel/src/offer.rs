@@ -3,22 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tidings_client::{Client, Provider, Publication, Request, Subscription, TopicOptions};
+use tidings_client::{Client, Provider, Publication, Request, Subscription};
+use tidings_rendezvous::{Fault, Secret, next_request, replicate};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::connection::{Connection, arm};
 use crate::exchange::Exchange;
-use crate::greeting::{Answer, Hello, Secret};
-use crate::machine::{Fault, MOST_CONNECTIONS, Side};
-use crate::{Error, Ports, TOPIC, Tunnel, is_final};
+use crate::greeting::{Answer, Hello};
+use crate::machine::{MOST_CONNECTIONS, Side};
+use crate::{Error, Ports, TOPIC, Tunnel};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// Under a KMC, a listener gets new connections for this long after its last request, which a broker has judged.
 const VOUCHED_FOR: Duration = Duration::from_secs(3);
-/// The wait before subscribing again to a topic that is away.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The end of a tunnel at which its target is. Made by [`Tunnel::offer`].
 #[must_use = "it does nothing until `run` is called"]
@@ -38,10 +37,7 @@ impl Offer {
         if target.numbers.contains(&0) {
             return Err(Error::BadArgument("nothing can be reached at port 0; give the target's real port".to_owned()));
         }
-        // First use would leave it on one broker. If it exists, or cannot be made so, it stays as it is.
-        if client.identity().is_none() && client.brokers().len() >= 3 {
-            let _ = client.admin().create_topic(TOPIC, TopicOptions::new().replicas(3)).await;
-        }
+        replicate(&client, TOPIC).await;
         let hellos = client.serve(tunnel.path().as_str()).await?;
         let (exchange, packets) = Exchange::open(tunnel, client, Side::Offering).await?;
         Ok(Self { end: Arc::new(End { exchange, target }), packets, hellos })
@@ -74,23 +70,10 @@ impl End {
     async fn answer_all(&self, mut hellos: Provider) -> tidings_client::Error {
         let (client, path) = (&self.exchange.client, self.exchange.tunnel.path());
         loop {
-            match hellos.next().await {
-                Some(Ok(request)) => {
-                    self.answer(&request).await;
-                    continue;
-                }
-                Some(Err(error)) if is_final(&error) => return error,
-                Some(Err(error)) => tracing::warn!("new listeners cannot find this end for now: {error}"),
-                None => {}
+            match next_request(client, &path, &mut hellos).await {
+                Ok(request) => self.answer(&request).await,
+                Err(error) => return error,
             }
-            hellos = loop {
-                sleep(RETRY_PAUSE).await;
-                match client.serve(path.as_str()).await {
-                    Ok(hellos) => break hellos,
-                    Err(error) if is_final(&error) => return error,
-                    Err(_) => {}
-                }
-            };
         }
     }
 

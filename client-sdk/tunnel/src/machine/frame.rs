@@ -4,12 +4,8 @@
 //! frame = kind: u8 | connection: u64 | what the kind has
 //! ```
 
+use tidings_rendezvous::{Fault, put_counted};
 use tidings_wire::Fields;
-
-use super::Fault;
-
-/// Bytes of the reason for a reset, or for a session's end.
-const LONGEST_REASON: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Frame<'a> {
@@ -55,14 +51,4 @@ impl<'a> Frame<'a> {
         };
         Ok((connection, frame))
     }
-}
-
-pub(crate) fn put_counted(bytes: &[u8], out: &mut Vec<u8>) {
-    out.extend((bytes.len() as u32).to_le_bytes());
-    out.extend_from_slice(bytes);
-}
-
-/// A reason that is short enough to send, and safe to print.
-pub(crate) fn tame(reason: &[u8]) -> String {
-    String::from_utf8_lossy(&reason[..reason.len().min(LONGEST_REASON)]).replace(char::is_control, " ")
 }

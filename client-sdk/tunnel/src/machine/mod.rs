@@ -9,11 +9,10 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use tidings_wire::Malformed;
+use tidings_rendezvous::{Fault, Keys, Role, tame};
 
-pub(crate) use self::frame::{put_counted, tame};
-use self::packet::Kind;
-pub(crate) use self::packet::{Keys, session_of};
+pub(crate) use self::packet::SUITE;
+use self::packet::{Head, Kind};
 use self::sequencer::Sequencer;
 pub(crate) use self::streams::{Event, Input, MOST_CONNECTIONS, Streams};
 use crate::greeting::{Answer, Hello};
@@ -33,14 +32,9 @@ pub(crate) enum Side {
     Offering,
 }
 
-/// What is wrong with something that the far end sent.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Fault(pub(crate) &'static str);
-
-impl From<Malformed> for Fault {
-    fn from(_: Malformed) -> Self {
-        Self("it is cut short")
+impl From<Side> for Role {
+    fn from(side: Side) -> Self {
+        if side == Side::Listening { Self::Asking } else { Self::Answering }
     }
 }
 
@@ -114,7 +108,7 @@ impl Session {
 
     /// Whatever the far end did not make, or made before the last that came, is ignored.
     pub(crate) fn handle_packet(&mut self, packet: &mut [u8], now: Instant) {
-        let Some((head, load)) = self.keys.open(packet) else { return };
+        let Some((head, load)) = Head::open(&self.keys, packet) else { return };
         if head.number <= self.sequencer.seen || self.ending.is_some() {
             return;
         } else if head.kind == Kind::Last {
@@ -153,10 +147,10 @@ impl Session {
 
     pub(crate) fn poll_packet(&mut self, now: Instant) -> Option<Vec<u8>> {
         if self.ending.is_some() || !self.may_speak() {
-            return self.last_words.take().map(|it| self.keys.seal(self.sequencer.head(Kind::Last), it.as_bytes()));
+            return self.last_words.take().map(|it| self.sequencer.head(Kind::Last).seal(&self.keys, it.as_bytes()));
         }
         let (head, load) = self.sequencer.poll_packet(now, |size| self.streams.fill(size.min(self.largest_load)))?;
-        Some(self.keys.seal(head, &load))
+        Some(head.seal(&self.keys, &load))
     }
 
     /// An offering end sends nothing to an inbox until its owner has shown that it has the keys.
@@ -178,7 +172,7 @@ pub fn reread(bytes: &[u8]) {
     if let Ok(answer) = Answer::decode(bytes) {
         assert!(bytes.starts_with(&answer.encode()));
     }
-    let (keys, now) = (|side| Keys::new(&[7; Keys::MATERIAL], side), Instant::now());
+    let (keys, now) = (|side: Side| Keys::new(&SUITE, &[7; Keys::MATERIAL], side), Instant::now());
     let mut session = Session::new(Side::Offering, keys(Side::Offering), 1 << 20, HEARTBEAT, now);
     session.handle_packet(&mut bytes.to_vec(), now);
     assert_eq!(session.poll_packet(now), None, "a packet without the key was heeded");
@@ -186,8 +180,8 @@ pub fn reread(bytes: &[u8]) {
     for (number, part) in (1..).zip(bytes.split(|&byte| byte == 0xff)) {
         let Some((&counts, load)) = part.split_first_chunk() else { continue };
         let [sequence, expected, gap] = counts.map(u64::from);
-        let head = packet::Head { number, kind: Kind::Plain, sequence, expected, gap };
-        session.handle_packet(&mut keys(Side::Listening).seal(head, load), now);
+        let head = Head { number, kind: Kind::Plain, sequence, expected, gap };
+        session.handle_packet(&mut head.seal(&keys(Side::Listening), load), now);
         while let Some(event) = session.streams.poll_event() {
             match event {
                 Event::Opened(id, _) => session.streams.accept(id),

@@ -5,14 +5,13 @@
 //! sealed = kind: u8 | sequence: u64 | expected: u64 | gap: u64 | load
 //! ```
 
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use ring::aead::CHACHA20_POLY1305;
+use tidings_rendezvous::{Keys, Suite};
 use tidings_wire::Fields;
 
-use super::Side;
 use crate::VERSION;
 
-/// The bytes that brokers can read.
-const CLEAR: usize = 17;
+pub(crate) const SUITE: Suite = Suite { version: VERSION, context: "tidings tunnel 1", cipher: &CHACHA20_POLY1305 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -36,55 +35,18 @@ pub(super) struct Head {
     pub(super) gap: u64,
 }
 
-/// One session's id, and its key for each direction.
-pub(crate) struct Keys {
-    pub(super) session: u64,
-    sealing: LessSafeKey,
-    opening: LessSafeKey,
-}
-
-impl Keys {
-    pub(crate) const MATERIAL: usize = 72;
-
-    pub(crate) fn new(material: &[u8; Self::MATERIAL], side: Side) -> Self {
-        let key = |at: usize| {
-            LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &material[at..at + 32]).expect("a key has 32 bytes"))
-        };
-        let (sealing, opening) = if side == Side::Listening { (key(8), key(40)) } else { (key(40), key(8)) };
-        Self { session: u64::from_le_bytes(material.as_chunks().0[0]), sealing, opening }
-    }
-
-    pub(super) fn seal(&self, head: Head, load: &[u8]) -> Vec<u8> {
-        let mut packet = Vec::with_capacity(load.len() + 64);
-        packet.push(VERSION);
-        packet.extend([self.session, head.number].map(u64::to_le_bytes).as_flattened());
-        packet.push(head.kind as u8);
-        packet.extend([head.sequence, head.expected, head.gap].map(u64::to_le_bytes).as_flattened());
-        packet.extend_from_slice(load);
-        let (clear, sealed) = packet.split_at_mut(CLEAR);
-        let tag = self.sealing.seal_in_place_separate_tag(nonce(head.number), Aad::from(clear), sealed);
-        packet.extend(tag.expect("a packet is far shorter than the cipher allows").as_ref());
-        packet
+impl Head {
+    pub(super) fn seal(self, keys: &Keys, load: &[u8]) -> Vec<u8> {
+        let counts = [self.sequence, self.expected, self.gap].map(u64::to_le_bytes);
+        keys.seal(self.number, &[&[self.kind as u8], counts.as_flattened()].concat(), load)
     }
 
     /// `None` unless the far end made it.
-    pub(super) fn open<'a>(&self, packet: &'a mut [u8]) -> Option<(Head, &'a [u8])> {
-        let (clear, sealed) = packet.split_at_mut_checked(CLEAR)?;
-        let number = u64::from_le_bytes(*clear.last_chunk()?);
-        let mut fields = Fields(self.opening.open_in_place(nonce(number), Aad::from(clear), sealed).ok()?);
+    pub(super) fn open<'a>(keys: &Keys, packet: &'a mut [u8]) -> Option<(Self, &'a [u8])> {
+        let (number, sealed) = keys.open(packet)?;
+        let mut fields = Fields(sealed);
         let kind = *[Kind::Plain, Kind::Probe, Kind::Last].get(usize::from(fields.u8().ok()?))?;
         let (sequence, expected, gap) = (fields.u64().ok()?, fields.u64().ok()?, fields.u64().ok()?);
-        Some((Head { number, kind, sequence, expected, gap }, fields.0))
+        Some((Self { number, kind, sequence, expected, gap }, fields.0))
     }
-}
-
-/// The session that a packet claims to belong to.
-pub(crate) fn session_of(packet: &[u8]) -> Option<u64> {
-    Fields(packet.strip_prefix(&[VERSION])?).u64().ok()
-}
-
-fn nonce(number: u64) -> Nonce {
-    let mut nonce = [0; 12];
-    nonce[4..].copy_from_slice(&number.to_le_bytes());
-    Nonce::assume_unique_for_key(nonce)
 }

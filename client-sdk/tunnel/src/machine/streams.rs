@@ -9,8 +9,8 @@ use std::mem::take;
 use bytes::{Buf, BytesMut};
 use tidings_wire::Fields;
 
-use super::frame::{Frame, tame};
-use super::{Fault, Side};
+use super::frame::Frame;
+use super::{Fault, Side, tame};
 
 /// Connections that one end has at once.
 pub(crate) const MOST_CONNECTIONS: usize = 4096;

@@ -6,13 +6,12 @@ use bytes::Bytes;
 use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use tidings_rendezvous::Secret;
 
 use super::frame::Frame;
-use super::packet::Head;
 use super::sequencer::MOST_WINDOW;
 use super::streams::FIRST_WINDOW;
 use super::*;
-use crate::greeting::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const STEP: Duration = Duration::from_millis(5);
@@ -156,7 +155,7 @@ impl End {
 }
 
 fn keys(side: Side) -> Keys {
-    Keys::new(&std::array::from_fn(|at| at as u8), side)
+    Keys::new(&SUITE, &std::array::from_fn(|at| at as u8), side)
 }
 
 #[test]
@@ -239,9 +238,9 @@ fn only_the_end_that_was_met_is_heeded() {
     let [listener, offer, stranger] = [(); 3].map(|()| Secret::new("$inbox/a/tunnel").unwrap());
     let (listeners, offers, now) = (listener.card.clone(), offer.card.clone(), Instant::now());
     let session = |side, keys: Result<Keys, Fault>| Session::new(side, keys.unwrap(), LARGEST_PACKET, PATIENCE, now);
-    let mut offering = session(Side::Offering, offer.agree(Side::Offering, &listeners));
+    let mut offering = session(Side::Offering, offer.agree(&SUITE, Side::Offering, &listeners));
     let [genuine, foreign] = [listener, stranger].map(|secret| {
-        let mut listening = session(Side::Listening, secret.agree(Side::Listening, &offers));
+        let mut listening = session(Side::Listening, secret.agree(&SUITE, Side::Listening, &offers));
         listening.keys.session = offering.id();
         listening.open(3);
         listening.poll_packet(now).unwrap()
@@ -260,7 +259,7 @@ fn an_end_that_sends_beyond_its_credit_ends_the_session() {
     let (mut world, mut load) = (World::new(5), Vec::new());
     [Frame::Open(0), Frame::Data(&vec![0; FIRST_WINDOW + 1])].iter().for_each(|frame| frame.put(1, &mut load));
     let head = Head { number: 1, kind: Kind::Plain, sequence: 0, expected: 0, gap: 0 };
-    world.ends[1].session.handle_packet(&mut keys(Side::Listening).seal(head, &load), world.now);
+    world.ends[1].session.handle_packet(&mut head.seal(&keys(Side::Listening), &load), world.now);
     world.run(STEP * 4);
     assert!(world.ends.iter().all(|end| end.session.ending().unwrap().contains("more than it may")));
 }
