@@ -30,6 +30,11 @@ def output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout.strip()
 
 
+def absolute(path: str) -> Path:
+    """From where the command was given, which tests/bench has left."""
+    return Path(os.environ.get("OLDPWD", "."), path).resolve()
+
+
 def prepare(profile: str, with_peers: bool) -> Programs:
     """Without peers, only Tidings' own programs can be run."""
     versions = prepare_peers() if with_peers else "no other broker"

@@ -6,10 +6,9 @@ import datetime
 import json
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from ..page import PAGE, machine, rewrite, table
-from ..programs import TOOLS
+from ..programs import TOOLS, absolute
 from . import links, multicast, peers
 from .rig import Rig, build
 from .rows import Row
@@ -53,11 +52,6 @@ def main() -> None:
     print(report)
     if not options.only and rig.programs.name == "release" and BEGIN in PAGE.read_text():
         rewrite(BEGIN, END, report)
-
-
-def absolute(path: str) -> Path:
-    """From where the command was given, which tests/bench has left."""
-    return Path(os.environ.get("OLDPWD", "."), path).resolve()
 
 
 main()
