@@ -1,12 +1,11 @@
 //! Reads the messages of `pub`, each with where it came from.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use tidings_filter::Splitter;
+use tidings_services::compression::Format;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::split::send_records;
@@ -69,14 +68,14 @@ pub(super) struct Body {
 pub(super) fn read_ahead(
     inputs: Vec<Input>,
     cutting: Cutting,
-    compresses: bool,
+    compression: Option<Format>,
     largest: usize,
 ) -> mpsc::Receiver<Body> {
     let (sender, bodies) = mpsc::channel(READ_AHEAD);
     let (room, runtime) = (Arc::new(Semaphore::new(READ_AHEAD_BYTES)), tokio::runtime::Handle::current());
     std::thread::spawn(move || {
         let send = |input: &Arc<Input>, part, bytes: io::Result<Vec<u8>>| {
-            let bytes = if compresses { bytes.and_then(compress) } else { bytes };
+            let bytes = bytes.map(|body| compression.and_then(|format| format.deflate(&body)).unwrap_or(body));
             let size = bytes.as_ref().map_or(0, Vec::len).min(READ_AHEAD_BYTES) as u32;
             let _room = runtime.block_on(room.clone().acquire_many_owned(size)).ok();
             sender.blocking_send(Body { origin: Origin { input: input.clone(), part }, bytes, _room }).ok()
@@ -108,14 +107,4 @@ fn send_lines(input: &Input, largest: usize, send: impl Fn(Part, io::Result<Vec<
         }
     }
     Some(())
-}
-
-/// What is compressed already stays as it is, since filters look through one layer only.
-fn compress(body: Vec<u8>) -> io::Result<Vec<u8>> {
-    if let [0x1f, 0x8b, ..] | [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] = body[..] {
-        return Ok(body);
-    }
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(&body)?;
-    encoder.finish()
 }

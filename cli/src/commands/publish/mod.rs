@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tidings_client::{Client, Publication};
+use tidings_services::compression::Format;
 use tidings_wire::Refusal;
 use tidings_wire::units::{parse_duration, show_size};
 use tokio::sync::mpsc;
@@ -55,9 +56,9 @@ pub(crate) struct Args {
     lines: bool,
     #[command(flatten)]
     split: SplitArgs,
-    /// Compress each body with gzip, before any sealing. Filters and schemas still see the document
-    #[arg(long)]
-    compress: bool,
+    /// Compress each body that gains by it, before any sealing. Filters and schemas still see the document
+    #[arg(long, value_name = "gzip|zlib", num_args = 0..=1, require_equals = true, default_missing_value = "gzip")]
+    compress: Option<Format>,
     /// An id in place of a generated one. A topic stores an id once, and answers a repeat with the first position. With
     /// several files or a folder, each message has ID/FILE; with --lines or --split, ID/FILE:NUMBER
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
