@@ -1,7 +1,5 @@
 //! The wall clock of the real binary jumps, through libfaketime.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,37 +7,11 @@ use rustix::process::Signal;
 use tidings_client::admin::DurableOptions;
 use tidings_client::{Client, Consumer, Selection, Timestamp, TopicOptions};
 
+use crate::faketime::{fake_clock, libfaketime, set_clock};
 use crate::harness::{Shell, eventually, messages, next, publish, replay, soon};
 use crate::stage::Address;
 
 const DAY_MICROS: i64 = 86_400_000_000;
-
-fn libfaketime() -> Option<PathBuf> {
-    let for_architectures = fs::read_dir("/usr/lib").into_iter().flatten().flatten().map(|entry| entry.path());
-    let folders = ["/usr/lib", "/usr/lib64", "/usr/local/lib"].map(PathBuf::from).into_iter().chain(for_architectures);
-    let found = folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1")).find(|library| library.exists());
-    if found.is_none() {
-        assert_ne!(std::env::var("TIDINGS_TEST_TOOLS").as_deref(), Ok("required"), "libfaketime is not installed");
-        crate::skip::say("clock jumps need libfaketime");
-    }
-    found
-}
-
-fn shell_with_clock(library: &Path) -> Shell {
-    let mut shell = Shell::new();
-    shell.export("LD_PRELOAD", library.to_str().unwrap());
-    shell.export("FAKETIME_TIMESTAMP_FILE", shell.path("clock").to_str().unwrap());
-    shell.export("FAKETIME_NO_CACHE", "1");
-    shell.export("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-    set_clock(&shell, 0);
-    shell
-}
-
-/// To so many days from the true time.
-fn set_clock(shell: &Shell, days: i64) {
-    shell.write("clock.new", format!("{days:+}d\n"));
-    fs::rename(shell.path("clock.new"), shell.path("clock")).unwrap();
-}
 
 /// How many days from the true time the broker's clock is, by the time at which it stores a topic's first message.
 async fn clock_of(client: &Client, new_topic: &str) -> i64 {
@@ -51,7 +23,8 @@ async fn clock_of(client: &Client, new_topic: &str) -> i64 {
 #[tokio::test]
 async fn jumps_drop_no_client_lose_no_backlog_and_never_make_stored_times_fall() {
     let Some(library) = libfaketime() else { return };
-    let (shell, address) = (shell_with_clock(&library), Address::reserve());
+    let (mut shell, address) = (Shell::new(), Address::reserve());
+    fake_clock(&mut shell, &library);
     let mut broker = address.serve(&shell).await;
     // It would fail rather than reconnect.
     let options = Client::builder().give_up_after(Duration::ZERO).heartbeat(Duration::from_secs(2));
@@ -64,13 +37,13 @@ async fn jumps_drop_no_client_lose_no_backlog_and_never_make_stored_times_fall()
     let in_hand = messages(&mut worker, 1).await;
 
     // Past the topics' retention, the durables' expiry and the group's deadline.
-    set_clock(&shell, 30);
+    set_clock(&shell, "+30d");
     assert_eq!(clock_of(&client, "ahead").await, 30);
     // A new setting is applied at once, and not at the topic's next look at the clock.
     client.admin().set_topic("orders", TopicOptions::new().keep(Duration::from_secs(86_400))).await.unwrap();
     eventually("retention has run", async || client.admin().topic("orders").await.unwrap().first > 1).await;
     publish(&client, "orders", "2").await;
-    set_clock(&shell, -30);
+    set_clock(&shell, "-30d");
     assert_eq!(clock_of(&client, "behind").await, -30);
     publish(&client, "orders", "3").await;
 
@@ -84,10 +57,10 @@ async fn jumps_drop_no_client_lose_no_backlog_and_never_make_stored_times_fall()
     assert_eq!(client.admin().durable("workers").await.unwrap().redelivered, 0);
 
     // It starts once long before what it has stored, and once long after.
-    for (days, body) in [(-30, "4"), (60, "5")] {
+    for (offset, body) in [("-30d", "4"), ("+60d", "5")] {
         broker.signal(Signal::KILL);
         broker.wait().await;
-        set_clock(&shell, days);
+        set_clock(&shell, offset);
         broker = address.serve(&shell).await;
         publish(&Client::connect(&address.url).await.unwrap(), "orders", body).await;
     }

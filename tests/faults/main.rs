@@ -7,6 +7,8 @@
 
 mod clock;
 mod failing_disk;
+#[path = "../faketime.rs"]
+mod faketime;
 mod flipped_bits;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../end-to-end/harness/mod.rs"]

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of a test fail it by panicking")]
 
 mod compression;
+#[path = "../faketime.rs"]
+mod faketime;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the end-to-end tests use the rest")]
 #[path = "../end-to-end/harness/mod.rs"]
 mod harness;

@@ -3,13 +3,22 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tidings_client::{Client, Publication};
+use tidings_client::{Builder, Client, Publication};
 use tidings_network::{Faults, Wire};
 
 use crate::harness::{Shell, publish, soon, story};
 
 #[tokio::test]
 async fn small_messages_of_other_topics_pass_a_large_one_in_both_directions() {
+    small_messages_pass(Client::builder()).await;
+}
+
+#[tokio::test]
+async fn they_do_so_on_a_compressed_link_too() {
+    small_messages_pass(Client::builder().compress_link()).await;
+}
+
+async fn small_messages_pass(options: Builder) {
     if !tidings_network::is_available() {
         return;
     }
@@ -19,8 +28,11 @@ async fn small_messages_of_other_topics_pass_a_large_one_in_both_directions() {
     let mut broker = far.within(|| shell.launch(&format!("serve --insecure --listen {tcp} --listen {quic}")));
     broker.printed("ready\n").await;
     let local = far.run(async move { Client::connect(&tcp).await.unwrap() }).await;
-    let remote = near.run(async move { Client::connect(&quic).await.unwrap() }).await;
-    let bulk = vec![7; 15 << 20];
+    let remote = near.run(async move { options.connect(&quic).await.unwrap() }).await;
+    // It is still bulk when it has been deflated.
+    let mut bulk = vec![7; 15 << 20];
+    let mut random = fastrand::Rng::with_seed(1);
+    bulk.chunks_mut(8 << 10).for_each(|stretch| random.fill(&mut stretch[1 << 10..]));
 
     let (mut files, mut chat) =
         (remote.subscribe("files/down").await.unwrap(), remote.subscribe("chat/down").await.unwrap());

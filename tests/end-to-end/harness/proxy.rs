@@ -68,6 +68,12 @@ impl Proxy {
         usize::MAX - *self.rations[1].borrow()
     }
 
+    /// Those that have gone to it, unless they are rationed.
+    #[allow(dead_code, reason = "the tests of the services use it")]
+    pub(crate) fn uploaded(&self) -> usize {
+        usize::MAX - *self.rations[0].borrow()
+    }
+
     /// The broker still hears its clients, but what it says waits.
     pub(crate) fn hold_answers(&self) {
         self.rations[1].send_replace(0);

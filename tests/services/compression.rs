@@ -1,1 +1,0 @@
-//! Compressed messages and links.
