@@ -1,21 +1,23 @@
-"""Measures the services for large payloads and time, on loopback."""
+"""Measures the services for large payloads and time."""
 
 import argparse
-import dataclasses
 import datetime
-import json
 from collections.abc import Callable
 
-from ..page import machine, table
-from ..programs import ROOT, TOOLS, absolute, output
+from ..page import PAGE, machine, rewrite, table
+from ..programs import ROOT, absolute, output
 from ..transports.rig import Rig
 from ..transports.rows import Row
-from . import files
+from . import bursts, files, spacing
+
+BEGIN, END = "<!-- tests/bench services writes from here -->", "<!-- to here, for the services -->"
 
 
 def main() -> None:
-    scenarios: dict[str, Callable[[Rig], list[Row]]] = {
-        "files": lambda rig: files.compare(rig, options.mebibytes << 20),
+    scenarios: dict[str, Callable[[Rig], str]] = {
+        "files": lambda rig: table(Row.HEADING, [row.cells() for row in files.compare(rig, options.mebibytes << 20)]),
+        "spacing": spacing.report,
+        "bursts": bursts.report,
     }
     parser = argparse.ArgumentParser(prog="tests/bench services", description=__doc__)
     parser.add_argument("only", nargs="*", metavar="SCENARIO", help=f"of {', '.join(scenarios)}; all by default")
@@ -24,25 +26,25 @@ def main() -> None:
     parser.add_argument("--mebibytes", type=int, default=2048, metavar="N", help="the size of the large file")
     parser.add_argument("--profile", choices=("release", "profiling"), default="release", help="how to build Tidings")
     parser.add_argument("--programs", type=absolute, metavar="DIR", help="build nothing, and use this target/PROFILE")
-    parser.add_argument("--json", type=absolute, default=TOOLS / "services.json", metavar="FILE", help="every sample")
     options = parser.parse_args()
     if unknown := [name for name in options.only if name not in scenarios]:
         parser.error(f"there is no scenario {unknown[0]}")
 
-    TOOLS.mkdir(parents=True, exist_ok=True)
     if not options.programs:
-        output("cargo", "build", "--profile", options.profile, "--locked", "-ptidings", "--target-dir", ROOT / "target")
+        packages = ("--package=tidings", "--package=tidings-comparison-driver")
+        output("cargo", "build", "--profile", options.profile, "--locked", *packages, "--target-dir", ROOT / "target")
     rig = Rig(options.programs or ROOT / "target" / options.profile, options.rounds, options.seconds)
-    rows: list[Row] = []
+    parts = [
+        f"Measured on {datetime.date.today()} on {machine()}.\n"
+        f"Each figure is the median of {options.rounds} rounds, with the lowest and highest in brackets."
+    ]
+    print(parts[0])
     for name in options.only or scenarios:
-        rows += scenarios[name](rig)
+        parts.append(scenarios[name](rig))
         # After each, so that a later failure does not lose it.
-        lines = [{**dataclasses.asdict(row), "ratio": row.ratio()} for row in rows]
-        options.json.write_text(json.dumps({"machine": machine(), "rows": lines}, indent=1) + "\n")
-
-    print(f"Measured on {datetime.date.today()} on {machine()}.")
-    print(f"Each figure is the median of {options.rounds} rounds, with the lowest and highest in brackets.\n")
-    print(table(Row.HEADING, [row.cells() for row in rows]))
+        print(f"\n{parts[-1]}", flush=True)
+    if not options.only and rig.programs.name == "release":
+        rewrite(BEGIN, END, "\n\n".join(parts))
 
 
 main()
