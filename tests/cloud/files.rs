@@ -130,3 +130,27 @@ async fn each_path_takes_a_share_and_that_of_a_frozen_broker_goes_another_way() 
     // The receiver came to each broker, so that none had to pass fragments to another.
     assert!(cloud[2].carried_with(&cloud[0]).await * (numbered(1000).len() as u64) < 1 << 20);
 }
+
+#[tokio::test]
+async fn a_lone_path_moves_away_from_a_frozen_broker() {
+    let (mut scene, mut cloud) = (Scene::new(48 << 20), Cloud::of(3).await);
+    let (receiver, sender) = (scene.receiver(&cloud[2].url).await, scene.sender(&cloud[0].url, 1));
+    scene.reach(1, [&sender, &receiver]).await;
+    cloud[0].freeze();
+    assert!(scene.finish(sender, receiver).await.len() > 1);
+}
+
+#[tokio::test]
+async fn identities_use_all_paths_although_the_receiver_keeps_to_one_broker() {
+    let (scene, cloud) = (Scene::new(8 << 20), Cloud::secure("").await);
+    cloud[0].run("topic create files --mode signed").await.ok();
+    cloud.enrol("ann", &["'files/**' --publish"]).await;
+    cloud.enrol("bob", &["'files/**' --subscribe"]).await;
+    let flags = |at: usize, name| format!("{} --identity {}", cloud[at].url, cloud.kmc().identity_file(name).display());
+    let mut receiver = scene.receiver(&format!("{} --fixed-urls", flags(2, "bob"))).await;
+
+    let sent = bytes_by_broker(&scene.sender(&flags(0, "ann"), 3).wait().await.ok());
+    receiver.wait().await.ok();
+    assert_eq!(hash(&scene.shell.path("in/large")), hash(&scene.shell.path("large")));
+    assert!(sent.len() == 3 && sent.values().all(|&bytes| bytes > 200 << 10), "{sent:?}");
+}

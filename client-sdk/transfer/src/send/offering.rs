@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use tidings_client::{Client, Code, Error, Message, Publication};
+use tidings_client::{Client, Code, Error, Message, Publication, Refusal};
 use tidings_rendezvous::{Keys, Role, Secret, is_final, tame};
 
 use crate::greeting::{Answer, CONTENT_TYPE, Offer};
@@ -126,16 +126,16 @@ impl Offering {
                 self.gathered_at = now;
                 None
             }
-            Err(error) if is_final(&error) || is_about_the_offer(&error) => return Err(error),
+            Err(Error::Refused(refusal)) if matches!(refusal.code, Code::BadXml | Code::Invalid) => {
+                let cause = format_args!("the topic of `{}` has a schema, and so takes no files; use another", self.to);
+                return Err(Refusal::new(refusal.code, cause).into());
+            }
+            Err(Error::Refused(refusal)) if refusal.code == Code::BadRequest => return Err(refusal.into()),
+            Err(error) if is_final(&error) => return Err(error),
             Err(error) => Some(format!("the offer does not get through for now: {error}")),
         };
         setback.into_iter().for_each(|setback| self.warn_once(setback));
         (self.next_at, self.is_in_vain) = (now + PAUSE, true);
         Ok(None)
     }
-}
-
-/// As that the topic has a schema, which no offer will ever fit.
-fn is_about_the_offer(error: &Error) -> bool {
-    matches!(error, Error::Refused(refusal) if matches!(refusal.code, Code::BadRequest | Code::BadXml | Code::Invalid))
 }

@@ -49,7 +49,9 @@ pub(super) struct Sender {
 
 impl Sender {
     pub(super) async fn start(options: Sending, source: Source, client: Client) -> Result<Self, Error> {
-        let (twin, mut links) = tokio::try_join!(client.twin(), Links::open(client.clone()))?;
+        let (twin, links) = tokio::join!(client.twin(), Links::open(client.clone()));
+        // An identity may be allowed only one connection.
+        let (twin, mut links) = (twin.unwrap_or(client), links?);
         reach_brokers(&mut links, options.paths).await?;
         let (least, paths, now) = (*FRAGMENT_SIZES.start(), links.brokers().len() as u64, Instant::now());
         let declared = options.fragment_size.min(links.largest_packet().saturating_sub(OVERHEAD));
