@@ -2,6 +2,7 @@
 
 mod logging_in;
 mod opening;
+mod services;
 mod vouching;
 
 use std::collections::VecDeque;

@@ -219,8 +219,18 @@ impl Shaper {
                 Output::Notice(ticket) => self.notices.try_remove(ticket as usize),
                 Output::Failed(ticket, reason) => self.tickets.cancel(ticket).map(|origin| {
                     let Origin { log, position, .. } = origin;
-                    let withheld = Withheld { log, topic: origin.topic.to_string(), position, reason, is_large: false };
-                    self.withhold(withheld, origin.input())
+                    // The reason may quote a sealed body, and a dead letter's headers are in the clear.
+                    self.reject(
+                        origin.input(),
+                        if origin.author.is_some() { "a service failed on it" } else { &reason },
+                    );
+                    Yield::Withheld(Withheld {
+                        log,
+                        topic: origin.topic.to_string(),
+                        position,
+                        reason,
+                        is_large: false,
+                    })
                 }),
             };
             content.into_iter().for_each(|content| self.emit(content));
@@ -228,11 +238,10 @@ impl Shaper {
         Poll::Pending
     }
 
-    /// It is rejected at once, since it would count against its consumer until the next message could tell of it.
-    fn withhold(&self, withheld: Withheld, input: Option<Input>) -> Yield {
+    /// At once, since a withheld message would count against its consumer until the next could tell of it.
+    fn reject(&self, input: Option<Input>, reason: &str) {
         self.supply.subscription.unevaluated.fetch_add(1, Relaxed);
-        Handle(self.supply.client.clone()).judge(self.key, Verdict::Reject(&withheld.reason), input);
-        Yield::Withheld(withheld)
+        Handle(self.supply.client.clone()).judge(self.key, Verdict::Reject(reason), input);
     }
 
     fn queue(&mut self, content: Yield) {

@@ -10,6 +10,7 @@ mod publishing;
 mod queues;
 mod refusals;
 mod replies;
+mod services;
 mod subscribing;
 mod support;
 mod transactions;
