@@ -53,6 +53,14 @@ impl Format {
         is_promising.then(|| self.encode(body).ok()).flatten().filter(|deflated| deflated.len() < body.len())
     }
 
+    /// What HTTP calls it.
+    fn content_encoding(self) -> &'static str {
+        match self {
+            Self::Gzip => "gzip",
+            Self::Zlib => "deflate",
+        }
+    }
+
     fn encode(self, body: &[u8]) -> io::Result<Vec<u8>> {
         match self {
             Self::Gzip => {
@@ -129,7 +137,7 @@ impl Service for Decompress {
             Ok(None) => {}
             Ok(Some(body)) => {
                 let of_the_contents = event.content_type().filter(|media| !names_compression(media)).map(str::to_owned);
-                event.set_body(&body, of_the_contents.as_deref());
+                event.recode(&body, of_the_contents.as_deref(), None);
             }
             Err(error) => {
                 event.fail(error);
@@ -146,7 +154,8 @@ fn names_compression(media_type: &str) -> bool {
         .any(|name| media_type.eq_ignore_ascii_case(name))
 }
 
-/// The service that compresses each body which [gains by it](Format::deflate). Its media type stays.
+/// The service that compresses each body which [gains by it](Format::deflate). Its media type stays, and the header
+/// `content-encoding` names the format.
 #[derive(Clone, Debug)]
 pub struct Compress {
     format: Format,
@@ -163,7 +172,7 @@ impl Service for Compress {
     fn take(&mut self, mut event: Event, _now: Instant) -> Option<Event> {
         if let Some(body) = self.format.deflate(event.body()) {
             let content_type = event.content_type().map(str::to_owned);
-            event.set_body(&body, content_type.as_deref());
+            event.recode(&body, content_type.as_deref(), Some(self.format.content_encoding()));
         }
         Some(event)
     }

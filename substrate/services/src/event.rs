@@ -155,12 +155,19 @@ impl Event {
 
     /// Gives it a body in plain UTF-8, of which a `content-encoding` header would no longer be true.
     pub(crate) fn rewrite(&mut self, body: &str, content_type: &str) {
+        self.recode(body.as_bytes(), Some(content_type), None);
+    }
+
+    /// Replaces its body, that body's media type, and its `content-encoding` header.
+    pub(crate) fn recode(&mut self, body: &[u8], content_type: Option<&str>, encoding: Option<&str>) {
+        const HEADER: &str = "content-encoding";
         let mut headers = HeaderBlock::default();
-        for (name, value) in self.headers().filter(|(name, _)| !name.eq_ignore_ascii_case("content-encoding")) {
+        encoding.into_iter().for_each(|encoding| headers.push(HEADER, encoding));
+        for (name, value) in self.headers().filter(|(name, _)| !name.eq_ignore_ascii_case(HEADER)) {
             headers.push(name, value);
         }
         let mut draft = self.record().to_draft();
-        (draft.body, draft.content_type, draft.encloses) = (body.as_bytes(), Some(content_type), false);
+        (draft.body, draft.content_type, draft.encloses) = (body, content_type, false);
         draft.headers = headers.headers();
         (self.record, self.selected) = (encoded(&draft), None);
     }
