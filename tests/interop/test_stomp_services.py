@@ -1,5 +1,6 @@
 """Services that the broker applies, by stomp.py against the real broker."""
 
+import gzip
 import json
 from xml.etree import ElementTree
 
@@ -45,3 +46,14 @@ def test_a_bad_value_names_its_header(broker):
     client = Client(broker, "1.2")
     client.stomp.subscribe("/topic/vans", id="1", buffer="time=soon")
     assert "`buffer`" in take(client.answers).headers["message"]
+
+
+def test_a_bundle_is_compressed_as_a_whole(broker):
+    client = Client(broker, "1.2")
+    client.subscribe("/topic/alarms", bundle="count=50,time=1h", compress="gzip")
+    for number in range(50):
+        client.send("/topic/alarms", f'<alarm n="{number}"/>')
+
+    bundle = client.message()
+    assert (bundle.headers["content-encoding"], bundle.headers["content-type"]) == ("gzip", "application/xml")
+    assert len(list(ElementTree.fromstring(gzip.decompress(bundle.body)).iter("alarm"))) == 50

@@ -33,8 +33,7 @@ impl Shaping {
         }
         let speed = value_of(SPEED);
         if let Some(speed) = speed {
-            let is_by_event = given.iter().any(|(name, value)| *name == "spacing" && value != "false");
-            let clock = if is_by_event { Clock::Event } else { Clock::Stored };
+            let clock = services.spaced_by().unwrap_or(Clock::Stored);
             let spacing = speed.trim().parse().ok().and_then(|speed| Spacing::replay(speed, clock));
             services = services.spacing(spacing.ok_or_else(|| bad_request(unusable(SPEED, "give a number above 0")))?);
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tidings_trust::Author;
-use tidings_wire::{Input, LogName, Notes, Notice};
+use tidings_wire::units::show_size;
+use tidings_wire::{Input, LogName, Notes, Notice, Record, topic_of};
 
 use super::gauge::Charge;
 
@@ -72,6 +73,16 @@ pub struct Withheld {
     pub reason: String,
     /// Whether it is only the manifest of a fragmented message. Otherwise a service failed on it.
     pub is_large: bool,
+}
+
+impl Withheld {
+    /// What a gateway must tell in place of a record that [is large](Record::is_large), whose body is not the message's.
+    #[cold]
+    pub fn large(record: &Record<'_>, log: LogName, position: u64) -> Self {
+        let size = show_size(record.manifest().map_or(0, |manifest| manifest.size));
+        let reason = format!("it has {size}, too much for a gateway; receive it with `tidings sub` or the SDK");
+        Self { log, topic: topic_of(record.path()).to_owned(), position, reason, is_large: true }
+    }
 }
 
 impl fmt::Display for Withheld {

@@ -142,6 +142,11 @@ impl Shaper {
             let input = grasp.map(|grasp| Input { grasp, position });
             if input.is_some_and(|input| self.recipe.shaping.passes_over(input)) {
                 continue;
+            } else if record.is_large() {
+                let large = Withheld::large(&record, log, position);
+                self.reject(input, &large.reason);
+                self.queue(Yield::Withheld(large));
+                continue;
             }
             let topic = Arc::clone(topic.get_or_insert_with(|| topic_of(record.path()).into()));
             // A copy, which keeps no more than itself alive while it is held.

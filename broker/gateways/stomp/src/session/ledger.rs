@@ -153,6 +153,13 @@ impl Ledger {
         Some(Input { grasp: *self.accounts.get(&key)?.grasps.get(&log)?, position })
     }
 
+    /// Makes a dead letter of a message that is not sent.
+    pub(super) fn reject(&mut self, key: u64, log: LogName, position: u64, reason: &'static str) {
+        if let Some(input) = self.input(key, log, position) {
+            self.due.add(key, input, Verdict::Reject(reason));
+        }
+    }
+
     /// Enters a loss for the next MESSAGE to name. `false` means that no more may wait for one.
     pub(super) fn note_loss(&mut self, key: u64, log: LogName, position: u64) -> bool {
         let Some(account) = self.accounts.get_mut(&key) else { return true };

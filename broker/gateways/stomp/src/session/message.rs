@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidings_core::{Delivered, Delivery};
+use tidings_core::{Delivered, Delivery, Withheld};
 use tidings_trust::Author;
 use tidings_wire::{LogName, MessageId, Notes as DeliveryNotes, Priority, Record, Value};
 
@@ -89,6 +89,8 @@ impl Conversation<'_> {
         let (log, position, notes) = (delivery.log(), message.position, delivery.notes());
         if !notes.resent && self.ledger.as_ref().is_some_and(|ledger| ledger.is_repeat(key, log, position)) {
             return;
+        } else if record.is_large() {
+            return self.turn_down(key, Withheld::large(&record, log, position), notes.resent, out);
         }
         let source = if notes.resent { Source::None } else { Source::Message(log, position) };
         self.put_message(Heading { key, position, notes, source, is_late: None }, &record, stamp, out);

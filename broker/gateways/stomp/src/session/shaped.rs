@@ -6,6 +6,7 @@ use tidings_wire::{Record, Refusal};
 use super::claim::Source;
 use super::message::Heading;
 use super::notes::{Loss, LossKind};
+use super::subscriptions::Role;
 use super::{Conversation, Stamp};
 
 impl Conversation<'_> {
@@ -30,6 +31,18 @@ impl Conversation<'_> {
         let (source, mut stamp) = (members.map_or(Source::None, Source::Services), Stamp::new());
         stamp.author = author;
         self.put_message(Heading { key, position, notes, source, is_late: Some(is_late) }, &record, &mut stamp, out);
+    }
+
+    /// Tells of a large message, and makes a dead letter of a consumer's, so that it holds up no other.
+    #[cold]
+    pub(super) fn turn_down(&mut self, key: u64, large: Withheld, is_resent: bool, out: &mut Vec<u8>) {
+        if !is_resent
+            && self.subscriptions.get_mut(key).is_some_and(|found| found.role == Role::Consumer)
+            && let Some(ledger) = &mut self.ledger
+        {
+            ledger.reject(key, large.log, large.position, "it is too large for a gateway");
+        }
+        self.tell_withheld(key, large, out);
     }
 
     /// Only a MESSAGE of its own can give a large one's size and the remedy.

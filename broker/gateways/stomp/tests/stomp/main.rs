@@ -6,6 +6,7 @@ mod codec;
 mod durables;
 mod handshake;
 mod headers;
+mod large;
 mod publishing;
 mod queues;
 mod refusals;

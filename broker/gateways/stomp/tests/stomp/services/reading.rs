@@ -1,5 +1,6 @@
 //! Each service, on a subscription to a topic.
 
+use tidings_services::compression::{Format, inflate};
 use tidings_wire::admin::State;
 
 use super::until;
@@ -61,6 +62,22 @@ async fn a_bundle_goes_when_it_is_full_or_its_time_is_up() {
     let bundle = full.bundle(&["<a/>", "<b/>"]).await;
     assert_eq!((bundle.get("position"), bundle.get("content-type")), ("2", "application/xml"));
     timed.bundle(&["<a/>"]).await;
+}
+
+#[tokio::test]
+async fn content_encoding_says_what_has_been_done_to_a_body() {
+    let (gateway, long) = (Gateway::start().await, "<a>tick</a>".repeat(100));
+    for (format, name, start) in [("true", "gzip", 0x1F), ("zlib", "deflate", 0x78)] {
+        let mut client = gateway.consumer("/topic/plain", &format!("compress:{format}\n")).await;
+        gateway.fill("/topic/plain", &[&long, "short"]).await;
+        let packed = client.message().await;
+        assert_eq!((packed.get("content-encoding"), packed.body[0]), (name, start));
+        assert_eq!(inflate(&packed.body, long.len()).unwrap().unwrap(), long.as_bytes());
+        assert_eq!(client.messages(["short"]).await[0].find("content-encoding"), None);
+    }
+    let mut client = gateway.consumer("/topic/packed", "decompress:true\n").await;
+    client.send("/topic/packed", "content-encoding:gzip\n", Format::Gzip.deflate(long.as_bytes()).unwrap()).await;
+    assert_eq!(client.messages([&long]).await[0].find("content-encoding"), None);
 }
 
 #[tokio::test]
@@ -167,6 +184,7 @@ async fn a_bad_value_is_an_error_that_names_its_header() {
         ("buffer:count=0", "`buffer` cannot be used: `0` is not a count"),
         ("bundle:lots", "`bundle` cannot be used: `lots` does not look like"),
         ("spacing:soon", "`spacing` cannot be used"),
+        ("compress:zip", "`compress` cannot be used: `zip` is no format"),
         ("as-json:yes", "`as-json` cannot be used"),
         ("latest-by:", "`latest-by` cannot be used: the key is empty"),
         ("latest-by:/a/@k\nselect:/x\\ca", "`select` cannot be used"),
