@@ -4,7 +4,7 @@ import argparse
 import datetime
 from collections.abc import Callable
 
-from ..page import PAGE, machine, rewrite, table
+from ..page import machine, rewrite, table
 from ..programs import ROOT, absolute, output
 from ..transports.rig import Rig
 from ..transports.rows import Row

@@ -4,8 +4,8 @@ import os
 import time
 from statistics import median
 
+from ..brokers import scratch
 from ..page import table
-from ..programs import scratch
 from ..targets import verdict
 from ..transports.links import certify
 from ..transports.rig import Host, Process, Rig, broker, lan

@@ -2,9 +2,9 @@
 
 import json
 
-from ..brokers import Figures
+from ..brokers import Figures, scratch
 from ..page import table
-from ..programs import output, scratch
+from ..programs import output
 from ..targets import verdict
 from ..transports.rig import Rig, started
 from ..transports.rows import Side, alternate
