@@ -58,6 +58,7 @@ pub(crate) struct Progress {
     bar: ProgressBar,
     /// `None` once the bar is shown, or if it never will be.
     appears: Option<Instant>,
+    counts_bytes: bool,
 }
 
 impl Progress {
@@ -70,7 +71,14 @@ impl Progress {
 
     pub(crate) fn new(unit: &str) -> Self {
         let appears = io::stderr().is_terminal().then(|| Instant::now() + BAR_APPEARS_AFTER);
-        Self { bar: ProgressBar::hidden().with_message(unit.to_owned()), appears }
+        Self { bar: ProgressBar::hidden().with_message(unit.to_owned()), appears, counts_bytes: false }
+    }
+
+    /// For bytes, to which `deed` is done.
+    pub(crate) fn of_bytes(deed: &str) -> Self {
+        let mut progress = Self::new(deed);
+        progress.counts_bytes = true;
+        progress
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
@@ -80,6 +88,8 @@ impl Progress {
     pub(crate) fn set(&mut self, done: u64, total: Option<u64>) {
         if self.appears.take_if(|appears| Instant::now() >= *appears).is_some() {
             let template = match total {
+                Some(_) if self.counts_bytes => "{wide_bar} {bytes}/{total_bytes} {msg}, {eta} left",
+                None if self.counts_bytes => "{spinner} {bytes} {msg} in {elapsed}",
                 Some(_) => "{wide_bar} {human_pos}/{human_len} {msg}, {eta} left",
                 None => "{spinner} {human_pos} {msg} in {elapsed}",
             };

@@ -1,6 +1,7 @@
 //! Runs the user's `--exec` command on a message. Nothing of the message is ever part of the command's text.
 
 use std::convert::Infallible;
+use std::fs::File;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -48,8 +49,18 @@ impl Handler {
     /// Gives the reason if the command fails. With `capture`, its standard output is returned rather than passed on,
     /// and may have that many bytes. Dropping the future kills the command.
     pub(crate) async fn run(&self, message: &Message, capture: Option<usize>) -> Result<Vec<u8>, String> {
+        self.run_on(message, None, capture).await
+    }
+
+    /// As [`run`](Self::run). If `body` is given, the command reads that in place of the message's own.
+    pub(crate) async fn run_on(
+        &self,
+        message: &Message,
+        body: Option<File>,
+        capture: Option<usize>,
+    ) -> Result<Vec<u8>, String> {
         tokio::select! {
-            outcome = self.execute(message, capture) => outcome.map_err(|error| format!("{error:#}")),
+            outcome = self.execute(message, body, capture) => outcome.map_err(|error| format!("{error:#}")),
             () = sleep(self.timeout) => {
                 Err(format!("the command ran for its whole --timeout of {}, and was killed", show_duration(self.timeout)))
             }
@@ -64,9 +75,10 @@ impl Handler {
         }
     }
 
-    async fn execute(&self, message: &Message, capture: Option<usize>) -> anyhow::Result<Vec<u8>> {
+    async fn execute(&self, message: &Message, body: Option<File>, capture: Option<usize>) -> anyhow::Result<Vec<u8>> {
         let mut command = Command::new("/bin/sh");
-        command.arg("-c").arg(&self.command).process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
+        command.arg("-c").arg(&self.command).process_group(0).stderr(Stdio::piped());
+        command.stdin(body.map_or_else(Stdio::piped, Stdio::from));
         command.stdout(if capture.is_some() { Stdio::piped() } else { Stdio::inherit() });
         describe(message, &mut command)?;
         let folder = (!message.attachments().is_empty()).then(tempfile::tempdir).transpose()?;

@@ -88,7 +88,7 @@ impl Input {
         Ok(Lines { reader: BufReader::with_capacity(64 << 10, Box::new(decoded)), number: 0, longest })
     }
 
-    pub(crate) fn open(&self) -> io::Result<Box<dyn Read>> {
+    pub(crate) fn open(&self) -> io::Result<Box<dyn Read + Send>> {
         if let Some(obstacle) = &self.obstacle {
             return Err(io::Error::other(obstacle.clone()));
         }

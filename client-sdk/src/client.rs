@@ -10,7 +10,7 @@ use tidings_services::compression::Format;
 use tidings_services::time::ClockStatus;
 use tidings_trust::Identity;
 use tidings_wire::admin::Offer;
-use tidings_wire::{INBOX, Selection, Timestamp, topic_of};
+use tidings_wire::{Code, INBOX, Selection, Timestamp, topic_of};
 use tokio::sync::Semaphore;
 
 use crate::builder::random;
@@ -32,7 +32,6 @@ pub(crate) struct Owner {
     pub(crate) window: u32,
     /// For the messages and subscriptions that do not say.
     pub(crate) compression: Option<Format>,
-    #[expect(dead_code, reason = "nothing is sent in fragments yet")]
     pub(crate) fragment_size: Option<usize>,
     services: Services,
     /// The producer and the last sequence from which messages within transactions get their ids.
@@ -88,14 +87,24 @@ impl Client {
     ///
     /// A topic stores one client's messages once each, in the order in which they were queued, however often the link
     /// breaks.
+    ///
+    /// A body above [`max_message_size`](Self::max_message_size) goes in fragments, as by [`upload`](Self::upload).
     pub async fn publish(&self, publication: Publication<'_>) -> Result<PendingReceipt, Error> {
         // A caller that publishes in a loop must still let the driver run.
         tokio::task::consume_budget().await;
         let mut deflated = None;
         let draft = self.draft(&publication, &mut deflated).await;
-        match &self.0.outbox {
+        let queued = match &self.0.outbox {
             None => self.shared().send(draft, Report::Flush).await,
             Some(outbox) => outbox.publish(draft).await,
+        };
+        match queued {
+            Err(Error::Refused(refusal))
+                if refusal.code == Code::Limit && draft.body.len() > self.max_message_size() =>
+            {
+                Box::pin(self.publish_large(&publication, draft.body)).await
+            }
+            queued => queued,
         }
     }
 
@@ -167,7 +176,7 @@ impl Client {
         self.shared().clock.status()
     }
 
-    /// The largest body that the broker takes.
+    /// The largest body that the broker takes whole, and so the largest that filters read.
     pub fn max_message_size(&self) -> usize {
         self.shared().connection.lock().publisher.limits().message_size
     }

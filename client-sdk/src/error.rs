@@ -1,6 +1,6 @@
 //! What can go wrong.
 
-use tidings_wire::Refusal;
+use tidings_wire::{Gap, Refusal};
 
 /// How [`Error::Unreachable`] begins if no URL gave any answer.
 pub(crate) const NOTHING_ANSWERS: &str = "nothing answers at";
@@ -35,6 +35,15 @@ pub enum Error {
     /// The outbox is full, damaged or in use, or its disk failed.
     #[error("{0}")]
     Outbox(String),
+    /// A large body cannot be read or has changed while it was published, or a file for one cannot be written.
+    #[error("{0}")]
+    File(String),
+    /// The fragments of a [large](crate::Large) message are no longer kept.
+    #[error("{0}")]
+    Gone(Gap),
+    /// They fail a checksum or a signature, or cannot be opened.
+    #[error("{0}")]
+    Corrupt(String),
 }
 
 impl Error {

@@ -8,14 +8,17 @@ use bytes::Bytes;
 use tidings_trust::Author;
 use tidings_wire::{Attachments, Gap, Grasp, Headers, Notes, Priority, Record, Timestamp, Unevaluated, Verdict};
 
+use crate::Large;
 use crate::shared::Shared;
 
-/// The next thing in a subscription. Whatever is not a message says that something was, or may have been, missed.
+/// The next thing in a subscription. Whatever is not a message, large or not, says that something was, or may have been, missed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Item {
     /// A message that matched.
     Message(Message),
+    /// One whose body is above the broker's `limits.message_size`, and has yet to be fetched.
+    Large(Large),
     /// Positions that are gone. Positions skipped without a gap did not match.
     Gap(Gap),
     /// A message on which the filters reached no answer, or that a service could not handle.
@@ -40,6 +43,7 @@ impl Item {
             | Self::Gap(Gap { from: position, .. })
             | Self::Unevaluated(Unevaluated { position, .. })
             | Self::Withheld(Withheld { position, .. }) => *position,
+            Self::Large(large) => large.envelope().position,
             Self::TopicDeleted { .. } => 0,
         }
     }
@@ -49,6 +53,9 @@ impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Message(message) => write!(f, "{} {}", message.path(), message.position),
+            Self::Large(large) => {
+                write!(f, "{} {}, of {} bytes", large.envelope().path(), large.envelope().position, large.size())
+            }
             Self::Gap(gap) => gap.fmt(f),
             Self::Unevaluated(message) => message.fmt(f),
             Self::Withheld(message) => message.fmt(f),

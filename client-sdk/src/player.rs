@@ -49,7 +49,7 @@ impl Client {
         }
         let no_speed = || Refusal::new(Code::BadRequest, format_args!("the speed is {speed}; give a number above 0"));
         let services = services.spacing(Spacing::replay(speed, by).ok_or_else(no_speed)?);
-        let subscription = Subscription::shaped(self, &selections, &services).await?;
+        let subscription = Subscription::shaped(self, &selections, &services).await?.outermost(self);
         Ok(Player { client: self.clone(), selections, services, subscription, is_paused: false })
     }
 }
@@ -78,7 +78,8 @@ impl Player {
         for selection in &mut self.selections {
             (selection.from, selection.resume) = (Start::Time(time), None);
         }
-        self.subscription = Subscription::shaped(&self.client, &self.selections, &self.services).await?;
+        self.subscription =
+            Subscription::shaped(&self.client, &self.selections, &self.services).await?.outermost(&self.client);
         if self.is_paused {
             self.pause();
         }

@@ -37,7 +37,7 @@ impl Client {
     pub async fn serve(&self, selection: impl Into<Selection>) -> Result<Provider, Error> {
         let selection = selection.into();
         let is_group = selection.consumer.as_ref().is_some_and(|consumer| consumer.group);
-        let subscription = Subscription::open(self.clone(), selection, Order::Urgency).await?;
+        let subscription = Subscription::open(self.clone(), selection, Order::Urgency).await?.outermost(self);
         Ok(Provider { client: self.clone(), subscription, is_group })
     }
 }
@@ -55,6 +55,7 @@ impl Provider {
                 }
                 Ok(Item::Message(late)) if self.is_group => late.reject("it expired while it waited at its provider"),
                 Ok(Item::Message(late)) => late.ack(),
+                Ok(Item::Large(large)) => large.envelope().reject("it is too large to be a request"),
                 Ok(missed) => tracing::warn!("{missed}"),
                 Err(error) => return Some(Err(error)),
             }

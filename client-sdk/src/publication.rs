@@ -109,6 +109,11 @@ impl<'a> Publication<'a> {
         self
     }
 
+    pub(crate) fn with_body(mut self, body: &'a [u8]) -> Self {
+        self.draft.body = body;
+        self
+    }
+
     #[inline]
     pub(crate) fn draft_by(&self, clock: &CorrectedClock) -> Draft<'_> {
         let mut draft: Draft<'_> = self.draft;
@@ -129,7 +134,7 @@ impl Client {
         deflated: &'p mut Option<Vec<u8>>,
     ) -> Draft<'p> {
         let mut draft = publication.draft_by(&self.shared().clock);
-        // One that is too large is left to be refused: no filter and no reader would inflate it.
+        // One that is too large is deflated a fragment at a time, or refused: no reader would inflate it whole.
         if let Some(format) = self.format_for(publication).filter(|_| draft.body.len() <= self.max_message_size()) {
             *deflated = deflate(format, draft.body).await;
             draft.body = deflated.as_deref().unwrap_or(draft.body);

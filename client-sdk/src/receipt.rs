@@ -59,6 +59,14 @@ impl PendingReceipt {
     }
 }
 
+/// One that has its outcome already.
+impl From<Receipt> for PendingReceipt {
+    fn from(receipt: Receipt) -> Self {
+        let block = Block { outcomes: vec![(0..1, Ok(receipt))], waiting: Vec::new() };
+        Self { block: Arc::new(Mutex::new(block)), number: 0 }
+    }
+}
+
 impl Future for PendingReceipt {
     type Output = Result<Receipt, Error>;
 

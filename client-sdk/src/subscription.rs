@@ -11,8 +11,8 @@ use tidings_trust::SESSION;
 use tidings_wire::{Clock, Code, Cursor, End, LogName, Refusal, Selection, Start};
 
 use crate::admin::Found;
-use crate::receiving::{Feed, Guarded, Merge, Order, Shaped};
-use crate::{Client, Error, Item, Message, Way};
+use crate::receiving::{Feed, Guarded, Merge, Next, Order, Shaped};
+use crate::{Client, Error, Item, Large, Message, Way};
 
 /// A [`Stream`] of messages in each topic's order, with any gaps among them. Dropping it unsubscribes.
 ///
@@ -24,7 +24,11 @@ use crate::{Client, Error, Item, Message, Way};
 ///
 /// On a signed or sealed topic each message is verified, opened and filtered as the stream is polled. One that fails is
 /// an [`Item::Withheld`].
-pub struct Subscription(Kind);
+pub struct Subscription {
+    kind: Kind,
+    /// Set if the application reads it. Those that lie within another yield a manifest as the message that it is.
+    client: Option<Client>,
+}
 
 enum Kind {
     Plain(Feed),
@@ -34,28 +38,45 @@ enum Kind {
 }
 
 impl Subscription {
+    fn of(kind: Kind) -> Self {
+        Self { kind, client: None }
+    }
+
+    /// For the application, which gets a manifest as [`Item::Large`].
+    pub(crate) fn outermost(self, client: &Client) -> Self {
+        Self { client: Some(client.clone()), ..self }
+    }
+
+    #[inline]
+    fn hand_over(&self, next: Next) -> Next {
+        match (next, &self.client) {
+            (Some(Ok(item)), Some(client)) => Some(Ok(Large::recognise(item, client))),
+            (next, _) => next,
+        }
+    }
+
     pub(crate) async fn open(client: Client, selection: Selection, order: Order) -> Result<Self, Error> {
         match selection.pattern.strip_prefix(SESSION) {
             Some(name) => {
-                Ok(Self(Kind::Merged(Box::pin(Merge::of_session(&client, name, &selection, order)).await?.into())))
+                Ok(Self::of(Kind::Merged(Box::pin(Merge::of_session(&client, name, &selection, order)).await?.into())))
             }
             None => Self::open_one(client, selection, order).await,
         }
     }
 
     pub(crate) async fn open_one(client: Client, selection: Selection, order: Order) -> Result<Self, Error> {
-        Ok(Self(match client.identity() {
+        Ok(Self::of(match client.identity() {
             None => Kind::Plain(Feed::open(client, selection, order).await?),
             Some(_) => Kind::Guarded(Box::pin(Guarded::open(client, selection, order)).await?.into()),
         }))
     }
 
     pub(crate) async fn in_step(client: &Client, replays: &[Selection], by: Clock) -> Result<Self, Error> {
-        Ok(Self(Kind::Merged(Box::pin(Merge::in_step(client, replays, by)).await?.into())))
+        Ok(Self::of(Kind::Merged(Box::pin(Merge::in_step(client, replays, by)).await?.into())))
     }
 
     pub(crate) async fn shaped(client: &Client, selections: &[Selection], services: &Services) -> Result<Self, Error> {
-        Ok(Self(Kind::Shaped(Box::pin(Shaped::open(client, selections, services)).await?)))
+        Ok(Self::of(Kind::Shaped(Box::pin(Shaped::open(client, selections, services)).await?)))
     }
 
     /// The number by which operators know it. It changes when the client subscribes again, as after reconnecting.
@@ -75,7 +96,7 @@ impl Subscription {
     /// If services have yielded messages out of order, it stands before the earliest that they hold, so that some may
     /// come again. A consumer has no use for it: the broker keeps its cursor.
     pub fn cursor(&self) -> Cursor {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain(feed) => feed.cursor(),
             Kind::Guarded(guarded) => guarded.cursor(),
             Kind::Merged(merge) => merge.cursor(),
@@ -95,7 +116,7 @@ impl Subscription {
 
     /// How many messages were downloaded and then did not match, because only this client could read their bodies.
     pub fn filtered_out(&self) -> u64 {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain(_) => 0,
             Kind::Guarded(guarded) => guarded.filtered_out(),
             Kind::Merged(merge) => merge.parts().map(Self::filtered_out).sum(),
@@ -113,23 +134,24 @@ impl Subscription {
 
     /// The next item among those that have arrived by now, if there is one. It waits only while they are opened.
     pub async fn next_arrived(&mut self) -> Option<Result<Item, Error>> {
-        match &mut self.0 {
+        let next = match &mut self.kind {
             Kind::Plain(_) | Kind::Shaped(_) => self.next().now_or_never().flatten(),
             Kind::Guarded(guarded) => guarded.next_arrived().await,
             Kind::Merged(merge) => merge.next_arrived().await,
-        }
+        };
+        self.hand_over(next)
     }
 
     /// If it has services: how many items they have taken from the broker, whether or not those have come out.
     #[doc(hidden)]
     pub fn taken_by_services(&self) -> Option<u64> {
-        if let Kind::Shaped(shaped) = &self.0 { Some(shaped.taken()) } else { None }
+        if let Kind::Shaped(shaped) = &self.kind { Some(shaped.taken()) } else { None }
     }
 
     /// Its services take what has arrived and no more, and the stream ends when they have released that.
     #[doc(hidden)]
     pub fn drain_services(&self) {
-        if let Kind::Shaped(shaped) = &self.0 {
+        if let Kind::Shaped(shaped) = &self.kind {
             shaped.drain();
         }
     }
@@ -138,7 +160,7 @@ impl Subscription {
     ///
     /// Messages that it has yielded and that have no verdict yet come again, marked as redelivered.
     pub async fn close(self) -> Result<(), Error> {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain(feed) => feed.close().await,
             Kind::Guarded(guarded) => guarded.feed.close().await,
             Kind::Merged(_) => Ok(()),
@@ -150,7 +172,7 @@ impl Subscription {
     }
 
     pub(crate) fn each_feed(&self, visit: &mut dyn FnMut(&Feed)) {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain(feed) => visit(feed),
             Kind::Guarded(guarded) => visit(&guarded.feed),
             Kind::Merged(merge) => merge.parts().for_each(|part| part.each_feed(visit)),
@@ -160,7 +182,7 @@ impl Subscription {
 
     /// Whence the last item came from the broker.
     pub(crate) fn last_log(&self) -> LogName {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain(feed) => feed.last_log,
             Kind::Guarded(guarded) => guarded.feed.last_log,
             Kind::Merged(merge) => merge.last_log,
@@ -170,7 +192,7 @@ impl Subscription {
 
     /// Whether all that has arrived from the broker has been taken.
     pub(crate) fn is_drained(&self) -> bool {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain(feed) => feed.is_drained(),
             Kind::Guarded(guarded) => guarded.is_drained(),
             Kind::Merged(merge) => merge.is_drained(),
@@ -179,7 +201,7 @@ impl Subscription {
     }
 
     pub(crate) fn control(&self, act: impl FnOnce(&mut Pipeline)) {
-        if let Kind::Shaped(shaped) = &self.0 {
+        if let Kind::Shaped(shaped) = &self.kind {
             shaped.control(act);
         }
     }
@@ -189,12 +211,14 @@ impl Stream for Subscription {
     type Item = Result<Item, Error>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        match &mut self.get_mut().0 {
+        let this = self.get_mut();
+        let next = match &mut this.kind {
             Kind::Plain(feed) => feed.poll_next(cx),
             Kind::Guarded(guarded) => guarded.poll_next(cx),
             Kind::Merged(merge) => merge.poll_next(cx),
             Kind::Shaped(shaped) => shaped.poll_next(cx),
-        }
+        };
+        next.map(|next| this.hand_over(next))
     }
 }
 
@@ -222,10 +246,11 @@ impl Client {
         selection: impl Into<Selection>,
         services: Services,
     ) -> Result<Subscription, Error> {
-        if services.is_empty() {
-            return Subscription::open(self.clone(), selection.into(), Order::Arrival).await;
-        }
-        Subscription::shaped(self, &[selection.into()], &services).await
+        let subscription = match services.is_empty() {
+            true => Subscription::open(self.clone(), selection.into(), Order::Arrival).await?,
+            false => Subscription::shaped(self, &[selection.into()], &services).await?,
+        };
+        Ok(subscription.outermost(self))
     }
 
     /// Replays the topics of a session that this identity may read, as one stream merged by stored time.
@@ -237,16 +262,30 @@ impl Client {
 
     /// As [`get`](Self::get), but looks in one topic only, if given one.
     pub async fn get_from(&self, topic: Option<&str>, id: &str) -> Result<Message, Error> {
+        match self.get_item(topic, id).await? {
+            Item::Message(message) => Ok(message),
+            large => {
+                let cause = format_args!("the message {large}, is too large to be held whole; get it with `get_item`");
+                Err(Refusal::new(Code::Limit, cause).into())
+            }
+        }
+    }
+
+    /// As [`get_from`](Self::get_from), for a message of any size: an [`Item::Message`] or an [`Item::Large`].
+    pub async fn get_item(&self, topic: Option<&str>, id: &str) -> Result<Item, Error> {
         let Found { topic, position } = self.admin().find(id, topic).await?;
         let only =
             Selection::new(format!("{topic}/**")).starting(Start::Position(position)).ending(End::Position(position));
         let cause = match self.subscribe_with(only, Services::new()).await?.next().await.transpose()? {
-            Some(Item::Message(message)) if message.id() == id => return Ok(message),
+            Some(Item::Message(message)) if message.id() == id => return Ok(Item::Message(message)),
+            Some(Item::Large(large)) if large.envelope().id() == id => return Ok(Item::Large(large)),
             Some(Item::Withheld(withheld)) => {
                 let code = if withheld.cause == crate::WithheldCause::Unopened { Code::Denied } else { Code::Forged };
                 return Err(Refusal::new(code, withheld).into());
             }
-            Some(Item::Message(_)) | None => format!("position {position} of {topic} no longer holds it"),
+            Some(Item::Message(_) | Item::Large(_)) | None => {
+                format!("position {position} of {topic} no longer holds it")
+            }
             Some(other) => other.to_string(),
         };
         Err(Refusal::new(Code::NotFound, format_args!("the message {id} is gone: {cause}")).into())

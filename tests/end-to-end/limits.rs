@@ -10,12 +10,13 @@ async fn try_publish(client: &Client, message: Publication<'_>) -> Result<u64, t
 
 #[tokio::test]
 async fn the_parts_of_a_message() {
-    let settings = ["limits.message_size=100", "limits.headers_size=50", "limits.path_size=10", "limits.xml_depth=2"];
-    let broker = Broker::with(&settings).await;
+    let sizes = ["limits.message_size=100", "limits.large_size=100", "limits.headers_size=50", "limits.path_size=10"];
+    let broker = Broker::with(&[&sizes[..], &["limits.xml_depth=2"]].concat()).await;
     let (client, long) = (broker.client().await, "x".repeat(101));
 
     for (message, setting) in [
-        (Publication::raw("a", &long), "limits.message_size"),
+        (Publication::raw("a", &long), "limits.large_size"),
+        (Publication::raw("a", &long[..90]).attach("file", "", &long[..20]), "limits.message_size"),
         (Publication::raw("a", "").header("h", &long), "limits.headers_size"),
         (Publication::raw(&long[..11], ""), "limits.path_size"),
         (Publication::xml("a", "<a><b><c/></b></a>"), "limits.xml_depth"),
@@ -25,7 +26,8 @@ async fn the_parts_of_a_message() {
 
     assert_eq!(publish(&client, &long[..10], &long[..100]).await, 1);
     assert_mentions(&refusal(client.subscribe(&long[..11]).await, Code::Limit), "limits.path_size");
-    broker.pipe(&long, "pub a --raw").await.exits(1).says("limits.message_size");
+    broker.pipe(&long, "pub a --raw").await.exits(1).says("limits.large_size");
+    broker.pipe(&long, "pub a --raw --lines").await.exits(1).says("limits.message_size");
 }
 
 #[tokio::test]

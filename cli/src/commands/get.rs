@@ -1,5 +1,7 @@
 //! `tidings get`
 
+use tidings_client::Item;
+
 use crate::args::Connection;
 use crate::receiving::OutputArgs;
 
@@ -29,6 +31,10 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut output = args.output.open()?;
     let client = args.connection.open("get").await?;
-    output.write(client.get_from(args.topic.as_deref(), &args.id).await?)?;
+    match client.get_item(args.topic.as_deref(), &args.id).await? {
+        Item::Message(message) => output.write(message)?,
+        Item::Large(large) => output.write_large(&large).await?,
+        other => anyhow::bail!("{other}"),
+    }
     output.flush()
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use tidings_client::{Attachments, Message};
@@ -13,8 +13,12 @@ use crate::console::printable;
 /// Bytes kept of an attachment's name, of the 255 that file systems allow.
 const LONGEST_NAME: usize = 200;
 
-/// The body goes last, so that whoever sees it finds its attachments.
 pub(super) fn save_message(folder: &Path, message: &Message) -> anyhow::Result<()> {
+    save(&make_place(folder, message)?, message.body())
+}
+
+/// Saves the attachments, and says where the body belongs. That goes last, so that whoever sees it finds them.
+pub(super) fn make_place(folder: &Path, message: &Message) -> anyhow::Result<PathBuf> {
     let name = format!("{}-{}", message.topic(), message.position());
     if !message.attachments().is_empty() {
         let beside = folder.join(format!("{name}.attachments"));
@@ -22,7 +26,7 @@ pub(super) fn save_message(folder: &Path, message: &Message) -> anyhow::Result<(
         save_attachments(&beside, message.attachments())?;
         sync_folder(&beside)?;
     }
-    save(&folder.join(name), message.body())
+    Ok(folder.join(name))
 }
 
 pub(crate) fn save_attachments(folder: &Path, attachments: Attachments<'_>) -> anyhow::Result<()> {

@@ -32,7 +32,7 @@ pub(crate) struct Line<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     attachments: Vec<Attached<'a>>,
     #[serde(flatten)]
-    body: Body<'a>,
+    body: Option<Body<'a>>,
 }
 
 #[derive(Serialize)]
@@ -59,6 +59,10 @@ impl<'a> Body<'a> {
 
 impl<'a> Line<'a> {
     pub(crate) fn of(message: &'a Message) -> Self {
+        Self { body: Some(Body::of(message.body())), ..Self::without_body(message) }
+    }
+
+    pub(super) fn without_body(message: &'a Message) -> Self {
         let attachments = message.attachments().map(|file| Attached {
             name: file.name,
             content_type: file.content_type,
@@ -79,7 +83,7 @@ impl<'a> Line<'a> {
             expiry: message.expiry(),
             parent: message.parent(),
             attachments: attachments.collect(),
-            body: Body::of(message.body()),
+            body: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod files;
 mod idle;
 pub(crate) mod json;
+mod large;
 mod output;
 mod worker;
 
@@ -10,11 +11,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures_util::{FutureExt, StreamExt};
-use tidings_client::{Client, Code, Error, Item, Start, Subscription};
+use tidings_client::{Client, Code, Error, Item, Large, Start, Subscription};
 use tidings_trust::SESSION;
 use tidings_wire::{PathError, Pattern};
 use tokio::time::sleep;
 
+use self::large::Loss;
 pub(crate) use self::output::{Output, OutputArgs};
 pub(crate) use self::worker::work;
 use crate::console::{counted, say};
@@ -93,6 +95,10 @@ impl Source {
                         self.show_progress(output);
                     }
                 }
+                Some(Item::Large(large)) => tokio::select! {
+                    is_written = self.copy_large(&large, output) => received += u64::from(is_written?),
+                    Some(()) = async { stop?.asked().await; Some(()) } => break,
+                },
                 Some(notice) => {
                     self.withheld += u64::from(matches!(notice, Item::Withheld(_)));
                     output.tell(&notice)?;
@@ -101,6 +107,21 @@ impl Source {
             }
         }
         Ok(())
+    }
+
+    /// Returns whether its body was still to be had.
+    async fn copy_large(&mut self, large: &Large, output: &mut Output) -> anyhow::Result<bool> {
+        let Err(error) = output.write_large(large).await else { return Ok(true) };
+        let loss = Loss::of(error)?;
+        match &loss {
+            Loss::Gap(gap) => output.tell(gap)?,
+            Loss::Corrupt(_) => {
+                self.withheld += 1;
+                output.progress.say(format_args!("warning: {loss}"));
+            }
+        }
+        loss.judge(large.envelope());
+        Ok(false)
     }
 
     /// Only a replay has a bar, and only `sub` an idle time.

@@ -6,10 +6,11 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use tidings_client::{Item, Message};
+use tidings_client::{Item, Large, Message};
 
-use super::files::{make_folder, save_message, sync_folder};
+use super::files::{make_folder, make_place, save_message, sync_folder};
 use super::json::{self, Line};
+use super::large::{fetch, write_json_line};
 use crate::console::{Progress, printable};
 use crate::listing::write_json;
 
@@ -66,6 +67,21 @@ impl Output {
         self.unflushed.push(message);
         let most = if self.args.out.is_some() { SAVED_TOGETHER } else { PRINTED_TOGETHER };
         if self.unflushed.len() >= most || self.unflushed_bytes >= BUFFER_BYTES / 2 { self.flush() } else { Ok(()) }
+    }
+
+    /// Nothing of its body is printed until all of that is verified.
+    pub(crate) async fn write_large(&mut self, large: &Large) -> anyhow::Result<()> {
+        self.flush()?;
+        let (_lease, envelope) = (large.lease(), large.envelope());
+        let place = self.args.out.as_deref().map(|folder| make_place(folder, envelope)).transpose()?;
+        let mut body = fetch(large, place.as_deref()).await?;
+        if self.args.json {
+            self.print(|out| write_json_line(out, envelope, &mut body))?;
+        } else if self.args.out.is_none() {
+            self.print(|out| io::copy(&mut body, out).and_then(|_| out.write_all(b"\n")))?;
+        }
+        self.unflushed.push(envelope.clone());
+        self.flush()
     }
 
     /// Acknowledges what has been written, once it is out of this process.

@@ -1,11 +1,14 @@
 //! `sub --exec`: runs a command for each message, and acknowledges by its exit status.
 
+use std::fs::File;
+
 use anyhow::ensure;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tidings_client::{Item, Message};
+use tidings_client::{Item, Large, Message};
 
 use super::Source;
+use super::large::{Loss, fetch};
 use crate::console::{printable, say};
 use crate::exec::Handler;
 use crate::stop::Stop;
@@ -35,7 +38,11 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
                 Ok(Some(Item::Message(message))) => {
                     let events = message.events() as u64;
                     in_hand += events;
-                    running.push(handle(handler, message).map(move |is_done| (events, is_done)));
+                    running.push(async move { (events, handle(handler, &message, None).await) }.left_future());
+                }
+                Ok(Some(Item::Large(large))) => {
+                    in_hand += 1;
+                    running.push(handle_large(handler, large).map(|is_done| (1, is_done)).right_future());
                 }
                 Ok(Some(notice)) => {
                     source.withheld += u64::from(matches!(notice, Item::Withheld(_)));
@@ -55,16 +62,24 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
 }
 
 /// Returns whether the message was acknowledged.
-async fn handle(handler: &Handler, message: Message) -> bool {
-    match handler.run(&message, None).await {
-        Ok(_) => {
-            message.ack();
-            true
+async fn handle(handler: &Handler, message: &Message, body: Option<File>) -> bool {
+    handler.run_on(message, body, None).await.map(|_| message.ack()).map_err(|reason| retry(message, &reason)).is_ok()
+}
+
+/// The command starts only once the whole body is verified.
+async fn handle_large(handler: &Handler, large: Large) -> bool {
+    match fetch(&large, None).await.map_err(Loss::of) {
+        Ok(body) => return handle(handler, large.envelope(), Some(body)).await,
+        Err(Ok(loss)) => {
+            say(format_args!("warning: {loss}"));
+            loss.judge(large.envelope());
         }
-        Err(reason) => {
-            message.nack(&reason);
-            say(format_args!("warning: {} {}: {}", printable(message.path()), message.position(), printable(&reason)));
-            false
-        }
+        Err(Err(error)) => retry(large.envelope(), &format!("{error:#}")),
     }
+    false
+}
+
+fn retry(message: &Message, reason: &str) {
+    message.nack(reason);
+    say(format_args!("warning: {} {}: {}", printable(message.path()), message.position(), printable(reason)));
 }

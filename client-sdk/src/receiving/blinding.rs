@@ -8,8 +8,9 @@ use tidings_trust::{Blinder, SESSION, Wallet};
 use tidings_wire::admin::{Answer, DurableOptions, Key, Mode, Request, Subscriber, TopicInfo};
 use tidings_wire::{Code, End, Filters, INBOX, Limits, Pattern, Refusal, Selection, Start, Timestamp};
 
+use super::Order;
 use crate::admin::Resent;
-use crate::{Client, Error, Item};
+use crate::{Client, Error, Item, Subscription};
 
 /// The topic whose messages enclose those of sealed topics, unless a durable names another.
 const DEAD_LETTERS: &str = "dead-letters";
@@ -182,7 +183,8 @@ impl Client {
         } else if selection.consumer.is_some() {
             return Err(Refusal::new(Code::BadRequest, "what is resent is a replay, and has no durable").into());
         }
-        let mut replay = self.subscribe(selection.clone().ending(selection.to.unwrap_or(End::Newest))).await?;
+        let replay = selection.clone().ending(selection.to.unwrap_or(End::Newest));
+        let mut replay = Subscription::open(self.clone(), replay, Order::Arrival).await?;
         let (mut resent, mut run) = (Resent { messages: 0, missed: 0 }, None::<Run>);
         while let Some(item) = replay.next().await.transpose()? {
             match (item, &mut run) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use rangemap::RangeSet;
 use tidings_wire::frame::FrameBuffer;
-use tidings_wire::{Acknowledgement, Consumer, Verdict};
+use tidings_wire::{Acknowledgement, Consumer, LogName, Verdict};
 
 use crate::message::Claim;
 
@@ -160,6 +160,14 @@ impl Holding {
             _ => {}
         }
         if stage == Some(Stage::Buffered) { Void::ThatOne } else { Void::None }
+    }
+
+    /// Extends every lease that the consumer has in this log, which it returns.
+    pub(super) fn renew(&mut self) -> LogName {
+        if self.is_attached && !self.is_listed {
+            self.queued.push((Queued::Extend(Duration::ZERO), std::iter::once(0..u64::MAX).collect()));
+        }
+        self.claim.grasp.log
     }
 
     /// Gives back all that is not in hand, for good.

@@ -12,6 +12,7 @@ mod inbox;
 mod losses;
 mod merge;
 mod pulling;
+mod renewal;
 mod rounds;
 mod screen;
 mod seen;

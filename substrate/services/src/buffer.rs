@@ -117,6 +117,10 @@ impl Service for Buffer {
         None
     }
 
+    fn take_large(&mut self, event: Event, now: Instant) -> Option<Event> {
+        self.take(event, now)
+    }
+
     fn release(&mut self, now: Instant) -> Option<Event> {
         self.free_overdue(now);
         let (earliest, _) = self.held.earliest()?;

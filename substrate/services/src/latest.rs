@@ -7,6 +7,7 @@ use std::time::Instant;
 use tidings_filter::{Content, Field, Subject};
 use tidings_wire::{Code, Filters, Limits, Refusal, Timestamp, topic_of};
 
+use crate::reading::fail_large;
 use crate::{Event, Service};
 
 /// Gives each event its key. One that has none is superseded by nothing.
@@ -54,6 +55,13 @@ impl Service for Keying {
         };
         event.key = key.map(Into::into);
         Some(event)
+    }
+
+    fn take_large(&mut self, event: Event, now: Instant) -> Option<Event> {
+        match self {
+            Self::XPath(reading) => fail_large(event, "its key cannot be read", &reading.2),
+            _ => self.take(event, now),
+        }
     }
 
     fn is_quick(&self) -> bool {
@@ -128,6 +136,10 @@ impl Service for Conflation {
         self.turn_of.extend(event.key.clone().map(|key| (key, turn)));
         self.waiting.insert(turn, event);
         None
+    }
+
+    fn take_large(&mut self, event: Event, now: Instant) -> Option<Event> {
+        self.take(event, now)
     }
 
     fn release(&mut self, _: Instant) -> Option<Event> {

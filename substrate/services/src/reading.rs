@@ -2,6 +2,9 @@
 
 use tidings_filter::{Content, Document, XmlError};
 use tidings_wire::Limits;
+use tidings_wire::units::show_size;
+
+use crate::Event;
 
 /// The buffers that a service keeps between events. A rare large body must not cost every subscription its size for good.
 const KEPT_BYTES: usize = 256 << 10;
@@ -21,6 +24,16 @@ pub(crate) enum Body<'a> {
     Binary(XmlError),
 }
 
+/// For a service that needs the body of an event which has only a manifest.
+pub(crate) fn fail_large(event: Event, consequence: &str, limits: &Limits) -> Option<Event> {
+    let size = show_size(event.record().manifest().map_or(0, |manifest| manifest.size));
+    let limit = show_size(limits.message_size as u64);
+    event.fail(format_args!(
+        "{consequence}: the body has {size}, and services read at most {limit} (the broker's limits.message_size)"
+    ));
+    None
+}
+
 pub(crate) struct BodyReader {
     content: Content,
     limits: Limits,
@@ -29,6 +42,10 @@ pub(crate) struct BodyReader {
 impl BodyReader {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self { content: Content::default(), limits: limits.clone() }
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits
     }
 
     pub(crate) fn read<T>(&mut self, body: &[u8], with: impl FnOnce(Body<'_>, &Limits) -> T) -> T {

@@ -6,7 +6,7 @@ use tidings_filter::{Field, SelectionForm, Verdict};
 use tidings_wire::units::show_size;
 use tidings_wire::{Filters, Limits, Refusal};
 
-use crate::reading::{Body, BodyReader, FRAGMENT, TEXT, XML};
+use crate::reading::{Body, BodyReader, FRAGMENT, TEXT, XML, fail_large};
 use crate::{Event, Service};
 
 pub(crate) struct Select {
@@ -45,6 +45,10 @@ impl Service for Select {
         event.rewrite(&selection.text, content_type);
         event.selected = Some(selection.ends.into());
         Some(event)
+    }
+
+    fn take_large(&mut self, event: Event, _: Instant) -> Option<Event> {
+        fail_large(event, "nothing can be selected from it", self.reader.limits())
     }
 }
 

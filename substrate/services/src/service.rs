@@ -29,6 +29,12 @@ pub trait Service: Send + 'static {
     /// is told so; see also [`Event::fail`].
     fn take(&mut self, event: Event, now: Instant) -> Option<Event>;
 
+    /// As [`take`](Self::take), for a message that is too large to be held whole. Its event has all but the body, which
+    /// must be neither read nor replaced. Unless a service says otherwise, such an event passes it by.
+    fn take_large(&mut self, event: Event, _now: Instant) -> Option<Event> {
+        Some(event)
+    }
+
     /// The next of the events that it holds, if that may go now.
     fn release(&mut self, _now: Instant) -> Option<Event> {
         None

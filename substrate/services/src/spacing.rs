@@ -114,6 +114,10 @@ impl Service for Spacer {
         None
     }
 
+    fn take_large(&mut self, event: Event, now: Instant) -> Option<Event> {
+        self.take(event, now)
+    }
+
     fn release(&mut self, now: Instant) -> Option<Event> {
         let (time, due, slipped) = self.schedule().filter(|&(_, due, _)| due <= now)?;
         let (_, mut event) = self.held.pop()?;

@@ -4,10 +4,12 @@ use std::fmt;
 use std::io;
 use std::sync::Arc;
 
+use tidings_client::Upload;
 use tidings_filter::Splitter;
 use tidings_services::compression::Format;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use super::large;
 use super::split::send_records;
 use crate::inputs::Input;
 
@@ -58,9 +60,22 @@ impl fmt::Display for Origin {
     }
 }
 
+pub(super) enum Content {
+    Whole(Vec<u8>),
+    /// It has yet to be read, or all but its start has.
+    Large(Upload),
+}
+
+impl Content {
+    /// The room that it takes while it waits.
+    pub(super) fn size(&self) -> usize {
+        if let Self::Whole(bytes) = self { bytes.len() } else { READ_AHEAD_BYTES }
+    }
+}
+
 pub(super) struct Body {
     pub(super) origin: Origin,
-    pub(super) bytes: io::Result<Vec<u8>>,
+    pub(super) content: io::Result<Content>,
     _room: Option<OwnedSemaphorePermit>,
 }
 
@@ -74,18 +89,21 @@ pub(super) fn read_ahead(
     let (sender, bodies) = mpsc::channel(READ_AHEAD);
     let (room, runtime) = (Arc::new(Semaphore::new(READ_AHEAD_BYTES)), tokio::runtime::Handle::current());
     std::thread::spawn(move || {
-        let send = |input: &Arc<Input>, part, bytes: io::Result<Vec<u8>>| {
-            let bytes = bytes.map(|body| compression.and_then(|format| format.deflate(&body)).unwrap_or(body));
-            let size = bytes.as_ref().map_or(0, Vec::len).min(READ_AHEAD_BYTES) as u32;
+        let send = |input: &Arc<Input>, part, content: io::Result<Content>| {
+            let content = content.map(|content| match content {
+                Content::Whole(body) => Content::Whole(compression.and_then(|it| it.deflate(&body)).unwrap_or(body)),
+                large => large,
+            });
+            let size = content.as_ref().map_or(0, Content::size).min(READ_AHEAD_BYTES) as u32;
             let _room = runtime.block_on(room.clone().acquire_many_owned(size)).ok();
-            sender.blocking_send(Body { origin: Origin { input: input.clone(), part }, bytes, _room }).ok()
+            sender.blocking_send(Body { origin: Origin { input: input.clone(), part }, content, _room }).ok()
         };
         for input in inputs.into_iter().map(Arc::new) {
-            let send = |part, bytes| send(&input, part, bytes);
+            let send_whole = |part, bytes: io::Result<Vec<u8>>| send(&input, part, bytes.map(Content::Whole));
             match &cutting {
-                Cutting::Whole => send(Part::Whole, input.read(largest))?,
-                Cutting::Lines => send_lines(&input, largest, send)?,
-                Cutting::Records(splitter) => send_records(&input, splitter, largest, send)?,
+                Cutting::Whole => send(&input, Part::Whole, large::read(&input, largest))?,
+                Cutting::Lines => send_lines(&input, largest, send_whole)?,
+                Cutting::Records(splitter) => send_records(&input, splitter, largest, send_whole)?,
             }
         }
         Some(())

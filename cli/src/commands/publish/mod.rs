@@ -1,6 +1,7 @@
 //! `tidings pub`
 
 mod bodies;
+mod large;
 mod outbox;
 mod receipts;
 mod split;
@@ -13,10 +14,10 @@ use anyhow::{Context, bail};
 use tidings_client::{Client, Publication};
 use tidings_services::compression::Format;
 use tidings_wire::Refusal;
-use tidings_wire::units::{parse_duration, show_size};
+use tidings_wire::units::{parse_duration, parse_size, show_size};
 use tokio::sync::mpsc;
 
-use self::bodies::{Body, Cutting, Origin, read_ahead};
+use self::bodies::{Body, Content, Cutting, Origin, read_ahead};
 use self::outbox::Outbox;
 use self::receipts::{Printer, Sent};
 use self::split::SplitArgs;
@@ -40,7 +41,10 @@ Examples:
 It prints `PATH POSITION` for each message once it is stored. A message that is refused is named on standard error,
 the others still go, and the exit status is 1. If the connection breaks, it reconnects and sends again what was not
 confirmed, and each message is stored once. If the broker stays away, or its disk or the topic is full, it names the
-first message that is not confirmed and sends no more.";
+first message that is not confirmed and sends no more.
+
+A body above the broker's limits.message_size (16MiB) goes in fragments. If that is interrupted, the same command sends
+only the rest.";
 
 /// Publish files, their lines or their records as messages
 #[derive(clap::Args)]
@@ -59,6 +63,9 @@ pub(crate) struct Args {
     /// Compress each body that gains by it, before any sealing. Filters and schemas still see the document
     #[arg(long, value_name = "gzip|zlib", num_args = 0..=1, require_equals = true, default_missing_value = "gzip")]
     compress: Option<Format>,
+    /// The size of the pieces in which a body above the broker's limits.message_size travels [default: 256KiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    fragment_size: Option<u64>,
     /// An id in place of a generated one. A topic stores an id once, and answers a repeat with the first position. With
     /// several files or a folder, each message has ID/FILE; with --lines or --split, ID/FILE:NUMBER
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -89,6 +96,8 @@ struct Template {
     /// Whether the arguments name one message, whatever the files hold.
     is_single: bool,
     ttl: Option<Duration>,
+    /// For the fragments of a large body. Others are compressed as they are read.
+    compression: Option<Format>,
     envelope: Envelope,
 }
 
@@ -109,8 +118,12 @@ impl Template {
 
     async fn publish(&self, client: &Client, body: Body) -> Sent {
         let id = self.id(&body.origin);
-        let pending = match body.bytes {
-            Ok(bytes) => client.publish(self.fill(&bytes, id.as_deref())).await.map_err(Into::into),
+        let pending = match body.content {
+            Ok(Content::Whole(bytes)) => client.publish(self.fill(&bytes, id.as_deref())).await.map_err(Into::into),
+            Ok(Content::Large(upload)) => {
+                let message = self.compression.into_iter().fold(self.fill(&[], id.as_deref()), Publication::compress);
+                Box::pin(client.upload(message, large::with_progress(upload, &body.origin))).await.map_err(Into::into)
+            }
             Err(error) => Err(error.into()),
         };
         (body.origin, pending)
@@ -134,9 +147,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Some(folder) => Client::builder().outbox(folder),
         None => Client::builder().give_up_after(args.reconnect_for),
     };
+    let options = args.fragment_size.into_iter().fold(options, |options, size| options.fragment_size(size as usize));
     let client = args.connection.open_with("pub", options).await?;
     let envelope = args.message.read(client.max_message_size())?;
-    let template = Template { path: args.path, id: args.id, is_single, ttl: args.ttl, envelope };
+    let template =
+        Template { path: args.path, id: args.id, is_single, ttl: args.ttl, compression: args.compress, envelope };
 
     let bodies = read_ahead(inputs, cutting, args.compress, client.max_message_size());
     if args.atomic {
@@ -180,9 +195,11 @@ async fn publish(client: &Client, template: &Template, mut bodies: mpsc::Receive
 
 async fn commit(client: &Client, template: &Template, mut bodies: mpsc::Receiver<Body>) -> anyhow::Result<()> {
     let (mut transaction, mut origins, mut size) = (client.transaction(), Vec::new(), 0);
-    while let Some(Body { origin, bytes, .. }) = bodies.recv().await {
+    while let Some(Body { origin, content, .. }) = bodies.recv().await {
         let failed = || format!("nothing was published: {origin}");
-        let bytes = bytes.with_context(failed)?;
+        let Content::Whole(bytes) = content.with_context(failed)? else {
+            bail!("{}: {}; publish it without --atomic", failed(), inputs::too_large(client.max_message_size()));
+        };
         transaction.publish(template.fill(&bytes, template.id(&origin).as_deref())).with_context(failed)?;
         // The broker counts exactly. This only keeps endless input from filling the memory.
         size += template.size() + bytes.len();

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Template;
-use super::bodies::Body;
+use super::bodies::{Body, Content};
 use super::receipts::Sent;
 use crate::console::{counted, say};
 
@@ -28,7 +28,7 @@ pub(super) async fn fill(
     mut bodies: mpsc::Receiver<Body>,
     sent: mpsc::Sender<Sent>,
 ) {
-    let size = |body: &Body| template.size() + body.bytes.as_ref().map_or(0, Vec::len);
+    let size = |body: &Body| template.size() + body.content.as_ref().map_or(0, Content::size);
     let mut next = bodies.recv().await;
     while let Some(first) = next.take() {
         let (mut bytes, mut batch) = (size(&first), vec![first]);

@@ -121,6 +121,7 @@ pub(super) fn is_in_doubt(refusal: &Refusal) -> bool {
 fn ends_the_stream(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(Error::Refused(refusal)) => is_in_doubt(refusal) || matches!(refusal.code, Code::Full | Code::StaleKey),
+        Some(Error::File(_)) => false,
         other => other.is_some(),
     }
 }

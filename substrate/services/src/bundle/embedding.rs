@@ -9,7 +9,7 @@ use tidings_wire::{Draft, Limits, Record, Value};
 
 use super::Format;
 use crate::json::{self, write_value};
-use crate::reading::{Body, BodyReader, FRAGMENT, XML};
+use crate::reading::{Body, BodyReader, FRAGMENT, XML, fail_large};
 use crate::{Event, Service};
 
 pub(crate) struct Embedding {
@@ -118,6 +118,10 @@ impl Service for Embedding {
         draft.time = event.time();
         event.set_record(&draft);
         Some(event)
+    }
+
+    fn take_large(&mut self, event: Event, _: Instant) -> Option<Event> {
+        fail_large(event, "it cannot be part of a bundle", self.reader.limits())
     }
 }
 

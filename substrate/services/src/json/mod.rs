@@ -11,7 +11,7 @@ use tidings_filter::{Document, NodeKind, XmlError};
 use tidings_wire::Limits;
 
 use self::mapping::write_element;
-use crate::reading::{Body, BodyReader, FRAGMENT, JSON, XML};
+use crate::reading::{Body, BodyReader, FRAGMENT, JSON, XML, fail_large};
 use crate::{Event, Service};
 
 pub(crate) struct AsJson {
@@ -33,6 +33,10 @@ impl Service for AsJson {
         }
         event.rewrite(&json, JSON);
         Some(event)
+    }
+
+    fn take_large(&mut self, event: Event, _: Instant) -> Option<Event> {
+        fail_large(event, "it cannot be given as JSON", self.reader.limits())
     }
 }
 

@@ -74,6 +74,7 @@ enum Ending {
 impl Bench {
     fn take(&mut self, slot: Slot, now: Instant) {
         let passed = match slot {
+            Slot::Event(event) if event.record().is_large() => self.service.take_large(event, now).map(Slot::Event),
             Slot::Event(event) => self.service.take(event, now).map(Slot::Event),
             Slot::Notice(_) => Some(slot),
             Slot::CaughtUp => {
