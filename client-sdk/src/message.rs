@@ -281,7 +281,7 @@ impl Message {
         self.judge(Verdict::Extend(time));
     }
 
-    fn judge(&self, verdict: Verdict<'_>) {
+    pub(crate) fn judge(&self, verdict: Verdict<'_>) {
         self.claims().for_each(|(claim, position)| claim.judge(position, verdict));
     }
 

@@ -180,6 +180,15 @@ impl Subscription {
         }
     }
 
+    /// The feed of a consumer, which has only one.
+    pub(crate) fn only_feed(&mut self) -> Option<&mut Feed> {
+        match &mut self.kind {
+            Kind::Plain(feed) => Some(feed),
+            Kind::Guarded(guarded) => Some(&mut guarded.feed),
+            Kind::Merged(_) | Kind::Shaped(_) => None,
+        }
+    }
+
     /// Whence the last item came from the broker.
     pub(crate) fn last_log(&self) -> LogName {
         match &self.kind {

@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use tidings_client::services::{Buffering, Bundling, Event, Service, Services};
 use tidings_client::{
-    Client, Clock, Config, Consumer, Item, Message, Publication, Selection, Start, Timestamp, TopicOptions,
+    Client, Clock, Config, Consumer, Filters, Item, Message, Publication, Selection, Start, Timestamp, TopicOptions,
 };
 
 use crate::harness::consuming::{AGES, describe, store, store_all};
@@ -242,7 +242,8 @@ async fn closing_gives_back_what_is_held() {
         client.subscribe_with(selection.clone(), Services::new().buffer(Buffering::new().time(AGES))).await.unwrap();
     eventually("it is held", async || held.taken_by_services() == Some(1)).await;
     held.close().await.unwrap();
-    assert_eq!(story(&mut client.subscribe(selection).await.unwrap(), 1).await, ["a 1"]);
+    let again = messages(&mut client.subscribe(selection).await.unwrap(), 1).await.remove(0);
+    assert_eq!((again.position(), again.deliveries()), (1, 1));
 }
 
 #[tokio::test]
@@ -305,4 +306,56 @@ async fn a_configuration_file_lists_services_and_a_flag_overrides_it() {
     let mut words = client.subscribe("words").await.unwrap();
     publish(&client, "words", "hush").await;
     assert_eq!(text(&messages(&mut words, 1).await[0]), "HUSH");
+}
+
+#[tokio::test]
+async fn the_state_is_not_spaced_and_a_replays_includes_what_has_expired() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    publish_at(&client, &[("a/0", 0)]).await;
+    for step in 1..=5 {
+        publish_at(&client, &[(&format!("a/{step}"), step * 25_000)]).await;
+    }
+    store(&client, Publication::xml("a/old", "<old/>").ttl(Duration::ZERO)).await.unwrap();
+    assert_eq!(broker.run("sub a/* --latest-by $path --spacing --count 6").await.ok().lines().len(), 6);
+    assert_eq!(broker.run("replay a/old --latest-by $path").await.ok().lines(), ["<old/>"]);
+}
+
+#[tokio::test]
+async fn a_notice_that_was_never_yielded_comes_to_the_next_consumer() {
+    let broker = Broker::with(&["limits.xml_depth=1"]).await;
+    let client = broker.client().await;
+    publish(&client, "a", "<a><b><c/></b></a>").await;
+    let filtered = Selection::new("a").filtered(Filters::new().xpath("//c"));
+    let selection = filtered.starting(Start::Oldest).consumed_by(Consumer::durable("d"));
+    let unread = client.subscribe_with(selection.clone(), Services::new().decompress()).await.unwrap();
+    eventually("it has the notice", async || unread.taken_by_services() == Some(1)).await;
+    unread.close().await.unwrap();
+
+    let mut read = client.subscribe_with(selection, Services::new().decompress()).await.unwrap();
+    assert_eq!(story(&mut read, 1).await, ["a 1 unevaluated"]);
+    eventually("it is acknowledged", async || describe(&client, "d").await.lag == 0).await;
+}
+
+#[tokio::test]
+async fn a_service_that_panics_ends_the_subscription_and_loses_nothing() {
+    struct Fragile;
+    impl Service for Fragile {
+        fn take(&mut self, _: Event, _: Instant) -> Option<Event> {
+            panic!("as the test expects");
+        }
+
+        fn is_quick(&self) -> bool {
+            true
+        }
+    }
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    publish(&client, "a", "first").await;
+    let selection = Selection::new("a").starting(Start::Oldest).consumed_by(Consumer::durable("d"));
+    let mut broken = client.subscribe_with(selection.clone(), Services::new().with(|| Fragile)).await.unwrap();
+    eventually("it has the message", async || broken.taken_by_services() == Some(1)).await;
+    assert_mentions(&soon(broken.next()).await.unwrap().unwrap_err().to_string(), "panicked");
+    broken.close().await.unwrap();
+    assert_eq!(story(&mut client.subscribe(selection).await.unwrap(), 1).await, ["a 1"]);
 }

@@ -10,6 +10,7 @@ use tidings_wire::{Cursor, LogName, Selection, Verdict};
 use super::asking::first_window;
 use super::{Arrival, Inbox, Messages, Order};
 use crate::builder::random;
+use crate::message::Claim;
 use crate::{Client, Error, Item, Message, Way};
 
 /// What a subscription's stream yields.
@@ -25,6 +26,8 @@ pub(crate) struct Feed {
     pub(super) consumed: usize,
     /// Whence the last step came.
     pub(crate) last_log: LogName,
+    /// Set if its reader is not the application, and must acknowledge notices when that has had them. It holds the last.
+    pub(crate) deferred: Option<Vec<(Arc<Claim>, u64)>>,
     has_ended: bool,
 }
 
@@ -45,8 +48,8 @@ impl Feed {
         }
         let (shared, window) = (Arc::downgrade(client.shared()), first_window(&selection, client.0.window));
         let (key, inbox) = client.shared().change(|connection| connection.subscribe(selection, order, shared))?;
-        let (current, consumed, last_log, has_ended) = Default::default();
-        let feed = Self { client, key, inbox, current, window, consumed, last_log, has_ended };
+        let (current, consumed, last_log, deferred, has_ended) = Default::default();
+        let feed = Self { client, key, inbox, current, window, consumed, last_log, deferred, has_ended };
         poll_fn(|cx| {
             let mut inbox = feed.inbox.lock();
             match (inbox.id, &inbox.end) {
@@ -118,7 +121,7 @@ impl Feed {
                 (Some(Arrival::Message(log, message)), _) => return Poll::Ready(Step::Message(log, message)),
                 (Some(Arrival::Other(other)), _) => {
                     drop(inbox);
-                    other.claim.inspect(|claim| claim.judge(other.last, Verdict::Done));
+                    self.acknowledge_notice(other.claim, other.last);
                     return Poll::Ready(Step::Other(other.item, other.credit));
                 }
                 (None, Some(Err(error))) if !self.has_ended => {
@@ -132,6 +135,13 @@ impl Feed {
                     return Poll::Pending;
                 }
             }
+        }
+    }
+
+    pub(super) fn acknowledge_notice(&mut self, claim: Option<Arc<Claim>>, position: u64) {
+        match &mut self.deferred {
+            Some(deferred) => deferred.extend(claim.map(|claim| (claim, position))),
+            None => claim.into_iter().for_each(|claim| claim.judge(position, Verdict::Done)),
         }
     }
 

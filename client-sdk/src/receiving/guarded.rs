@@ -298,7 +298,7 @@ impl Guarded {
                 None
             }
             Ruling::Unevaluated(unevaluated) => {
-                message.ack();
+                self.feed.acknowledge_notice(message.claim, message.position);
                 Some(Item::Unevaluated(*unevaluated))
             }
             Ruling::Withheld(withheld) | Ruling::Lacks(_, withheld) => {

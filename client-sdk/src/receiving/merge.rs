@@ -3,6 +3,7 @@
 use std::task::{Context, Poll};
 
 use futures_util::{StreamExt, future::try_join_all};
+use tidings_trust::SESSION;
 use tidings_wire::admin::{TopicInfo, TopicSearch};
 use tidings_wire::{Clock, Code, Cursor, End, LogName, Pattern, Refusal, Selection, Start, Timestamp, build, topic_of};
 
@@ -68,8 +69,12 @@ impl Merge {
                 merge.deleted.extend(deleted_since(replay, &topics));
                 let parts = topics.iter().map(|topic| Part::open(client, topic, replay, Order::Arrival));
                 merge.parts.extend(try_join_all(parts).await?.into_iter().flatten());
+            } else if let Some(name) = replay.pattern.strip_prefix(SESSION) {
+                let session = Self::of_session(client, name, replay, Order::Arrival).await?;
+                merge.parts.extend(session.parts);
+                merge.deleted.extend(session.deleted);
             } else {
-                let subscription = Box::pin(Subscription::open(client.clone(), replay.clone(), Order::Arrival)).await?;
+                let subscription = Subscription::open_one(client.clone(), replay.clone(), Order::Arrival).await?;
                 merge.parts.push(Part { subscription, next: None, backlog_end: Some(u64::MAX), has_ended: false });
             }
         }

@@ -5,17 +5,20 @@
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tidings_services::{Circumstances, Event, Output, Pipeline, Services};
-use tidings_wire::{Code, Cursor, End, Limits, LogName, Refusal, Selection, Start, Unevaluated, build};
+use tidings_wire::{
+    Code, Cursor, End, Limits, LogName, Refusal, Selection, Start, Timestamp, Unevaluated, Verdict, build,
+};
 use tokio::task::{JoinHandle, coop};
 
 use super::{Next, Order};
-use crate::message::Shaping;
+use crate::message::{Claim, Shaping};
 use crate::{Client, Error, Item, Message, Subscription};
 
 /// What each service may hold.
@@ -37,6 +40,8 @@ struct Work {
     topic: Arc<str>,
     /// It is yielded after all that came before it.
     failure: Option<Error>,
+    /// A service has, and what was in its hands is lost.
+    has_panicked: bool,
     is_draining: bool,
     feeder: Option<Waker>,
 }
@@ -48,6 +53,8 @@ struct Inside {
     topic: Arc<str>,
     /// A message is without its record.
     item: Item,
+    /// Of a notice that its durable wants acknowledged, with the position.
+    claim: Option<(Arc<Claim>, u64)>,
 }
 
 impl Shaped {
@@ -57,8 +64,9 @@ impl Shaped {
             return Err(Refusal::new(Code::BadRequest, "there is nothing to replay; give a selection").into());
         };
         let limits = build!(Limits { message_size: client.max_message_size() });
-        let circumstances =
-            Circumstances { filters: &first.filters, limits: &limits, memory: MEMORY, now: client.now() };
+        // A replay includes what has expired.
+        let now = if first.to.is_some() { Timestamp::from_micros(i64::MIN) } else { client.now() };
+        let circumstances = Circumstances { filters: &first.filters, limits: &limits, memory: MEMORY, now };
         let mut pipeline = Pipeline::new(services, &circumstances)?;
 
         let mut selection = first.clone();
@@ -70,13 +78,18 @@ impl Shaped {
             live = Some((client.clone(), selection.clone()));
             (selection.to, selection.lossy) = (Some(End::Newest), false);
         }
-        let source = match services.spaced_by().filter(|_| first.to.is_some()) {
+        let mut source = match services.spaced_by().filter(|_| first.to.is_some()) {
             Some(by) => Subscription::in_step(client, &[&[selection], others].concat(), by).await?,
             None => Subscription::open(client.clone(), selection, Order::Arrival).await?,
         };
 
-        let (inside, tickets, topic, failure, is_draining, feeder) = Default::default();
-        let work = Work { source: Some(source), pipeline, inside, tickets, topic, failure, is_draining, feeder };
+        if first.consumer.is_some() {
+            source.only_feed().into_iter().for_each(|feed| feed.deferred = Some(Vec::new()));
+        }
+
+        let (inside, tickets, topic, failure, has_panicked, is_draining, feeder) = Default::default();
+        let work =
+            Work { source: Some(source), pipeline, inside, tickets, topic, failure, has_panicked, is_draining, feeder };
         let work = Arc::new(Mutex::new(work));
         Ok(Self { feeder: tokio::spawn(feed(work.clone(), live)), work })
     }
@@ -112,24 +125,30 @@ impl Shaped {
 
     pub(crate) fn take_source(&self) -> Option<Subscription> {
         self.feeder.abort();
-        self.work.lock().source.take()
+        let mut work = self.work.lock();
+        // The application never had them, so they must not count as attempts.
+        for ticket in Vec::from_iter(work.inside.keys().copied()) {
+            work.take_message(ticket).into_iter().for_each(|(message, _)| message.judge(Verdict::Release));
+        }
+        work.source.take()
     }
 
     pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let mut work = self.work.lock();
-        loop {
+        while !work.has_panicked {
             let output = work.pipeline.poll_next(cx);
             work.acknowledge_dropped();
             let item = match ready!(output) {
                 Some(Output::Event(event)) => work.redeem(event),
-                Some(Output::Notice(ticket)) => work.inside.remove(&ticket).map(|inside| inside.item),
+                Some(Output::Notice(ticket)) => work.take_notice(ticket),
                 Some(Output::Failed(ticket, reason)) => work.fail(ticket, reason),
-                None => return Poll::Ready(work.failure.take().map(Err)),
+                None => break,
             };
             if item.is_some() {
                 return Poll::Ready(item.map(Ok));
             }
         }
+        Poll::Ready(work.failure.take().map(Err))
     }
 }
 
@@ -154,9 +173,11 @@ async fn feed(work: Arc<Mutex<Work>>, live: Option<(Client, Selection)>) {
         }
         poll_fn(|cx| work.lock().poll_feed(cx, true)).await
     };
-    let failure = fed.await.err();
+    let outcome = AssertUnwindSafe(fed).catch_unwind().await;
     let mut work = work.lock();
-    work.failure = failure;
+    work.has_panicked = outcome.is_err();
+    work.failure =
+        outcome.map_or_else(|_| Some(Error::Closed("one of the subscription's services panicked".into())), Result::err);
     work.pipeline.end();
 }
 
@@ -176,7 +197,8 @@ impl Work {
                 match source.poll_next_unpin(cx) {
                     Poll::Ready(Some(item)) => {
                         let log = source.last_log();
-                        self.push(log, item?);
+                        let claim = source.only_feed().and_then(|feed| feed.deferred.as_mut()?.pop());
+                        self.push(log, item?, claim);
                     }
                     Poll::Ready(None) => return Poll::Ready(Ok(())),
                     Poll::Pending if is_last && self.is_draining && source.is_drained() => return Poll::Ready(Ok(())),
@@ -187,7 +209,7 @@ impl Work {
         }
     }
 
-    fn push(&mut self, log: LogName, mut item: Item) {
+    fn push(&mut self, log: LogName, mut item: Item, claim: Option<(Arc<Claim>, u64)>) {
         self.tickets += 1;
         let first = match &mut item {
             Item::Message(message) => {
@@ -204,7 +226,7 @@ impl Work {
             }
         };
         let place = first.map(|first| (log, first));
-        self.inside.insert(self.tickets, Inside { place, topic: self.topic.clone(), item });
+        self.inside.insert(self.tickets, Inside { place, topic: self.topic.clone(), item, claim });
     }
 
     fn take_message(&mut self, ticket: u64) -> Option<(Message, Arc<str>)> {
@@ -212,6 +234,12 @@ impl Work {
             Inside { item: Item::Message(message), topic, .. } => Some((message, topic)),
             _ => None,
         }
+    }
+
+    fn take_notice(&mut self, ticket: u64) -> Option<Item> {
+        let Inside { item, claim, .. } = self.inside.remove(&ticket)?;
+        claim.into_iter().for_each(|(claim, position)| claim.judge(position, Verdict::Done));
+        Some(item)
     }
 
     fn acknowledge_dropped(&mut self) {

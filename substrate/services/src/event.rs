@@ -22,6 +22,8 @@ pub struct Event {
     is_late: bool,
     /// When the time differential service took it.
     pub(crate) arrived: Option<Instant>,
+    /// It is part of the state that was stored before the subscription began.
+    pub(crate) is_state: bool,
     /// Under which a later event supersedes it.
     pub(crate) key: Option<Arc<str>>,
     /// While its body is what selection left: where each item of that ends.
@@ -56,7 +58,10 @@ impl Tickets {
 
 impl Drop for Tickets {
     fn drop(&mut self) {
-        self.settle(std::thread::panicking().then_some("a service panicked"));
+        // What a service loses in a panic has not been dealt with.
+        if !std::thread::panicking() {
+            self.settle(None);
+        }
     }
 }
 
@@ -65,8 +70,8 @@ impl Event {
     #[doc(hidden)]
     pub fn new(record: Bytes, position: u64, stored_time: Timestamp) -> Option<Self> {
         Record::read(&record).ok()?;
-        let (is_late, arrived, key, selected, tickets) = Default::default();
-        Some(Self { record, position, stored_time, is_late, arrived, key, selected, tickets })
+        let (is_late, arrived, is_state, key, selected, tickets) = Default::default();
+        Some(Self { record, position, stored_time, is_late, arrived, is_state, key, selected, tickets })
     }
 
     /// Where it was published.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use tidings_filter::{Content, Field, Subject};
 use tidings_wire::{Code, Filters, Limits, Refusal, Timestamp, topic_of};
 
-use crate::reading::fail_large;
+use crate::reading::{KEPT_BYTES, fail_large};
 use crate::{Event, Service};
 
 /// Gives each event its key. One that has none is superseded by nothing.
@@ -43,8 +43,11 @@ impl Service for Keying {
             Self::XPath(reading) => {
                 let (field, content, limits) = &mut **reading;
                 content.reset();
-                let Ok(key) = field.value(&mut Subject::of(&event.record(), content, limits), limits.filter_fuel)
-                else {
+                let key = field.value(&mut Subject::of(&event.record(), content, limits), limits.filter_fuel);
+                if content.heap_size() > KEPT_BYTES {
+                    *content = Content::default();
+                }
+                let Ok(key) = key else {
                     event.fail(
                         "its key was not found within limits.filter_fuel, limits.message_size and the XML limits",
                     );
@@ -151,7 +154,10 @@ impl Service for Conflation {
                 Phase::Gathering(began) | Phase::Gathered(began) => began,
                 Phase::Live => return self.remove(first),
             };
-            if let Some(event) = self.remove(first).filter(|it| it.record().expiry().is_none_or(|time| time > began)) {
+            if let Some(mut event) =
+                self.remove(first).filter(|it| it.record().expiry().is_none_or(|time| time > began))
+            {
+                event.is_state = true;
                 return Some(event);
             }
         }

@@ -7,7 +7,7 @@ use tidings_wire::units::show_size;
 use crate::Event;
 
 /// The buffers that a service keeps between events. A rare large body must not cost every subscription its size for good.
-const KEPT_BYTES: usize = 256 << 10;
+pub(crate) const KEPT_BYTES: usize = 256 << 10;
 
 pub(crate) const XML: &str = "application/xml";
 pub(crate) const JSON: &str = "application/json";

@@ -108,6 +108,9 @@ impl Spacer {
 
 impl Service for Spacer {
     fn take(&mut self, mut event: Event, now: Instant) -> Option<Event> {
+        if event.is_state && self.spacing.delay.is_some() {
+            return Some(event);
+        }
         event.arrived = Some(now);
         let rank = if self.spacing.delay.is_some() { self.clocks.place(&event) } else { Timestamp::default() };
         self.held.insert(rank, event);

@@ -218,10 +218,12 @@ impl Pipeline {
     /// The next of what comes out of the first `count` stages.
     fn pull(&mut self, count: usize, now: Instant) -> Option<Slot> {
         let Some(nth) = count.checked_sub(1) else {
-            if !self.has_room() {
+            let (was_full, slot) = (!self.has_room(), self.input.pop_front()?);
+            self.input_bytes -= slot.size();
+            if was_full {
                 self.wakers.feeder.wake();
             }
-            return self.input.pop_front().inspect(|slot| self.input_bytes -= slot.size());
+            return Some(slot);
         };
         self.stages[nth].next(now)
     }

@@ -118,7 +118,7 @@ pub(super) struct Stage {
 enum State {
     Idle(Box<Bench>),
     Working(JoinHandle<Box<Bench>>),
-    /// The runtime is shutting down.
+    /// The service has panicked, or the runtime is shutting down.
     Abandoned,
 }
 
@@ -145,7 +145,10 @@ impl Stage {
         self.state = match unconstrained(job).poll_unpin(&mut Context::from_waker(waker)) {
             Poll::Pending => return false,
             Poll::Ready(Ok(bench)) => State::Idle(bench),
-            Poll::Ready(Err(error)) => error.try_into_panic().map_or(State::Abandoned, |panic| resume_unwind(panic)),
+            Poll::Ready(Err(error)) => {
+                self.state = State::Abandoned;
+                return error.try_into_panic().is_ok_and(|panic| resume_unwind(panic));
+            }
         };
         true
     }

@@ -85,6 +85,36 @@ async fn a_reader_that_does_not_read_holds_back_the_feeder() {
 }
 
 #[tokio::test]
+async fn a_feeder_rests_while_failures_wait_to_be_read() {
+    struct Failing;
+    impl Service for Failing {
+        fn take(&mut self, event: Event, _: Instant) -> Option<Event> {
+            event.fail("no");
+            None
+        }
+
+        fn is_quick(&self) -> bool {
+            true
+        }
+    }
+    struct Flag(Mutex<bool>);
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            *self.0.lock() = true;
+        }
+    }
+
+    let (mut pipeline, woken) = (pipeline(&Services::new().with(|| Failing)), Arc::new(Flag(Mutex::new(false))));
+    let waker = Waker::from(woken.clone());
+    while pipeline.poll_room(&mut Context::from_waker(&waker)).is_ready() {
+        pipeline.push(1, Event::at(0, "<a/>"));
+    }
+    *woken.0.lock() = false;
+    assert!(pipeline.poll_room(&mut Context::from_waker(&waker)).is_pending() && !*woken.0.lock());
+    assert!(matches!(poll_fn(|cx| pipeline.poll_next(cx)).await, Some(Output::Failed(..))) && *woken.0.lock());
+}
+
+#[tokio::test]
 async fn nothing_comes_out_during_a_pause_and_its_time_does_not_count() {
     let mut pipeline = pipeline(&Services::new().buffer(Buffering::new().time(Duration::from_millis(30))));
     let mut idle = Context::from_waker(Waker::noop());

@@ -11,7 +11,7 @@ use tokio::time::{timeout, timeout_at};
 use super::driver::Driver;
 use super::greeting::{self, Reply};
 use super::link::Stream;
-use super::{random, secure};
+use super::secure;
 use crate::datagram::{Ending, Header, Route, Socket};
 use crate::{Connector, Endpoint, Link, Peer};
 
@@ -51,7 +51,7 @@ async fn reach(endpoint: &Endpoint, has_identity: bool) -> io::Result<Stream> {
 
 async fn call(address: SocketAddr, has_identity: bool) -> io::Result<Stream> {
     let (socket, address) = open_socket(address)?;
-    let driver = Driver::new(socket.clone(), address.into(), u64::from_le_bytes(random()?));
+    let driver = Driver::new(socket.clone(), address.into(), u64::from_le_bytes(tidings_trust::random()));
     greet(&socket, &driver, has_identity).await?;
     let (stream, running) = (Stream::new(driver.clone()), driver.clone().run());
     tokio::spawn(async move {

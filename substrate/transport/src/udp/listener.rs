@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::driver::Driver;
 use super::greeting::{self, Porter, Reply, Verdict};
 use super::link::Stream;
-use super::{random, secure};
+use super::secure;
 use crate::datagram::{Header, Route, Socket};
 use crate::tls::Acceptor;
 use crate::{Door, Opening, Peer, Port};
@@ -47,7 +47,7 @@ impl Port for UdpPort {
         let (ends, ended) = mpsc::unbounded_channel();
         let listener = Listener {
             socket: Arc::new(Socket::new(self.socket)?),
-            porter: Porter::new(Instant::now(), random()?, door.demands_identity()),
+            porter: Porter::new(Instant::now(), tidings_trust::random(), door.demands_identity()),
             acceptor: door.demands_identity().then(|| door.acceptor().cloned()).transpose()?,
             door: door.clone(),
             is_closed: false,

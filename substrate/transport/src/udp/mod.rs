@@ -15,8 +15,6 @@ mod tests;
 use std::io;
 use std::net::SocketAddr;
 
-use ring::rand::{SecureRandom, SystemRandom};
-
 use crate::{Connector, Endpoint, Opening, Port, Scheme, Transport};
 
 /// It does not look at an endpoint's scheme, so another transport can make its links with it.
@@ -34,12 +32,6 @@ impl Transport for Udp {
     fn bind(&self, _: &Endpoint, address: SocketAddr) -> io::Result<Box<dyn Port>> {
         Ok(Box::new(listener::UdpPort::bind(address)?))
     }
-}
-
-fn random<const N: usize>() -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| io::Error::other("the system gives no random numbers"))?;
-    Ok(bytes)
 }
 
 /// For the fuzzer: shows the datagrams to all that parses any, and checks what must hold for every input.
