@@ -31,7 +31,7 @@ pub struct Splitter(Program);
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SplitError {
-    /// This one is left out, and the others still come.
+    /// This one, or an element that may have been one, is left out, and the others still come.
     #[error("{0}")]
     TooLarge(String),
     /// The document is well-formed and has no record. This holds a hint.
@@ -135,7 +135,7 @@ impl Records<'_> {
         self.unvisited.start = document.end(element);
         let mut record = String::new();
         self.fueled(document.write_node(element, &mut Fuel(self.limits.filter_fuel), &mut record))?;
-        if record.len() > self.limits.message_size { Err(self.too_large(element)) } else { Ok(Some(record)) }
+        if record.len() > self.limits.message_size { Err(self.too_large(element, true)) } else { Ok(Some(record)) }
     }
 
     /// Reads the rest of the element that has just begun, or passes over it if it is too large.
@@ -144,7 +144,7 @@ impl Records<'_> {
             self.unvisited = element + 1..self.stream.document().end(element);
             return Ok(());
         }
-        let (error, depth) = (self.too_large(element), self.stream.depth());
+        let (error, depth) = (self.too_large(element, self.matcher.is_certain()), self.stream.depth());
         while self.stream.depth() >= depth {
             self.stream.renew_expansion();
             self.stream.advance()?;
@@ -152,11 +152,16 @@ impl Records<'_> {
         Err(error)
     }
 
-    fn too_large(&self, element: u32) -> SplitError {
+    fn too_large(&self, element: u32, is_selected: bool) -> SplitError {
         let (name, line) = (Brief(self.stream.document().name(element)), self.stream.place().line);
         let limit = show_size(self.limits.message_size as u64);
+        let remedy = if is_selected {
+            "; split by smaller elements"
+        } else {
+            ", too much to test a predicate on, and was passed over with all that it holds; name the records exactly"
+        };
         SplitError::TooLarge(format!(
-            "`{name}` at line {line} has more than {limit}; split by smaller elements, or raise limits.message_size"
+            "`{name}` at line {line} has more than {limit}{remedy}, or raise limits.message_size"
         ))
     }
 

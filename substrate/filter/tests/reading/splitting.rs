@@ -27,6 +27,8 @@ const XPATHS: &[&str] = &[
     "//*[(. | *)[contains(., 'x')]][ancestor::*[2]]",
     "//*[lang('en') or count(namespace::*) > 3][name(..)]",
     "//*:b[@kind][comment()]",
+    "//*[text() and @*][2 and count(@*)]",
+    "/*/*[node() and @*][1]",
 ];
 
 fn names() -> Filters {
@@ -99,8 +101,17 @@ fn a_record_that_is_too_large_is_passed_over() {
     let input = long("<r><a>1</a>\n<a>", "<a>x</a>", 200_000, "</a><a>3</a></r>");
     let refusal = "error: `a` at line 2 has more than 1000B; split by smaller elements, or raise limits.message_size";
     assert_eq!(split_within("//a", input, &limits), ["<a>1</a>", refusal, "<a>3</a>"]);
-    let unwanted = long("<r><a>", "x", 2000, "</a><a k=''>2</a></r>");
-    assert_eq!(split_within("//a[@k][. = 2]", unwanted, &limits), [r#"<a k="">2</a>"#]);
+}
+
+#[test]
+fn a_large_element_matters_only_if_its_start_tag_leaves_it_in_question() {
+    let mut limits = Limits::default();
+    limits.message_size = 1000;
+    let split = |xpath| split_within(xpath, long("<r><a>", "x", 2000, "</a><a k=''>2</a></r>"), &limits);
+    for xpath in ["//a[@k][. = 2]", "//a[. = 2][@k]", "//a[. = 2 and @k]"] {
+        assert_eq!(split(xpath), [r#"<a k="">2</a>"#], "{xpath}");
+    }
+    assert!(matches!(&split("//a[. = 2]")[..], [first, _] if first.contains("too much to test a predicate on")));
 }
 
 #[test]

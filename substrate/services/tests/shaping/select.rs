@@ -3,7 +3,7 @@
 use tidings_services::Services;
 use tidings_wire::{Draft, Filters, HeaderBlock, Limits};
 
-use crate::support::{gzip, only_event, only_failure, run, run_within, shape, text, utf16};
+use crate::support::{gzip, only_event, only_failure, run, run_placed, run_within, shape, text, utf16};
 
 const ORDER: &str = "<order id='7'><item n='1'>tea &amp; milk</item><!--c--><item n='2'>café</item></order>";
 
@@ -44,6 +44,14 @@ fn a_key_matches_in_any_namespace_if_the_filters_do() {
     let drafts = [b"<a xmlns='u'><k>1</k>old</a>", b"<a xmlns='u'><k>1</k>new</a>"].map(|it| Draft::new("t", it));
     let (services, filters) = (Services::new().latest_by("/a/k").select("/a/text()"), Filters::new().any_namespace());
     assert_eq!(text(&only_event(run_within(&services, &filters, &Limits::default(), &drafts))), "new");
+}
+
+#[test]
+fn a_redelivered_message_does_not_supersede_a_newer_one_of_its_key() {
+    let draft = Draft::new("t", b"<a/>");
+    let placed = [1, 3, 2].into_iter().map(|position| (position, &draft));
+    let outputs = run_placed(&Services::new().latest_by("$path"), &Filters::new(), &Limits::default(), placed);
+    assert_eq!(only_event(outputs).position(), 3);
 }
 
 #[test]

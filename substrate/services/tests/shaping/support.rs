@@ -12,11 +12,21 @@ use tidings_wire::{Draft, Filters, Limits, Timestamp};
 
 /// Each message has its index as its ticket and its position.
 pub(crate) fn run_within(services: &Services, filters: &Filters, limits: &Limits, drafts: &[Draft<'_>]) -> Vec<Output> {
+    run_placed(services, filters, limits, (0..).zip(drafts))
+}
+
+/// Each message comes with its position, which is also its ticket.
+pub(crate) fn run_placed<'a>(
+    services: &Services,
+    filters: &Filters,
+    limits: &Limits,
+    drafts: impl Iterator<Item = (u64, &'a Draft<'a>)>,
+) -> Vec<Output> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
     runtime.block_on(async {
         let circumstances = Circumstances { filters, limits, memory: 16 << 20, now: Timestamp::default() };
         let mut pipeline = Pipeline::new(services, &circumstances).expect("the XPaths compile");
-        for (position, draft) in (0..).zip(drafts) {
+        for (position, draft) in drafts {
             let mut record = Vec::new();
             draft.encode(&mut record);
             pipeline.push(position, Event::new(record.into(), position, draft.time).expect("a record"));

@@ -71,6 +71,12 @@ impl<'a> Matcher<'a> {
         Ok(!self.reached.is_empty())
     }
 
+    /// Whether the element that was last entered is selected whatever it holds.
+    pub(crate) fn is_certain(&self) -> bool {
+        let mut strides = self.reached.iter().map(|&index| &self.plan.steps[self.attempts[index].step]);
+        strides.any(|stride| stride.early == stride.predicates.len())
+    }
+
     /// Whether the element that was last entered, and is now complete, is selected.
     pub(crate) fn selects(&mut self, document: &Document, element: u32) -> Fueled<bool> {
         let mut evaluator = Evaluator { document, text: self.plan.text, fuel: Fuel(self.fuel) };

@@ -63,9 +63,7 @@ impl<'a> Plan<'a> {
                 (Axis::Child | Axis::Descendant | Axis::Attribute | Axis::Namespace, _) => return Err(NO_ELEMENTS),
                 _ => return Err("a step may only go down, by `/` or `//`; put other conditions in predicates"),
             }
-            let predicates = Vec::from_iter(step.predicates);
-            let sights = predicates.iter().map(|&predicate| Sight::of(predicate)).collect::<Result<Vec<_>, _>>()?;
-            let early = sights.iter().take_while(|&&sight| sight == Sight::StartTags).count();
+            let (predicates, early) = in_order_of_trial(&step)?;
             if early < predicates.len() && !is_last {
                 return Err("only the last step's predicates may look at content; on earlier steps, test attributes");
             }
@@ -74,4 +72,24 @@ impl<'a> Plan<'a> {
         }
         Ok(())
     }
+}
+
+/// The step's predicates, and how many of the first need only start tags. Unless positions count, those are put first, so
+/// that an element that they rule out is never held.
+fn in_order_of_trial<'a>(step: &FullStep<'a>) -> Result<(Vec<Expr<'a>>, usize), &'static str> {
+    let is_free = !step.head.is_positional;
+    let mut sighted = Vec::new();
+    for predicate in step.predicates {
+        // Alone, a number would be taken for a position.
+        let divides =
+            is_free && predicate.branch() == Some(Branch::And) && !predicate.children().any(Expr::is_positional);
+        for part in if divides { predicate.children().collect() } else { vec![predicate] } {
+            sighted.push((part, Sight::of(part)? == Sight::Content));
+        }
+    }
+    if is_free {
+        sighted.sort_by_key(|&(_, needs_content)| needs_content);
+    }
+    let early = sighted.iter().take_while(|&&(_, needs_content)| !needs_content).count();
+    Ok((sighted.into_iter().map(|(predicate, _)| predicate).collect(), early))
 }
