@@ -50,6 +50,26 @@ async fn a_rerun_after_a_fault_publishes_nothing_twice() {
 }
 
 #[tokio::test]
+async fn a_run_goes_on_where_it_stopped_although_the_ids_are_forgotten() {
+    let broker = Broker::start().await;
+    broker.run("topic create t --id-count 1").await.ok();
+    let line = "pub t --split /r/a --id import";
+    broker.pipe("<r><a>1</a><a>2</a><a>", line).await.exits(1).says("go on with --skip 2");
+    broker.pipe("<r><a>1</a><a>2</a><a>3</a><a>", &format!("{line} --skip 2")).await.exits(1).says("--skip 3");
+    broker.pipe("<r><a>1</a><a>2</a><a>3</a><a>4</a></r>", &format!("{line} --skip 3")).await.ok();
+    let ids = broker.run("replay t --json").await.ok().column("id");
+    assert_eq!(ids, json!(["import/-:1", "import/-:2", "import/-:3", "import/-:4"]));
+}
+
+#[tokio::test]
+async fn a_run_with_more_ids_than_a_topic_remembers_warns() {
+    let broker = Broker::start().await;
+    broker.create_memory_topic("t").await;
+    let document = format!("<r>{}</r>", "<a/>".repeat(100_001));
+    broker.pipe(document, "pub t --split /r/a --id import").await.ok().says("--id-count");
+}
+
+#[tokio::test]
 async fn a_record_that_is_too_large_is_named_and_the_rest_go() {
     let broker = Broker::with(&["limits.message_size=4KiB"]).await;
     broker.write("dump.xml", format!("<r><a>1</a>\n<a>{}</a><a>3</a></r>", "x".repeat(5000)));
@@ -91,6 +111,7 @@ async fn a_wrong_call_is_refused_before_anything_is_sent() {
         ("--split //p:a", "--ns p=URI"),
         ("--split //a --lines", "cannot be used with"),
         ("--split //a --raw", "cannot be used with"),
+        ("one.xml two.xml --split //a --skip 1", "name that file alone"),
         ("--any-ns", "--split"),
     ] {
         assert!(broker.pipe("<r><a/></r>", &format!("pub t {flags}")).await.exits(2).says(reason).stdout.is_empty());

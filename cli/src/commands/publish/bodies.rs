@@ -5,12 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use tidings_client::Upload;
-use tidings_filter::Splitter;
 use tidings_services::compression::Format;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::large;
-use super::split::send_records;
+use super::split::{Split, send_records};
 use crate::inputs::Input;
 
 /// Bytes, and messages, that may be read ahead of the connection.
@@ -21,7 +20,7 @@ const READ_AHEAD: usize = 4096;
 pub(super) enum Cutting {
     Whole,
     Lines,
-    Records(Splitter),
+    Records(Split),
 }
 
 /// Where a message came from.
@@ -103,7 +102,7 @@ pub(super) fn read_ahead(
             match &cutting {
                 Cutting::Whole => send(&input, Part::Whole, large::read(&input, largest))?,
                 Cutting::Lines => send_lines(&input, largest, send_whole)?,
-                Cutting::Records(splitter) => send_records(&input, splitter, largest, send_whole)?,
+                Cutting::Records(split) => send_records(&input, split, largest, send_whole)?,
             }
         }
         Some(())

@@ -132,12 +132,12 @@ impl Template {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     tidings_wire::check_path(&args.path)?;
-    let cutting = match args.split.compile()? {
-        Some(splitter) => Cutting::Records(splitter),
+    let inputs = inputs::expand(&args.files, args.outbox.as_deref())?;
+    let cutting = match args.split.compile(&inputs)? {
+        Some(split) => Cutting::Records(split),
         None if args.lines => Cutting::Lines,
         None => Cutting::Whole,
     };
-    let inputs = inputs::expand(&args.files, args.outbox.as_deref())?;
     if args.id.is_some() {
         check_distinct(&inputs)?;
     }

@@ -16,6 +16,8 @@ use crate::failure::{FAILED, Status};
 
 /// Of a run of messages that fail for one cause, how many are named singly.
 const NAMED: u64 = 3;
+/// How many ids a topic remembers unless it is told otherwise.
+const USUAL_ID_COUNT: u64 = 100_000;
 
 pub(super) type Sent = (Origin, anyhow::Result<PendingReceipt>);
 
@@ -78,6 +80,12 @@ impl<'a> Printer<'a> {
                 }
             }
             done += 1;
+            if self.has_ids && done == USUAL_ID_COUNT + 1 {
+                self.progress.say(format_args!(
+                    "warning: this run has more than {USUAL_ID_COUNT} ids; unless the topic's --id-count is larger \
+                     than the run, repeating it will store messages twice"
+                ));
+            }
             self.progress.set(done, self.total);
         }
         self.out.with(Write::flush)?;
