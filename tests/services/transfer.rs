@@ -5,6 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
@@ -35,12 +36,12 @@ fn bytes_sent(sender: &Outcome) -> usize {
 }
 
 /// All that is to be kept of each file and folder.
-fn described(root: &Path) -> Vec<(PathBuf, Option<blake3::Hash>, bool, SystemTime)> {
+fn described(root: &Path) -> Vec<(PathBuf, Option<blake3::Hash>, u32, SystemTime)> {
     let entries = WalkDir::new(root).sort_by_file_name().into_iter().map(Result::unwrap);
     let describe = |path: PathBuf| {
         let (metadata, hash) = (path.metadata().unwrap(), fs::read(&path).ok().map(|bytes| blake3::hash(&bytes)));
-        let is_executable = metadata.permissions().mode() & 0o100 != 0;
-        (path.strip_prefix(root).unwrap().to_owned(), hash, is_executable, metadata.modified().unwrap())
+        let mode = metadata.permissions().mode();
+        (path.strip_prefix(root).unwrap().to_owned(), hash, mode, metadata.modified().unwrap())
     };
     entries.filter(|entry| !entry.path_is_symlink()).map(|entry| describe(entry.into_path())).collect()
 }
@@ -76,7 +77,7 @@ async fn files_and_folders_arrive_as_they_were_and_brokers_keep_nothing_of_them(
     if cfg!(target_os = "linux") {
         fs::write(broker.path("tree").join(OsStr::from_bytes(b"caf\xe9")), "Latin-1").unwrap();
     }
-    fs::set_permissions(broker.path("tree/run me"), Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(broker.path("tree/run me"), Permissions::from_mode(0o700)).unwrap();
     File::open(broker.path("tree/.hidden")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     symlink("../payroll.bin", broker.path("tree/link")).unwrap();
     let mut receiver = receiver(&broker, "--out in --count 3").await;
@@ -106,6 +107,7 @@ async fn a_sender_waits_for_a_receiver_as_long_as_it_is_told() {
 
     let mut sender = broker.launch("send note --to files/a");
     sender.printed("waiting for a receiver").await;
+    broker.write("note", "what it has become meanwhile");
     broker.run("receive 'files/*' --out in --count 1").await.ok();
     assert_eq!(sender.wait().await.ok().stderr.matches("waiting").count(), 1);
     assert_arrived(&broker, "note", "in");
@@ -132,6 +134,22 @@ async fn what_is_there_is_confirmed_unsent_and_never_replaced_unasked() {
     let _replacing = receiver(&broker, "--out in --replace").await;
     broker.run("send scan --to files/a").await.ok();
     assert_arrived(&broker, "scan", "in");
+    fs::set_permissions(broker.path("scan"), Permissions::from_mode(0o700)).unwrap();
+    broker.run("send scan --to files/a").await.ok();
+    assert_arrived(&broker, "scan", "in");
+}
+
+#[tokio::test]
+async fn a_receiver_whose_output_fails_takes_no_more() {
+    let broker = Broker::start().await;
+    broker.write("note", "hello");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidings"));
+    command.args(["receive", "files", "--url", &broker.url, "--out"]).arg(broker.path("in"));
+    let mut receiver = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    drop(receiver.stdout.take());
+    broker.run("send note --to files").await.ok();
+    eventually("it ends", async || receiver.try_wait().unwrap().is_some()).await;
+    assert!(receiver.wait().unwrap().success());
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tidings_transfer::{Event, Receiving, client_options};
 use tidings_wire::Pattern;
 use tidings_wire::units::parse_size;
+use tokio::sync::Notify;
 
 use super::send::classify;
 use crate::args::Connection;
@@ -53,20 +54,28 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     stop.enforce_saying("error: stopped while waiting for the disk or the output; what has come is kept");
     say("subscribed");
 
-    let (mut progress, mut printed) = (None, Ok(()));
+    let (mut progress, mut printed, unheard) = (None, Ok(()), Notify::new());
     let tell = |event: Event<'_>| match event {
         Event::Progress { done, total, .. } => {
             progress.get_or_insert_with(|| Progress::new("bytes")).set(done, Some(total));
         }
         Event::Arrived(path) => {
             progress = None;
-            if printed.is_ok() {
-                printed = print(path);
+            if let Err(error) = print(path) {
+                printed = Err(error);
+                unheard.notify_one();
             }
         }
         _ => {}
     };
-    receiver.run(stop.asked(), tell).await.map_err(classify)?;
+    // It must not go on confirming items that nobody is told of.
+    let end = async {
+        tokio::select! {
+            () = stop.asked() => {}
+            () = unheard.notified() => {}
+        }
+    };
+    receiver.run(end, tell).await.map_err(classify)?;
     Ok(printed?)
 }
 

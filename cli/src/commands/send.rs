@@ -43,7 +43,7 @@ pub(crate) struct Args {
     #[arg(long)]
     compress: bool,
     /// From 1KiB to 1MiB
-    #[arg(long, value_name = "S", value_parser = fragment_size, default_value = "240KiB")]
+    #[arg(long, value_name = "S", value_parser = fragment_size, default_value = "60KiB")]
     fragment_size: usize,
     /// Give up when no receiver has come, or come back, for this long
     #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "10m")]

@@ -103,6 +103,11 @@ pub enum Error {
     Client(#[from] tidings_client::Error),
 }
 
+/// How many loads may wait between a session and its thread: enough that neither wakes the other for each.
+fn handover(fragment_size: usize) -> usize {
+    ((1 << 20) / fragment_size).clamp(4, 64)
+}
+
 fn ticks() -> Interval {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -25,6 +25,8 @@ const HOME: usize = 0;
 const MOST_UNCONFIRMED: usize = 2 << 20;
 /// What a packet counts as at least, so that few pile up in a client that is reconnecting.
 const LEAST_WEIGHT: usize = 8 << 10;
+/// Packets that are handled together, and so answered with one status.
+const MOST_AT_ONCE: usize = 16;
 /// A transfer waits this long for its other brokers, and then begins without them.
 const WORTH_WAITING: Duration = Duration::from_secs(2);
 const DIAL_TIME: Duration = Duration::from_secs(15);
@@ -148,10 +150,20 @@ impl Links {
         (0..MOST_PATHS).for_each(|path| self.send(path, inbox, packet));
     }
 
-    /// A packet and its path, or `None` if links or their room have changed. Nothing is lost if the wait is cancelled.
-    pub(crate) async fn next(&mut self) -> Result<Option<(usize, Message)>, Error> {
+    /// The packets that have come, with their paths. There are none if only links or their room have changed. Nothing
+    /// is lost if the wait is cancelled.
+    pub(crate) async fn next(&mut self) -> Result<Vec<(usize, Message)>, Error> {
         consume_budget().await;
-        poll_fn(|cx| self.poll_next(cx)).await
+        poll_fn(|cx| {
+            let mut packets = Vec::from_iter(ready!(self.poll_next(cx))?);
+            while packets.len() < MOST_AT_ONCE
+                && let Poll::Ready(Some(packet)) = self.poll_next(cx)?
+            {
+                packets.push(packet);
+            }
+            Poll::Ready(Ok(packets))
+        })
+        .await
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<(usize, Message)>, Error>> {

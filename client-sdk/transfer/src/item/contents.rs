@@ -62,6 +62,6 @@ impl<'a> Contents<'a> {
     }
 }
 
-fn changed() -> io::Error {
+pub(crate) fn changed() -> io::Error {
     io::Error::other("it changed while it was read; send it again once it is at rest")
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! listing = entry …         the item itself first; a folder's entries follow it, in the order of their names' bytes
-//! entry   = depth: u8 | kind: u8 | size: u64 | modified: i64, nanoseconds: u32 | length: u8 | name
+//! entry   = depth: u8 | kind: u8 | mode: u16 | size: u64 | modified: i64, nanoseconds: u32 | length: u8 | name
 //! ```
 //!
 //! An entry has one name and no path, and there is no kind for a link. So no listing can lead out of its item.
@@ -23,12 +23,12 @@ use super::{At, FileError};
 /// In bytes: some 400,000 entries.
 pub(crate) const LONGEST_LISTING: usize = 16 << 20;
 const DEEPEST: usize = 128;
+const PERMISSIONS: u16 = 0o777;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
     Folder = 0,
     File = 1,
-    Executable = 2,
 }
 
 /// It is kept as it travels, which takes the least memory, and is known to be sound.
@@ -44,15 +44,17 @@ pub(crate) struct Listing {
 pub(crate) struct Entry {
     pub(crate) path: PathBuf,
     pub(crate) kind: Kind,
+    /// The nine bits of permission.
+    pub(crate) mode: u16,
     pub(crate) size: u64,
     /// Seconds and nanoseconds.
     pub(crate) modified: (i64, u32),
 }
 
 impl Entry {
-    /// Whether the file is still as it was listed.
+    /// Whether it is still as it was listed.
     pub(super) fn describes(&self, file: &Metadata) -> bool {
-        (self.size, self.modified) == (file.len(), modified(file))
+        self.modified == modified(file) && (self.kind == Kind::Folder || self.size == file.len())
     }
 }
 
@@ -64,6 +66,7 @@ fn modified(file: &Metadata) -> (i64, u32) {
 pub(super) struct Line<'a> {
     pub(super) depth: usize,
     pub(super) kind: Kind,
+    pub(super) mode: u16,
     pub(super) size: u64,
     pub(super) modified: (i64, u32),
     pub(super) name: &'a [u8],
@@ -74,14 +77,22 @@ impl<'a> Line<'a> {
     fn of(file: &Metadata, depth: usize, name: &'a OsStr) -> Option<Self> {
         let (kind, size) = match file.file_type() {
             folder if folder.is_dir() => (Kind::Folder, 0),
-            other if !other.is_file() => return None,
-            _ => (if file.mode() & 0o100 == 0 { Kind::File } else { Kind::Executable }, file.len()),
+            other if other.is_file() => (Kind::File, file.len()),
+            _ => return None,
         };
-        Some(Self { depth, kind, size, modified: modified(file), name: name.as_bytes() })
+        Some(Self {
+            depth,
+            kind,
+            mode: file.mode() as u16 & PERMISSIONS,
+            size,
+            modified: modified(file),
+            name: name.as_bytes(),
+        })
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>) {
         out.extend([self.depth as u8, self.kind as u8]);
+        out.extend(self.mode.to_le_bytes());
         out.extend(self.size.to_le_bytes());
         out.extend(self.modified.0.to_le_bytes());
         out.extend(self.modified.1.to_le_bytes());
@@ -91,16 +102,20 @@ impl<'a> Line<'a> {
 
     fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
         let (depth, kind) = (usize::from(fields.u8()?), usize::from(fields.u8()?));
-        let kind =
-            *[Kind::Folder, Kind::File, Kind::Executable].get(kind).ok_or(Fault("an entry is of no known kind"))?;
+        let kind = *[Kind::Folder, Kind::File].get(kind).ok_or(Fault("an entry is of no known kind"))?;
+        let mode = fields.u16()?;
         let (size, modified, length) = (fields.u64()?, (fields.i64()?, fields.u32()?), fields.u8()?);
         let name = fields.bytes(length.into())?;
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || name.contains(&0) {
             return Err(Fault("a name is no plain name of a file"));
-        } else if depth > DEEPEST || (kind == Kind::Folder && size > 0) || modified.1 >= 1_000_000_000 {
-            return Err(Fault("an entry's depth, size or time makes no sense"));
+        } else if depth > DEEPEST
+            || mode > PERMISSIONS
+            || (kind == Kind::Folder && size > 0)
+            || modified.1 >= 1_000_000_000
+        {
+            return Err(Fault("an entry's depth, mode, size or time makes no sense"));
         }
-        Ok(Self { depth, kind, size, modified, name })
+        Ok(Self { depth, kind, mode, size, modified, name })
     }
 }
 
@@ -170,8 +185,18 @@ impl Listing {
 
     /// Whether both have the same folders, and files of the same names and sizes.
     pub(crate) fn has_shape_of<'a>(&'a self, other: &'a Self) -> bool {
-        let shape = |line: Line<'a>| (line.depth, line.kind == Kind::Folder, line.size, line.name);
+        let shape = |line: Line<'a>| (line.depth, line.kind, line.size, line.name);
         self.lines().map(shape).eq(other.lines().map(shape))
+    }
+
+    /// Whether, of two with one shape, the same files are executable.
+    pub(crate) fn has_programs_of(&self, other: &Self) -> bool {
+        self.lines().zip(other.lines()).all(|(own, other)| (own.mode ^ other.mode) & 0o100 == 0)
+    }
+
+    /// The entries that are no longer as they were listed. A folder is one of them if it has other names.
+    pub(crate) fn changes(&self, root: &Path) -> impl Iterator<Item = Entry> {
+        self.entries(root).filter(|entry| !entry.path.symlink_metadata().is_ok_and(|found| entry.describes(&found)))
     }
 
     /// Of all but the times.
@@ -198,7 +223,7 @@ impl Iterator for Entries<'_> {
     type Item = Entry;
 
     fn next(&mut self) -> Option<Entry> {
-        let Line { depth, kind, size, modified, name } = Line::read(&mut self.unread).ok()?;
+        let Line { depth, kind, mode, size, modified, name } = Line::read(&mut self.unread).ok()?;
         if depth > 0 {
             for _ in depth..=self.depth {
                 self.path.pop();
@@ -206,6 +231,6 @@ impl Iterator for Entries<'_> {
             self.path.push(OsStr::from_bytes(name));
         }
         self.depth = depth;
-        Some(Entry { path: self.path.clone(), kind, size, modified })
+        Some(Entry { path: self.path.clone(), kind, mode, size, modified })
     }
 }

@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 
 use tidings_rendezvous::tame;
 
-pub(crate) use self::contents::Contents;
+pub(crate) use self::contents::{Contents, changed};
 pub(crate) use self::listing::{Entries, Kind, LONGEST_LISTING, Listing};
 pub(crate) use self::load::Load;
 pub(crate) use self::marks::Marks;

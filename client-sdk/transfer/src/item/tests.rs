@@ -11,7 +11,7 @@ pub(crate) fn listed(entries: &[(usize, &[u8], Option<u64>)]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for &(depth, name, size) in entries {
         let kind = if size.is_some() { Kind::File } else { Kind::Folder };
-        Line { depth, kind, size: size.unwrap_or(0), modified: (1, 0), name }.put(&mut bytes);
+        Line { depth, kind, mode: 0o755, size: size.unwrap_or(0), modified: (1, 0), name }.put(&mut bytes);
     }
     bytes
 }

@@ -7,10 +7,7 @@ use bytes::Bytes;
 use tidings_rendezvous::{Keys, tame};
 
 use super::packet::{Packet, Stage, Status};
-
-/// The most that may be on its way or wait to be written, in bytes and in pieces.
-pub(super) const CREDIT_BYTES: usize = 16 << 20;
-const CREDIT_PIECES: usize = 1024;
+use super::window;
 
 pub(crate) struct Inflow {
     keys: Keys,
@@ -38,7 +35,7 @@ impl Inflow {
             number: 0,
             // A load begins with its kind.
             largest_load: fragment_size + 1,
-            window: (CREDIT_BYTES / fragment_size).min(CREDIT_PIECES) as u64,
+            window: window(fragment_size) as u64,
             is_admitted: false,
             loads: BTreeMap::new(),
             handed_over: 0,

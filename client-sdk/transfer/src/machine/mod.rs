@@ -26,6 +26,14 @@ pub(crate) const SUITE: Suite = Suite { version: 1, context: "tidings files 1", 
 /// More than a packet has beside its fragment.
 pub(crate) const OVERHEAD: usize = 64;
 
+const CREDIT_BYTES: usize = 16 << 20;
+const CREDIT_PIECES: usize = 1024;
+
+/// The most pieces that may be on their way, or wait to be written.
+fn window(fragment_size: usize) -> usize {
+    CREDIT_PIECES.min(CREDIT_BYTES / fragment_size)
+}
+
 /// Gives each end the bytes as a packet, and as what a far end with the keys might seal.
 pub(crate) fn reread(bytes: &[u8]) {
     let (keys, now) = (|role: Role| Keys::new(&SUITE, &[7; Keys::MATERIAL], role), Instant::now());

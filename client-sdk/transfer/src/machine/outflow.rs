@@ -8,6 +8,7 @@ use tidings_rendezvous::{Keys, tame};
 
 use super::packet::{Packet, Stage, Status};
 use super::path::{Flight, Path};
+use super::window;
 use crate::MOST_PATHS;
 
 /// Loads that may wait for a path.
@@ -16,6 +17,8 @@ const MOST_READY: usize = 2;
 /// receiver has no room for more, and otherwise.
 const GRACE_IN_NEED: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_millis(250);
+/// What it allows a path's share.
+const GRACE_FOR_SHARE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Outflow {
     keys: Keys,
@@ -26,10 +29,21 @@ pub(crate) struct Outflow {
     /// Those of them that no path has.
     ready: BTreeSet<u64>,
     next_sequence: u64,
+    /// It holds no more, whatever credit it is given.
+    most_pieces: usize,
+    /// Each path's first fragment, which the others leave to it so that no broker sees them all.
+    shares: [Share; MOST_PATHS],
     paths: [Path; MOST_PATHS],
     status: Status,
     status_number: u64,
     heard_at: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Share {
+    None,
+    Piece(u64),
+    TakenOver,
 }
 
 struct Piece {
@@ -46,6 +60,8 @@ impl Outflow {
             pieces: BTreeMap::new(),
             ready: BTreeSet::new(),
             next_sequence: 0,
+            most_pieces: window(fragment_size),
+            shares: [Share::None; MOST_PATHS],
             paths: std::array::from_fn(|_| Path::new(fragment_size)),
             status: Status::default(),
             status_number: 0,
@@ -70,12 +86,17 @@ impl Outflow {
         now.saturating_duration_since(self.heard_at)
     }
 
+    /// Whether one path may have carried all the fragments that were sent.
+    pub(crate) fn is_seen_whole(&self) -> bool {
+        self.shares.iter().filter(|share| matches!(share, Share::Piece(_))).count() == 1
+    }
+
     pub(crate) fn wants_load(&self) -> bool {
         self.has_credit() && self.ready.len() < MOST_READY
     }
 
     fn has_credit(&self) -> bool {
-        self.next_sequence < self.status.credit
+        self.next_sequence < self.status.credit && self.pieces.len() < self.most_pieces
     }
 
     pub(crate) fn push(&mut self, load: Bytes) {
@@ -113,16 +134,27 @@ impl Outflow {
         let piece = self.pieces.get_mut(&sequence)?;
         self.number += 1;
         let flight = Flight { number: self.number, sequence, length: piece.load.len(), sent_at: now };
-        piece.flight = Some((path, flight));
+        match piece.flight.replace((path, flight)) {
+            None if self.shares[path] == Share::None && matches!(self.status.stage, Stage::Starts(_)) => {
+                self.shares[path] = Share::Piece(sequence);
+            }
+            Some((other, _)) if other != path && self.shares[other] == Share::Piece(sequence) => {
+                self.shares[other] = Share::TakenOver;
+            }
+            _ => {}
+        }
         self.paths[path].send(flight);
         Some(Packet::Piece { path, sequence, load: &piece.load }.seal(&self.keys, self.number))
     }
 
     /// The first piece that this path would long have delivered. Whether its own is slow or dead makes no difference.
     fn straggler(&self, idle: usize, now: Instant) -> Option<u64> {
-        let patience = 2 * self.paths[idle].round_trip() + if self.has_credit() { GRACE } else { GRACE_IN_NEED };
-        let mut flights = self.pieces.values().filter_map(|piece| piece.flight);
-        flights.find(|(path, flight)| *path != idle && flight.sent_at + patience <= now).map(|(_, it)| it.sequence)
+        let grace = if self.has_credit() { GRACE } else { GRACE_IN_NEED };
+        let is_late = |(path, flight): &(usize, Flight)| {
+            let grace = if self.shares[*path] == Share::Piece(flight.sequence) { GRACE_FOR_SHARE } else { grace };
+            *path != idle && flight.sent_at + 2 * self.paths[idle].round_trip() + grace <= now
+        };
+        self.pieces.values().filter_map(|piece| piece.flight).find(is_late).map(|(_, flight)| flight.sequence)
     }
 
     /// The last packet. The reason is empty if the sender has its answer.

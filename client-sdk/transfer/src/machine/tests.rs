@@ -7,7 +7,6 @@ use std::time::Duration;
 use fastrand::Rng;
 use proptest::prelude::*;
 
-use super::inflow::CREDIT_BYTES;
 use super::packet::{Packet, Status};
 use super::*;
 
@@ -178,6 +177,34 @@ fn a_path_that_is_slow_or_dead_does_not_hold_up_a_fast_one() {
         let together = World::new(0, 4096, vec![way(8000), other]).carry(4000);
         assert!(together < alone * 12 / 10, "{together} steps against {alone}");
     }
+}
+
+#[test]
+fn a_fast_path_leaves_a_slow_one_its_share_unless_that_is_dead() {
+    for (other, is_seen_whole) in [(way(5), false), (Way { dead: 0..usize::MAX, ..way(5) }, true)] {
+        let mut world = World::new(0, 4096, vec![way(8000), other]);
+        world.inflow.set_stage(Stage::Starts(0));
+        world.carry(100);
+        assert_eq!(world.outflow.is_seen_whole(), is_seen_whole);
+        assert_eq!(world.ways[0].bytes_sent > 100 * (4096 + 43), is_seen_whole);
+    }
+}
+
+#[test]
+fn a_sender_holds_one_window_whatever_credit_it_is_given() {
+    let now = Instant::now();
+    let (mut outflow, mut pushed) = (Outflow::new(keys(Role::Asking), 1 << 20, now), 0);
+    for number in 1..100 {
+        let status = Status { seen: [u64::MAX; _], credit: u64::MAX, ..Status::default() };
+        outflow.handle_packet(keys(Role::Answering).seal(number, &status.encode(), &[]), now);
+        while outflow.poll_packet(0, &[], now).is_some() || outflow.wants_load() {
+            if outflow.wants_load() {
+                outflow.push(Bytes::from_static(b"load"));
+                pushed += 1;
+            }
+        }
+    }
+    assert_eq!(pushed << 20, CREDIT_BYTES);
 }
 
 #[test]

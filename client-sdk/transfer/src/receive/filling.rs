@@ -1,8 +1,8 @@
 //! Writes an item's contents into its files, and makes them last.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
@@ -64,13 +64,19 @@ impl<'a> Filling<'a> {
         for entry in &mut self.entries {
             let (path, size, offset) = (entry.path, entry.size, self.kept.min(entry.size));
             self.kept -= offset;
+            // The umask applies too. Its owner may always write, or it could not be resumed.
+            let mode = u32::from(entry.mode);
             if entry.kind == Kind::Folder {
                 let is_there = |error: &io::Error| error.kind() == ErrorKind::AlreadyExists && path.is_dir();
-                fs::create_dir(&path).or_else(|error| if is_there(&error) { Ok(()) } else { Err(error) }).at(&path)?;
+                DirBuilder::new()
+                    .mode(mode | 0o700)
+                    .create(&path)
+                    .or_else(|error| if is_there(&error) { Ok(()) } else { Err(error) })
+                    .at(&path)?;
             } else if offset == 0 || offset < size {
                 // It must be new, or a file system that ignores case would make one file of two.
-                let mode = if entry.kind == Kind::Executable { 0o777 } else { 0o666 };
-                let file = File::options().write(true).create_new(offset == 0).mode(mode).open(&path).at(&path)?;
+                let file =
+                    File::options().write(true).create_new(offset == 0).mode(mode | 0o600).open(&path).at(&path)?;
                 if size > 0 {
                     self.current = Some(Open { file, path, size, offset });
                     break;
@@ -112,6 +118,14 @@ pub(super) fn sync_item(listing: &Listing, root: &Path) -> Result<(), FileError>
         return rustix::fs::syncfs(File::open(root).at(root)?).at(root);
     }
     listing.entries(root).try_for_each(|entry| sync(&entry.path))
+}
+
+/// Makes it and the folders above it, so that they last.
+pub(super) fn make_folder(folder: &Path) -> Result<(), FileError> {
+    let absolute = std::path::absolute(folder).at(folder)?;
+    let missing = absolute.ancestors().take_while(|it| !it.exists()).count();
+    fs::create_dir_all(folder).at(folder)?;
+    absolute.ancestors().skip(1).take(missing).try_for_each(sync)
 }
 
 pub(super) fn sync(path: &Path) -> Result<(), FileError> {

@@ -8,7 +8,6 @@ mod session;
 mod tests;
 mod writer;
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +17,7 @@ use tidings_rendezvous::replicate;
 use tidings_wire::Pattern;
 use tokio::task::spawn_blocking;
 
+use self::filling::make_folder;
 pub use self::receiver::Receiver;
 use crate::item::{At, FileError};
 use crate::{Error, joined};
@@ -70,7 +70,7 @@ impl Receiving {
 
 /// Makes the folder. Returns what sets it apart from others, here and on other machines.
 fn prepare(folder: &Path) -> Result<[u8; 32], FileError> {
-    fs::create_dir_all(folder).at(folder)?;
+    make_folder(folder)?;
     rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).at(folder)?;
     let (path, metadata) = (folder.canonicalize().at(folder)?, folder.metadata().at(folder)?);
     let traits = format!("{path:?} {} {} {:?}", metadata.dev(), metadata.ino(), metadata.created().ok());

@@ -16,9 +16,12 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+use super::filling::make_folder;
 use crate::item::{At, FileError, Listing};
 
 pub(super) const HIDDEN: &str = ".tidings-partial";
+/// Where what is replaced waits, on a file system that cannot exchange two names.
+pub(super) const ASIDE: &str = "replaced";
 /// One that nobody has gone on with for this long is deleted.
 pub(super) const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
 
@@ -31,12 +34,33 @@ pub(super) struct Partial {
 impl Partial {
     /// `None` while another has it, in this process or not.
     pub(super) fn claim(out: &Path, name: &OsStr) -> Result<Option<Self>, FileError> {
-        let folder = out.join(HIDDEN).join(&blake3::hash(name.as_encoded_bytes()).to_hex()[..32]);
-        fs::create_dir_all(out).at(out)?;
+        let folder = folder_of(out, name);
+        make_folder(out)?;
         match make_private(&out.join(HIDDEN)).and_then(|()| make_private(&folder)).and_then(|()| Self::lock(&folder)) {
             // Another has just tidied up.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Ok(Some(partial)) => partial.mend(&out.join(name)).map(|()| Some(partial)),
             outcome => outcome.at(&folder),
+        }
+    }
+
+    /// How long whoever has the name has not gone on with its item.
+    pub(super) fn idleness(out: &Path, name: &OsStr) -> Duration {
+        let used_at = folder_of(out, name).join("journal").metadata().and_then(|journal| journal.modified());
+        used_at.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default()
+    }
+
+    /// Shows that it is being gone on with.
+    pub(super) fn touch(&self) {
+        let _ = self.journal.set_modified(SystemTime::now());
+    }
+
+    /// Undoes or finishes an [`exchange`] that was cut short.
+    fn mend(&self, target: &Path) -> Result<(), FileError> {
+        let aside = self.folder.join(ASIDE);
+        match (aside.symlink_metadata(), target.symlink_metadata()) {
+            (Ok(_), Err(_)) => fs::rename(&aside, target).at(&aside),
+            _ => remove(&aside),
         }
     }
 
@@ -127,6 +151,10 @@ pub(super) fn sweep(out: &Path, now: SystemTime) {
     }
 }
 
+fn folder_of(out: &Path, name: &OsStr) -> PathBuf {
+    out.join(HIDDEN).join(&blake3::hash(name.as_encoded_bytes()).to_hex()[..32])
+}
+
 /// Makes a folder, or accepts one. A link to one will not do.
 fn make_private(folder: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(folder) {
@@ -148,9 +176,9 @@ pub(super) fn remove(path: &Path) -> Result<(), FileError> {
 fn exchange(new: &Path, old: &Path) -> io::Result<()> {
     match renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE) {
         Err(error) if is_unsupported(error) => {
-            let aside = new.with_file_name("replaced");
+            let aside = new.with_file_name(ASIDE);
             fs::rename(old, &aside)?;
-            fs::rename(new, old)?;
+            fs::rename(new, old).inspect_err(|_| drop(fs::rename(&aside, old)))?;
             fs::rename(aside, new)
         }
         outcome => Ok(outcome?),

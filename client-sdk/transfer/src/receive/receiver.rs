@@ -91,7 +91,7 @@ impl Receiver {
             }
             let may_answer = self.answers.len() < MOST_ANSWERS;
             tokio::select! {
-                packet = self.links.next() => if let Some((path, packet)) = packet? {
+                packets = self.links.next() => for (path, packet) in packets? {
                     self.receive(path, packet.body(), Instant::now());
                 },
                 () = self.depot.bell.notified() => {}

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tidings_rendezvous::Keys;
 use tokio::sync::mpsc;
 
-use super::writer::{Depot, Halt, Notes, WRITE_BEHIND, Writer};
-use crate::MOST_PATHS;
+use super::writer::{Depot, Halt, Notes, Writer};
 use crate::greeting::Offer;
 use crate::item::shown;
 use crate::links::Links;
 use crate::machine::{Inflow, Stage};
+use crate::{MOST_PATHS, handover};
 
 /// How long a sender that has not said farewell is taken to be waiting for its answer.
 const LINGER: Duration = Duration::from_secs(10);
@@ -84,7 +84,7 @@ impl Session {
 
     /// The writer ends at the latest when the session is stopped or dropped.
     pub(super) fn admit(&mut self, depot: Arc<Depot>) -> Writer {
-        let (feed, loads) = mpsc::channel(WRITE_BEHIND);
+        let (feed, loads) = mpsc::channel(handover(self.fragment_size));
         self.work = Work::Writing(feed);
         self.flow.admit();
         Writer { depot, fragment_size: self.fragment_size, loads, notes: self.notes.clone() }

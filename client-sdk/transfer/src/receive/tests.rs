@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tidings_services::compression::Format;
 use tokio::sync::mpsc;
 
-use super::partial::{HIDDEN, KEPT_FOR, Partial, sweep};
+use super::partial::{ASIDE, HIDDEN, KEPT_FOR, Partial, sweep};
 use super::writer::{Depot, Halt, Notes, Writer};
 use super::*;
 use crate::item::tests::listed;
@@ -32,7 +32,7 @@ fn write(options: Receiving, listing: &[u8], loads: &[Load<'_>]) -> (Result<Path
     let writer = Writer { depot: Arc::new(Depot::new(options)), fragment_size: 1024, loads: fed, notes: notes.clone() };
     let writing = std::thread::spawn(move || writer.run());
     while !writing.is_finished() && !matches!(notes.lock().stage, Stage::Starts(_)) {
-        std::thread::yield_now();
+        std::thread::sleep(Duration::from_millis(1));
     }
     drop(feed);
     let outcome = writing.join().unwrap();
@@ -130,6 +130,25 @@ fn no_link_in_the_folder_is_followed() {
     symlink(elsewhere.path(), out.path().join(HIDDEN)).unwrap();
     assert!(matches!(send(into(&out)), Err(Halt::Disk(_))));
     assert_eq!(names(elsewhere.path()), [""; 0]);
+}
+
+#[test]
+fn what_an_interrupted_replacement_has_put_aside_comes_back() {
+    let out = interrupted_after(16);
+    let item = Partial::claim(out.path(), "d".as_ref()).unwrap().unwrap().item();
+    fs::write(item.with_file_name(ASIDE), "old").unwrap();
+    assert!(matches!(write(into(&out), &listing(), &[]).0, Err(Halt::Refused(_))));
+    assert_eq!(fs::read(out.path().join("d")).unwrap(), b"old");
+}
+
+#[test]
+fn a_name_that_a_stopped_receiver_has_is_not_awaited_for_ever() {
+    let out = interrupted_after(16);
+    let held = Partial::claim(out.path(), "d".as_ref()).unwrap().unwrap();
+    fs::File::open(held.item().with_file_name("journal")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert!(
+        matches!(write(into(&out), &listing(), &[]).0, Err(Halt::Refused(why)) if why.contains("another receiver"))
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use blake3::Hasher;
 use bytes::Bytes;
@@ -19,10 +19,13 @@ use super::partial::{HIDDEN, Partial};
 use crate::item::{At, Contents, FileError, LONGEST_LISTING, Listing, Load, Marks, shown};
 use crate::machine::Stage;
 
-/// Loads that may wait for a writer.
-pub(super) const WRITE_BEHIND: usize = 8;
 /// The pause before asking again for a name that another writer has.
 const CLAIM_PAUSE: Duration = Duration::from_millis(25);
+/// That is warned of after this long. The item is refused if the other has been idle for longer than a receiver that
+/// runs would allow.
+const CLAIM_TIME: Duration = Duration::from_secs(3);
+const LONGEST_IDLENESS: Duration = Duration::from_secs(150);
+const TOUCH_EVERY: Duration = Duration::from_secs(5);
 const OUT_OF_TURN: Fault = Fault("a load comes out of turn");
 
 /// What every writer of one receiver is given.
@@ -94,6 +97,9 @@ impl Writer {
         let is_there = is_taken && self.is_there(&listing, &target)?;
         if is_there {
             partial.discard()?;
+            if *replaces {
+                stamp(&listing, &target);
+            }
             sync_item(&listing, &target)?;
         } else if is_taken && !replaces {
             return Err(in_the_way());
@@ -136,18 +142,30 @@ impl Writer {
     }
 
     fn claim(&self, listing: &Listing) -> Result<Partial, Halt> {
+        let (out, name, began, mut has_warned) = (&self.depot.options.folder, listing.name(), Instant::now(), false);
         while !self.loads.is_closed() {
-            if let Some(partial) = Partial::claim(&self.depot.options.folder, listing.name())? {
+            if let Some(partial) = Partial::claim(out, name)? {
                 return Ok(partial);
+            } else if began.elapsed() >= CLAIM_TIME {
+                if Partial::idleness(out, name) > LONGEST_IDLENESS {
+                    let cause = "another receiver in that folder has the name, and does nothing; wake or end it";
+                    return Err(Halt::Refused(cause.to_owned()));
+                } else if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("`{}` waits, since an item of that name is being received", shown(name));
+                }
             }
             std::thread::sleep(CLAIM_PAUSE);
         }
         Err(Halt::Unwanted)
     }
 
-    /// Whether what is at `target` is this very item.
+    /// Whether what is at `target` is this very item. Where it may be replaced, links and executable bits count too.
     fn is_there(&mut self, listing: &Listing, target: &Path) -> Result<bool, Halt> {
-        let is_alike = Listing::scan(target, listing.name(), |_| {}).is_ok_and(|found| found.has_shape_of(listing));
+        let mut has_more = false;
+        let is_alike = Listing::scan(target, listing.name(), |_| has_more = true).is_ok_and(|found| {
+            let is_exact = !has_more && found.has_programs_of(listing);
+            found.has_shape_of(listing) && (is_exact || !self.depot.options.replaces)
+        });
         Ok(is_alike && self.compare(listing, target, listing.size, 0)?.count() == listing.size)
     }
 
@@ -167,17 +185,25 @@ impl Writer {
         let mut hasher = if held > 0 { self.compare(listing, &root, held, 1)? } else { Hasher::new() };
         let filling = Filling::resume(listing, &root, hasher.count())?;
         self.announce(Stage::Starts(hasher.count()), hasher.count());
-        if let Err(halt) = self.write_fragments(filling, &mut hasher, listing.size) {
+        if let Err(halt) = self.write_fragments(partial, filling, &mut hasher, listing.size) {
             if matches!(halt, Halt::Refused(_)) {
                 partial.discard()?;
             }
             return Err(halt);
         }
         stamp(listing, &root);
-        Ok(sync_item(listing, &root)?)
+        // After a failed sync the cache may still show what the disk never got, and the next sync would succeed.
+        Ok(sync_item(listing, &root).inspect_err(|_| drop(partial.discard()))?)
     }
 
-    fn write_fragments(&mut self, mut filling: Filling<'_>, hasher: &mut Hasher, size: u64) -> Result<(), Halt> {
+    fn write_fragments(
+        &mut self,
+        partial: &Partial,
+        mut filling: Filling<'_>,
+        hasher: &mut Hasher,
+        size: u64,
+    ) -> Result<(), Halt> {
+        let mut touched_at = Instant::now();
         loop {
             let (load, inflated) = (self.next_load()?, &mut Vec::new());
             let fragment = match Load::decode(&load)? {
@@ -197,13 +223,17 @@ impl Writer {
             hasher.update(fragment);
             filling.write(fragment)?;
             self.notes.lock().done = hasher.count();
+            if touched_at.elapsed() >= TOUCH_EVERY {
+                partial.touch();
+                touched_at = Instant::now();
+            }
         }
     }
 
     fn next_load(&mut self) -> Result<Bytes, Halt> {
         let load = self.loads.blocking_recv().ok_or(Halt::Unwanted)?;
         // More can be waiting only if the channel has been full, and from there it passes this point.
-        if self.loads.len() == WRITE_BEHIND / 2 {
+        if self.loads.len() == self.loads.max_capacity() / 2 {
             self.depot.bell.notify_one();
         }
         Ok(load)

@@ -7,6 +7,7 @@ mod session;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tidings_client::Client;
@@ -14,7 +15,7 @@ use tidings_wire::check_path;
 use tokio::task::spawn_blocking;
 
 use self::sender::Sender;
-use crate::item::{At, FileError, Listing, shown};
+use crate::item::{At, FileError, Kind, Listing, changed, shown};
 use crate::{Error, Event, FRAGMENT_SIZES, MOST_PATHS, joined};
 
 /// Of what is skipped, so many are named.
@@ -49,14 +50,16 @@ pub struct Report {
 /// The item as it was found.
 struct Source {
     root: PathBuf,
-    listing: Listing,
+    first: Listing,
+    /// Set when the first receiver comes: another listing, if the item has changed during the wait.
+    second: OnceLock<Option<Listing>>,
 }
 
 impl Sending {
     /// A file or a folder, for every receiver whose pattern matches the path `to`.
     pub fn new(source: impl Into<PathBuf>, to: impl Into<String>) -> Self {
         let (source, to, wait) = (source.into(), to.into(), Duration::from_secs(600));
-        Self { source, to, paths: 1, fragment_size: 240 << 10, compresses: false, wait }
+        Self { source, to, paths: 1, fragment_size: 60 << 10, compresses: false, wait }
     }
 
     /// Scatters the fragments over so many brokers, or over as many as are live. The default is 1.
@@ -64,8 +67,8 @@ impl Sending {
         Self { paths: paths.clamp(1, MOST_PATHS), ..self }
     }
 
-    /// Within [`FRAGMENT_SIZES`], and the brokers' largest message. The default is 240 KiB, which a broker passes on in
-    /// one write.
+    /// Within [`FRAGMENT_SIZES`], and the brokers' largest message. The default is 60 KiB: one that fits in a
+    /// frame is copied least.
     pub fn fragment_size(self, bytes: usize) -> Self {
         Self { fragment_size: bytes.clamp(*FRAGMENT_SIZES.start(), *FRAGMENT_SIZES.end()), ..self }
     }
@@ -120,7 +123,23 @@ impl Source {
         }
         // Better learnt now than when a receiver has come.
         std::fs::File::open(&root).at(path)?;
-        Ok(Self { root, listing })
+        Ok(Self { root, first: listing, second: OnceLock::new() })
+    }
+
+    fn listing(&self) -> &Listing {
+        self.second.get().and_then(Option::as_ref).unwrap_or(&self.first)
+    }
+
+    /// From now on the listing stays as it is.
+    fn settle(&self) {
+        let scan = |_| Listing::scan(&self.root, self.first.name(), |_| {}).ok();
+        self.second.get_or_init(|| self.first.changes(&self.root).next().and_then(scan));
+    }
+
+    /// Fails if a file is no longer as it was listed.
+    fn check(&self) -> Result<(), FileError> {
+        let file = self.listing().changes(&self.root).find(|entry| entry.kind == Kind::File);
+        file.map_or(Ok(()), |file| Err(changed()).at(&file.path))
     }
 }
 

@@ -33,6 +33,7 @@ pub(super) struct Offering {
     has_had_luck: bool,
     gathered_at: Instant,
     is_in_vain: bool,
+    is_unheard: bool,
     /// The last that was warned of.
     setback: String,
 }
@@ -56,18 +57,24 @@ impl Offering {
             has_had_luck: false,
             gathered_at: now,
             is_in_vain: false,
+            is_unheard: false,
             setback: String::new(),
         }
     }
 
     /// Whether every receiver that is there has had its chance to answer.
-    pub(super) fn has_gathered(&self, now: Instant) -> bool {
-        self.gathered_at <= now
+    pub(super) fn has_gathered(&self, grace: Duration, now: Instant) -> bool {
+        self.is_unheard || self.gathered_at + grace <= now
     }
 
     /// Whether an offer has come to nothing since the last answer.
     pub(super) fn is_in_vain(&self) -> bool {
         self.is_in_vain
+    }
+
+    /// Whether the last outcome was that nobody subscribes.
+    pub(super) fn is_unheard(&self) -> bool {
+        self.is_unheard
     }
 
     pub(super) fn has_had_luck(&self) -> bool {
@@ -110,6 +117,7 @@ impl Offering {
         let Some(call) = &mut self.call else { return pending().await };
         let (reply, now) = ((&mut call.reply).await, Instant::now());
         let Some(Call { secret, made_at, .. }) = self.call.take() else { return Ok(None) };
+        self.is_unheard = matches!(&reply, Err(Error::Refused(refusal)) if refusal.code == Code::NoResponder);
         let met = reply.map(|reply| {
             let answer = Answer::decode(reply.body())?;
             secret.agree(&SUITE, Role::Asking, &answer.card).map(|keys| (keys, answer))
@@ -122,10 +130,7 @@ impl Offering {
             }
             Ok(Err(fault)) => Some(format!("an answer to the offer is of no use: {fault}")),
             Err(Error::Failed(reason)) => Some(format!("the offer is turned down: {}", tame(reason.as_bytes()))),
-            Err(Error::Refused(refusal)) if refusal.code == Code::NoResponder => {
-                self.gathered_at = now;
-                None
-            }
+            Err(_) if self.is_unheard => None,
             Err(Error::Refused(refusal)) if matches!(refusal.code, Code::BadXml | Code::Invalid) => {
                 let cause = format_args!("the topic of `{}` has a schema, and so takes no files; use another", self.to);
                 return Err(Refusal::new(refusal.code, cause).into());

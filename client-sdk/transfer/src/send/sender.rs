@@ -27,8 +27,8 @@ const DOUBTED_AFTER: Duration = Duration::from_secs(1);
 /// The least that a silent receiver is waited for, and the most once another has confirmed.
 const LEAST_WAIT: Duration = Duration::from_secs(2);
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(15);
-/// An item over several paths is cut into at least so many fragments for each, if it has the bytes.
-const FRAGMENTS_A_PATH: u64 = 8;
+/// How much longer than usual a far receiver has to answer, when all so far have refused.
+const WAIT_AFTER_REFUSAL: Duration = Duration::from_millis(1500);
 
 pub(super) struct Sender {
     options: Sending,
@@ -59,10 +59,14 @@ impl Sender {
             let cause = "the broker's largest message is too small for fragments; raise its limits.message_size";
             return Err(Error::BadArgument(cause.to_owned()));
         }
-        let share = if paths > 1 { source.listing.size / (paths * FRAGMENTS_A_PATH) } else { u64::MAX };
-        let fragment_size = share.clamp(least as u64, declared as u64) as usize;
         Ok(Self {
-            job: Arc::new(Job { source, fragment_size, compresses: options.compresses, bell: Notify::new() }),
+            job: Arc::new(Job {
+                source,
+                largest_fragment: declared,
+                paths,
+                compresses: options.compresses,
+                bell: Notify::new(),
+            }),
             offering: Offering::new(twin, options.to.clone(), links.inbox().to_owned(), declared, now),
             options,
             links,
@@ -94,7 +98,7 @@ impl Sender {
         if let Some(reason) = last_refusal {
             return Err(Error::Refused(reason));
         }
-        let listing = &self.job.source.listing;
+        let listing = self.job.source.listing();
         Ok(Report {
             files: listing.files,
             bytes: listing.size,
@@ -108,13 +112,14 @@ impl Sender {
         let (mut ticks, mut brokers) = (ticks(), self.links.brokers());
         loop {
             let now = Instant::now();
-            if self.sessions.is_empty() && !self.settled.is_empty() && self.offering.has_gathered(now) {
+            let grace = if self.confirmed > 0 { Duration::ZERO } else { WAIT_AFTER_REFUSAL };
+            if self.sessions.is_empty() && !self.settled.is_empty() && self.offering.has_gathered(grace, now) {
                 return Ok(());
             }
             self.look_for_receivers(now, tell)?;
             self.send(&brokers, now);
             tokio::select! {
-                packet = self.links.next() => if let Some((_, packet)) = packet? {
+                packets = self.links.next() => for (_, packet) in packets? {
                     self.receive(packet.body(), Instant::now(), tell);
                 },
                 () = self.job.bell.notified() => {}
@@ -139,7 +144,9 @@ impl Sender {
             let known = self.sessions.iter().map(|it| it.flow.id()).chain(self.settled.iter().copied());
             self.offering.offer(known, now)?;
         }
-        if has_nobody && self.offering.is_in_vain() && !std::mem::replace(&mut self.is_waiting, true) {
+        // A receiver behind a slow line is silent too, and leaves the offer unanswered because it has the session.
+        let is_alone = if self.sessions.is_empty() { self.offering.is_in_vain() } else { self.offering.is_unheard() };
+        if has_nobody && is_alone && !std::mem::replace(&mut self.is_waiting, true) {
             tell(Event::Waiting);
         }
         Ok(())
@@ -165,7 +172,7 @@ impl Sender {
     fn receive(&mut self, packet: &[u8], now: Instant, tell: &mut impl FnMut(Event<'_>)) {
         let id = SUITE.session_of(packet);
         let Some(at) = self.sessions.iter().position(|session| Some(session.flow.id()) == id) else { return };
-        let (session, size) = (&mut self.sessions[at], self.job.source.listing.size);
+        let (session, size) = (&mut self.sessions[at], self.job.source.listing().size);
         let held = match session.flow.stage() {
             Stage::Holds { bytes, .. } => *bytes,
             _ => 0,
@@ -177,6 +184,9 @@ impl Sender {
             Some(Stage::Confirmed) => {
                 if held == size && size > 0 {
                     tell(Event::Resumed(size));
+                }
+                if self.job.paths > 1 && size > 1 && session.flow.is_seen_whole() {
+                    tracing::warn!("one broker may have carried all fragments, since the other paths were too slow");
                 }
                 self.confirmed += 1;
                 self.settled.extend(id);
@@ -218,7 +228,7 @@ impl Sender {
     }
 
     fn tell_progress(&self, tell: &mut impl FnMut(Event<'_>)) {
-        let total = self.job.source.listing.size;
+        let total = self.job.source.listing().size;
         if let Some(slowest) = self.sessions.iter().map(|session| session.flow.done()).min() {
             tell(Event::Progress { done: slowest.min(total), total });
         }

@@ -8,13 +8,11 @@ use tidings_rendezvous::Keys;
 use tokio::sync::mpsc;
 
 use super::reader::{Job, Reader};
-use crate::MOST_PATHS;
 use crate::greeting::{Answer, Place};
 use crate::links::Links;
 use crate::machine::{Outflow, Stage};
+use crate::{MOST_PATHS, handover};
 
-/// Loads that the reader may be ahead.
-const READ_AHEAD: usize = 4;
 /// More than a receiver passes through.
 const MOST_STAGES: usize = 4;
 
@@ -31,8 +29,9 @@ pub(super) struct Session {
 impl Session {
     /// The reader ends when the session is dropped.
     pub(super) fn new(keys: Keys, answer: Answer, job: Arc<Job>, now: Instant) -> (Self, Reader) {
-        let ((read, loads), (stages, told)) = (mpsc::channel(READ_AHEAD), mpsc::channel(MOST_STAGES));
-        let flow = Outflow::new(keys, job.fragment_size, now);
+        let ((read, loads), (stages, told)) =
+            (mpsc::channel(handover(job.largest_fragment)), mpsc::channel(MOST_STAGES));
+        let flow = Outflow::new(keys, job.largest_fragment, now);
         let session = Self { flow, place: answer.place, inbox: answer.card.inbox, loads, stages, next_path: 0 };
         (session, Reader { job, stages: told, loads: read })
     }
