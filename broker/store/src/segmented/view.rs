@@ -195,7 +195,7 @@ impl View {
 
     /// Entries of every kind. They end early at damage, which is an error if it comes first.
     pub(super) fn entries(&self, mut indexes: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
-        let mut batch = Batch::new(max_bytes);
+        let (mut batch, mut read) = (Batch::new(max_bytes), 0);
         'stretches: while !indexes.is_empty() {
             // A caller who wants few entries need not bound their bytes, so read as much as such entries usually take.
             let span = self.span();
@@ -204,6 +204,7 @@ impl View {
             let stretch = self.locate(Goal::Index(indexes.start), more)?;
             let Some(mut scanner) = self.scanner(&stretch, LONGEST_READ) else { break };
             let first = indexes.start;
+            read += stretch.span.bytes();
             while let Some(frame) = scanner.next_frame()? {
                 if frame.is_mark || frame.header.entry().index != indexes.start {
                     continue;
@@ -222,6 +223,7 @@ impl View {
         if batch.entries.is_empty() && !indexes.is_empty() {
             return Err(self.lost(indexes.start));
         }
+        detach_if_sparse(&mut batch.entries, read);
         Ok(batch.entries)
     }
 
@@ -272,14 +274,19 @@ impl View {
                 batch.push(entry);
             }
         }
-        // A few messages among many fragments must not keep all that was read alive.
-        if ((max_bytes - batch.room + INTERVAL) as u64) < stretch.span.bytes() / 2 && batch.room > 0 {
-            batch.entries.iter_mut().for_each(|entry| entry.payload = Bytes::copy_from_slice(&entry.payload));
-        }
+        detach_if_sparse(&mut batch.entries, stretch.span.bytes());
         Ok(match batch.entries {
             none if none.is_empty() => Read::Damaged { resume_at: resume_at.max(position + 1) },
             entries => Read::Entries(entries),
         })
+    }
+}
+
+/// Entries share the buffer that was read. If much of that is fragments which were not wanted, they must not keep it alive.
+fn detach_if_sparse(entries: &mut [Entry], read: u64) {
+    let wanted: usize = entries.iter().map(Entry::encoded_length).sum();
+    if read > (wanted + wanted / 2 + 2 * INTERVAL) as u64 {
+        entries.iter_mut().for_each(|entry| entry.payload = Bytes::copy_from_slice(&entry.payload));
     }
 }
 

@@ -18,7 +18,7 @@ use crate::packet::{unwrap, weight, wrap};
 /// The most that a log's growth may add to the allowance for healing.
 const MOST_CREDIT: u64 = 32 << 20;
 /// Beyond this many bytes, reported entries leave memory even if a follower or the owner still needs them.
-const LONGEST_TAIL: usize = 16 << 20;
+const LONGEST_TAIL: usize = 8 << 20;
 
 pub(super) struct Log {
     pub(super) store: Box<dyn ReplicaStore>,
