@@ -21,6 +21,7 @@ mod history;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../insider/mod.rs"]
 mod insider;
+mod large;
 mod links;
 mod membership;
 mod partitions;
