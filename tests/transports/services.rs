@@ -3,12 +3,16 @@
 mod cloud;
 mod served;
 
+use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use tidings_client::{Client, Consumer, Filters, Message, Publication, Selection, Start, TopicOptions};
+use tidings_client::services::{Buffering, Bundling, Services};
+use tidings_client::{
+    Client, Consumer, Filters, Item, Message, Publication, Selection, Start, Timestamp, TopicOptions,
+};
 
 use self::served::{Served, Site};
 use crate::harness::consuming::{AGES, describe, jobs, store_all, store_jobs, stored, take, work};
-use crate::harness::{eventually, messages, publish, soon};
+use crate::harness::{assert_mentions, eventually, messages, next, publish, soon};
 
 macro_rules! over {
     ($($scheme:ident)*) => {
@@ -36,6 +40,7 @@ async fn every_service(site: &Site, scheme: &str) {
             filtering_and_replay(&one, &other, "payments").await;
         }
         a_large_message(&one, &other).await;
+        fragments_and_services(&one, &other, if has_kmc { "payments/x" } else { "orders/x" }).await;
         request_and_reply(&one, &other).await;
         a_group(&one, &other).await;
         a_durable_and_a_transaction(&broker, &one).await;
@@ -69,6 +74,21 @@ async fn a_large_message(publisher: &Client, subscriber: &Client) {
     fastrand::Rng::with_seed(1).fill(&mut body);
     publish(publisher, "scans", &body).await;
     assert!(take(&mut subscription).await.body() == body);
+}
+
+async fn fragments_and_services(publisher: &Client, subscriber: &Client, path: &str) {
+    let (mut subscription, mut body) = (soon(subscriber.subscribe(path)).await.unwrap(), vec![0; (3 << 20) + 1]);
+    fastrand::Rng::with_seed(2).fill(&mut body);
+    publish(publisher, path, &body).await;
+    let Item::Large(large) = next(&mut subscription).await else { panic!("it came whole") };
+    let chunks: Vec<_> = soon(large.chunks(0).try_collect()).await.unwrap();
+    assert!(chunks.concat() == body);
+
+    let services = Services::new().select("//n").buffer(Buffering::new().count(2)).bundle(Bundling::new().count(1));
+    let mut shaped = soon(subscriber.subscribe_with(path, services)).await.unwrap();
+    let event = |micros, body| Publication::xml(path, body).time(Timestamp::from_micros(micros));
+    store_all(publisher, [event(2, "<a><n>later</n></a>"), event(1, "<a><n>earlier</n></a>")]).await;
+    assert_mentions(&bodies(&messages(&mut shaped, 1).await)[0], "<body><n>earlier</n></body>");
 }
 
 async fn request_and_reply(caller: &Client, provider: &Client) {

@@ -55,7 +55,7 @@ impl<'a> Served<'a> {
         } else {
             "--insecure"
         };
-        let serve = |url: &str| format!("serve --data data {flags} --listen {url}");
+        let serve = |url: &str| format!("serve --data data {flags} --set limits.message_size=3MiB --listen {url}");
         let mut process = site.launch(&shell, &serve(&any_port));
         let announcement = process.printed("ready\n").await.lines();
         let listening = announcement[0].strip_prefix("listening ").unwrap();
