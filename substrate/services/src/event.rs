@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 use tidings_wire::{Clock, Draft, HeaderBlock, Headers, Record, Timestamp};
 
+use crate::Deposit;
+
 /// What an event costs its holder beside its record.
 const OVERHEAD: usize = 256;
 
@@ -28,6 +30,7 @@ pub struct Event {
     pub(crate) key: Option<Arc<str>>,
     /// While its body is what selection left: where each item of that ends.
     pub(crate) selected: Option<Box<[usize]>>,
+    pub(crate) deposit: Option<Deposit>,
     tickets: Tickets,
 }
 
@@ -70,8 +73,8 @@ impl Event {
     #[doc(hidden)]
     pub fn new(record: Bytes, position: u64, stored_time: Timestamp) -> Option<Self> {
         Record::read(&record).ok()?;
-        let (is_late, arrived, is_state, key, selected, tickets) = Default::default();
-        Some(Self { record, position, stored_time, is_late, arrived, is_state, key, selected, tickets })
+        let (is_late, arrived, is_state, key, selected, deposit, tickets) = Default::default();
+        Some(Self { record, position, stored_time, is_late, arrived, is_state, key, selected, deposit, tickets })
     }
 
     /// Where it was published.

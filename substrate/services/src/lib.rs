@@ -11,6 +11,7 @@ pub mod fragments;
 mod held;
 mod json;
 mod latest;
+mod meter;
 mod options;
 mod pipeline;
 mod reading;
@@ -24,6 +25,8 @@ mod timing_tests;
 pub use buffer::Buffering;
 pub use bundle::Bundling;
 pub use event::Event;
+#[doc(hidden)]
+pub use meter::{Deposit, Meter};
 pub use options::Services;
 pub use pipeline::{Circumstances, Output, Pipeline};
 pub use service::Service;

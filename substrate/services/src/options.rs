@@ -12,6 +12,7 @@ use crate::bundle::{Bundler, Embedding, Format};
 use crate::compression::{self, Compress, Decompress};
 use crate::json::AsJson;
 use crate::latest::{Conflation, Keying};
+use crate::meter::{Meter, Metered};
 use crate::select::Select;
 use crate::spacing::Spacer;
 use crate::{Buffering, Bundling, Circumstances, Service, Spacing};
@@ -36,6 +37,7 @@ pub struct Services {
     spacing: Option<Spacing>,
     bundle: Option<Bundling>,
     compress: Option<compression::Format>,
+    meter: Option<Arc<dyn Meter>>,
 }
 
 impl Services {
@@ -138,6 +140,12 @@ impl Services {
         Self { bundle: self.bundle.map(|bundling| bundling.total(events)), ..self }
     }
 
+    /// For a broker, which must account for all that the services make.
+    #[doc(hidden)]
+    pub fn metered_by(self, meter: Arc<dyn Meter>) -> Self {
+        Self { meter: Some(meter), ..self }
+    }
+
     /// The time whose spacing is kept, if any.
     #[doc(hidden)]
     pub fn spaced_by(&self) -> Option<Clock> {
@@ -203,6 +211,9 @@ impl Services {
         }
         if let Some(format) = self.compress {
             row.push(Box::new(Compress::new(format)));
+        }
+        if let Some(meter) = &self.meter {
+            row = row.into_iter().map(|service| Box::new(Metered(service, meter.clone())) as _).collect();
         }
         Ok(row)
     }

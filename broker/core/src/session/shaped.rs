@@ -23,8 +23,9 @@ impl Session {
     async fn open_shaped(&mut self, key: u64, mut selection: Selection, shaping: Shaping) -> Result<(), Refusal> {
         let (directory, wants_state) = (self.directory.clone(), shaping.services.wants_state());
         let resources = &directory.resources;
-        let inlet = self.client.outbox.open_inlet(|inlets| inlets.open(key, &shaping.services, &resources.services))?;
-        let recipe = Arc::new(Recipe::new(shaping, &mut selection, resources)?);
+        let (inlet, account) =
+            self.client.outbox.open_inlet(|inlets| inlets.open(key, &shaping, &resources.services))?;
+        let recipe = Arc::new(Recipe::new(shaping, account, &mut selection, resources)?);
         let pipeline = recipe.assemble(resources).await?;
         let sequel = wants_state.then(|| Supply::replay_first(&mut selection, directory.cloud())).flatten();
         self.open(key, selection, Some(CREDIT)).await?;

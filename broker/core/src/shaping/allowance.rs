@@ -3,20 +3,15 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidings_services::Services;
-use tidings_wire::units::show_size;
 use tidings_wire::{Code, Refusal};
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::gauge::{Charge, Gauge};
+use super::gauge::Gauge;
 use crate::ServiceSettings;
-
-/// What is set aside for the queues before, between and after a subscription's services.
-const QUEUE_BYTES: usize = 1 << 20;
 
 pub(crate) struct Allowance {
     pub(super) settings: ServiceSettings,
-    reserved: Arc<Gauge>,
+    pub(super) budget: Arc<Gauge>,
     most_threads: usize,
     /// It is never driven, and only lends its blocking threads, so that services cannot take those that the logs need.
     threads: Mutex<Option<Runtime>>,
@@ -24,23 +19,8 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     pub(crate) fn new(settings: &ServiceSettings, cores: usize) -> Self {
-        let reserved = Gauge::new(settings.broker_budget);
-        Self { settings: settings.clone(), reserved, most_threads: 2 * cores, threads: Mutex::default() }
-    }
-
-    /// Sets aside all that the services may come to hold, so that no subscription ever waits for another's memory.
-    /// `connection` is what the client's other subscriptions have.
-    pub(super) fn reserve(&self, services: &Services, connection: usize) -> Result<Charge, Refusal> {
-        let ServiceSettings { memory, connection_budget, broker_budget } = self.settings;
-        let bytes = memory.saturating_mul(services.holders()).saturating_add(QUEUE_BYTES);
-        let refusal = |whose, budget: usize, setting| {
-            let what = format_args!("with {} more, the memory for {whose} services", show_size(bytes as u64));
-            Refusal::limit(what, show_size(budget as u64), setting)
-        };
-        if connection.saturating_add(bytes) > connection_budget {
-            return Err(refusal("this connection's", connection_budget, "services.connection_budget"));
-        }
-        self.reserved.try_charge(bytes).ok_or_else(|| refusal("all clients'", broker_budget, "services.broker_budget"))
+        let budget = Gauge::new(settings.broker_budget);
+        Self { settings: settings.clone(), budget, most_threads: 2 * cores, threads: Mutex::default() }
     }
 
     /// A pipeline that is polled within this runs its slow services on the threads for them.

@@ -9,7 +9,7 @@ use futures_util::task::AtomicWaker;
 #[derive(Debug)]
 pub(super) struct Gauge {
     level: AtomicUsize,
-    limit: usize,
+    pub(super) limit: usize,
     waker: AtomicWaker,
 }
 
@@ -17,7 +17,7 @@ pub(super) struct Gauge {
 #[derive(Debug)]
 pub(crate) struct Charge {
     gauge: Arc<Gauge>,
-    pub(super) amount: usize,
+    amount: usize,
 }
 
 impl Gauge {

@@ -9,6 +9,7 @@
 //! The outbox diverts a shaped subscription's events to a `shaper`, a task of its own, so that the services are fed
 //! while the connection is blocked. Credit holds back that subscription alone when they are full.
 
+mod account;
 mod allowance;
 mod gauge;
 mod inlets;
@@ -18,6 +19,7 @@ mod shaper;
 mod supply;
 mod tickets;
 
+pub(crate) use self::account::Account;
 pub(crate) use self::allowance::Allowance;
 pub(crate) use self::inlets::Inlets;
 pub use self::options::Shaping;

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use tidings_services::{Circumstances, Pipeline, Services, Spacing};
-use tidings_wire::{Clock, Consumer, INBOX, Input, Refusal, Selection, Start, topic_of};
+use tidings_wire::{Clock, Consumer, INBOX, Input, Pattern, Refusal, Selection, Start, topic_of};
 
+use super::account::QUEUE_BYTES;
 use crate::session::bad_request;
 
 const SPEED: &str = "speed";
@@ -49,6 +50,12 @@ impl Shaping {
         self.has_had.as_ref().is_some_and(|has_had| has_had(input))
     }
 
+    /// The bytes to set aside, if each service may hold `memory`.
+    pub(super) fn needs(&self, memory: usize) -> usize {
+        let queues = QUEUE_BYTES * (self.given.len() + usize::from(self.has_speed));
+        memory.saturating_mul(self.services.holders()).saturating_add(queues)
+    }
+
     pub(super) fn check(&self, selection: &Selection) -> Result<(), Refusal> {
         if topic_of(&selection.pattern) == INBOX {
             return Err(bad_request("an inbox takes no services, since each reply is awaited"));
@@ -56,6 +63,9 @@ impl Shaping {
         let is_from_now = selection.from == Start::Now && selection.consumer.is_none() && selection.resume.is_none();
         if self.has_speed && is_from_now {
             return Err(bad_request(unusable(SPEED, "it is for stored messages; give `from`, or `spacing` instead")));
+        } else if self.has_speed && selection.pattern.parse::<Pattern>()?.topic().is_none() {
+            let cause = "it keeps no order among topics; name one, or play several in step with `tidings replay`";
+            return Err(bad_request(unusable(SPEED, cause)));
         }
         Ok(())
     }

@@ -18,6 +18,8 @@ pub struct Shaped {
     /// What it is given.
     pub content: Yield,
     pub(super) _unwritten: Charge,
+    /// Of a long message.
+    pub(super) _memory: Option<[Charge; 2]>,
 }
 
 /// What comes out of a subscription's services.

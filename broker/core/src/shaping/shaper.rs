@@ -12,11 +12,11 @@ use hashbrown::HashMap;
 use slab::Slab;
 use tidings_services::time::HOST_CLOCK;
 use tidings_services::{Circumstances, Output, Pipeline};
-use tidings_wire::{Code, Filters, Grasp, Input, LogName, Notice, Refusal, Selection, Verdict, topic_of};
+use tidings_wire::{Code, Filters, Grasp, Input, LogName, Notice, Refusal, Selection, Timestamp, Verdict, topic_of};
 
 use super::gauge::Gauge;
 use super::tickets::{Origin, Tickets};
-use super::{Shaped, Shaping, Supply, Withheld, Yield};
+use super::{Account, Shaped, Shaping, Supply, Withheld, Yield};
 use crate::resources::Resources;
 use crate::{Delivery, Event, Handle};
 
@@ -26,7 +26,10 @@ const UNWRITTEN_BYTES: usize = 64 << 10;
 /// All that it takes to make a subscription's pipeline, and to make it anew.
 pub(crate) struct Recipe {
     shaping: Shaping,
+    account: Arc<Account>,
     filters: Filters,
+    /// A replay has expired messages too.
+    is_replay: bool,
     /// How many of a consumer's shaped messages may await a verdict.
     most_unanswered: usize,
     threads: tokio::runtime::Handle,
@@ -34,11 +37,20 @@ pub(crate) struct Recipe {
 
 impl Recipe {
     /// Gives a consumer in `selection` the room that the services need.
-    pub(crate) fn new(shaping: Shaping, selection: &mut Selection, resources: &Resources) -> Result<Self, Refusal> {
+    pub(crate) fn new(
+        mut shaping: Shaping,
+        account: Account,
+        selection: &mut Selection,
+        resources: &Resources,
+    ) -> Result<Self, Refusal> {
         shaping.check(selection)?;
         let most_unanswered = selection.consumer.as_mut().map_or(usize::MAX, |consumer| shaping.widen(consumer));
+        let account = Arc::new(account);
+        shaping.services = shaping.services.metered_by(account.clone());
         Ok(Self {
             shaping,
+            account,
+            is_replay: selection.to.is_some(),
             filters: selection.filters.clone(),
             most_unanswered,
             threads: resources.services.threads()?,
@@ -49,7 +61,8 @@ impl Recipe {
         let (recipe, shared) = (self.clone(), resources.clone());
         let assemble = move || {
             let (filters, limits, memory) = (&recipe.filters, &shared.limits, shared.services.settings.memory);
-            recipe.shaping.assemble(&Circumstances { filters, limits, memory, now: HOST_CLOCK.estimate() })
+            let now = if recipe.is_replay { Timestamp::from_micros(i64::MIN) } else { HOST_CLOCK.estimate() };
+            recipe.shaping.assemble(&Circumstances { filters, limits, memory, now })
         };
         resources.workers.run(assemble).await
     }
@@ -89,6 +102,10 @@ impl Shaper {
     pub(crate) async fn run(mut self) {
         let panicked = |_| Err(Refusal::new(Code::BadRequest, "a service has failed; the broker's log may say why"));
         if let Err(refusal) = AssertUnwindSafe(self.serve()).catch_unwind().await.unwrap_or_else(panicked) {
+            if self.supply.subscription.consumer().is_some() {
+                // So that what it held has not failed.
+                self.supply.directory.send_away(&self.supply.subscription, &refusal);
+            }
             self.emit(Yield::Notice(Notice::Refused(refusal)));
         }
         self.supply.stop_reading().await;
@@ -105,7 +122,7 @@ impl Shaper {
                     self.supply.go_live().await?;
                 }
                 Turn::StartOver(log) => self.start_over(log).await?,
-                Turn::Stop => return Ok(()),
+                Turn::Stop => return self.recipe.account.overdraft.get().cloned().map_or(Ok(()), Err),
             }
         }
     }
@@ -126,12 +143,19 @@ impl Shaper {
             }
         }
         let ending = self.poll_pipeline(cx);
+        if self.is_overdrawn() {
+            return Poll::Ready(Turn::Stop);
+        }
         let dropped = self.pipeline.take_dropped().into_iter().filter_map(|it| self.tickets.cancel(it)?.input());
         Handle(self.supply.client.clone()).judge(self.key, Verdict::Done, dropped);
         if self.pipeline.has_room() {
             self.supply.replenish();
         }
         ending.map(|()| Turn::Stop)
+    }
+
+    fn is_overdrawn(&self) -> bool {
+        self.recipe.account.overdraft.get().is_some()
     }
 
     fn feed(&mut self, delivery: &Delivery) {
@@ -152,6 +176,7 @@ impl Shaper {
             // A copy, which keeps no more than itself alive while it is held.
             let record = Bytes::copy_from_slice(message.bytes);
             if let Some(event) = tidings_services::Event::new(record, position, delivery.stored_time)
+                && let Some(event) = event.metered(&*self.recipe.account)
                 && let Some(ticket) =
                     self.tickets.issue(Origin { log, topic, position, notes, author: author.clone(), grasp })
             {
@@ -196,14 +221,11 @@ impl Shaper {
             Yield::Notice(Notice::Gap { log: of, .. } | Notice::Unevaluated { log: of, .. }) => *of == log,
             _ => true,
         };
-        let Supply { directory, subscription, .. } = &self.supply;
         if !(self.tickets.are_all_of(log) && self.notices.iter().all(|(_, content)| is_of_log(content))) {
             // What is held from other logs cannot be parted from it. Attached again, the consumer gets that anew.
-            let refusal = Refusal::new(Code::Unavailable, "the durable has been moved; subscribe again");
-            directory.send_away(subscription, &refusal);
-            return Err(refusal);
+            return Err(Refusal::new(Code::Unavailable, "the durable has been moved; subscribe again"));
         }
-        self.pipeline = self.recipe.assemble(&directory.resources).await?;
+        self.pipeline = self.recipe.assemble(&self.supply.directory.resources).await?;
         self.pipeline.caught_up();
         (self.tickets, self.notices) = Default::default();
         Ok(())
@@ -220,6 +242,8 @@ impl Shaper {
                 return Poll::Ready(());
             };
             let content = match output {
+                // Nothing may pass the message that could not be paid for, which is not to blame.
+                _ if self.is_overdrawn() => break,
                 Output::Event(event) => Some(Yield::Message(self.tickets.redeem(event, &self.unanswered))),
                 Output::Notice(ticket) => self.notices.try_remove(ticket as usize),
                 Output::Failed(ticket, reason) => self.tickets.cancel(ticket).map(|origin| {
@@ -255,7 +279,8 @@ impl Shaper {
 
     fn emit(&self, content: Yield) {
         let bytes = size_of::<Shaped>() + if let Yield::Message(message) = &content { message.record.len() } else { 0 };
-        let shaped = Shaped { key: self.key, content, _unwritten: self.unwritten.charge(bytes) };
+        let Ok(memory) = self.recipe.account.pay_for_event(bytes) else { return };
+        let shaped = Shaped { key: self.key, content, _unwritten: self.unwritten.charge(bytes), _memory: memory };
         self.supply.client.outbox.push(Event::Shaped(Box::new(shaped)));
     }
 }

@@ -1,6 +1,7 @@
 //! What services may hold, and that they hold back nobody else.
 
-use tidings_wire::admin::State;
+use tidings_services::compression::Format;
+use tidings_wire::admin::{DurableOptions, State};
 
 use super::until;
 use crate::support::Gateway;
@@ -33,6 +34,40 @@ async fn a_bundle_goes_early_rather_than_pass_its_memory() {
     let (mut client, body) = (gateway.consumer("/topic/t", "bundle:count=100,time=1h\n").await, "x".repeat(10_000));
     gateway.fill("/topic/t", &[&body, &body]).await;
     client.bundle(&[&body, &body]).await;
+}
+
+#[tokio::test]
+async fn what_services_make_counts_while_it_waits_and_a_queue_keeps_what_does_not_fit() {
+    let gateway = Gateway::with(&[], |settings| settings.services.connection_budget = 6 * MIB).await;
+    gateway.create_queue("q", DurableOptions::new().max_attempts(1)).await;
+    let packed = Format::Gzip.deflate(&vec![b'x'; 3 * MIB]).unwrap();
+    let mut publisher = gateway.connect("1.2").await;
+    let mut client = gateway.consumer("/queue/q", "decompress:true\nack:client\nprefetch-count:2\n").await;
+    for _ in 0..3 {
+        publisher.send("/queue/q", "", &packed).await;
+        let message = client.message().await;
+        assert_eq!(message.body.len(), 3 * MIB);
+        client.ack(&message).await;
+    }
+
+    publisher.send("/queue/q", "", Format::Gzip.deflate(&vec![b'x'; 6 * MIB]).unwrap()).await;
+    client.error("services.connection_budget").await;
+    assert_eq!(gateway.consumer("/queue/q", "").await.message().await.get("position"), "4");
+}
+
+#[tokio::test]
+async fn the_results_that_wait_for_a_connections_subscriptions_add_up() {
+    let gateway = Gateway::with(&[], |settings| {
+        (settings.services.memory, settings.services.connection_budget) = (MIB, 16 * MIB);
+    })
+    .await;
+    let mut client = gateway.connect("1.2").await;
+    for id in 0..3 {
+        client.ask(format!("SUBSCRIBE\nid:{id}\ndestination:/topic/t\ndecompress:true\nspacing:1h")).await;
+    }
+    let packed = Format::Gzip.deflate(&vec![b'x'; 3 * MIB]).unwrap();
+    gateway.connect("1.2").await.send("/topic/t", "", packed).await;
+    client.error("services.connection_budget").await;
 }
 
 #[tokio::test]

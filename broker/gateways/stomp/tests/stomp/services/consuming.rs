@@ -96,6 +96,20 @@ async fn what_is_held_at_the_end_is_kept_and_what_was_written_is_acknowledged() 
 }
 
 #[tokio::test]
+async fn what_a_queues_consumer_was_never_shown_does_not_count_as_an_attempt() {
+    let gateway = Gateway::start().await;
+    gateway.create_queue("q", DurableOptions::new().max_attempts(1)).await;
+    gateway.fill("/queue/q", &["held"]).await;
+    for farewell in ["UNSUBSCRIBE\nid:1", "DISCONNECT"] {
+        let mut client = gateway.consumer("/queue/q", &format!("{PAIRS}ack:client\n")).await;
+        until(async || gateway.durable("queue:q").await.in_flight == 1).await;
+        client.ask(farewell).await;
+    }
+    let [held] = gateway.consumer("/queue/q", "").await.messages(["held"]).await;
+    assert_eq!((held.get("delivery-count"), held.find("redelivered")), ("1", None));
+}
+
+#[tokio::test]
 async fn what_is_superseded_while_the_client_works_is_acknowledged_for_it() {
     let gateway = Gateway::start().await;
     let mut client = attach(&gateway, "/topic/t", "latest-by:$path\nack:client\nprefetch-count:1\n").await;

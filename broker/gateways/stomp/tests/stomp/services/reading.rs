@@ -1,10 +1,12 @@
 //! Each service, on a subscription to a topic.
 
+use tidings_core::{Caller, Event, Shaping, Yield};
 use tidings_services::compression::{Format, inflate};
 use tidings_wire::admin::State;
+use tidings_wire::{Notice, Selection};
 
 use super::until;
-use crate::support::Gateway;
+use crate::support::{Gateway, soon};
 
 #[tokio::test]
 async fn a_buffer_orders_several_topics_and_marks_a_latecomer() {
@@ -196,7 +198,34 @@ async fn a_bad_value_is_an_error_that_names_its_header() {
         client.write(format!("SUBSCRIBE\nid:1\ndestination:/topic/t\n{headers}\nreceipt:r\n\n\0")).await;
         assert_eq!(client.error(cause).await.get("receipt-id"), "r");
     }
-    let mut client = gateway.connect("1.2").await;
-    client.write("SUBSCRIBE\nid:1\ndestination:/temp-queue/t\nas-json:true\n\n\0").await;
-    client.error("takes no services").await;
+    for (rest, cause) in
+        [("/temp-queue/t\nas-json:true", "takes no services"), ("/topic/*\nfrom:start\nspeed:1", "`tidings replay`")]
+    {
+        let mut client = gateway.connect("1.2").await;
+        client.write(format!("SUBSCRIBE\nid:1\ndestination:{rest}\n\n\0")).await;
+        client.error(cause).await;
+    }
+}
+
+/// STOMP has no replay that ends, but other gateways will.
+#[tokio::test]
+async fn what_has_expired_is_part_of_a_replays_state_and_not_of_the_present_one() {
+    let gateway = Gateway::start().await;
+    let mut publisher = gateway.connect("1.2").await;
+    publisher.send("/topic/t/old", "expires:1\n", "expired").await;
+    publisher.send("/topic/t/new", "", "valid").await;
+    gateway.consumer("/topic/t/*", "latest-by:$path\n").await.messages(["valid"]).await;
+
+    let (mut session, mut events) = gateway.broker.connect(Caller::new("test", String::new(), "")).unwrap();
+    let shaping = Shaping::read(|name| (name == "latest-by").then_some("$path")).unwrap().unwrap();
+    session.subscribe_with(1, Selection::replay("t/*"), shaping).await.unwrap();
+    let mut positions = Vec::new();
+    while let Event::Shaped(shaped) = soon(events.next()).await.unwrap() {
+        match shaped.content {
+            Yield::Message(message) => positions.push(message.position),
+            Yield::Notice(Notice::Ended) => break,
+            _ => {}
+        }
+    }
+    assert_eq!(positions, [1, 2]);
 }
