@@ -1,11 +1,17 @@
 //! Compressed bodies, recognised by their bytes.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use tidings_wire::units::show_size;
 
 use super::XmlError;
+
+/// Past this much, room is made for the rest at once: a buffer that doubles leaves twice its size behind in copies.
+const GROWN: usize = 1 << 20;
+const MOST_AT_ONCE: usize = 64 << 20;
+/// Deflate shrinks nothing further.
+const HIGHEST_RATIO: usize = 1032;
 
 #[inline]
 pub(super) fn is_gzip(body: &[u8]) -> bool {
@@ -24,11 +30,11 @@ pub(crate) fn looks_compressed(body: &[u8]) -> bool {
 /// Inflates a body that [looks compressed](looks_compressed) into `out`, and checks its checksum.
 pub(crate) fn inflate(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), XmlError> {
     out.clear();
-    let enough = (limit as u64).saturating_add(1);
+    let enough = limit.saturating_add(1);
     let (format, outcome) = if is_gzip(body) {
-        ("gzip", MultiGzDecoder::new(body).take(enough).read_to_end(out))
+        ("gzip", read(MultiGzDecoder::new(body), body.len(), enough, out))
     } else {
-        ("zlib", ZlibDecoder::new(body).take(enough).read_to_end(out))
+        ("zlib", read(ZlibDecoder::new(body), body.len(), enough, out))
     };
     match outcome {
         Ok(length) if length <= limit => Ok(()),
@@ -41,4 +47,13 @@ pub(crate) fn inflate(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<()
             format!("the body is not XML; it starts like {format} data, but is damaged or cut short ({error})"),
         )),
     }
+}
+
+/// Reads up to `most` bytes from the decoder of a body of `length`, and says how many.
+fn read(mut decoder: impl Read, length: usize, most: usize, out: &mut Vec<u8>) -> io::Result<usize> {
+    if decoder.by_ref().take(most.min(GROWN) as u64).read_to_end(out)? == GROWN {
+        out.reserve_exact((most - GROWN).min(length.saturating_mul(HIGHEST_RATIO)).min(MOST_AT_ONCE));
+        decoder.take((most - GROWN) as u64).read_to_end(out)?;
+    }
+    Ok(out.len())
 }
