@@ -171,7 +171,13 @@ impl Client {
         self.shared().clock.now()
     }
 
-    /// Where [that time](Self::now) comes from, how wrong it may be, and how far the system clock is from it.
+    /// The time by its broker's clock, by which messages are stored and expire. It differs from [`now`](Self::now) if that
+    /// clock and the client's NTP servers do.
+    pub fn broker_time(&self) -> Timestamp {
+        self.shared().clock.estimate()
+    }
+
+    /// Where [`now`](Self::now) comes from, how wrong it may be, and how far the system clock is from it.
     pub fn clock(&self) -> ClockStatus {
         self.shared().clock.status()
     }

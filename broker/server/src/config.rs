@@ -57,17 +57,27 @@ pub struct Config {
 }
 
 /// The `[time]` table.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TimeSettings {
     /// NTP servers, each `HOST` or `HOST:PORT`. They correct the clock of every broker in the process.
     pub ntp: Vec<String>,
+    /// A server that is further than this from the system clock is not believed.
+    #[serde(deserialize_with = "units::duration")]
+    pub max_offset: Duration,
+}
+
+impl Default for TimeSettings {
+    fn default() -> Self {
+        Self { ntp: Vec::new(), max_offset: Duration::from_secs(15 * 60) }
+    }
 }
 
 impl TimeSettings {
     pub(crate) fn servers(&self) -> Result<Ntp, ConfigError> {
-        self.ntp.join(",").parse().map_err(|cause| ConfigError(format!("time.ntp: {cause}")))
+        let servers: Ntp = self.ntp.join(",").parse().map_err(|cause| ConfigError(format!("time.ntp: {cause}")))?;
+        Ok(servers.within(self.max_offset))
     }
 }
 

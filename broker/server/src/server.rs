@@ -86,6 +86,10 @@ impl Server {
         // Before anything is stored, since stored times never fall.
         let mut ntp = config.time.servers()?;
         ntp.correct(&HOST_CLOCK).await;
+        let offset = HOST_CLOCK.status().offset_micros / 1_000_000;
+        if offset != 0 {
+            tracing::warn!("NTP differs from the system clock by {offset:+}s; messages get the time of NTP");
+        }
         let has_kmc = security::is_called_for(&config, disk.clone()).await;
         let mut listeners = Vec::new();
         for url in &config.listen {

@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let services = speed.and_then(|speed| Spacing::replay(speed, clock)).into_iter().fold(services, Services::spacing);
     let mut output = args.output.open()?;
     let client = args.connection.open_with("replay", Client::builder().give_up_after(RECONNECT_FOR)).await?;
-    let (from, to) = args.range.resolve(client.now())?;
+    let (from, to) = args.range.resolve(if by == Clock::Event { client.now() } else { client.broker_time() })?;
     if let Some(topic) = pattern.topic()
         && let Err(Error::Refused(refusal)) = client.admin().topic(topic).await
         && refusal.code == Code::NotFound

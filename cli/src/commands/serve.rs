@@ -144,7 +144,7 @@ fn setting_of(variable: &str) -> Option<String> {
     let name = variable.strip_prefix("TIDINGS_")?.to_lowercase();
     match name.split_once('_') {
         Some(("discovery", "only")) => None,
-        Some((table @ ("log" | "security" | "tls" | "cloud" | "discovery" | "storage" | "limits"), key)) => {
+        Some((table @ ("time" | "log" | "security" | "tls" | "cloud" | "discovery" | "storage" | "limits"), key)) => {
             Some(format!("{table}.{key}"))
         }
         _ => matches!(name.as_str(), "heartbeat" | "compress_links").then_some(name),

@@ -171,7 +171,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn start(client: &Client, from: Option<Pos>, durable: Option<&str>) -> anyhow::Result<Start> {
-    let Some(from) = from.map(|from| from.at(client.now())) else { return Ok(Start::Now) };
+    let Some(from) = from.map(|from| from.at(client.broker_time())) else { return Ok(Start::Now) };
     let Some(name) = durable else { return Ok(from) };
     if if_found(client.admin().durable(name).await)?.is_none() {
         return Ok(from);

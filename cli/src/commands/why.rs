@@ -42,8 +42,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.connection.open("why").await?;
     let admin = client.admin();
     let target = Target::find(&admin, &args.subscription).await?;
-    let about =
-        args.id.map(Inquiry::Id).or(args.from.map(|from| Inquiry::From(from.at(client.now())))).unwrap_or_default();
+    let about = args
+        .id
+        .map(Inquiry::Id)
+        .or(args.from.map(|from| Inquiry::From(from.at(client.broker_time()))))
+        .unwrap_or_default();
     let mut diagnosis = admin.why(target.subscriber(), about).await?;
     diagnosis.findings.extend(remark_on_sealing(&admin, &target, &diagnosis.findings).await);
     if !args.format.json {

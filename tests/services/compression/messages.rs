@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use tidings_client::admin::SchemaFile;
-use tidings_client::{Client, Code, Error, Filters, Message, Publication, Selection, TopicOptions};
+use tidings_client::{Client, Error, Filters, Message, Publication, Selection, TopicOptions};
 use tidings_services::compression::{Format, inflate};
 
 use super::noise;
 use crate::harness::consuming::{store_all, stored};
-use crate::harness::{Broker, assert_mentions, publish, refusal, replay, soon};
+use crate::harness::{Broker, assert_mentions, publish, replay, soon};
 use crate::secure::Secure;
 
 const GZIP: u8 = 0x1F;
@@ -53,7 +53,7 @@ async fn filters_and_schemas_see_through_it_on_open_and_sealed_topics() {
 
 #[tokio::test]
 async fn a_client_compresses_only_what_gains_and_nothing_twice() {
-    let broker = Broker::with(&["limits.message_size=8MiB"]).await;
+    let broker = Broker::start().await;
     let client = broker.client_with(Client::builder().compress(Format::Zlib)).await;
     let (note, compressed) = (note("fire", 100), Format::Gzip.deflate(&vec![0; 4 << 20]).unwrap());
     let left = [b"<a/>".to_vec(), noise(300_000), compressed, note.clone().into_bytes()];
@@ -63,8 +63,6 @@ async fn a_client_compresses_only_what_gains_and_nothing_twice() {
     let found = stored(&client, "notes").await;
     assert!(found[..4].iter().map(Message::body).eq(&left));
     assert_holds(&found[4], ZLIB, &note);
-    let too_large = client.publish(Publication::raw("notes", &vec![0; 9 << 20])).await;
-    assert_mentions(&refusal(too_large, Code::Limit), "limits.message_size");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ mod chrony;
 use std::path::Path;
 use std::time::Duration;
 
-use tidings_client::{Client, Publication, Timestamp};
+use tidings_client::{Client, Publication, Timestamp, TopicOptions};
 use tidings_services::time::{CorrectedClock, Ntp, Source};
 use tidings_wire::admin::{Answer, Request};
 use tidings_wire::packet::Packet;
@@ -149,11 +149,11 @@ async fn a_client_without_any_grant_keeps_up_with_its_brokers_clock() {
     restart_off_by("+0", &library, &mut broker).await;
     let client = broker.user("nobody", &[]).await;
     set_clock(&broker, "+10m");
-    eventually("the client has asked again", async || minutes_off(client.now()) == 10).await;
+    eventually("the client has asked again", async || minutes_off(client.broker_time()) == 10).await;
 }
 
 #[tokio::test]
-async fn ntp_counts_for_more_than_the_broker() {
+async fn event_times_go_by_ntp_and_expiries_by_the_broker() {
     let (Some(library), Some(chrony)) = (libfaketime(), Chrony::start().await) else { return };
     let mut broker = Broker::start().await;
     restart_off_by("+2h", &library, &mut broker).await;
@@ -165,12 +165,42 @@ async fn ntp_counts_for_more_than_the_broker() {
     assert_eq!(reported(&shell, "").await, ("ntp".to_owned(), 60));
     let found = stored(&broker.client().await, "alarms").await;
     assert_eq!([&found[0], &found[1]].map(|message| minutes_off(message.time())), [120, 0]);
+
+    // But it is the broker that judges expiries, and that has given the stored times.
+    shell.pipe("<a/>", "pub alarms --ttl 10m").await.ok();
+    assert_eq!(minutes_off(stored(&broker.client().await, "alarms").await[2].expiry().unwrap()), 130);
+    assert_eq!(shell.run("sub alarms --from -10m --count 3").await.ok().lines().len(), 3);
+    assert_eq!(shell.run("replay alarms --to -10m").await.ok().lines().len(), 0);
+}
+
+#[tokio::test]
+async fn a_server_that_is_far_ahead_of_a_broker_costs_no_message() {
+    let (Some(library), Some(chrony)) = (libfaketime(), Chrony::start().await) else { return };
+    for (max_offset, warning, stored_off) in [("15m", "time.max_offset", -30 * 24 * 60), ("60d", "NTP differs", 0)] {
+        let mut broker = Broker::with(&[&format!("time.max_offset={max_offset}")]).await;
+        restart_off_by("-30d", &library, &mut broker).await;
+        publish(&broker.client().await, "orders", "a month old, says the server").await;
+        broker.export("TIDINGS_NTP", &chrony.address);
+        broker.restart().await;
+
+        let client = broker.client().await;
+        // A new setting has retention run at once.
+        client.admin().set_topic("orders", TopicOptions::new().keep(Duration::from_secs(86_400))).await.unwrap();
+        for body in ["new", "newer"] {
+            publish(&client, "orders", body).await;
+        }
+        let found = stored(&client, "orders").await;
+        assert_eq!((found.len(), minutes_off(found[1].stored_time())), (3, stored_off));
+        broker.stop().await.says(warning);
+    }
 }
 
 #[tokio::test]
 async fn a_broker_with_ntp_stamps_stores_expires_and_tells_by_it() {
     let (Some(library), Some(chrony)) = (libfaketime(), Chrony::start().await) else { return };
-    let mut broker = Broker::serving(&format!("--ntp {} --listen stomp://127.0.0.1:0", chrony.address), &[]).await;
+    let mut broker =
+        Broker::serving(&format!("--ntp {} --listen stomp://127.0.0.1:0", chrony.address), &["time.max_offset=2h"])
+            .await;
     restart_off_by("+1h", &library, &mut broker).await;
     let client = broker.client().await;
     let mut live = client.subscribe("alarms").await.unwrap();

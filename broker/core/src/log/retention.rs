@@ -11,6 +11,11 @@ use tidings_wire::admin::WhenFull;
 
 use super::Spans;
 
+/// What is trimmed is gone for good, so an NTP server's word alone does not make anything old.
+fn cautious_now() -> Timestamp {
+    HOST_CLOCK.estimate().min(Timestamp::now())
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retention {
     pub(crate) keep: Duration,
@@ -49,7 +54,7 @@ impl Holds {
 
     /// The bytes that are kept for the durable that is furthest behind, and its name. May block.
     pub(crate) fn backlog(&self, reader: &dyn Reader) -> Result<Option<(u64, Arc<str>)>, StoreError> {
-        let Some((index, durable)) = self.first_needed(reader, HOST_CLOCK.estimate())? else { return Ok(None) };
+        let Some((index, durable)) = self.first_needed(reader, cautious_now())? else { return Ok(None) };
         Ok(Some((reader.tail(Cut::Index(index))?.bytes, durable)))
     }
 
@@ -104,7 +109,7 @@ impl Retention {
 
     /// May block.
     pub(super) fn plan(&self, holds: &Holds, store: &dyn Store) -> Result<Trim, StoreError> {
-        let (now, extent, reader) = (HOST_CLOCK.estimate(), store.extent(), store.reader());
+        let (now, extent, reader) = (cautious_now(), store.extent(), store.reader());
         let (is_overgrown, has_fragments) = (extent.bytes > self.max_size, holds.spans.reach(extent.first_index));
         let cut = |cut| reader.tail(cut).map(|tail| tail.index);
         let (by_age, by_size) = if has_fragments {

@@ -152,14 +152,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Action::Create { name, pattern, from, filters, settings } => {
             let (filters, mut options) = read(filters, settings)?;
             options.group = options.group.or(needs_group(&options).then_some(true));
-            let selection = Selection::new(pattern.as_str()).filtered(filters).starting(from.at(client.now()));
+            let selection = Selection::new(pattern.as_str()).filtered(filters).starting(from.at(client.broker_time()));
             changed("created", admin.create_durable(&name, selection, options).await?)?;
         }
         Action::List => format.list(&admin.durables().await?)?,
         Action::Show { name } => format.show(&admin.durable(&name).await?)?,
         Action::Set(change) => changed("changed", change.make(&admin).await?)?,
         Action::Seek { name, to, dry_run } => {
-            format.list(&admin.seek_durable(&name, to.at(client.now()), dry_run).await?)?;
+            format.list(&admin.seek_durable(&name, to.at(client.broker_time()), dry_run).await?)?;
             say(format_args!("{} {}", if dry_run { "would move" } else { "moved" }, printable(&name)));
         }
         Action::Delete { name } => {

@@ -20,6 +20,8 @@ const ROUNDING: i64 = 3;
 const NTP_HOLDOVER: Uptime = 3_600_000_000;
 /// Some 9,000 years. Times and errors are cut to it, so that no sum overflows.
 const FARTHEST: i64 = 1 << 58;
+/// Two times that differ by more than this are no matter of drift or delay: one of them is wrong.
+pub(super) const LEAP: Duration = Duration::from_secs(1);
 const UNCORRECTED: i64 = i64::MIN;
 
 /// Where a clock has its time from.
@@ -65,7 +67,9 @@ pub struct Sample {
     taken: Uptime,
     /// Added to an uptime, it gives the time.
     offset: i64,
-    error: i64,
+    /// The same for the system clock.
+    system_offset: i64,
+    pub(super) error: i64,
 }
 
 impl Sample {
@@ -78,7 +82,12 @@ impl Sample {
         let time = time.unwrap_or(earliest.midpoint(latest));
         let inherited = answer.error().as_micros().min(FARTHEST as u128) as i64;
         let error = (time - earliest).max(latest - time) + (latest - earliest) / DRIFT + inherited + ROUNDING;
-        Self { source, taken: round_trip.end, offset: time - round_trip.end, error }
+        let system_offset = system.as_micros().clamp(-FARTHEST, FARTHEST) - round_trip.end;
+        Self { source, taken: round_trip.end, offset: time - round_trip.end, system_offset, error }
+    }
+
+    pub(super) fn distance_from_system(&self) -> Duration {
+        Duration::from_micros(self.offset.abs_diff(self.system_offset))
     }
 
     fn error_at(&self, now: Uptime) -> i64 {
@@ -86,7 +95,7 @@ impl Sample {
     }
 
     /// Whether both can be right.
-    fn agrees_with(&self, other: &Self) -> bool {
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
         (self.offset - other.offset).abs() <= self.error_at(other.taken) + other.error
     }
 
@@ -94,10 +103,10 @@ impl Sample {
         matches!(self.source, Source::Ntp(_))
     }
 
-    /// The most exact of those that agree with most others, so that two good servers outvote a bad one.
-    pub(super) fn best(samples: &[Self]) -> Option<Self> {
-        let allies = |sample: &Self| samples.iter().filter(|other| sample.agrees_with(other)).count();
-        samples.iter().copied().max_by_key(|sample| (allies(sample), -sample.error))
+    /// An answer that was held up on its way says less than an older one, unless it proves that wrong.
+    fn or_better(self, old: Option<Self>) -> Self {
+        let is_alike = |old: &Self| old.is_by_ntp() == self.is_by_ntp() && old.agrees_with(&self);
+        old.filter(|old| is_alike(old) && old.error_at(self.taken) < self.error).unwrap_or(self)
     }
 }
 
@@ -106,6 +115,8 @@ impl Sample {
 pub(super) struct Discipline {
     /// That of the sample in force.
     offset: AtomicI64,
+    /// That of the broker, which may go by another time than the NTP servers.
+    brokers_offset: AtomicI64,
     /// The most that any reading has been above half its uptime. No later one is below that, which makes the clock run at
     /// half speed at least.
     floor: AtomicI64,
@@ -115,6 +126,9 @@ pub(super) struct Discipline {
 #[derive(Debug)]
 struct Samples {
     in_force: Option<Sample>,
+    /// The latest, if it would make the clock leap. The next must say the same.
+    doubted: Option<Sample>,
+    by_broker: Option<Sample>,
     last_by_ntp: Option<Uptime>,
 }
 
@@ -126,8 +140,9 @@ impl Default for Discipline {
 
 impl Discipline {
     pub(super) const fn new() -> Self {
-        let samples = Mutex::new(Samples { in_force: None, last_by_ntp: None });
-        Self { offset: AtomicI64::new(UNCORRECTED), floor: AtomicI64::new(i64::MIN), samples }
+        let samples = Mutex::new(Samples { in_force: None, doubted: None, by_broker: None, last_by_ntp: None });
+        let (offset, brokers_offset) = (AtomicI64::new(UNCORRECTED), AtomicI64::new(UNCORRECTED));
+        Self { offset, brokers_offset, floor: AtomicI64::new(i64::MIN), samples }
     }
 
     #[inline]
@@ -135,172 +150,82 @@ impl Discipline {
         self.offset.load(Relaxed) != UNCORRECTED
     }
 
+    /// The time by the sample in force.
     #[inline]
-    pub(super) fn estimate(&self, now: Uptime, system: impl FnOnce() -> Timestamp) -> Timestamp {
+    fn target(&self, now: Uptime, system: impl FnOnce() -> Timestamp) -> Timestamp {
         match self.offset.load(Relaxed) {
             UNCORRECTED => system(),
             offset => Timestamp::from_micros(now + offset),
         }
     }
 
+    /// The time by the broker, if one has answered.
     #[inline]
-    pub(super) fn read(&self, now: Uptime, system: impl FnOnce() -> Timestamp) -> Timestamp {
-        let height = self.estimate(now, system).as_micros().clamp(-FARTHEST, FARTHEST) - now / 2;
-        Timestamp::from_micros(self.floor.fetch_max(height, Relaxed).max(height) + now / 2)
+    pub(super) fn estimate(&self, now: Uptime, system: impl FnOnce() -> Timestamp) -> Timestamp {
+        match self.brokers_offset.load(Relaxed) {
+            UNCORRECTED => self.target(now, system),
+            offset => Timestamp::from_micros(now + offset),
+        }
     }
 
-    pub(super) fn correct(&self, new: Sample) {
+    /// The time for an event, and how far that is ahead because it must not fall.
+    #[inline]
+    pub(super) fn read(&self, now: Uptime, system: impl FnOnce() -> Timestamp) -> (Timestamp, Duration) {
+        let height = self.target(now, system).as_micros().clamp(-FARTHEST, FARTHEST) - now / 2;
+        let floor = self.floor.fetch_max(height, Relaxed).max(height);
+        (Timestamp::from_micros(floor + now / 2), Duration::from_micros(floor.abs_diff(height)))
+    }
+
+    /// How far that sample would move it.
+    pub(super) fn step_to(&self, sample: &Sample) -> Duration {
+        match self.offset.load(Relaxed) {
+            UNCORRECTED => sample.distance_from_system(),
+            offset => Duration::from_micros(offset.abs_diff(sample.offset)),
+        }
+    }
+
+    /// Says how far it has leapt, if it had been corrected before and has.
+    pub(super) fn correct(&self, new: Sample) -> Option<Duration> {
         let samples = &mut *self.samples.lock();
         if new.is_by_ntp() {
             samples.last_by_ntp = Some(new.taken);
-        } else if samples.last_by_ntp.is_some_and(|last| new.taken - last < NTP_HOLDOVER) {
-            return;
+        } else {
+            let by_broker = new.or_better(samples.by_broker);
+            samples.by_broker = Some(by_broker);
+            self.brokers_offset.store(by_broker.offset, Relaxed);
+            if samples.last_by_ntp.is_some_and(|last| new.taken - last < NTP_HOLDOVER) {
+                return None;
+            }
         }
-        // An answer that was held up on its way says less than an older one, unless it proves that wrong.
-        let is_better = |old: Sample| {
-            old.is_by_ntp() == new.is_by_ntp() && old.error_at(new.taken) < new.error && old.agrees_with(&new)
-        };
-        if !samples.in_force.is_some_and(is_better) {
-            samples.in_force = Some(new);
-            self.offset.store(new.offset, Relaxed);
+        let step = self.step_to(&new);
+        let leaps = step > LEAP && samples.in_force.is_some_and(|old| !old.agrees_with(&new));
+        let is_confirmed = samples.doubted.take().is_some_and(|doubted| doubted.agrees_with(&new));
+        if leaps && !is_confirmed {
+            samples.doubted = Some(new);
+            return None;
         }
+        let in_force = new.or_better(samples.in_force);
+        samples.in_force = Some(in_force);
+        self.offset.store(in_force.offset, Relaxed);
+        leaps.then_some(step)
     }
 
-    /// That of the estimate.
+    /// That of the sample in force, or more while another contradicts it.
     pub(super) fn error(&self, now: Uptime) -> Option<Duration> {
-        self.samples.lock().in_force.map(|sample| Duration::from_micros(sample.error_at(now).unsigned_abs()))
+        let samples = self.samples.lock();
+        let in_force = samples.in_force?;
+        let doubt = samples.doubted.map_or(0, |other| (other.offset - in_force.offset).abs() + other.error_at(now));
+        Some(Duration::from_micros(in_force.error_at(now).max(doubt).unsigned_abs()))
+    }
+
+    pub(super) fn source(&self) -> Source {
+        self.samples.lock().in_force.map_or(Source::System, |sample| sample.source)
     }
 
     pub(super) fn status(&self, now: Uptime, system: Timestamp) -> ClockStatus {
-        let source = self.samples.lock().in_force.map_or(Source::System, |sample| sample.source);
-        let (estimate, time) = (self.estimate(now, || system), self.read(now, || system));
-        let error = self.error(now).map(|error| error + time.since(estimate));
-        ClockStatus { time, offset_micros: estimate.as_micros().saturating_sub(system.as_micros()), error, source }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const SECOND: i64 = 1_000_000;
-    const HOUR: i64 = 3600 * SECOND;
-    const BOOT: i64 = 1_800_000_000 * SECOND;
-    const NTP: Source = Source::Ntp(SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 123));
-
-    fn at(micros: i64) -> Timestamp {
-        Timestamp::from_micros(micros)
-    }
-
-    /// From a source that is so far ahead of the truth, with a system clock that is of no use.
-    fn sample(source: Source, ahead: i64, round_trip: Range<Uptime>) -> Sample {
-        let told = BOOT + ahead + round_trip.start.midpoint(round_trip.end);
-        Sample::new(source, TimeReport::new(at(told), Duration::ZERO), round_trip, at(0))
-    }
-
-    proptest! {
-        #[test]
-        fn it_never_steps_backward_or_stops_whatever_it_is_told(
-            steps in vec((0..HOUR, any::<i64>(), any::<Option<(bool, i64, u64, u32)>>()), 1..50),
-        ) {
-            let (clock, mut now, mut last) = (Discipline::new(), 0, i64::MIN);
-            for (pause, system, answer) in steps {
-                now += pause;
-                if let Some((is_ntp, time, error, took)) = answer {
-                    let answer = TimeReport::new(at(time), Duration::from_micros(error));
-                    let source = if is_ntp { NTP } else { Source::Broker };
-                    clock.correct(Sample::new(source, answer, now - i64::from(took)..now, at(system)));
-                }
-                let time = clock.status(now, at(system)).time.as_micros();
-                prop_assert!(time >= last + pause / 2);
-                last = time;
-            }
-        }
-
-        /// The crystal drifts, the paths are lopsided, the source errs as far as it admits, and the system clock jumps.
-        #[test]
-        fn the_truth_lies_within_the_error(
-            parts_per_million in -99..=99_i64,
-            steps in vec((0..HOUR, 0..SECOND, 0..SECOND, -999..=999_i64, -HOUR..HOUR, 0..30_u32, any::<bool>()), 1..50),
-        ) {
-            let truth = |now: Uptime| BOOT + now + now * parts_per_million / 1_000_000;
-            let (clock, mut now) = (Discipline::new(), 0);
-            for (pause, there, back, mistake, jump, scale, is_answered) in steps {
-                let (sent, system) = (now, |now| at(truth(now) + (jump >> scale)));
-                now += there + back;
-                if is_answered {
-                    let answer = TimeReport::new(at(truth(sent + there) + mistake), Duration::from_millis(1));
-                    clock.correct(Sample::new(NTP, answer, sent..now, system(now)));
-                }
-                now += pause;
-                let status = clock.status(now, system(now));
-                let missed_by = Duration::from_micros(status.time.as_micros().abs_diff(truth(now)));
-                prop_assert!(status.error.is_none_or(|error| missed_by <= error), "{missed_by:?}, {status:?}");
-                prop_assert!(status.error.is_some() || !is_answered);
-            }
-        }
-    }
-
-    #[test]
-    fn a_correction_before_the_first_reading_is_taken_at_once() {
-        let clock = Discipline::new();
-        clock.correct(sample(Source::Broker, 0, 0..1000));
-        let status = clock.status(1000, at(BOOT + HOUR + 1000));
-        assert_eq!((status.time, status.offset_micros, status.source), (at(BOOT + 1000), -HOUR, Source::Broker));
-    }
-
-    #[test]
-    fn after_a_correction_backward_it_is_right_in_twice_that_time() {
-        let clock = Discipline::new();
-        assert_eq!(clock.read(0, || at(BOOT + SECOND)), at(BOOT + SECOND));
-        clock.correct(sample(NTP, 0, 0..0));
-        assert_eq!(clock.estimate(0, || at(0)), at(BOOT));
-        let readings = [1, 2, 3].map(|seconds| clock.read(seconds * SECOND, || at(0)).as_micros() - BOOT);
-        assert_eq!(readings, [SECOND * 3 / 2, 2 * SECOND, 3 * SECOND]);
-    }
-
-    #[test]
-    fn a_night_of_sleep_is_counted_and_widens_the_error() {
-        let clock = Discipline::new();
-        clock.correct(sample(NTP, 0, 0..0));
-        let status = clock.status(10 * HOUR, at(0));
-        assert_eq!((status.time, status.error.unwrap().as_millis()), (at(BOOT + 10 * HOUR), 3600));
-    }
-
-    #[test]
-    fn a_system_clock_that_the_answer_allows_is_kept() {
-        let (clock, answer) = (Discipline::new(), TimeReport::new(at(BOOT + 90), Duration::ZERO));
-        clock.correct(Sample::new(Source::Broker, answer, 0..100, at(BOOT + 100)));
-        assert_eq!(clock.status(100, at(BOOT + 100)).offset_micros, 0);
-    }
-
-    #[test]
-    fn a_slow_answer_counts_only_if_it_contradicts_a_quick_one() {
-        let clock = Discipline::new();
-        clock.correct(sample(Source::Broker, 0, 0..100));
-        clock.correct(sample(Source::Broker, 1000, 0..SECOND));
-        assert_eq!(clock.estimate(0, || at(0)), at(BOOT));
-        clock.correct(sample(Source::Broker, HOUR, 0..SECOND));
-        assert_eq!(clock.estimate(0, || at(0)), at(BOOT + HOUR));
-    }
-
-    #[test]
-    fn the_broker_counts_only_once_ntp_has_long_been_silent() {
-        let clock = Discipline::new();
-        let sources = [(Source::Broker, 0), (NTP, 1), (Source::Broker, HOUR), (Source::Broker, 2 * HOUR)];
-        let in_force = sources.map(|(source, now)| {
-            clock.correct(sample(source, 0, now..now));
-            clock.status(now, at(0)).source
-        });
-        assert_eq!(in_force, [Source::Broker, NTP, NTP, Source::Broker]);
-    }
-
-    #[test]
-    fn two_servers_outvote_a_nearer_one() {
-        let samples = [sample(NTP, HOUR, 0..10), sample(NTP, 300, 0..2000), sample(NTP, 100, 0..1000)];
-        assert_eq!(Sample::best(&samples).unwrap().offset, BOOT + 100);
+        let source = self.source();
+        let (target, (time, lead)) = (self.target(now, || system), self.read(now, || system));
+        let error = self.error(now).map(|error| error + lead);
+        ClockStatus { time, offset_micros: target.as_micros().saturating_sub(system.as_micros()), error, source }
     }
 }

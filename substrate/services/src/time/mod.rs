@@ -5,14 +5,19 @@
 mod discipline;
 mod ntp;
 mod sntp;
+#[cfg(test)]
+mod tests;
+mod vote;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use tidings_wire::units::show_duration;
 use tidings_wire::{TimeReport, Timestamp};
 
 pub use self::discipline::{ClockStatus, Sample, Source};
-use self::discipline::{Discipline, Uptime};
+use self::discipline::{Discipline, LEAP, Uptime};
 pub use self::ntp::Ntp;
 
 /// How often a source is asked again.
@@ -24,12 +29,16 @@ pub static HOST_CLOCK: CorrectedClock = CorrectedClock::new();
 /// Tells the system clock's time until it is given a [`Sample`]. From then on it runs on the time since boot, and setting
 /// the system clock does nothing to it.
 #[derive(Debug, Default)]
-pub struct CorrectedClock(Discipline);
+pub struct CorrectedClock {
+    discipline: Discipline,
+    /// Whether it has warned that it is far ahead, since it was last right.
+    has_warned: AtomicBool,
+}
 
 impl CorrectedClock {
     /// One that has not been corrected.
     pub const fn new() -> Self {
-        Self(Discipline::new())
+        Self { discipline: Discipline::new(), has_warned: AtomicBool::new(false) }
     }
 
     /// The time to give an event: never earlier than the last. After a correction backward it runs at half speed until it
@@ -37,30 +46,52 @@ impl CorrectedClock {
     #[inline]
     pub fn now(&self) -> Timestamp {
         // In this order, so that a pause between the two cannot put it ahead.
-        let system = (!self.0.is_corrected()).then(Timestamp::now);
-        self.0.read(uptime(), || system.unwrap_or_else(Timestamp::now))
+        let system = (!self.discipline.is_corrected()).then(Timestamp::now);
+        let (time, lead) = self.discipline.read(uptime(), || system.unwrap_or_else(Timestamp::now));
+        if (lead > LEAP) != self.has_warned.load(Relaxed) {
+            self.note(lead);
+        }
+        time
     }
 
-    /// The time to compare with another machine's, as for an expiry. It takes every correction at once.
+    #[cold]
+    fn note(&self, lead: Duration) {
+        if !self.has_warned.swap(lead > LEAP, Relaxed) && lead > LEAP {
+            tracing::warn!(
+                "event times are {} ahead, since the clock was set back and they never fall; they run at half speed \
+                 until they are right, which a restart makes them at once",
+                roughly(lead)
+            );
+        }
+    }
+
+    /// The time by which the broker stores and expires messages: for a client the broker's, even if NTP says otherwise. It
+    /// may fall.
     #[inline]
     pub fn estimate(&self) -> Timestamp {
-        if self.0.is_corrected() { self.0.estimate(uptime(), Timestamp::now) } else { Timestamp::now() }
+        if self.discipline.is_corrected() {
+            self.discipline.estimate(uptime(), Timestamp::now)
+        } else {
+            Timestamp::now()
+        }
     }
 
-    /// Takes a measurement, unless it knows better.
+    /// Takes a measurement, unless it knows better. Once corrected, it leaps by more than a second only if two in a row agree.
     pub fn correct(&self, sample: Sample) {
-        self.0.correct(sample);
+        if let Some(step) = self.discipline.correct(sample) {
+            tracing::warn!("the clock is corrected by {}, since its source has changed its time", roughly(step));
+        }
     }
 
     /// Its time, its error and its source.
     pub fn status(&self) -> ClockStatus {
         let system = Timestamp::now();
-        self.0.status(uptime(), system)
+        self.discipline.status(uptime(), system)
     }
 
     /// What a broker tells its clients.
     pub fn report(&self) -> TimeReport {
-        TimeReport::new(self.estimate(), self.0.error(uptime()).unwrap_or_default())
+        TimeReport::new(self.estimate(), self.discipline.error(uptime()).unwrap_or_default())
     }
 }
 
@@ -79,6 +110,11 @@ impl RoundTrip {
         let system = Timestamp::now();
         Sample::new(source, answer, self.0..uptime(), system)
     }
+}
+
+/// To the second.
+fn roughly(duration: Duration) -> String {
+    show_duration(Duration::from_secs(duration.saturating_add(LEAP / 2).as_secs()))
 }
 
 #[inline]

@@ -29,6 +29,8 @@ pub(super) enum Failure {
     Unsynchronised,
     #[error("its answer makes no sense")]
     Nonsense,
+    #[error("it is {0} from the system clock; set whichever is wrong, or raise `time.max_offset`")]
+    TooFar(String),
 }
 
 /// Waits without limit for an answer to this very question.
