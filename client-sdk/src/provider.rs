@@ -55,7 +55,10 @@ impl Provider {
                 }
                 Ok(Item::Message(late)) if self.is_group => late.reject("it expired while it waited at its provider"),
                 Ok(Item::Message(late)) => late.ack(),
-                Ok(Item::Large(large)) => large.envelope().reject("it is too large to be a request"),
+                Ok(Item::Large(large)) => {
+                    tracing::warn!("{large:?} is passed over, since it is too large to be a request");
+                    large.envelope().reject("it is too large to be a request");
+                }
                 Ok(missed) => tracing::warn!("{missed}"),
                 Err(error) => return Some(Err(error)),
             }

@@ -152,3 +152,29 @@ async fn brokers_without_a_replica_carry_it_and_reading_outlives_the_leader() {
     cloud[leader].kill().await;
     assert!(soon(chunks.try_collect::<Vec<_>>()).await.unwrap().concat() == body);
 }
+
+#[tokio::test]
+async fn every_replica_trims_whole_messages_and_one_that_was_away_learns_where_the_rest_are() {
+    let mut cloud = Cloud::with(3, "--set limits.message_size=64KiB").await;
+    cloud.create("files", replicas(3).max_size(1 << 20)).await;
+    let leader = cloud.leader("files").await;
+    let (absent, client) = (cloud.others(leader)[0], cloud[leader].client().await);
+    cloud[absent].kill().await;
+
+    for fill in 1..=5 {
+        soon(client.publish(Publication::raw("files", &vec![fill; 700 << 10]))).await.unwrap().await.unwrap();
+    }
+    cloud[leader].topic_when("files", "has trimmed", |topic| topic.first == 4).await;
+    cloud[absent].start().await;
+    cloud.whole("files").await;
+    cloud[leader].kill().await;
+
+    for member in cloud.running() {
+        let mut kept = soon(member.client().await.subscribe(Selection::replay("files"))).await.unwrap();
+        for fill in 4..=5 {
+            let Item::Large(large) = next(&mut kept).await else { panic!("it is not large") };
+            let chunks = soon(large.chunks(0)).await.unwrap();
+            assert!(soon(chunks.try_collect::<Vec<_>>()).await.unwrap().concat() == vec![fill; 700 << 10]);
+        }
+    }
+}

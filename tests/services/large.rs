@@ -6,8 +6,10 @@ mod protected;
 mod publishing;
 mod receiving;
 
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+
 use futures_util::TryStreamExt;
-use tidings_client::{Client, Error, Item, Large, Publication, Receipt, Selection, Subscription};
+use tidings_client::{Client, Error, Item, Large, Publication, Receipt, Selection, Subscription, Upload};
 
 use crate::harness::{Broker, Proxy, eventually, next, soon};
 
@@ -68,4 +70,34 @@ async fn abandon(broker: &Broker, body: &[u8]) {
     }
     proxy.shut();
     proxy.silence();
+}
+
+/// A body whose second reading stops half way until it is told to go on, and then gives other bytes if told to.
+struct Fickle {
+    body: Cursor<Vec<u8>>,
+    read: usize,
+    changes: Option<std::sync::mpsc::Receiver<bool>>,
+}
+
+impl Fickle {
+    fn upload(body: &[u8]) -> (Upload, std::sync::mpsc::Sender<bool>) {
+        let (go_on, changes) = std::sync::mpsc::channel();
+        (Upload::seekable(Self { body: Cursor::new(body.to_vec()), read: 0, changes: Some(changes) }), go_on)
+    }
+}
+
+impl Read for Fickle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let is_due = self.read > self.body.get_ref().len() * 3 / 2;
+        if self.changes.take_if(|_| is_due).is_some_and(|changes| changes.recv().unwrap()) {
+            *self.body.get_mut().last_mut().unwrap() ^= 1;
+        }
+        self.body.read(buffer).inspect(|length| self.read += length)
+    }
+}
+
+impl Seek for Fickle {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.body.seek(to)
+    }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, try_unfold};
 use futures_util::{Stream, StreamExt};
 use tidings_services::fragments::{Flaw, Joiner, Summary};
-use tidings_wire::{End, Fragment, Gap, GapCause, Selection, Start, build};
+use tidings_wire::{Code, End, Fragment, Gap, GapCause, Limits, Refusal, Selection, Start, build};
 
 use super::{Large, Lease, off_thread};
 use crate::receiving::Order;
@@ -23,12 +23,17 @@ pub(super) struct Download {
 
 impl Download {
     pub(super) async fn open(large: &Large, first: u64) -> Result<Self, Error> {
-        let (_lease, manifest) = (large.lease(), large.0.manifest);
-        let mut selection = Selection::new(large.summary()?.path)
-            .starting(Start::Position(first + 1))
-            .ending(End::Position(manifest.fragments()));
+        let (_lease, manifest, path) = (large.lease(), large.0.manifest, large.summary()?.path);
+        let mut selection =
+            Selection::new(path).starting(Start::Position(first + 1)).ending(End::Position(manifest.fragments()));
         selection.transfer = Some(manifest.transfer);
-        let subscription = Subscription::open_one(large.0.client.clone(), selection, Order::Arrival).await?;
+        let subscription = match Subscription::open_one(large.0.client.clone(), selection, Order::Arrival).await {
+            // Its publisher chose that path, and must not be able to stop a subscriber with it.
+            Err(Error::Refused(refusal)) if path != large.envelope().path() && is_lasting(&refusal, path) => {
+                return Err(large.corrupt(refusal));
+            }
+            opened => opened?,
+        };
         Ok(Self { large: large.clone(), subscription, _lease })
     }
 
@@ -47,6 +52,10 @@ impl Download {
             }
         }
     }
+}
+
+fn is_lasting(refusal: &Refusal, path: &str) -> bool {
+    matches!(refusal.code, Code::Denied | Code::BadRequest) || path.len() > Limits::default().path_size
 }
 
 impl Large {

@@ -47,10 +47,35 @@ async fn grants_hold_for_fragments_and_a_sealed_dead_letter_can_be_fetched() {
     let mut consumer = ann.subscribe(Selection::new("scans/**").consumed_by(Consumer::durable("all"))).await.unwrap();
 
     store(&ann, Publication::raw("scans/north/1", &body)).await.unwrap();
-    next_large(&mut consumer).await.envelope().reject("blurred");
+    let original = next_large(&mut consumer).await;
+    original.envelope().reject("blurred");
 
     let letter = next_large(&mut dead).await;
     assert!(read(&letter).await == body);
     broker.run("revoke ann scans/north/**").await.ok();
-    refusal(read_from(&letter, 0).await, Code::Denied);
+    refusal(read_from(&original, 0).await, Code::Denied);
+    assert!(matches!(read_from(&letter, 0).await, Err(Error::Corrupt(cause)) if cause.contains("no grant")));
+}
+
+#[tokio::test]
+async fn a_transfer_outlives_a_rotation_and_is_its_identitys_alone() {
+    let (broker, body) = (Secure::with(&[LIMIT]).await, noise(1000 * KIB));
+    broker.topic("scans", "--mode sealed").await;
+    let (admin, ann) = (broker.client_as("admin").await, broker.user("ann", &["scans/** --publish"]).await);
+    let (upload, go_on) = Fickle::upload(&body);
+
+    let (receipt, ()) = tokio::join!(soon(ann.upload(Publication::raw("scans", ""), upload)), async {
+        eventually("it is under way", async || stored_bytes(&admin, "scans").await > 300 * KIB).await;
+        broker.run("key rotate scans").await.ok();
+        store(&admin, Publication::raw("scans", &body)).await.unwrap();
+        go_on.send(false).unwrap();
+    });
+
+    assert_eq!(receipt.unwrap().await.unwrap().position, 2);
+    assert!(stored_bytes(&admin, "scans").await > 2 * body.len());
+    let mut all = admin.subscribe(Selection::replay("scans")).await.unwrap();
+    for publisher in ["admin", "ann"] {
+        let large = next_large(&mut all).await;
+        assert!(large.envelope().publisher() == Some(publisher) && read(&large).await == body);
+    }
 }

@@ -1,9 +1,8 @@
-use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidings_client::admin::SchemaFile;
-use tidings_client::{Code, Stage, Storage, TopicOptions, Upload};
+use tidings_client::{Code, Stage, Storage, TopicOptions};
 use tidings_services::compression::Format;
 
 use super::*;
@@ -87,7 +86,9 @@ async fn an_interrupted_transfer_outlives_the_broker_and_only_the_rest_is_sent()
     assert!(sent[0] > 250 * KIB && sent.last() == Some(&body.len()), "{sent:?}");
     assert!(stored_bytes(&client, "files").await < body.len() + 20 * KIB);
     // From a checkpoint this time.
-    broker.restart().await;
+    broker.stop().await;
+    broker.run("store check --data data").await.ok();
+    broker.start_again().await;
     assert!(read(&first_large(&broker.client().await, "files").await).await == body);
 }
 
@@ -105,36 +106,6 @@ async fn a_broken_link_costs_no_fragment() {
 
     assert_eq!(receipt.unwrap().position, 1);
     assert!(read(&first_large(&client, "files").await).await == body);
-}
-
-/// A body whose second reading stops half way until it is told to go on, and then gives other bytes if told to.
-struct Fickle {
-    body: Cursor<Vec<u8>>,
-    read: usize,
-    changes: Option<std::sync::mpsc::Receiver<bool>>,
-}
-
-impl Fickle {
-    fn upload(body: &[u8]) -> (Upload, std::sync::mpsc::Sender<bool>) {
-        let (go_on, changes) = std::sync::mpsc::channel();
-        (Upload::seekable(Self { body: Cursor::new(body.to_vec()), read: 0, changes: Some(changes) }), go_on)
-    }
-}
-
-impl Read for Fickle {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let is_due = self.read > self.body.get_ref().len() * 3 / 2;
-        if self.changes.take_if(|_| is_due).is_some_and(|changes| changes.recv().unwrap()) {
-            *self.body.get_mut().last_mut().unwrap() ^= 1;
-        }
-        self.body.read(buffer).inspect(|length| self.read += length)
-    }
-}
-
-impl Seek for Fickle {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.body.seek(to)
-    }
 }
 
 #[tokio::test]
