@@ -5,7 +5,7 @@ import datetime
 from collections.abc import Callable
 
 from ..page import machine, rewrite, table
-from ..programs import ROOT, absolute, output
+from ..programs import ROOT, TOOLS, absolute, output
 from ..transports.rig import Rig
 from ..transports.rows import Row
 from . import bursts, files, spacing
@@ -30,6 +30,7 @@ def main() -> None:
     if unknown := [name for name in options.only if name not in scenarios]:
         parser.error(f"there is no scenario {unknown[0]}")
 
+    TOOLS.mkdir(parents=True, exist_ok=True)
     if not options.programs:
         packages = ("--package=tidings", "--package=tidings-comparison-driver")
         output("cargo", "build", "--profile", options.profile, "--locked", *packages, "--target-dir", ROOT / "target")
