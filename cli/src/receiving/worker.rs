@@ -1,6 +1,7 @@
 //! `sub --exec`: runs a command for each message, and acknowledges by its exit status.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::ensure;
 use futures_util::stream::FuturesUnordered;
@@ -15,6 +16,7 @@ use crate::stop::Stop;
 
 /// Runs up to `at_once` commands at a time. After the end or a first signal, those that have begun may finish.
 pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize, stop: &Stop) -> anyhow::Result<()> {
+    let corrupt = AtomicU64::new(0);
     // Both count events, of which a bundle has several.
     let (mut running, mut in_hand, mut acknowledged) = (FuturesUnordered::new(), 0, 0);
     let outcome = loop {
@@ -42,7 +44,7 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
                 }
                 Ok(Some(Item::Large(large))) => {
                     in_hand += 1;
-                    running.push(handle_large(handler, large).map(|is_done| (1, is_done)).right_future());
+                    running.push(handle_large(handler, large, &corrupt).map(|is_done| (1, is_done)).right_future());
                 }
                 Ok(Some(notice)) => {
                     source.withheld += u64::from(matches!(notice, Item::Withheld(_)));
@@ -58,6 +60,7 @@ pub(crate) async fn work(source: &mut Source, handler: &Handler, at_once: usize,
         () = stop.insisted_after_notice() => false,
     };
     ensure!(has_finished, "the command was killed; its message will come again");
+    source.withheld += corrupt.load(Relaxed);
     outcome.and_then(|()| source.check_none_withheld())
 }
 
@@ -66,12 +69,13 @@ async fn handle(handler: &Handler, message: &Message, body: Option<File>) -> boo
     handler.run_on(message, body, None).await.map(|_| message.ack()).map_err(|reason| retry(message, &reason)).is_ok()
 }
 
-/// The command starts only once the whole body is verified.
-async fn handle_large(handler: &Handler, large: Large) -> bool {
+/// The command starts only once the whole body is verified. One that cannot be is counted in `corrupt`.
+async fn handle_large(handler: &Handler, large: Large, corrupt: &AtomicU64) -> bool {
     match fetch(&large, None).await.map_err(Loss::of) {
         Ok(body) => return handle(handler, large.envelope(), Some(body)).await,
         Err(Ok(loss)) => {
             say(format_args!("warning: {loss}"));
+            corrupt.fetch_add(matches!(loss, Loss::Corrupt(_)).into(), Relaxed);
             loss.judge(large.envelope());
         }
         Err(Err(error)) => retry(large.envelope(), &format!("{error:#}")),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, try_unfold};
 use futures_util::{Stream, StreamExt};
 use tidings_services::fragments::{Flaw, Joiner, Summary};
-use tidings_wire::{Code, End, Fragment, Gap, GapCause, Limits, Refusal, Selection, Start, build};
+use tidings_wire::{Code, End, Fragment, Gap, GapCause, Limits, Refusal, Selection, Start, build, topic_of};
 
 use super::{Large, Lease, off_thread};
 use crate::receiving::Order;
@@ -27,20 +27,15 @@ impl Download {
         let mut selection =
             Selection::new(path).starting(Start::Position(first + 1)).ending(End::Position(manifest.fragments()));
         selection.transfer = Some(manifest.transfer);
-        let subscription = match Subscription::open_one(large.0.client.clone(), selection, Order::Arrival).await {
-            // Its publisher chose that path, and must not be able to stop a subscriber with it.
-            Err(Error::Refused(refusal)) if path != large.envelope().path() && is_lasting(&refusal, path) => {
-                return Err(large.corrupt(refusal));
-            }
-            opened => opened?,
-        };
+        let subscription = Subscription::open_one(large.0.client.clone(), selection, Order::Arrival).await;
+        let subscription = subscription.map_err(|error| large.judge_failure(error))?;
         Ok(Self { large: large.clone(), subscription, _lease })
     }
 
     /// The next fragment and its body. There must be one.
     pub(super) async fn next(&mut self) -> Result<(Fragment, Bytes), Error> {
         loop {
-            match self.subscription.next().await.transpose()? {
+            match self.subscription.next().await.transpose().map_err(|error| self.large.judge_failure(error))? {
                 Some(Item::Message(message)) => {
                     // An operator may have sent this subscription something else.
                     let Some(fragment) = message.record().fragment() else { continue };
@@ -48,14 +43,11 @@ impl Download {
                 }
                 Some(Item::Withheld(withheld)) => return Err(self.large.corrupt(withheld.reason)),
                 Some(Item::Gap(gap)) => return Err(self.large.gone(gap.cause)),
-                _ => return Err(self.large.gone(GapCause::Deleted)),
+                Some(Item::TopicDeleted { .. }) => return Err(self.large.gone(GapCause::Deleted)),
+                _ => return Err(self.large.explain_early_end().await),
             }
         }
     }
-}
-
-fn is_lasting(refusal: &Refusal, path: &str) -> bool {
-    matches!(refusal.code, Code::Denied | Code::BadRequest) || path.len() > Limits::default().path_size
 }
 
 impl Large {
@@ -93,6 +85,27 @@ impl Large {
     pub(super) fn corrupt(&self, cause: impl fmt::Display) -> Error {
         let (topic, position) = (self.envelope().topic(), self.envelope().position());
         Error::Corrupt(format!("the body at position {position} of {topic} cannot be verified: {cause}"))
+    }
+
+    /// Its publisher may have named any path for the fragments, and must not be able to stop a subscriber with that.
+    fn judge_failure(&self, error: Error) -> Error {
+        let elsewhere = self.summary().ok().map(|it| it.path).filter(|&path| path != self.envelope().path());
+        let (Error::Refused(refusal), Some(path)) = (&error, elsewhere) else { return error };
+        let is_lasting =
+            matches!(refusal.code, Code::Denied | Code::BadRequest) || path.len() > Limits::default().path_size;
+        if is_lasting { self.corrupt(refusal) } else { error }
+    }
+
+    /// What is gone gets acknowledged, so that is said only if it is known.
+    async fn explain_early_end(&self) -> Error {
+        let topic = self.summary().map_or("", |summary| topic_of(summary.path));
+        match self.0.client.admin().topic(topic).await {
+            Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => self.gone(GapCause::Deleted),
+            Err(error) => error,
+            Ok(_) => {
+                Refusal::new(Code::Unavailable, "the broker ended the message's fragments early; try again").into()
+            }
+        }
     }
 
     fn gone(&self, cause: GapCause) -> Error {

@@ -27,6 +27,8 @@ const FRAGMENT_SIZE: usize = 256 << 10;
 const CUT_AHEAD: usize = 2;
 /// How often a transfer is taken up without getting further, and a question asked without an answer.
 const ATTEMPTS: u32 = 5;
+/// Publishers of the same body share a transfer, and the first to finish takes it. So many others may be ahead.
+const RIVALS: u32 = 256;
 
 pub(super) struct Sender<'a> {
     client: &'a Client,
@@ -48,7 +50,8 @@ impl<'a> Sender<'a> {
     pub(super) fn new(client: &'a Client, publication: &'a Publication<'a>, size: u64, report: Arc<Report>) -> Self {
         let draft = publication.draft_by(&client.shared().clock);
         let longest = client.max_message_size().saturating_sub(Fragment::OVERHEAD);
-        let fragment_size = client.0.fragment_size.unwrap_or(FRAGMENT_SIZE).min(longest).max(1);
+        let shortest = size.div_ceil(Manifest::MOST_FRAGMENTS) as usize;
+        let fragment_size = client.0.fragment_size.unwrap_or(FRAGMENT_SIZE).max(shortest).min(longest).max(1);
         let plan = build!(TransferPlan {
             path: draft.path.to_owned(),
             size: size,
@@ -80,7 +83,7 @@ impl<'a> Sender<'a> {
     }
 
     async fn see_through(&self, body: Arc<Surveyed>) -> Result<Receipt, Error> {
-        let (key, mut furthest, mut attempts) = (self.key(&body.survey), 0, 0);
+        let (key, mut furthest, mut attempts, mut rivals) = (self.key(&body.survey), 0, 0, 0);
         loop {
             let (transfer, next) = match self.ask(Some(key)).await? {
                 TransferStatus::Open { transfer, next } => (transfer, next),
@@ -89,6 +92,10 @@ impl<'a> Sender<'a> {
             (attempts, furthest) = if next > furthest { (1, next) } else { (attempts + 1, furthest) };
             let outcome = self.attempt(transfer, next, &body).await;
             let is_over = match &outcome {
+                Err(Error::Refused(it)) if it.code == Code::Conflict && rivals < RIVALS => {
+                    (rivals, attempts) = (rivals + 1, 0);
+                    continue;
+                }
                 // The topic has lost fragments, or turned one away for a moment.
                 Err(Error::Refused(it)) if matches!(it.code, Code::Sequence | Code::Full) && attempts < ATTEMPTS => {
                     sleep(RETRY_PAUSE).await;

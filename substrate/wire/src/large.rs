@@ -49,7 +49,7 @@ impl Fragment {
 
 impl Manifest {
     /// A topic remembers where each fragment is, so their number is bounded.
-    pub const MOST_FRAGMENTS: u64 = 1 << 22;
+    pub const MOST_FRAGMENTS: u64 = 1 << 17;
 
     /// How many fragments there are.
     pub fn fragments(&self) -> u64 {

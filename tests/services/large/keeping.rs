@@ -90,6 +90,37 @@ async fn an_unfinished_transfer_keeps_its_room_and_blocks_no_cursor() {
 }
 
 #[tokio::test]
+async fn an_unfinished_transfer_is_no_part_of_a_durables_backlog() {
+    let (broker, client) = with_small_topic(&[], TopicOptions::new()).await;
+    let mut consumer = client.subscribe(Selection::new("files").consumed_by(Consumer::durable("all"))).await.unwrap();
+    abandon(&broker, &noise(900 * KIB)).await;
+
+    for _ in 0..12 {
+        for _ in 0..4 {
+            publish(&client, "files", noise(50 * KIB)).await;
+        }
+        messages(&mut consumer, 4).await.iter().for_each(|message| message.ack());
+        client.flush().await.unwrap();
+    }
+
+    let topic = client.admin().topic("files").await.unwrap();
+    assert_eq!((topic.last, topic.refused), (48, 0));
+}
+
+#[tokio::test]
+async fn a_silent_transfer_gives_way_to_its_own_publisher_and_to_no_other() {
+    let (broker, client) = with_small_topic(&["limits.orphan_time=90s"], TopicOptions::new()).await;
+    abandon(&broker, &noise(900 * KIB)).await;
+    let changed = noise(200 * KIB);
+
+    eventually("there is room", async || {
+        refusal(store(&client, Publication::raw("files/other", &changed)).await, Code::Full);
+        store(&client, Publication::raw("files", &changed)).await.is_ok()
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_orphan_expires_and_frees_its_room_and_its_bytes() {
     let (broker, client) = with_small_topic(&["limits.orphan_time=1s"], TopicOptions::new()).await;
     abandon(&broker, &noise(900 * KIB)).await;

@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tidings_client::admin::SchemaFile;
 use tidings_client::{Code, Stage, Storage, TopicOptions};
@@ -55,16 +57,16 @@ async fn the_same_body_is_a_new_message_unless_it_has_the_same_id() {
 }
 
 #[tokio::test]
-async fn two_publishers_of_one_body_at_once_each_get_a_message() {
+async fn many_publishers_of_one_body_at_once_each_get_a_message() {
     let broker = broker().await;
-    let (one, other, body) = (broker.client().await, broker.client().await, noise(1000 * KIB));
-    let message = Publication::raw("files", &body);
-    let mut all = one.subscribe("files").await.unwrap();
+    let (clients, body) = (join_all([(); 8].map(|()| broker.client())).await, noise(300 * KIB));
+    let mut all = clients[0].subscribe("files").await.unwrap();
 
-    let (first, second) = tokio::join!(store(&one, message.clone()), store(&other, message));
+    let receipts = join_all(clients.iter().map(|client| store(client, Publication::raw("files", &body)))).await;
 
-    assert_eq!(first.unwrap().position + second.unwrap().position, 1 + 2);
-    for _ in 0..2 {
+    let positions = BTreeSet::from_iter(receipts.into_iter().map(|receipt| receipt.unwrap().position));
+    assert_eq!(positions, BTreeSet::from_iter(1..=8));
+    for _ in positions {
         assert!(read(&next_large(&mut all).await).await == body);
     }
 }

@@ -51,6 +51,9 @@ pub(super) async fn serve(mut reader: Reader, transfer: u64) {
         let read = reader.topic.read_fragments(transfer, reader.next - 1, credit).await;
         failing_since = read.is_err().then(|| failing_since.unwrap_or_else(Instant::now));
         match read {
+            Ok(Read::Entries(entries)) if !entries.iter().all(|entry| may_read(&reader, entry)) => {
+                return fail(&reader, Refusal::new(Code::Denied, "the transfer's fragments are not at this path"));
+            }
             Ok(Read::Entries(entries)) => entries.into_iter().for_each(|entry| deliver(&mut reader, entry)),
             Ok(Read::Trimmed { .. }) => lose(&mut reader, GapCause::Retention),
             Ok(Read::Damaged { .. }) => lose(&mut reader, GapCause::Damage),
@@ -66,14 +69,15 @@ pub(super) async fn serve(mut reader: Reader, transfer: u64) {
     reader.finish();
 }
 
+fn may_read(reader: &Reader, entry: &Entry) -> bool {
+    Record::read(&entry.payload).is_ok_and(|record| reader.subscription.filter.admits(&record))
+}
+
 fn deliver(reader: &mut Reader, entry: Entry) {
     let subscription = &reader.subscription;
     // Its grants may have changed during the read.
     if reader.is_finished() || !subscription.has_credit() {
         return;
-    } else if !Record::read(&entry.payload).is_ok_and(|record| subscription.filter.admits(&record)) {
-        // What it may not read cannot be told from what is not there.
-        return lose(reader, GapCause::Retention);
     }
     let pick = Pick { key: subscription.key, position: reader.next, start: 0, length: entry.payload.len() as u32 };
     subscription.spend(pick.length);

@@ -13,7 +13,7 @@ use tidings_store::{Extent, Store, StoreError};
 use tidings_wire::{Entry, EntryKind, Refusal};
 
 use super::retention::Trim;
-use super::{Commit, Holds, Log, Retention, Slot, Turn, storage_failure};
+use super::{Commit, Holds, Log, Retention, Slot, Spared, Turn, storage_failure};
 use crate::workers::joined;
 
 pub(crate) struct LocalLog {
@@ -25,7 +25,7 @@ pub(crate) struct LocalLog {
     holds: Holds,
     retention_due: bool,
     held_by: Option<Arc<str>>,
-    spared: u64,
+    spared: Spared,
     /// The first index that the last checkpoint does not cover.
     checkpointed: u64,
     checkpoint: Checkpoint,
@@ -50,7 +50,7 @@ struct Round {
     retention: Retention,
     holds: Holds,
     retention_due: bool,
-    spared: u64,
+    spared: Spared,
 }
 
 struct Written {
@@ -79,7 +79,7 @@ impl LocalLog {
             holds: Holds::default(),
             retention_due: true,
             held_by: None,
-            spared: 0,
+            spared: Spared::default(),
             checkpointed,
             checkpoint: Checkpoint::Needless,
             owes_checkpoint: false,
@@ -217,7 +217,7 @@ impl Log for LocalLog {
         self.held_by.as_deref()
     }
 
-    fn spared(&self) -> u64 {
+    fn spared(&self) -> Spared {
         self.spared
     }
 
@@ -262,7 +262,8 @@ impl Round {
         {
             store.trim_before(u64::from_le_bytes(*index))?;
         }
-        let is_due = self.retention_due || store.extent().bytes.saturating_sub(self.spared) > self.retention.max_size;
+        let is_due =
+            self.retention_due || store.extent().bytes.saturating_sub(self.spared.bytes) > self.retention.max_size;
         is_due.then(|| self.retention.plan(&self.holds, store)).transpose()
     }
 }

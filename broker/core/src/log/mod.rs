@@ -15,7 +15,7 @@ use tidings_wire::{Code, Entry, Refusal};
 pub(crate) use self::local::LocalLog;
 pub(crate) use self::replicated::ReplicatedLog;
 pub(crate) use self::retention::{Holds, Retention};
-pub(crate) use self::spans::Spans;
+pub(crate) use self::spans::{Spans, Spared};
 use crate::cloud::{News, Replica};
 
 pub(crate) fn storage_failure(cause: impl Display) -> Refusal {
@@ -45,8 +45,8 @@ pub(crate) trait Log: Send {
     /// The durable whose backlog kept the last trim from bringing the log down to its size.
     fn held_by(&self) -> Option<&str>;
 
-    /// The bytes that the last trim left only to keep large messages whole. They do not count against the log's size.
-    fn spared(&self) -> u64;
+    /// What the last trim left for the sake of large messages.
+    fn spared(&self) -> Spared;
 
     /// Whether a trim waits for a checkpoint, since none may pass the last.
     fn awaits_checkpoint(&self) -> bool;

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Sleep, sleep};
 
 use super::retention::Trim;
-use super::{Holds, Log, Retention, Slot, Turn};
+use super::{Holds, Log, Retention, Slot, Spared, Turn};
 use crate::cloud::{News, Replica};
 use crate::remote::PATIENCE;
 
@@ -32,7 +32,7 @@ pub(crate) struct ReplicatedLog {
     holds: Holds,
     retention_due: bool,
     held_by: Option<std::sync::Arc<str>>,
-    spared: u64,
+    spared: Spared,
     /// The first index that committed trims keep.
     trim_to: u64,
     /// The first index that the last checkpoint does not cover.
@@ -65,7 +65,7 @@ impl ReplicatedLog {
             holds: Holds::default(),
             retention_due: false,
             held_by: None,
-            spared: 0,
+            spared: Spared::default(),
             trim_to: 0,
             checkpointed: extent.next_index,
             staged_checkpoint: None,
@@ -167,7 +167,7 @@ impl ReplicatedLog {
         for open in [&mut self.open, &mut self.open_trim] {
             open.take_if(|index| *index < extent.next_index);
         }
-        self.retention_due |= self.committed.bytes.saturating_sub(self.spared) > self.retention.max_size
+        self.retention_due |= self.committed.bytes.saturating_sub(self.spared.bytes) > self.retention.max_size
             && entries.iter().any(|it| it.count > 0 || it.kind == EntryKind::FRAGMENT);
     }
 }
@@ -224,7 +224,7 @@ impl Log for ReplicatedLog {
         self.held_by.as_deref()
     }
 
-    fn spared(&self) -> u64 {
+    fn spared(&self) -> Spared {
         self.spared
     }
 

@@ -9,7 +9,7 @@ use tidings_store::{Cut, Read, Reader, Store, StoreError};
 use tidings_wire::Timestamp;
 use tidings_wire::admin::WhenFull;
 
-use super::Spans;
+use super::{Spans, Spared};
 
 /// What is trimmed is gone for good, so an NTP server's word alone does not make anything old.
 fn cautious_now() -> Timestamp {
@@ -92,8 +92,7 @@ pub(super) struct Trim {
     pub(super) before: Option<u64>,
     /// The durable that keeps the log above its size.
     pub(super) held_by: Option<Arc<str>>,
-    /// See [`Log::spared`](super::Log::spared).
-    pub(super) spared: u64,
+    pub(super) spared: Spared,
 }
 
 impl Retention {
@@ -131,13 +130,15 @@ impl Retention {
             |(needed, _): &(u64, _)| refuses && is_overgrown && by_size.is_none_or(|index| *needed <= index);
         let held_by = needed.filter(holds_back).map(|(_, durable)| durable);
 
-        let (mut before, mut spared) = (due, 0);
+        let (mut before, mut spared) = (due, Spared::default());
         if let Some(due) = due.filter(|_| has_fragments) {
             let newest = cut(Cut::Position(extent.next_position - 1))?;
             let whole = holds.spans.start_of(due.min(newest.max(by_age.unwrap_or(0))));
             // However many other messages come between a large one's fragments, the log stays within twice its size.
-            let index = whole.max(due.min(cut(Cut::Leaving(self.max_size.saturating_mul(2)))?));
-            spared = reader.tail(Cut::Index(index))?.bytes.saturating_sub(reader.tail(Cut::Index(due))?.bytes);
+            let crowding_before = due.min(cut(Cut::Leaving(self.max_size.saturating_mul(2)))?);
+            let index = whole.max(crowding_before).min(holds.spans.first_open());
+            let bytes = reader.tail(Cut::Index(index))?.bytes.saturating_sub(reader.tail(Cut::Index(due))?.bytes);
+            spared = Spared { bytes, crowding_before };
             before = Some(index);
         }
         Ok(Trim { before: before.filter(|&index| index > extent.first_index), held_by, spared })

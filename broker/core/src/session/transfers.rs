@@ -78,6 +78,9 @@ fn check_sizes(plan: &TransferPlan, limits: &Limits) -> Result<(), Refusal> {
     } else if size <= limits.message_size as u64 {
         // Filters hold for every body within that limit.
         Err(bad_request(format_args!("a body of {size} bytes is within limits.message_size, and must be sent whole")))
+    } else if shortest > longest {
+        let what = format_args!("a body of {size} bytes, in at most {} fragments,", Manifest::MOST_FRAGMENTS);
+        Err(Refusal::limit(what, format_args!("{longest} bytes a fragment"), "limits.message_size"))
     } else if !(shortest..=longest).contains(&(fragment_size as usize)) {
         let cause =
             format_args!("this body's fragments must have {shortest} to {longest} bytes; change --fragment-size");

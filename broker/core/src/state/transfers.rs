@@ -59,9 +59,15 @@ struct Transfer {
     last_active: Timestamp,
     /// Where each committed fragment is.
     indexes: Vec<u64>,
-    /// These two are the leader's word on what it has proposed: how many fragments, and whether to give it up.
+    /// These two are the leader's word on what it has proposed: how many fragments, and what end.
     proposed: usize,
-    is_leaving: bool,
+    ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    Manifest,
+    GivenUp,
 }
 
 impl TransferTerms {
@@ -85,6 +91,9 @@ impl TransferTerms {
 }
 
 impl TransferStep {
+    /// It changes nothing. That it is committed shows who leads.
+    pub(crate) const NONE: Self = Self::GiveUp(0);
+
     pub(crate) fn encode(&self) -> Bytes {
         let (tag, transfer) = match *self {
             Self::Open(transfer, _) => (OPEN, transfer),
@@ -128,9 +137,17 @@ impl Transfers {
         self.open.get(&transfer).is_some_and(|it| it.terms.uploader == uploader)
     }
 
-    /// The sizes of those that are open.
-    pub(crate) fn open_sizes(&self) -> impl ExactSizeIterator<Item = u64> {
-        self.open.values().map(|it| it.terms.size)
+    /// Those that are open, and whose end has not been proposed.
+    fn under_way(&self) -> impl Iterator<Item = (u64, &Transfer)> {
+        self.open.iter().filter(|(_, it)| it.ending.is_none()).map(|(&id, it)| (id, it))
+    }
+
+    pub(crate) fn is_under_way(&self, key: &[u8; 16]) -> bool {
+        self.under_way().any(|(_, it)| it.terms.key == *key)
+    }
+
+    pub(crate) fn sizes_under_way(&self) -> Vec<u64> {
+        self.under_way().map(|(_, it)| it.terms.size).collect()
     }
 
     /// The room that is promised, and not yet taken.
@@ -138,9 +155,17 @@ impl Transfers {
         self.open.values().map(Transfer::unwritten).sum()
     }
 
-    /// The open ones that have been silent since `time`.
-    pub(crate) fn orphans(&self, time: Timestamp) -> Vec<u64> {
-        self.open.iter().filter(|(_, it)| it.last_active <= time && !it.is_leaving).map(|(&id, _)| id).collect()
+    /// Those of one uploader, or of any.
+    pub(crate) fn silent_since(&self, time: Timestamp, uploader: Option<u64>) -> Vec<u64> {
+        let silent = self.under_way().filter(|(_, it)| it.last_active <= time);
+        silent
+            .filter(|(_, it)| uploader.is_none_or(|uploader| uploader == it.terms.uploader))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    pub(crate) fn opened_before(&self, index: u64) -> Vec<u64> {
+        self.under_way().filter(|(_, it)| it.opened_at < index).map(|(id, _)| id).collect()
     }
 
     /// The indexes of a message's fragments, and their size. None is shown before the manifest.
@@ -149,8 +174,8 @@ impl Transfers {
     }
 
     pub(crate) fn spans(&self) -> Spans {
-        let open = self.open.values().map(|it| it.opened_at..=u64::MAX);
-        Spans::new(open.chain(self.closed.values().map(|it| it.opened_at..=it.closed_at)), self.loose_end)
+        let first_open = self.open.values().map(|it| it.opened_at).min();
+        Spans::new(self.closed.values().map(|it| it.opened_at..=it.closed_at), first_open, self.loose_end)
     }
 
     pub(crate) fn take_change(&mut self) -> bool {
@@ -180,9 +205,8 @@ impl Transfers {
         match step {
             TransferStep::Open(id, terms) => {
                 let id = self.find(&terms.key).map_or(id, |(known, _)| known);
-                let (closed_at, last_active, indexes, proposed, is_leaving) = Default::default();
-                let new =
-                    Transfer { terms, opened_at: entry.index, closed_at, last_active, indexes, proposed, is_leaving };
+                let (closed_at, last_active, indexes, proposed, ending) = Default::default();
+                let new = Transfer { terms, opened_at: entry.index, closed_at, last_active, indexes, proposed, ending };
                 self.open.entry(id).or_insert(new).last_active = entry.stored_time;
             }
             TransferStep::GiveUp(id) => {
@@ -205,11 +229,11 @@ impl Transfers {
         }
     }
 
-    /// Two publishers may send the same file at once, and their manifests then share its fragments.
+    /// A dead letter in its own topic is a second manifest, and keeps the fragments too.
     fn close(&mut self, id: u64, index: u64) {
         if let Some(mut transfer) = self.open.remove(&id).or_else(|| self.closed.remove(&id)) {
             transfer.indexes.shrink_to_fit();
-            self.closed.insert(id, Transfer { closed_at: index, is_leaving: false, ..transfer });
+            self.closed.insert(id, Transfer { closed_at: index, ending: None, ..transfer });
             self.has_changed = true;
         }
     }
@@ -268,22 +292,35 @@ impl Transfers {
     /// No manifest may follow a proposal to give its transfer up.
     pub(crate) fn proposed(&mut self, step: TransferStep) {
         if let TransferStep::GiveUp(id) = step {
-            self.open.get_mut(&id).into_iter().for_each(|it| it.is_leaving = true);
+            self.open.get_mut(&id).into_iter().for_each(|it| _ = it.ending.get_or_insert(Ending::GivenUp));
         }
     }
 
+    /// Nor may one follow another, since the room and the rate that were counted are those of one message.
+    pub(crate) fn manifest_proposed(&mut self, id: u64) {
+        self.open.get_mut(&id).into_iter().for_each(|it| it.ending = Some(Ending::Manifest));
+    }
+
     pub(super) fn forget_uncommitted(&mut self) {
-        self.open.values_mut().for_each(|it| (it.proposed, it.is_leaving) = (it.indexes.len(), false));
+        self.open.values_mut().for_each(|it| (it.proposed, it.ending) = (it.indexes.len(), None));
     }
 
     /// Another's transfer cannot be told from one that does not exist.
     fn owned(&mut self, id: u64, uploader: u64) -> Result<&mut Transfer, Refusal> {
-        let cause = "the topic no longer has the message's earlier fragments: its publisher was silent for the broker's \
-                     limits.orphan_time, or other messages have taken the topic's --max-size; publish it again";
         let known = self.open.get_mut(&id).or_else(|| self.closed.get_mut(&id));
-        known
-            .filter(|it| it.terms.uploader == uploader && !it.is_leaving)
-            .ok_or_else(|| Refusal::new(Code::Sequence, cause))
+        match known.filter(|it| it.terms.uploader == uploader && it.ending != Some(Ending::GivenUp)) {
+            Some(it) if it.closed_at == 0 && it.ending.is_none() => Ok(it),
+            Some(_) => {
+                let cause =
+                    "another publisher of the same body has made its message of these fragments; publish it again";
+                Err(Refusal::new(Code::Conflict, cause))
+            }
+            None => {
+                let cause = "the topic no longer has the message's earlier fragments: its publisher was silent too long, or \
+                             other messages have taken the topic's --max-size; publish it again";
+                Err(Refusal::new(Code::Sequence, cause))
+            }
+        }
     }
 }
 
@@ -315,8 +352,8 @@ impl Transfers {
             let (opened_at, closed_at, last_active) =
                 (fields.u64()?, fields.u64()?, Timestamp::from_micros(fields.i64()?));
             let indexes: Vec<u64> = (0..fields.u64()?).map(|_| fields.u64()).collect::<Result<_, _>>()?;
-            let (proposed, is_leaving) = (indexes.len(), false);
-            let transfer = Transfer { terms, opened_at, closed_at, last_active, indexes, proposed, is_leaving };
+            let (proposed, ending) = (indexes.len(), None);
+            let transfer = Transfer { terms, opened_at, closed_at, last_active, indexes, proposed, ending };
             if closed_at == 0 { &mut transfers.open } else { &mut transfers.closed }.insert(id, transfer);
         }
         Ok(transfers)

@@ -357,7 +357,7 @@ impl Custodian {
     fn may_be_full(&self) -> bool {
         !self.holds.is_empty()
             && self.retention.when_full == WhenFull::Refuse
-            && self.scribe.log.proposed().bytes.saturating_sub(self.scribe.log.spared()) > self.retention.max_size
+            && self.scribe.log.proposed().bytes.saturating_sub(self.scribe.log.spared().bytes) > self.retention.max_size
     }
 
     /// Takes the gate one phase on, and says whether it could.
@@ -407,6 +407,9 @@ impl Custodian {
         };
         self.scribe.commit(&head, &entries);
         self.note_transfers();
+        if self.tenure.is_some() {
+            self.scribe.give_up_crowding(&self.topic);
+        }
         let kept = self.scribe.log.extent();
         self.topic.skipped.store(self.scribe.state.skipped_within(kept.first_position..kept.next_position), Relaxed);
         entries.retain(|entry| entry.count > 0 || head.expects(entry));

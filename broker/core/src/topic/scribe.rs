@@ -140,7 +140,11 @@ impl Scribe {
             Some((Part::Manifest(manifest), _)) => {
                 let fault = self.state.transfers.check_manifest(manifest, uploader).err();
                 proposal.unless_stored = proposal.unless_stored.or(fault);
+                let position = self.log.proposed().next_position;
                 self.propose(head, proposal, None);
+                if self.log.proposed().next_position > position {
+                    self.state.transfers.manifest_proposed(manifest.transfer);
+                }
             }
             None => proposal.ticket.refuse(&Refusal::new(Code::BadRequest, "the record is no part of a large message")),
         }
@@ -200,8 +204,16 @@ impl Scribe {
     }
 
     pub(super) fn give_up_orphans(&mut self, topic: &Topic) {
-        for transfer in self.state.transfers.orphans(HOST_CLOCK.estimate().before(topic.resources.limits.orphan_time)) {
+        let since = HOST_CLOCK.estimate().before(topic.resources.limits.orphan_time);
+        for transfer in self.state.transfers.silent_since(since, None) {
             tracing::warn!(topic = ?topic.name, "a large message is given up, since its publisher has fallen silent");
+            self.propose_step(TransferStep::GiveUp(transfer), None);
+        }
+    }
+
+    pub(super) fn give_up_crowding(&mut self, topic: &Topic) {
+        for transfer in self.state.transfers.opened_before(self.log.spared().crowding_before) {
+            tracing::warn!(topic = ?topic.name, "a large message is given up, since others have taken its room meanwhile");
             self.propose_step(TransferStep::GiveUp(transfer), None);
         }
     }

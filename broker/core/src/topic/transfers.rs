@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidings_services::time::HOST_CLOCK;
@@ -21,6 +22,9 @@ use crate::workers::blocking;
 
 /// The most that one read of fragments takes, beside one of them.
 const READ_BYTES: usize = 2 << 20;
+
+/// After this long a silence, or a sixtieth of `limits.orphan_time`, a transfer gives way to its own uploader's next.
+const GIVES_WAY_AFTER: Duration = Duration::from_secs(10);
 
 /// A plan that its publisher's broker has checked, for the topic's leader.
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,7 +72,7 @@ impl Topic {
         let (_turn, id) = (self.opening.lock().await, opening.id.clone());
         let look = move |Glimpse { state, retention, .. }: Glimpse<'_>| {
             let stored = id.and_then(|id| state.first_with_id(&id, HOST_CLOCK.estimate()));
-            (stored, key.is_some_and(|key| state.transfers.find(&key).is_some()), retention.max_size)
+            (stored, key.is_some_and(|key| state.transfers.is_under_way(&key)), retention.max_size)
         };
         let (stored, is_open, max_size) = self.glimpse(look).await?;
         if let Some(position) = stored {
@@ -83,7 +87,7 @@ impl Topic {
             return Err(Refusal::new(Code::Limit, cause));
         }
         let Some(key) = key else { return Ok(TransferStatus::Allowed { largest: max_size }) };
-        let _claim = if is_open { None } else { Some(self.claim_room(size).await?) };
+        let _claim = if is_open { None } else { Some(self.make_room(size, uploader).await?) };
         // Also for one that is open: it is then no orphan, and every fragment that was on its way has arrived.
         let id = getrandom::u64().map_err(storage_failure)?;
         self.take_step(TransferStep::Open(id, TransferTerms { key, uploader, size, fragment_size })).await?;
@@ -105,6 +109,23 @@ impl Topic {
         }
     }
 
+    /// A publisher that was killed may come back with a body that has changed, and must not wait for its own orphan.
+    async fn make_room(&self, size: u64, uploader: u64) -> Result<Claim<'_>, Refusal> {
+        let refusal = match self.claim_room(size).await {
+            Err(refusal) if refusal.code == Code::Full => refusal,
+            outcome => return outcome,
+        };
+        let since = HOST_CLOCK.estimate().before(GIVES_WAY_AFTER.min(self.resources.limits.orphan_time / 60));
+        let silent = self.glimpse(move |it| it.state.transfers.silent_since(since, Some(uploader))).await?;
+        if silent.is_empty() {
+            return Err(refusal);
+        }
+        for transfer in silent {
+            self.take_step(TransferStep::GiveUp(transfer)).await?;
+        }
+        self.claim_room(size).await
+    }
+
     /// Older messages make way as the fragments come. Other transfers and durables' backlogs do not.
     async fn claim_room(&self, size: u64) -> Result<Claim<'_>, Refusal> {
         if self.glimpse(|it| !it.holds.is_empty()).await? {
@@ -112,7 +133,7 @@ impl Topic {
             self.acknowledgements_saved().await?;
         }
         let look = |Glimpse { state, retention, holds }: Glimpse<'_>| {
-            (Vec::from_iter(state.transfers.open_sizes()), state.transfers.reserved(), retention, holds.clone())
+            (state.transfers.sizes_under_way(), state.transfers.reserved(), retention, holds.clone())
         };
         let (others, reserved, retention, holds) = self.glimpse(look).await?;
         let (limits, promised) = (&self.resources.limits, others.iter().sum::<u64>());
@@ -128,7 +149,8 @@ impl Topic {
             let (promised, orphan_time) = (show_size(promised), show_duration(limits.orphan_time));
             return full(format!(
                 "{promised} are reserved for unfinished large messages; wait until those have arrived or have been \
-                 silent for {orphan_time} (the broker's limits.orphan_time), or give the topic a larger --max-size"
+                 silent for {orphan_time} (the broker's limits.orphan_time; seconds will do for your own to this \
+                 path), or give the topic a larger --max-size"
             ));
         } else if retention.when_full == WhenFull::Refuse {
             let reader = self.reader()?;
@@ -174,7 +196,6 @@ impl Topic {
         from: u64,
         max_bytes: usize,
     ) -> Result<Read, Refusal> {
-        const GONE: Read = Read::Trimmed { first: 0 };
         let (tenure, reader) = (self.tenure_as_leader(), self.near_reader().ok_or_else(|| self.not_leader())?);
         let locate = move |it: Glimpse<'_>| {
             let (indexes, fragment_size) = it.state.transfers.fragments(transfer)?;
@@ -182,21 +203,26 @@ impl Topic {
             let rest = indexes.get(usize::try_from(from).ok()?..).filter(|rest| !rest.is_empty())?;
             Some(rest[..wanted.min(rest.len())].to_vec())
         };
-        let Some(indexes) = self.glimpse(locate).await? else {
-            // Any other replica may only be behind.
-            let has_led = tenure.is_some() && tenure == self.tenure_as_leader();
-            return if has_led { Ok(GONE) } else { Err(self.not_leader()) };
-        };
+        let Some(indexes) = self.glimpse(locate).await? else { return self.confirm_gone(tenure).await };
         // Not among the workers, which may all be waiting for the caller's.
         match blocking(move || indexes.into_iter().map(|index| reader.entry(index)).collect()).await {
             Ok(Some(entries)) => Ok(Read::Entries(entries)),
-            Ok(None) => Ok(GONE),
+            Ok(None) => self.confirm_gone(tenure).await,
             Err(error @ StoreError::Damaged { .. }) => {
                 tracing::error!(topic = ?self.name, %error, "a fragment of a large message is damaged");
                 Ok(Read::Damaged { resume_at: 0 })
             }
             Err(error) => Err(storage_failure(error)),
         }
+    }
+
+    /// Only a leader that a majority still follows can say so. Any other replica may just be behind.
+    async fn confirm_gone(&self, tenure: Option<u64>) -> Result<Read, Refusal> {
+        if tenure.is_some() && self.is_replicated() {
+            self.take_step(TransferStep::NONE).await?;
+        }
+        let has_led = tenure.is_some() && tenure == self.tenure_as_leader();
+        if has_led { Ok(Read::Trimmed { first: 0 }) } else { Err(self.not_leader()) }
     }
 
     async fn glimpse<T: Send + 'static>(

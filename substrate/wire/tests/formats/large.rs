@@ -5,7 +5,7 @@ fn parts() -> impl Strategy<Value = Part> {
     let manifest = |(transfer, size, fragment_size)| Part::Manifest(Manifest { transfer, size, fragment_size });
     prop_oneof![
         any::<(u64, u32)>().prop_map(|(transfer, number)| Part::Fragment(Fragment { transfer, number })),
-        (any::<u64>(), 0..16u64 << 30, 4096..u32::MAX).prop_map(manifest),
+        (any::<u64>(), 0..16u64 << 30, 128 << 10..u32::MAX).prop_map(manifest),
     ]
 }
 

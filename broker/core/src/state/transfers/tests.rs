@@ -32,7 +32,10 @@ impl Leader {
             Part::Fragment(it) => {
                 self.state.admit(it, uploader, 10).map(|is_new| is_new.then_some(EntryKind::FRAGMENT))
             }
-            Part::Manifest(it) => self.state.check_manifest(it, uploader).map(|()| Some(EntryKind::MESSAGES)),
+            Part::Manifest(it) => self.state.check_manifest(it, uploader).map(|()| {
+                self.state.manifest_proposed(it.transfer);
+                Some(EntryKind::MESSAGES)
+            }),
         };
         let (mut draft, mut record) = (Draft::new("files", b""), Vec::new());
         draft.part = Some(part);
@@ -161,6 +164,10 @@ fn only_its_uploader_adds_to_a_transfer_and_only_within_its_room() {
     assert_eq!(leader.offer(Part::Manifest(manifest), UPLOADER + 1), Err(Code::Sequence));
     assert_eq!(leader.offer(Part::Manifest(Manifest { size: 26, ..manifest }), UPLOADER), Err(Code::BadRequest));
     assert_eq!(leader.manifest(1), Ok(()));
+    for committed in [0, 4] {
+        leader.commit(committed);
+        assert_eq!(leader.manifest(1), Err(Code::Conflict));
+    }
 }
 
 #[test]
@@ -169,8 +176,8 @@ fn a_silent_transfer_is_an_orphan_whose_room_is_freed() {
     leader.fragment(1, 0).unwrap();
     leader.commit(1);
     assert_eq!(leader.state.reserved(), 15);
-    assert!(leader.state.orphans(Timestamp::from_micros(1)).is_empty());
-    assert_eq!(leader.state.orphans(Timestamp::from_micros(2)), [1]);
+    assert!(leader.state.silent_since(Timestamp::from_micros(1), None).is_empty());
+    assert_eq!(leader.state.silent_since(Timestamp::from_micros(2), None), [1]);
 
     leader.step(TransferStep::GiveUp(1));
     leader.commit(1);
