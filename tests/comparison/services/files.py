@@ -26,17 +26,19 @@ Way = Callable[[Path, Path], float]
 
 
 def compare(rig: Rig, size: int) -> list[Row]:
-    return [beside_a_copy(rig, size), on_slow_paths(rig)]
+    return [*beside_a_copy(rig, size), on_slow_paths(rig)]
 
 
-def beside_a_copy(rig: Rig, size: int) -> Row:
+def beside_a_copy(rig: Rig, size: int) -> list[Row]:
     with scratch() as folder, broker(rig, folder / "a") as url:
         ways: dict[str, Way] = {
             "send, one broker": lambda file, out: send(rig, url, file, out, paths=1),
             "a socket, then a sync": copy,
+            "pub, then get, through a topic's log": lambda file, out: store_and_fetch(rig, url, file, out),
         }
-        ours, plain = race(rig, folder, size, ways)
-    return Row(f"A file of {size / MEBIBYTE:,.0f} MiB", "MB/s", ours, plain, least=0.5)
+        sent, plain, stored = race(rig, folder, size, ways)
+    work = f"A file of {size / MEBIBYTE:,.0f} MiB"
+    return [Row(work, "MB/s", sent, plain, least=0.5), Row(work, "MB/s", stored, plain)]
 
 
 def on_slow_paths(rig: Rig) -> Row:
@@ -86,6 +88,17 @@ def send(rig: Rig, url: str, file: Path, out: Path, paths: int) -> float:
             return time.perf_counter() - began
         finally:
             receiver.kill()
+
+
+def store_and_fetch(rig: Rig, url: str, file: Path, out: Path) -> float:
+    """It is synced twice, one after the other: in the log, and then as a file."""
+    tidings, began = rig.programs / "tidings", time.perf_counter()
+    output(tidings, "pub", "large", file, "--raw", "--id", "bench", "--url", url)
+    output(tidings, "get", "bench", "--out", out, "--url", url)
+    seconds = time.perf_counter() - began
+    (out / "large-1").rename(out / file.name)
+    output(tidings, "topic", "delete", "large", "--url", url)
+    return seconds
 
 
 def copy(file: Path, out: Path) -> float:
