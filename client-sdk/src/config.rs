@@ -97,12 +97,26 @@ impl Config {
         let ntp = ntp.join(",");
         ntp.parse::<Ntp>().map_err(|cause| format!("ntp: {cause}"))?;
         let services = subscribe.iter().try_fold(Services::new(), |services, (name, value)| {
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            set(services, name, &value).map_err(|cause| format!("subscribe.{name}: {cause}"))
+            let outcome = match name.as_str() {
+                "compress" => Err("it belongs under [publish]".to_owned()),
+                name => set(services, name, &as_flag(value)),
+            };
+            outcome.map_err(|cause| format!("subscribe.{name}: {cause}"))
         })?;
         let defaults =
             Defaults { compression: publish.compress, fragment_size: publish.fragment_size.map(|it| it.0), services };
         Ok(Self { ntp, compresses_link: compress_link, defaults })
+    }
+}
+
+/// The value as a flag would be given it.
+fn as_flag(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Table(fields) => {
+            fields.iter().map(|(name, value)| format!("{name}={}", as_flag(value))).collect::<Vec<_>>().join(",")
+        }
+        other => other.to_string(),
     }
 }
 

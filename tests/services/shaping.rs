@@ -359,3 +359,25 @@ async fn a_service_that_panics_ends_the_subscription_and_loses_nothing() {
     broken.close().await.unwrap();
     assert_eq!(story(&mut client.subscribe(selection).await.unwrap(), 1).await, ["a 1"]);
 }
+
+#[tokio::test]
+async fn likely_mistakes_are_named() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    publish(&client, "cut", [0x1F, 0x8B, 8, 0, 0]).await;
+    assert_eq!(broker.run("replay cut --decompress").await.ok().says("damaged or cut short").text(), "");
+    publish(&client, "ns", "<a xmlns='urn:a'/>").await;
+    broker.run("replay ns --select /a").await.ok().says("need --ns or --any-ns");
+    broker.pipe("<a/>", "pub twice - --compress gzip").await.exits(2).says("--compress=gzip");
+    assert_eq!(broker.run("sub ns --latest-by $path --from now --idle 50ms").await.ok().text(), "");
+}
+
+#[tokio::test]
+async fn bundles_that_end_with_the_same_event_are_both_saved() {
+    let broker = Broker::start().await;
+    publish_at(&broker.client().await, &[("a", 1), ("a", 2)]).await;
+    broker.write("pairs.toml", "subscribe.bundle = { count = 2, time = '1h' }");
+    broker.run("replay a --client-config pairs.toml --out got").await.ok();
+    broker.run("replay a --bundle count=1 --out got").await.ok();
+    assert_eq!(broker.list("got"), ["a-1", "a-2", "a-2.1"]);
+}

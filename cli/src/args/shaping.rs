@@ -11,11 +11,11 @@ use crate::failure::WrongCall;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Services")]
 pub(crate) struct ShapingArgs {
-    /// Inflate bodies that are gzip or zlib
+    /// Inflate bodies that are gzip or zlib, up to the broker's limits.message_size. A message in fragments is left as it is
     #[arg(long)]
     decompress: bool,
-    /// Only the latest message of each key: the current state first, then changes, skipping those that are superseded
-    /// before they are read. The key is a header, an XPath such as /Train/@id, or $path
+    /// Only the latest message of each key: the current state first, unless it is a durable, then changes, skipping
+    /// those that are superseded before they are read. Filters apply first. The key is a header, an XPath such as /Train/@id, or $path
     #[arg(long, value_name = "KEY")]
     latest_by: Option<String>,
     /// Only these nodes of each document, with the namespaces of --ns
@@ -37,6 +37,10 @@ pub(crate) struct ShapingArgs {
 }
 
 impl ShapingArgs {
+    pub(crate) fn selects(&self) -> bool {
+        self.select.is_some()
+    }
+
     /// These on top of those of the configuration file. `count` is how many messages will be read at most.
     pub(crate) fn over(
         self,

@@ -60,6 +60,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     compile(pattern.clone(), &filters)?;
     args.range.check()?;
     let by = args.range.clock();
+    let warns_of_empty = args.shaping.selects();
     let services = args.shaping.over(args.connection.services()?, &filters, args.count)?;
     // In a replay, --spacing is the original speed, by event time.
     let (speed, clock) = match args.speed {
@@ -83,7 +84,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         return resend(&client, &name, selection).await;
     }
     let subscription = client.subscribe_with(selection, services).await?;
-    Source::new(client, subscription, args.count).copy_to(&mut output, None).await
+    Source { warns_of_empty, ..Source::new(client, subscription, args.count) }.copy_to(&mut output, None).await
 }
 
 fn parse_speed(text: &str) -> Result<f64, &'static str> {

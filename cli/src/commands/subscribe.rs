@@ -125,12 +125,17 @@ impl Consuming {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (pattern, filters): (Pattern, Filters) = (paths_of(&args.pattern)?, args.filters.into());
     compile(pattern.clone(), &filters)?;
+    let warns_of_empty = args.shaping.selects();
     let services = args.shaping.over(args.connection.services()?, &filters, args.count)?;
     let (consumer, commands) = (args.consuming.consumer(args.count, &services)?, args.consuming.commands());
     let mut output = args.output.open()?;
     let client = args.connection.open_with("sub", Client::builder().give_up_after(Duration::MAX)).await?;
     let durable = consumer.as_ref().map(|consumer| consumer.name.clone());
-    let from = start(&client, args.from, durable.as_deref()).await?;
+    let from = match args.from {
+        // Left as it is, it would stand for no start at all, and bring the state.
+        Some(Pos(Start::Now)) if services.wants_state() && durable.is_none() => Start::Time(client.broker_time()),
+        from => start(&client, from, durable.as_deref()).await?,
+    };
     let mut warning = None;
     match &durable {
         None => check_start(&client, &pattern, from).await,
@@ -146,7 +151,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     selection.consumer = consumer.clone().map(Box::new);
     let subscription = client.subscribe_with(selection, services).await?;
     warning.into_iter().for_each(say);
-    let mut source = Source { idle: args.idle, durable, ..Source::new(client, subscription, args.count) };
+    let mut source =
+        Source { idle: args.idle, durable, warns_of_empty, ..Source::new(client, subscription, args.count) };
     if consumer.is_none() {
         say("subscribed");
         return source.copy_to(&mut output, None).await;

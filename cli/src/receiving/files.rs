@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use tidings_client::{Attachments, Message};
+use tidings_client::services::Bundling;
+use tidings_client::{Attachments, Message, Value};
 
 use crate::console::printable;
 
@@ -14,7 +15,14 @@ use crate::console::printable;
 const LONGEST_NAME: usize = 200;
 
 pub(super) fn save_message(folder: &Path, message: &Message) -> anyhow::Result<()> {
-    save(&make_place(folder, message)?, message.body())
+    let file = make_place(folder, message)?;
+    match message.headers().get(Bundling::COUNT_HEADER) {
+        // A bundle has its last event's position, and an earlier run may have ended another one there.
+        Some(Value::Integer(count)) if fs::read(&file).is_ok_and(|earlier| earlier != message.body()) => {
+            save(&file.with_added_extension(count.to_string()), message.body())
+        }
+        _ => save(&file, message.body()),
+    }
 }
 
 /// Saves the attachments, and says where the body belongs. That goes last, so that whoever sees it finds them.

@@ -54,13 +54,15 @@ pub(crate) struct Source {
     pub(crate) idle: Option<Duration>,
     /// The durable that it consumes from.
     pub(crate) durable: Option<String>,
+    /// Whether it selects nodes, and has yet to warn of a message that has none of them.
+    pub(crate) warns_of_empty: bool,
     /// How many messages could not be verified or opened.
     pub(crate) withheld: u64,
 }
 
 impl Source {
     pub(crate) fn new(client: Client, subscription: Subscription, count: Option<u64>) -> Self {
-        Self { client, subscription, count, idle: None, durable: None, withheld: 0 }
+        Self { client, subscription, count, idle: None, durable: None, warns_of_empty: false, withheld: 0 }
     }
 
     /// Writes every message to `output`, until the end or a signal.
@@ -90,6 +92,13 @@ impl Source {
             match item {
                 Some(Item::Message(message)) => {
                     received += message.events() as u64;
+                    if self.warns_of_empty && message.body().is_empty() {
+                        self.warns_of_empty = false;
+                        output.progress.say(format_args!(
+                            "warning: --select finds nothing in position {}; names in a namespace need --ns or --any-ns",
+                            message.position()
+                        ));
+                    }
                     output.write(message)?;
                     if received % 1024 == 0 {
                         self.show_progress(output);

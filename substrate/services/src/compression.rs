@@ -21,6 +21,8 @@ const SAMPLE: usize = 8 << 10;
 /// What a body must inflate to, unless it ends sooner, to be taken as compressed. Text that starts alike fails at once.
 const PROOF: usize = 1 << 10;
 
+const GZIP: [u8; 3] = [0x1F, 0x8B, 8];
+
 /// How a body is compressed. Readers tell the two apart by their first bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -134,6 +136,11 @@ impl Decompress {
 impl Service for Decompress {
     fn take(&mut self, mut event: Event, _now: Instant) -> Option<Event> {
         match inflate(event.body(), self.limit) {
+            // Text can begin as zlib does, but not as gzip does.
+            Ok(None) if event.body().starts_with(&GZIP) => {
+                event.fail("its body is gzip data that is damaged or cut short");
+                return None;
+            }
             Ok(None) => {}
             Ok(Some(body)) => {
                 let of_the_contents = event.content_type().filter(|media| !names_compression(media)).map(str::to_owned);

@@ -132,6 +132,10 @@ impl Template {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     tidings_wire::check_path(&args.path)?;
+    let is_misplaced = |file: &&PathBuf| file.to_str().is_some_and(|it| it.parse::<Format>().is_ok()) && !file.exists();
+    if let Some(format) = args.files.iter().find(is_misplaced).filter(|_| args.compress.is_some()) {
+        bail!(WrongCall(format!("there is no file {0}; for that format, write --compress={0}", format.display())));
+    }
     let inputs = inputs::expand(&args.files, args.outbox.as_deref())?;
     let cutting = match args.split.compile(&inputs)? {
         Some(split) => Cutting::Records(split),
