@@ -81,7 +81,7 @@ async fn fragments_and_services(publisher: &Client, subscriber: &Client, path: &
     fastrand::Rng::with_seed(2).fill(&mut body);
     publish(publisher, path, &body).await;
     let Item::Large(large) = next(&mut subscription).await else { panic!("it came whole") };
-    let chunks: Vec<_> = soon(large.chunks(0).try_collect()).await.unwrap();
+    let chunks: Vec<_> = soon(large.chunks(0).await.unwrap().try_collect()).await.unwrap();
     assert!(chunks.concat() == body);
 
     let services = Services::new().select("//n").buffer(Buffering::new().count(2)).bundle(Bundling::new().count(1));
