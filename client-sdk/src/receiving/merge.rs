@@ -4,8 +4,8 @@ use std::task::{Context, Poll};
 
 use futures_util::{StreamExt, future::try_join_all};
 use tidings_trust::SESSION;
-use tidings_wire::admin::{TopicInfo, TopicSearch};
-use tidings_wire::{Clock, Code, Cursor, End, LogName, Pattern, Refusal, Selection, Start, Timestamp, build, topic_of};
+use tidings_wire::admin::TopicInfo;
+use tidings_wire::{Clock, Code, Cursor, End, LogName, Pattern, Refusal, Selection, Start, Timestamp, topic_of};
 
 use super::{Next, Order};
 use crate::{Client, Error, Item, Message, Subscription};
@@ -196,10 +196,7 @@ fn deleted_since(selection: &Selection, topics: &[TopicInfo]) -> Vec<u64> {
 async fn all_topics(client: &Client) -> Result<Vec<TopicInfo>, Error> {
     let mut all = Vec::<TopicInfo>::new();
     loop {
-        let page = client
-            .admin()
-            .search_topics(build!(TopicSearch { hidden: true }), all.last().map(|topic| topic.name.as_str()))
-            .await?;
+        let page = client.admin().topics(all.last().map(|topic| topic.name.as_str())).await?;
         if page.is_empty() {
             return Ok(all);
         }

@@ -32,6 +32,9 @@ pub(crate) fn inflate(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<()
     out.clear();
     let enough = limit.saturating_add(1);
     let (format, outcome) = if is_gzip(body) {
+        // Its last four bytes claim the size, which spares the copies of a growing buffer if it is true.
+        let claimed = body.last_chunk().map_or(0, |&size| u32::from_le_bytes(size) as usize);
+        out.reserve_exact(room_for(claimed.saturating_add(1).min(enough), body.len()));
         ("gzip", read(MultiGzDecoder::new(body), body.len(), enough, out))
     } else {
         ("zlib", read(ZlibDecoder::new(body), body.len(), enough, out))
@@ -49,11 +52,17 @@ pub(crate) fn inflate(body: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<()
     }
 }
 
+/// As much of `wanted` as a body of `length` could fill, and may be set aside at once.
+fn room_for(wanted: usize, length: usize) -> usize {
+    wanted.min(length.saturating_mul(HIGHEST_RATIO)).min(MOST_AT_ONCE)
+}
+
 /// Reads up to `most` bytes from the decoder of a body of `length`, and says how many.
 fn read(mut decoder: impl Read, length: usize, most: usize, out: &mut Vec<u8>) -> io::Result<usize> {
-    if decoder.by_ref().take(most.min(GROWN) as u64).read_to_end(out)? == GROWN {
-        out.reserve_exact((most - GROWN).min(length.saturating_mul(HIGHEST_RATIO)).min(MOST_AT_ONCE));
-        decoder.take((most - GROWN) as u64).read_to_end(out)?;
+    let first = out.capacity().max(GROWN).min(most);
+    if decoder.by_ref().take(first as u64).read_to_end(out)? == first {
+        out.reserve_exact(room_for(most - first, length));
+        decoder.take((most - first) as u64).read_to_end(out)?;
     }
     Ok(out.len())
 }
