@@ -133,7 +133,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let durable = consumer.as_ref().map(|consumer| consumer.name.clone());
     let from = match args.from {
         // Left as it is, it would stand for no start at all, and bring the state.
-        Some(Pos(Start::Now)) if services.wants_state() && durable.is_none() => Start::Time(client.broker_time()),
+        Some(Pos::At(Start::Now)) if services.wants_state() && durable.is_none() => Start::Time(client.broker_time()),
         from => start(&client, from, durable.as_deref()).await?,
     };
     let mut warning = None;

@@ -71,7 +71,7 @@ impl Receiving {
 /// Makes the folder. Returns what sets it apart from others, here and on other machines.
 fn prepare(folder: &Path) -> Result<[u8; 32], FileError> {
     if folder.is_file() {
-        return Err(std::io::ErrorKind::NotADirectory.into()).at(folder);
+        return Err(std::io::Error::from(std::io::ErrorKind::NotADirectory)).at(folder);
     }
     make_folder(folder)?;
     rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).at(folder)?;
