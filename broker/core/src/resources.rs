@@ -118,7 +118,8 @@ impl Tapes {
         ((16 << 10) + 64 * bytes).min(Self::KEPT_BYTES).max(12 * bytes)
     }
 
-    /// Runs `parse` on the next free tape, and keeps it if it is wanted, `parse` succeeds and there is room.
+    /// Runs `parse` on the next free tape, and keeps it if it is wanted, `parse` succeeds and there is room. Tapes of
+    /// which none is wanted may be large, and must be given back at once.
     pub(crate) fn push<E>(&mut self, keep: bool, parse: impl FnOnce(&mut Content) -> Result<(), E>) -> Result<(), E> {
         if self.filled == self.contents.len() {
             self.contents.push(Content::default());
@@ -131,7 +132,7 @@ impl Tapes {
         if keep && parsed.is_ok() && !self.is_full {
             self.heap_size += size;
             self.filled += 1;
-        } else if size > self.allowed {
+        } else if size > if keep { self.allowed } else { Self::KEPT_BYTES } {
             *content = Content::default();
         }
         parsed

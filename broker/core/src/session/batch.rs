@@ -110,6 +110,10 @@ impl Batch {
                 }
             }
         }
+        if !wants_xml {
+            // The next batch uses the same buffers, where new ones would leave freed memory with every thread that parses.
+            topic.resources.tapes.give_back(std::mem::take(&mut self.tapes));
+        }
         if !refused.is_empty() {
             self.remove(&refused);
         }
