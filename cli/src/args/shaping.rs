@@ -25,13 +25,15 @@ pub(crate) struct ShapingArgs {
     #[arg(long)]
     as_json: bool,
     /// Release messages in the order of their event times, once so many, or so many bytes, are held, or one has been held
-    /// so long [time: 10s]. A latecomer is marked `late` in --json
+    /// so long. A latecomer is marked `late` in --json [default: time=10s]
     #[arg(long, value_name = "count=N,size=S,time=D")]
     buffer: Option<Buffering>,
-    /// Keep the spacing of the event times, this long behind the first, which hides as much jitter [100ms]
+    /// Keep the spacing of the event times, this long behind the first, which hides as much jitter
+    /// [default: 100ms]
     #[arg(long, value_name = "DELAY", require_equals = true, value_parser = parse_duration)]
     spacing: Option<Option<Duration>>,
-    /// Join messages into one document, which goes when it has so many [1000] or its first has waited so long [10s]
+    /// Join messages into one document, which goes when it has so many or its first has waited so long
+    /// [default: count=1000,time=10s]
     #[arg(long, value_name = "count=N,time=D")]
     bundle: Option<Bundling>,
 }
