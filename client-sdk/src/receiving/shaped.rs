@@ -65,7 +65,7 @@ impl Shaped {
         };
         let limits = build!(Limits { message_size: client.max_message_size() });
         // A replay includes what has expired.
-        let now = if first.to.is_some() { Timestamp::from_micros(i64::MIN) } else { client.now() };
+        let now = if first.to.is_some() { Timestamp::from_micros(i64::MIN) } else { client.broker_time() };
         let circumstances = Circumstances { filters: &first.filters, limits: &limits, memory: MEMORY, now };
         let mut pipeline = Pipeline::new(services, &circumstances)?;
 
