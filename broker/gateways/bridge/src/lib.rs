@@ -1,0 +1,1 @@
+//! The bridges between Tidings and other brokers.
