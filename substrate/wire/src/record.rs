@@ -40,8 +40,11 @@ pub(crate) const SEAL: u8 = 8;
 pub(crate) const PROOF: u8 = 9;
 pub(crate) const FRAGMENT: u8 = 10;
 pub(crate) const MANIFEST: u8 = 11;
+const RETAIN: u8 = 12;
 /// A broker refuses a lower tag that it does not know, since it would ask for something that the broker does not do.
 const FIRST_OPAQUE_TAG: u8 = 128;
+const MQTT: u8 = 128;
+const AMQP: u8 = 129;
 
 /// Whether a media type, with or without parameters, says that the body is XML.
 pub fn is_xml_type(content_type: &str) -> bool {
@@ -175,6 +178,7 @@ impl<'a> Record<'a> {
                 ID if bytes.is_empty() => return Err(Malformed("its id is empty")),
                 ID | CONTENT_TYPE | PARENT | REPLY_TO => drop(text(bytes)?),
                 EXPIRY => drop(Fields(bytes).i64()?),
+                RETAIN if bytes.is_empty() => {}
                 ATTACHMENTS => {
                     Attachments::new(bytes).check()?;
                     (sizes.attached, sizes.headers) = (bytes.len(), sizes.headers - bytes.len());
@@ -288,6 +292,24 @@ impl<'a> Record<'a> {
         Attachments::new(self.section(ATTACHMENTS).unwrap_or_default())
     }
 
+    /// Whether it is to be kept as the retained message of its path.
+    #[inline]
+    pub fn retains(&self) -> bool {
+        self.section(RETAIN).is_some()
+    }
+
+    /// What MQTT says of it and no other protocol can, unchecked.
+    #[inline]
+    pub fn mqtt(&self) -> Option<&'a [u8]> {
+        self.section(MQTT)
+    }
+
+    /// What AMQP says of it and no other protocol can, unchecked.
+    #[inline]
+    pub fn amqp(&self) -> Option<&'a [u8]> {
+        self.section(AMQP)
+    }
+
     /// Its parts, to make another message from. A seal and a proof are left behind.
     pub fn to_draft(&self) -> Draft<'a> {
         Draft {
@@ -306,6 +328,9 @@ impl<'a> Record<'a> {
             attachments: self.attachments(),
             encloses: self.encloses(),
             part: self.part(),
+            retain: self.retains(),
+            mqtt: self.mqtt(),
+            amqp: self.amqp(),
         }
     }
 
@@ -442,6 +467,12 @@ pub struct Draft<'a> {
     pub encloses: bool,
     /// What it is to a large message. A fragment has only a path and a body.
     pub part: Option<Part>,
+    /// Makes it the retained message of its path or, with an empty body, removes that.
+    pub retain: bool,
+    /// See [`Record::mqtt`].
+    pub mqtt: Option<&'a [u8]>,
+    /// See [`Record::amqp`].
+    pub amqp: Option<&'a [u8]>,
 }
 
 impl<'a> Draft<'a> {
@@ -518,6 +549,9 @@ impl<'a> Draft<'a> {
         section(PARENT, self.parent.map(str::as_bytes));
         section(REPLY_TO, self.reply_to.map(str::as_bytes));
         section(ATTACHMENTS, Some(self.attachments.as_bytes()).filter(|bytes| !bytes.is_empty()));
+        section(RETAIN, self.retain.then_some(&[]));
+        section(MQTT, self.mqtt);
+        section(AMQP, self.amqp);
         if let Some(part) = &self.part {
             part.as_section(visit);
         }
