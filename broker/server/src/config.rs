@@ -213,9 +213,6 @@ impl Config {
         if self.cloud.heal_rate < LEAST_HEAL_RATE {
             return Err(ConfigError("cloud.heal_rate must be at least 64KiB".to_owned()));
         }
-        if self.cloud.discovery_only && self.listen.iter().any(|url| url.trim().starts_with("stomp")) {
-            return Err(ConfigError("a discovery-only broker has no gateways; leave out the stomp:// URL".to_owned()));
-        }
         Ok(())
     }
 }

@@ -19,10 +19,12 @@
 mod arrival;
 mod config;
 mod discovery;
+mod gateways;
 mod listener;
 mod native;
 mod security;
 mod server;
+mod web;
 
 pub use config::{Config, ConfigError, LogFormat, LogSettings, TimeSettings};
 pub use discovery::DiscoverySettings;

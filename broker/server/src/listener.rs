@@ -8,14 +8,17 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tidings_cloud::Node;
 use tidings_core::Broker;
+use tidings_stomp::Options as Naming;
 use tidings_transport::mcast::{Group, Station};
 use tidings_transport::tls::Acceptor;
-use tidings_transport::{Arrivals, Door, Endpoint, Foyer, Port, Ticket, tcp};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tidings_transport::{Arrivals, Door, Endpoint, Foyer, Port, tcp};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::gateways::{Caller, Gateway, Stream};
+use crate::web::Web;
 use crate::{Config, ConfigError, StartError, native};
 
 /// What all listeners and connections share.
@@ -48,20 +51,22 @@ pub(crate) struct Listener {
     pub(crate) endpoint: Endpoint,
     pub(crate) address: SocketAddr,
     /// Unless it is native.
-    gateway: Option<Arc<tidings_stomp::Options>>,
+    gateway: Option<Gateway>,
+    naming: Arc<Naming>,
+    is_safe_for_tokens: bool,
 }
 
 /// A listener's hold on its address.
 pub(crate) enum Socket {
     Native(Box<dyn Port>),
-    Stomp(TcpListener, Arc<tidings_stomp::Options>),
+    Gateway(TcpListener, Gateway),
 }
 
 /// Where a listener's callers come from.
 pub(crate) enum Callers {
     /// With its place in a group, if it multicasts.
     Native(Door, Arrivals, Option<Station>),
-    Stomp(TcpListener, Arc<tidings_stomp::Options>),
+    Gateway(TcpListener, Gateway),
 }
 
 impl Listener {
@@ -70,35 +75,43 @@ impl Listener {
         let endpoint: Endpoint = url.parse().map_err(|cause| ConfigError(format!("{cause}")))?;
         let wrong = |cause: &dyn std::fmt::Display| ConfigError(format!("{endpoint}: {cause}"));
         endpoint.check_for_listening().map_err(|cause| wrong(&cause))?;
-        let gateway = (!endpoint.is_native()).then(|| tidings_stomp::Options::from_url(endpoint.options()));
-        let gateway = gateway.transpose().map_err(|cause| wrong(&cause))?.map(Arc::new);
+        let gateway = Gateway::named(endpoint.scheme());
+        if gateway.is_some() && config.cloud.discovery_only {
+            return Err(wrong(&"a discovery-only broker has no gateways; leave out this URL").into());
+        }
+        // A web port names things too, for MQTT over WebSocket.
+        let options =
+            endpoint.options().filter(|(name, _)| gateway.is_some() || name == "mount" || name == "separator");
+        let naming = Arc::new(Naming::from_url(options).map_err(|cause| wrong(&cause))?);
         let address =
             endpoint.resolve_own().await.map_err(|cause| StartError::Listen { url: url.to_owned(), cause })?;
 
         let has_tls = endpoint.is_tls() || (has_kmc && endpoint.is_native());
         let is_exposed = !config.insecure && !address.ip().to_canonical().is_loopback();
+        let is_safe_for_tokens = endpoint.is_tls() || !is_exposed;
         let cause = match (has_kmc, has_tls) {
             (false, true) if config.tls.certificate.is_none() => {
                 "TLS needs a certificate; give --kmc embedded, or set tls.certificate and tls.key"
             }
-            (true, false) if is_exposed => {
-                "other machines could reach this address, and tokens would travel unencrypted; listen on stomps:// or \
-                 on 127.0.0.1, or accept that with --insecure"
-            }
+            (true, false) if is_exposed => &format!(
+                "other machines could reach this address, and tokens would travel unencrypted; listen on {}s:// or \
+                 on 127.0.0.1, or accept that with --insecure",
+                endpoint.scheme()
+            ),
             (false, _) if is_exposed => {
                 "other machines could reach this address, and nobody is authenticated; listen on 127.0.0.1, give --kmc \
                  embedded, or accept that with --insecure"
             }
-            _ => return Ok(Self { endpoint, address, gateway }),
+            _ => return Ok(Self { endpoint, address, gateway, naming, is_safe_for_tokens }),
         };
         Err(wrong(&cause).into())
     }
 
     pub(crate) fn bind(self) -> Result<(Self, Socket), StartError> {
-        let bound = match self.gateway.clone() {
+        let bound = match self.gateway {
             None => self.endpoint.bind(self.address).map(|port| (port.address(), Socket::Native(port))),
-            Some(options) => {
-                tcp::listen(self.address).and_then(|it| Ok((it.local_addr()?, Socket::Stomp(it, options))))
+            Some(gateway) => {
+                tcp::listen(self.address).and_then(|it| Ok((it.local_addr()?, Socket::Gateway(it, gateway))))
             }
         };
         let (address, socket) = bound.map_err(|cause| self.failure(cause))?;
@@ -118,7 +131,7 @@ impl Listener {
                 port.open(door.clone()).map_err(|cause| self.failure(cause))?;
                 Callers::Native(door, arrivals, station)
             }
-            Socket::Stomp(socket, options) => Callers::Stomp(socket, options),
+            Socket::Gateway(socket, gateway) => Callers::Gateway(socket, gateway),
         };
         Ok((self, callers))
     }
@@ -140,7 +153,18 @@ impl Listener {
         self.gateway.is_none().then(|| (self.url(), self.address))
     }
 
-    pub(crate) async fn accept(self, mut callers: Callers, host: Arc<Host>) {
+    /// Serves its callers from now until the broker stops.
+    pub(crate) fn start(self, callers: Callers, host: &Arc<Host>) {
+        if let Callers::Native(door, ..) = &callers
+            && matches!(self.endpoint.scheme(), "http" | "https" | "ws" | "wss")
+        {
+            let (naming, is_safe_for_tokens) = (self.naming.clone(), self.is_safe_for_tokens);
+            door.let_to(Web { host: host.clone(), naming, is_safe_for_tokens });
+        }
+        host.tasks.spawn(self.accept(callers, host.clone()));
+    }
+
+    async fn accept(self, mut callers: Callers, host: Arc<Host>) {
         let accepting = async {
             while let Ok(room) = host.room.clone().acquire_owned().await {
                 match &mut callers {
@@ -152,47 +176,16 @@ impl Listener {
                             drop(room);
                         });
                     }
-                    Callers::Stomp(socket, options) => {
+                    Callers::Gateway(socket, gateway) => {
                         let (stream, ticket) = tcp::accept(socket, &host.entrance.foyer).await;
-                        self.serve_stomp(stream, Box::new(ticket), options.clone(), room, &host);
+                        let stream = if self.endpoint.is_tls() { Stream::Tls(stream) } else { Stream::Plain(stream) };
+                        let (ticket, naming, host) = (Box::new(ticket), self.naming.clone(), host.clone());
+                        gateway.spawn(stream, Caller { ticket, naming, room, host });
                     }
                 }
             }
         };
         host.stopping.run_until_cancelled(accepting).await;
-    }
-
-    /// Each kind of connection is a task of its own type, so that none carries room for another.
-    fn serve_stomp(
-        &self,
-        mut stream: TcpStream,
-        ticket: Box<Ticket>,
-        options: Arc<tidings_stomp::Options>,
-        room: OwnedSemaphorePermit,
-        host: &Arc<Host>,
-    ) {
-        let shared = host.clone();
-        match self.endpoint.is_tls().then(|| host.entrance.acceptor.clone().expect("a plan with TLS has a certificate"))
-        {
-            None => host.tasks.spawn(async move {
-                // Writes are batched by the gateway, and never wait on a timer.
-                if stream.set_nodelay(true).is_ok() {
-                    let (source, sink) = stream.split();
-                    tidings_stomp::serve(source, sink, ticket, &shared.broker, &options, &shared.stopping).await;
-                }
-                drop(room);
-            }),
-            Some(acceptor) => host.tasks.spawn(async move {
-                let securing = async {
-                    let allowed = shared.broker.limits().handshake_time;
-                    ticket.shake_hands(allowed, acceptor.accept_stream(stream)).await.map(tokio::io::split)
-                };
-                if let Some(Some((source, sink))) = Box::pin(shared.stopping.run_until_cancelled(securing)).await {
-                    tidings_stomp::serve(source, sink, ticket, &shared.broker, &options, &shared.stopping).await;
-                }
-                drop(room);
-            }),
-        };
     }
 }
 

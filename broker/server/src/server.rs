@@ -144,7 +144,7 @@ impl Server {
         let mut urls = Vec::new();
         for (listener, callers) in listeners {
             urls.push(listener.url());
-            host.tasks.spawn(listener.accept(callers, host.clone()));
+            listener.start(callers, &host);
         }
         host.spawn(async move { match ntp.follow(&HOST_CLOCK).await {} });
         if let Some(responder) = responder {

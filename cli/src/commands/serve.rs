@@ -42,8 +42,8 @@ pub(crate) struct Args {
     /// The name by which clients and logs know this broker
     #[arg(long, env = "TIDINGS_NAME")]
     name: Option<String>,
-    /// A URL to listen on, with the scheme tcp, tls, quic, udp, mcast, ptcp, ws, wss, http, https, stomp or stomps; may
-    /// be repeated [default: tcp://127.0.0.1:7450 and http://127.0.0.1:7451]
+    /// A URL to listen on, with the scheme tcp, tls, quic, udp, mcast, ptcp, ws, wss, http, https, stomp, stomps, mqtt,
+    /// mqtts, amqp or amqps; may be repeated [default: tcp://127.0.0.1:7450 and http://127.0.0.1:7451]
     #[arg(long, env = "TIDINGS_LISTEN", value_name = "URL", value_delimiter = ',')]
     listen: Vec<String>,
     /// A broker of the cloud to join; may be repeated, and given again at every start

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_duration;
 use tokio::sync::mpsc;
@@ -13,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::stream::{self, ByteStream};
 use crate::tls::Acceptor;
+use crate::web::Tenant;
 use crate::{Foyer, Link, Opening, Peer, Ticket};
 
 /// For links that have been dropped to get their last bytes across.
@@ -27,6 +30,7 @@ pub struct Door {
     arrivals: mpsc::Sender<Arrival>,
     tasks: TaskTracker,
     ending: CancellationToken,
+    tenant: Arc<RwLock<Option<Arc<dyn Tenant>>>>,
 }
 
 /// The callers of one listener. Dropping it closes the [`Door`].
@@ -41,8 +45,8 @@ pub struct Arrival {
 impl Door {
     /// `acceptor` is needed for TLS. `handshake_time` bounds a transport's waits for callers that have no link yet.
     pub fn new(foyer: Foyer, acceptor: Option<Acceptor>, handshake_time: Duration) -> (Self, Arrivals) {
-        let ((arrivals, receiver), (tasks, ending)) = (mpsc::channel(1), Default::default());
-        (Self { foyer, acceptor, handshake_time, arrivals, tasks, ending }, Arrivals(receiver))
+        let ((arrivals, receiver), (tasks, ending, tenant)) = (mpsc::channel(1), Default::default());
+        (Self { foyer, acceptor, handshake_time, arrivals, tasks, ending, tenant }, Arrivals(receiver))
     }
 
     /// Whatever holds a socket or memory for a caller needs a place here.
@@ -58,6 +62,15 @@ impl Door {
     /// Whether callers have to prove a key.
     pub fn demands_identity(&self) -> bool {
         self.acceptor.as_ref().is_some_and(Acceptor::demands_identity)
+    }
+
+    /// Has a web port give `tenant` the requests that are not for links, until [`Door::finish`].
+    pub fn let_to(&self, tenant: impl Tenant + 'static) {
+        *self.tenant.write() = Some(Arc::new(tenant));
+    }
+
+    pub(crate) fn tenant(&self) -> Option<Arc<dyn Tenant>> {
+        self.tenant.read().clone()
     }
 
     /// The listener's TLS, or the reason that it has none.
@@ -95,6 +108,7 @@ impl Door {
         self.tasks.close();
         let _ = timeout(LAST_WRITES, self.tasks.wait()).await;
         self.ending.cancel();
+        self.tenant.write().take();
         self.tasks.wait().await;
     }
 }

@@ -90,7 +90,14 @@ impl Scheme {
 }
 
 /// Other protocols' schemes, which a broker listens on and no [`Connector`] calls.
-const GATEWAYS: [Scheme; 2] = [Scheme::new("stomp", 61613), Scheme::new("stomps", 61614).with_tls()];
+const GATEWAYS: [Scheme; 6] = [
+    Scheme::new("stomp", 61613),
+    Scheme::new("stomps", 61614).with_tls(),
+    Scheme::new("mqtt", 1883),
+    Scheme::new("mqtts", 8883).with_tls(),
+    Scheme::new("amqp", 5672),
+    Scheme::new("amqps", 5671).with_tls(),
+];
 
 type Known = (Scheme, Option<Arc<dyn Transport>>);
 

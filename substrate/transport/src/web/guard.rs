@@ -53,8 +53,15 @@ impl Guard {
         if self.is_private && host.is_none() {
             return Err(FOREIGN_HOST);
         }
-        // Browsers give an origin with every WebSocket and every POST, and a link needs one or the other.
-        let Some(page) = request.headers().get(ORIGIN) else { return Ok(()) };
+        let Some(page) = request.headers().get(ORIGIN) else {
+            // A page's images, frames and links name no origin.
+            let site = request.headers().get("sec-fetch-site");
+            return if site.is_some_and(|it| it == "cross-site" || it == "same-site") {
+                Err(FOREIGN_PAGE)
+            } else {
+                Ok(())
+            };
+        };
         let page = page.to_str().ok().and_then(origin).ok_or(FOREIGN_PAGE)?;
         let is_own =
             |scheme| host.as_ref().and_then(|host| origin(&format!("{scheme}://{host}"))).as_ref() == Some(&page);
@@ -100,6 +107,13 @@ mod tests {
             assert_eq!(check("?origins=https://app.example", true, "localhost:1", Some(page)), Err(FOREIGN_PAGE));
         }
         assert_eq!(check("", false, "rebound.example:1", Some("http://rebound.example:1")), Err(FOREIGN_PAGE));
+    }
+
+    #[test]
+    fn a_foreign_page_is_known_without_its_origin_too() {
+        let guard = Guard::new(&"http://127.0.0.1:1".parse().unwrap(), false).unwrap();
+        let is_let_in = |site| guard.check(&Request::get("/").header("sec-fetch-site", site).body(()).unwrap()).is_ok();
+        assert_eq!(["none", "same-origin", "same-site", "cross-site"].map(is_let_in), [true, true, false, false]);
     }
 
     #[test]

@@ -14,20 +14,20 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::guard::Guard;
 use super::polling::Sessions;
-use super::{routes, websocket};
+use super::{Guest, Speaker, routes, websocket};
 use crate::stream::ByteStream;
 use crate::tls::Acceptor;
 use crate::{Door, Endpoint, Foyer, Port, Ticket, tcp};
 
 /// What a connection buffers each way, and so the most that a request's headers may have.
 pub(super) const BUFFER_BYTES: usize = 64 << 10;
-/// For a connection that has served a session to take its answer, and to bring another request.
+/// For a connection that has been admitted to take its answer, and to bring another request.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 pub(super) struct WebPort {
@@ -54,11 +54,9 @@ pub(super) struct Site {
 /// One HTTP connection.
 pub(super) struct Visit {
     pub(super) site: Arc<Site>,
-    pub(super) address: SocketAddr,
-    /// Set by the request that makes it a WebSocket.
-    pub(super) upgrade: Mutex<Option<OnUpgrade>>,
-    /// While it serves a session, it counts against that session and not against the foyer.
-    pub(super) is_in_session: watch::Sender<bool>,
+    pub(super) guest: Arc<Guest>,
+    /// Set by the request that makes it a WebSocket. Without a speaker, that is a link.
+    pub(super) upgrade: Mutex<Option<(OnUpgrade, Option<Speaker>)>>,
 }
 
 impl WebPort {
@@ -100,9 +98,8 @@ impl Site {
                 accepted = tcp::accept(&socket, self.door.foyer()) => accepted,
                 () = &mut deserted => return self.deserted.cancel(),
             };
-            let is_in_session = watch::Sender::new(false);
-            let visit =
-                Visit { site: self.clone(), address: ticket.address(), upgrade: Mutex::default(), is_in_session };
+            let guest = Arc::new(Guest::new(ticket.address()));
+            let visit = Visit { site: self.clone(), guest, upgrade: Mutex::default() };
             self.door.spawn(visit.begin(stream, ticket).map(drop));
         }
     }
@@ -137,9 +134,11 @@ impl Visit {
             () = self.answer_requests(stream) => {}
             _ = self.wait_in_foyer(&mut ticket) => return None,
         }
-        let upgrade = self.upgrade.lock().take()?;
-        let stream = websocket::accepted(upgrade.await.ok()?, self).await;
-        self.site.admit(ticket?, stream).await.then_some(())
+        let (upgrade, speaker) = self.upgrade.lock().take()?;
+        let stream = websocket::accepted(upgrade.await.ok()?, self, speaker.as_ref()).await;
+        let Some(speaker) = speaker else { return self.site.admit(ticket?, stream).await.then_some(()) };
+        (speaker.take)(Box::new(stream), ticket?);
+        Some(())
     }
 
     async fn answer_requests(&self, stream: impl ByteStream) {
@@ -156,15 +155,15 @@ impl Visit {
         }
     }
 
-    /// Keeps a place whenever the connection serves no session. Ends when it loses that place, or has had it too long.
+    /// Keeps a place whenever the connection is not admitted. Ends when it loses that place, or has had it too long.
     async fn wait_in_foyer(&self, ticket: &mut Option<Ticket>) -> Option<Infallible> {
-        let (mut is_in_session, door) = (self.is_in_session.subscribe(), &self.site.door);
+        let (mut is_admitted, door) = (self.guest.is_admitted.subscribe(), &self.site.door);
         let mut allowed = door.handshake_time();
         loop {
-            ticket.as_ref()?.hold(timeout(allowed, is_in_session.changed())).await?.ok()?.ok()?;
+            ticket.as_ref()?.hold(timeout(allowed, is_admitted.changed())).await?.ok()?.ok()?;
             *ticket = None;
-            is_in_session.wait_for(|is| !is).await.ok()?;
-            (*ticket, allowed) = (Some(door.foyer().enter(self.address)), KEEP_ALIVE);
+            is_admitted.wait_for(|is| !is).await.ok()?;
+            (*ticket, allowed) = (Some(door.foyer().enter(self.guest.address())), KEEP_ALIVE);
         }
     }
 }

@@ -4,11 +4,13 @@
 //! inside, from end to end, whatever ends the TLS outside. `docs/web.md` has the formats.
 
 mod caller;
+mod cors;
 mod guard;
 mod listener;
 mod polling;
 mod reply;
 mod routes;
+mod tenant;
 mod websocket;
 
 use std::io;
@@ -18,6 +20,7 @@ use self::caller::Caller;
 use self::listener::WebPort;
 #[doc(hidden)]
 pub use self::polling::fuzz;
+pub use self::tenant::{Body, Guest, Speaker, Tenant, whole};
 use crate::{Connector, Endpoint, Opening, Port, Scheme, Transport};
 
 /// Where links are served, below the URL's own path.
@@ -27,7 +30,7 @@ pub(crate) struct Web;
 
 impl Transport for Web {
     fn schemes(&self) -> Vec<Scheme> {
-        const FOR_LISTENERS: &[&str] = &["hosts", "origins"];
+        const FOR_LISTENERS: &[&str] = &["hosts", "origins", "mount", "separator"];
         let web = |name, overhead| Scheme::new(name, 7451).with_path().with_overhead(overhead);
         let plain = |scheme: Scheme| scheme.with_options(&["proxy"], FOR_LISTENERS);
         let secure = |scheme: Scheme| scheme.with_tls().with_options(&["ca", "proxy"], FOR_LISTENERS);

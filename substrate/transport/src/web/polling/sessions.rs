@@ -65,7 +65,7 @@ fn malformed() -> Reply {
 async fn open(visit: &Visit) -> Reply {
     let (site, shared) = (&visit.site, Arc::<Shared>::default());
     let id = match generate(&SystemRandom::new()) {
-        Ok(random) if site.admit(site.door.foyer().enter(visit.address), Stream(shared.clone())).await => {
+        Ok(random) if site.admit(site.door.foyer().enter(visit.guest.address()), Stream(shared.clone())).await => {
             random.expose()
         }
         _ => return reply::text(StatusCode::SERVICE_UNAVAILABLE, "it is full or stopping, and takes no new links"),
@@ -73,7 +73,7 @@ async fn open(visit: &Visit) -> Reply {
     let expiry = watch::Sender::new(Instant::now() + site.door.handshake_time());
     let session = Arc::new(Session { id, shared, expiry, turns: Mutex::default() });
     site.sessions.0.send_modify(|sessions| _ = sessions.insert(id, session.clone()));
-    site.door.spawn(Listing { site: site.clone(), session }.keep(visit.address));
+    site.door.spawn(Listing { site: site.clone(), session }.keep(visit.guest.address()));
     reply::binary(Head::new(Kind::Taken, id, 0).encode(&[]))
 }
 
@@ -135,14 +135,14 @@ impl<'a> Turn<'a> {
         let superseded = CancellationToken::new();
         std::mem::replace(&mut session.turns.lock()[usize::from(is_upload)], superseded.clone()).cancel();
         session.expiry.send_replace(Instant::now() + LIFETIME);
-        visit.is_in_session.send_replace(true);
+        visit.guest.admit();
         Self { session, visit, superseded, is_waiting_poll: !is_upload }
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.visit.is_in_session.send_replace(false);
+        self.visit.guest.dismiss();
         if self.is_waiting_poll && !self.superseded.is_cancelled() {
             self.session.expiry.send_replace(Instant::now() + GRACE);
         }

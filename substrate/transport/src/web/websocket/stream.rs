@@ -1,4 +1,4 @@
-//! A WebSocket as a byte stream: binary messages hold the bytes, and a text message ends one direction.
+//! A WebSocket as a byte stream: binary messages hold the bytes, and on a link a text message ends one direction.
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,8 +19,10 @@ use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
+use super::ration::Rationed;
 use crate::stream::linger;
 use crate::tls::Socket;
+use crate::web::Speaker;
 use crate::web::listener::Site;
 
 /// WebSocket's own `Close` would end both directions.
@@ -33,7 +35,7 @@ const READ_BYTES: usize = 4 << 10;
 /// For a peer to take the last message of a stream that has been dropped.
 const LAST_WRITES: Duration = Duration::from_secs(30);
 
-type Messages = WebSocketStream<Socket<TokioIo<Upgraded>>>;
+type Messages = WebSocketStream<Rationed<Socket<TokioIo<Upgraded>>>>;
 
 pub(super) enum Side {
     Caller,
@@ -44,22 +46,32 @@ pub(in crate::web) struct WebSocket {
     /// Taken only when it is dropped.
     messages: Option<Box<Messages>>,
     side: Side,
+    is_link: bool,
     unread: Bytes,
     has_received_end: bool,
     has_sent_end: bool,
 }
 
 impl WebSocket {
-    pub(super) async fn new(stream: TokioIo<Upgraded>, side: Side) -> Self {
+    pub(super) async fn new(stream: TokioIo<Upgraded>, side: Side, speaker: Option<&Speaker>) -> Self {
+        let largest = Some(speaker.map_or(LARGEST_RECEIVED, |speaker| speaker.largest_message));
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BYTES)
             .write_buffer_size(0)
             .max_write_buffer_size(2 * LARGEST_SENT)
-            .max_frame_size(Some(LARGEST_RECEIVED))
-            .max_message_size(Some(LARGEST_RECEIVED));
+            .max_frame_size(largest)
+            .max_message_size(largest);
         let role = if matches!(side, Side::Caller) { Role::Client } else { Role::Server };
-        let messages = Some(Box::new(WebSocketStream::from_raw_socket(Socket::new(stream), role, Some(config)).await));
-        Self { messages, side, unread: Bytes::new(), has_received_end: false, has_sent_end: false }
+        let socket = Rationed { stream: Socket::new(stream), left: speaker.map(|_| LARGEST_RECEIVED) };
+        let messages = Some(Box::new(WebSocketStream::from_raw_socket(socket, role, Some(config)).await));
+        Self {
+            messages,
+            side,
+            is_link: speaker.is_none(),
+            unread: Bytes::new(),
+            has_received_end: false,
+            has_sent_end: false,
+        }
     }
 
     fn messages(&mut self) -> io::Result<&mut Messages> {
@@ -68,6 +80,8 @@ impl WebSocket {
 
     fn poll_send(&mut self, cx: &mut Context<'_>, message: impl FnOnce() -> Message) -> Poll<io::Result<()>> {
         let messages = self.messages()?;
+        // An answer means that the caller has logged in, or is about to be closed.
+        messages.get_mut().left = None;
         ready!(messages.poll_ready_unpin(cx)).map_err(failure)?;
         Poll::Ready(messages.start_send_unpin(message()).map_err(failure))
     }
@@ -76,7 +90,7 @@ impl WebSocket {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match ready!(self.messages()?.poll_next_unpin(cx)).transpose().map_err(failure)? {
             Some(Message::Binary(bytes)) => self.unread = bytes,
-            Some(Message::Text(text)) if text != END => {
+            Some(Message::Text(text)) if text != END || !self.is_link => {
                 let cause = "the WebSocket brought text, and the protocol travels in binary messages";
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, cause)));
             }
@@ -130,7 +144,8 @@ impl AsyncWrite for WebSocket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.has_sent_end {
-            ready!(self.poll_send(cx, || Message::text(END)))?;
+            let end = if self.is_link { Message::text(END) } else { Message::Close(None) };
+            ready!(self.poll_send(cx, || end))?;
             self.has_sent_end = true;
         }
         self.poll_flush(cx)
@@ -143,7 +158,7 @@ impl Drop for WebSocket {
         let (Some(mut messages), Ok(runtime)) = (self.messages.take(), Handle::try_current()) else { return };
         let farewell = timeout(LAST_WRITES, async move {
             let _ = SinkExt::close(&mut *messages).await;
-            let mut socket = messages.into_inner();
+            let mut socket = messages.into_inner().stream;
             // Or else both sides would linger, each for the other.
             if socket.shutdown().await.is_ok() {
                 linger(|cx, buffer| buffer.poll_fill(cx, &mut socket)).await;

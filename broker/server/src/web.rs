@@ -1,0 +1,38 @@
+//! What an `http://` or `ws://` listener serves besides the native protocol.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use tidings_stomp::Options as Naming;
+use tidings_transport::web::{Body, Speaker, Tenant, whole};
+use tidings_wire::Record;
+
+use crate::gateways::{Caller, Gateway, Stream};
+use crate::listener::Host;
+
+pub(crate) struct Web {
+    pub(crate) host: Arc<Host>,
+    pub(crate) naming: Arc<Naming>,
+    /// False if other machines can reach it without TLS.
+    pub(crate) is_safe_for_tokens: bool,
+}
+
+impl Tenant for Web {
+    fn answer(&self, _: Request<Incoming>) -> BoxFuture<'_, Response<Body>> {
+        let mut response = Response::new(whole("this is a Tidings broker, which has nothing at this path\n"));
+        *response.status_mut() = StatusCode::NOT_FOUND;
+        Box::pin(std::future::ready(response))
+    }
+
+    fn speaker(&self, subprotocol: &str) -> Option<Speaker> {
+        let is_open = self.is_safe_for_tokens && !self.host.config.cloud.discovery_only;
+        let gateway = Gateway::named("mqtt").filter(|_| is_open && matches!(subprotocol, "mqtt" | "mqttv3.1"))?;
+        let (host, naming) = (self.host.clone(), self.naming.clone());
+        let room = host.room.clone().try_acquire_owned().ok()?;
+        Some(Speaker::new(Record::largest(host.broker.limits()), move |stream, ticket| {
+            gateway.spawn(Stream::WebSocket(stream), Caller { ticket: Box::new(ticket), naming, room, host });
+        }))
+    }
+}
