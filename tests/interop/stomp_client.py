@@ -4,7 +4,7 @@ import queue
 
 import pytest
 import stomp
-from conftest import PATIENCE_SECONDS
+from rig import PATIENCE_SECONDS
 
 LISTENER = "stomp://127.0.0.1:0"
 CONNECTIONS = {

@@ -8,26 +8,15 @@ from stomp_client import Client, take
 
 
 @pytest.fixture
-def broker(start_broker, monkeypatch):
-    broker = start_broker("stomps://127.0.0.1:0", flags=["--kmc", "embedded", "--name", "gate"])
-    monkeypatch.setenv("TIDINGS_IDENTITY", str(broker.data / "admin.identity"))
-    return broker
+def broker(start_secure):
+    return start_secure("stomps://127.0.0.1:0")
 
 
-@pytest.fixture
-def authority(broker, tmp_path):
-    path = tmp_path / "authority.pem"
-    path.write_text(json.loads(broker.run("identity", "anchor"))["authority"])
-    return str(path)
-
-
-def test_a_token_sends_to_a_sealed_topic_and_reads_it(broker, authority, tmp_path):
+def test_a_token_sends_to_a_sealed_topic_and_reads_it(broker):
     broker.run("topic", "create", "pay", "--mode", "sealed", "--vouch")
     broker.run("grant", "gate", "pay/**", "--subscribe")
-    broker.run("identity", "new", "ada", "--out", tmp_path / "ada.identity")
-    broker.run("grant", "ada", "pay/acme/**", "--publish", "--subscribe")
-    token = broker.run("token", "new", "ada").decode().strip()
-    client = Client(broker, "1.2", credentials=("ada", token), authority=authority)
+    token = broker.token("ada", "pay/acme/**", "--publish", "--subscribe")
+    client = Client(broker, "1.2", credentials=("ada", token), authority=broker.authority)
 
     client.subscribe("/topic/pay/**", selector="XPATH '/sum[. > 100]'")
     client.send("/topic/pay/acme", "<sum>1</sum>")
@@ -42,8 +31,8 @@ def test_a_token_sends_to_a_sealed_topic_and_reads_it(broker, authority, tmp_pat
     assert "no grant to publish" in take(client.answers).headers["message"]
 
 
-def test_a_wrong_passcode_is_refused(broker, authority):
+def test_a_wrong_passcode_is_refused(broker):
     connection = stomp.Connection12([broker.address("stomps")])
-    connection.set_ssl([broker.address("stomps")], ca_certs=authority)
+    connection.set_ssl([broker.address("stomps")], ca_certs=broker.authority)
     with pytest.raises(stomp.exception.ConnectFailedException):
         connection.connect("admin", "guess", wait=True)
