@@ -73,7 +73,7 @@ impl Condition {
             Self::Scope(confines) => Ok(confines.admit(subject.path, subject.headers)),
             Self::Blind(sieve) => Ok(subject.seal.as_ref().is_none_or(|seal| sieve.passes(seal))),
             Self::Tag { name, value } => has_tag(subject, name, value, fuel),
-            Self::Selector { selector, .. } => selector.evaluate(subject.headers, &mut fuel.0).ok_or(OutOfFuel),
+            Self::Selector { selector, .. } => selector.evaluate(subject.properties(), &mut fuel.0).ok_or(OutOfFuel),
             Self::PathRegex(regex) => regex.is_match(subject.path.as_bytes(), fuel),
             Self::BodyRegex(_) | Self::XPath(_) if subject.is_opaque => Ok(true),
             Self::BodyRegex(regex) => match subject.text() {
@@ -116,7 +116,7 @@ impl Condition {
             Self::Scope(_) => return NOT_GRANTED.to_owned(),
             Self::Blind(_) => Ok("the message has none of the routing values that it asks for".to_owned()),
             Self::Tag { name, value } => Ok(explain_tag(subject, name, value)),
-            Self::Selector { selector, .. } => Ok(selector.explain(subject.headers)),
+            Self::Selector { selector, .. } => Ok(selector.explain(subject.properties())),
             Self::PathRegex(_) => Ok(format!("it is not found in the path `{}`", Excerpt(subject.path))),
             Self::BodyRegex(_) => {
                 subject.text().map(|text| format!("it is not found in the body's {} bytes", text.len()))

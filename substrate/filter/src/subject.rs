@@ -2,6 +2,7 @@
 
 use tidings_wire::{Headers, Limits, Manifest, Record, Seal};
 
+use crate::selector::Properties;
 use crate::xml::FRAGMENTED;
 use crate::{Content, Document, XmlError};
 
@@ -16,6 +17,8 @@ pub struct Subject<'a> {
     pub(crate) seal: Option<Seal<'a>>,
     /// The body is elsewhere, in fragments.
     pub(crate) manifest: Option<Manifest>,
+    /// The whole of it, if it has been published.
+    record: &'a [u8],
     body: &'a [u8],
     content: &'a mut Content,
 }
@@ -30,7 +33,7 @@ impl<'a> Subject<'a> {
         content: &'a mut Content,
         limits: &'a Limits,
     ) -> Self {
-        Self { path, headers, limits, is_opaque: false, seal: None, manifest: None, body, content }
+        Self { path, headers, limits, is_opaque: false, seal: None, manifest: None, record: &[], body, content }
     }
 
     /// A record, with `content` as for [`new`](Self::new). If it is [opaque](Record::is_opaque), XPaths and body regexes
@@ -39,7 +42,18 @@ impl<'a> Subject<'a> {
     #[inline]
     pub fn of(record: &Record<'a>, content: &'a mut Content, limits: &'a Limits) -> Self {
         let in_clear = Self::new(record.path(), record.headers(), record.body(), content, limits);
-        Self { is_opaque: record.is_opaque(), seal: record.seal(), manifest: record.manifest(), ..in_clear }
+        Self {
+            is_opaque: record.is_opaque(),
+            seal: record.seal(),
+            manifest: record.manifest(),
+            record: record.as_bytes(),
+            ..in_clear
+        }
+    }
+
+    #[inline]
+    pub(crate) fn properties(&self) -> Properties<'a> {
+        Properties::new(self.headers, self.record)
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! Evaluates a selector in SQL's logic of three values. `None` is NULL, or "unknown".
 
-use tidings_wire::{Headers, Value};
+use tidings_wire::Value;
 
+use super::properties::{Field, Properties};
 use super::tree::{Comparison, Expression, Kind, Operator, Test};
 
 pub(super) struct OutOfFuel;
@@ -18,7 +19,7 @@ impl Fuel<'_> {
 }
 
 pub(super) struct Evaluator<'a, 'f> {
-    pub(super) headers: Headers<'a>,
+    pub(super) message: &'a Properties<'a>,
     pub(super) fuel: Fuel<'f>,
 }
 
@@ -46,13 +47,15 @@ impl<'a> Evaluator<'a, '_> {
 
     /// The fuel for the text that is passed also pays for comparing or converting the value that is found.
     pub(super) fn header(&mut self, wanted: &str) -> Result<Option<Value<'a>>, OutOfFuel> {
-        for (name, value) in self.headers {
+        for (name, value) in self.message.headers {
             self.fuel.burn(2 + (name.len() + text(value).map_or(0, str::len)) / 16)?;
             if name == wanted {
                 return Ok(Some(value));
             }
         }
-        Ok(None)
+        let Some(field) = Field::named(wanted) else { return Ok(None) };
+        self.fuel.burn(2 + self.message.cost() / 16)?;
+        Ok(self.message.field(field))
     }
 
     fn junction(&mut self, all: bool, operands: &'a [Expression]) -> Result<Option<bool>, OutOfFuel> {

@@ -1,8 +1,9 @@
 //! Says, for people, why a selector is not true of a message's headers.
 
-use tidings_wire::{Headers, Value};
+use tidings_wire::Value;
 
 use super::evaluate::{Evaluator, Fuel, OutOfFuel, boolean, number, text};
+use super::properties::Properties;
 use super::tree::{Expression, Kind, Test, Type};
 use crate::xml::Brief;
 
@@ -11,9 +12,9 @@ const MOST: usize = 4;
 /// Each level of nesting evaluates its conditions again, so explaining has a bound of its own.
 const FUEL: u64 = 20_000_000;
 
-pub(super) fn explain(source: &str, condition: &Expression, headers: Headers<'_>) -> String {
+pub(super) fn explain(source: &str, condition: &Expression, message: &Properties<'_>) -> String {
     let mut fuel = FUEL;
-    let evaluator = Evaluator { headers, fuel: Fuel(&mut fuel) };
+    let evaluator = Evaluator { message, fuel: Fuel(&mut fuel) };
     let mut explainer = Explainer { source, evaluator, reasons: Vec::new(), has_more: false };
     let outcome = explainer.condition(condition, true);
     let mut reasons = explainer.reasons;
@@ -121,7 +122,7 @@ impl<'a> Explainer<'a, '_> {
     fn absent(&mut self, name: &str, written: &str) -> Result<String, OutOfFuel> {
         let mut hint =
             written.starts_with('"').then(|| " (double quotes name a header; a string takes single ones)".into());
-        for (other, _) in self.evaluator.headers {
+        for (other, _) in self.evaluator.message.headers {
             self.evaluator.fuel.burn(2 + other.len() / 16)?;
             if other.eq_ignore_ascii_case(name) {
                 hint = Some(format!(" (names are case-sensitive, and there is one called `{}`)", Brief(other)));

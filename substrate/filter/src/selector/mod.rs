@@ -5,14 +5,16 @@ mod explain;
 mod lexer;
 mod like;
 mod parser;
+mod properties;
 mod requirement;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-use tidings_wire::{Headers, Limits};
+use tidings_wire::Limits;
 
 use evaluate::{Evaluator, Fuel};
+pub(crate) use properties::Properties;
 pub(crate) use requirement::{Requirement, number_of};
 use tree::Expression;
 
@@ -51,14 +53,14 @@ impl Selector {
     }
 
     /// Whether the selector is true, rather than false or unknown; `None` if the fuel runs out first.
-    pub(crate) fn evaluate(&self, headers: Headers<'_>, fuel: &mut u64) -> Option<bool> {
-        let truth = Evaluator { headers, fuel: Fuel(fuel) }.truth(&self.condition).ok()?;
+    pub(crate) fn evaluate<'a>(&self, message: impl Into<Properties<'a>>, fuel: &mut u64) -> Option<bool> {
+        let truth = Evaluator { message: &message.into(), fuel: Fuel(fuel) }.truth(&self.condition).ok()?;
         Some(truth == Some(true))
     }
 
     /// Which conditions fail and what their headers hold, as a sentence without a final stop.
-    pub(crate) fn explain(&self, headers: Headers<'_>) -> String {
-        explain::explain(&self.source, &self.condition, headers)
+    pub(crate) fn explain<'a>(&self, message: impl Into<Properties<'a>>) -> String {
+        explain::explain(&self.source, &self.condition, &message.into())
     }
 
     /// A condition without which the selector cannot be true.

@@ -4,6 +4,7 @@ use tidings_wire::Value;
 
 use super::evaluate::{Number, number};
 use super::like::Like;
+use super::properties::Field;
 use super::tree::{Comparison, Expression, Kind, Test};
 
 /// A condition on headers that every match meets. A variant's first field is the header's name.
@@ -48,9 +49,9 @@ impl<'a> Requirement<'a> {
                 };
                 wanted.then(exact).flatten().unwrap_or_else(|| Self::all([Self::known(left), Self::known(right)]))
             }
-            Kind::Test { subject, test, negated } => match (&subject.kind, &**test) {
+            Kind::Test { subject, test, negated } => match (header_name(subject), &**test) {
                 (_, Test::Null) if wanted != *negated => Self::Nothing,
-                (Kind::Header(name), _) if wanted && !negated => Self::tested(name, test),
+                (Some(name), _) if wanted && !negated => Self::tested(name, test),
                 _ => Self::known(subject),
             },
             _ => Self::known(condition),
@@ -60,7 +61,7 @@ impl<'a> Requirement<'a> {
     /// What must hold for the expression not to be NULL.
     fn known(expression: &'a Expression) -> Self {
         match &expression.kind {
-            Kind::Header(name) => Self::Present(name),
+            Kind::Header(_) => header_name(expression).map_or(Self::Nothing, Self::Present),
             Kind::Arithmetic(first, steps) => {
                 Self::all([&**first].into_iter().chain(steps.iter().map(|(_, operand)| operand)).map(Self::known))
             }
@@ -75,7 +76,7 @@ impl<'a> Requirement<'a> {
         literal: &'a Expression,
         swapped: bool,
     ) -> Option<Self> {
-        let Kind::Header(name) = &header.kind else { return None };
+        let name = header_name(header)?;
         if let (Comparison::Equal, Kind::Text(text)) = (comparison, &literal.kind) {
             return Some(Self::Text(name, text));
         }
@@ -121,6 +122,14 @@ impl<'a> Requirement<'a> {
         let parts: Option<Vec<_>> = parts.into_iter().map(|part| (part != Self::Nothing).then_some(part)).collect();
         let mut parts = parts.unwrap_or_default();
         if parts.len() > 1 { Self::Any(parts) } else { parts.pop().unwrap_or(Self::Nothing) }
+    }
+}
+
+/// The index sees only headers, so the name of a record's field is none.
+fn header_name(expression: &Expression) -> Option<&str> {
+    match &expression.kind {
+        Kind::Header(name) if Field::named(name).is_none() => Some(name),
+        _ => None,
     }
 }
 

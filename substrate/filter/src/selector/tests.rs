@@ -4,10 +4,10 @@ mod skip;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tidings_wire::{HeaderBlock, Limits, Value};
+use tidings_wire::{Draft, HeaderBlock, Limits, Priority, Timestamp, Value};
 
 use super::evaluate::text;
-use super::{Requirement, Selector, number_of};
+use super::{Properties, Requirement, Selector, number_of};
 
 fn block(headers: &[(&str, Value<'_>)]) -> HeaderBlock {
     let mut block = HeaderBlock::default();
@@ -91,6 +91,32 @@ fn names_may_be_dotted_or_quoted() {
         &["properties.icao = 'EGLL'", "\"content-type\" = 'x'", "\"in\" = \"a\"\"b\""],
         &["properties = 'EGLL'"],
     );
+}
+
+#[test]
+fn jms_names_stand_for_the_fields_of_a_record() {
+    let holds_of = |draft: &Draft<'_>, source: &str| {
+        let (mut record, selector) = (Vec::new(), compile(source));
+        draft.encode(&mut record);
+        assert_eq!(selector.requirement(), Requirement::Nothing, "{source}");
+        selector.evaluate(Properties::new(draft.headers, &record), &mut 10_000).unwrap()
+    };
+    let mut draft = Draft::new("t", b"");
+    (draft.producer, draft.sequence, draft.time) = (0xab, 7, Timestamp::from_micros(5_999));
+    assert!(holds_of(&draft, "JMSMessageID = '00000000000000ab-7' AND JMSTimestamp = 5 AND JMSExpiration = 0"));
+    assert!(holds_of(&draft, "JMSPriority BETWEEN 4 AND 4 AND JMSDeliveryMode IN ('PERSISTENT')"));
+
+    (draft.id, draft.priority, draft.expiry) = (Some("ID:1"), Priority::HIGHEST, Some(Timestamp::from_micros(9_000)));
+    draft.amqp = Some(&[1, 1]);
+    assert!(holds_of(&draft, "JMSMessageID LIKE 'ID:%' AND JMSPriority > 8 AND JMSExpiration = 9"));
+    assert!(!holds_of(&draft, "JMSDeliveryMode = 'PERSISTENT'"));
+    for (section, id) in [(b"\x01\0\x06\0\x04\0ID:2", "ID:2"), (b"\x01\0\x06\0\x05\0ID:2", "ID:1")] {
+        draft.amqp = Some(section);
+        assert!(holds_of(&draft, &format!("JMSMessageID = '{id}'")));
+    }
+
+    let headers = [("persistent", Value::Untyped("false")), ("JMSPriority", 1.into())];
+    assert!(holds("JMSDeliveryMode = 'NON_PERSISTENT' AND JMSPriority = 1 AND JMSMessageID IS NULL", &headers));
 }
 
 #[test]
