@@ -1,8 +1,7 @@
 //! The versions of STOMP, and how each writes the text of a header.
 
+use tidings_gateway::excerpt;
 use tidings_wire::{Code, Refusal};
-
-use super::excerpt;
 
 /// A version of the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,13 +1,11 @@
 //! From a new connection to a session, or to an ERROR.
 
-use tidings_core::{Broker, Caller, Credential, Events, Handle, Session};
+use tidings_core::{Broker, Caller, Events, Handle, Session};
+use tidings_gateway::{await_login, turn_away, with_token};
 use tidings_transport::Ticket;
 use tidings_transport::stream::ReadBuffer;
-use tidings_trust::Token;
 use tidings_wire::Refusal;
-use tidings_wire::units::show_duration;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::codec::{Fault, Frame, Parser, Version};
@@ -24,21 +22,14 @@ pub(super) async fn run(
     stopping: &CancellationToken,
 ) -> Option<(Admitted, ReadBuffer)> {
     let mut input = ReadBuffer::default();
-    let (allowed, address) = (broker.limits().handshake_time, ticket.address().to_string());
-    let connecting = ticket.hold(timeout(allowed, await_connect(source, &mut input, &address, broker)));
-    let outcome = stopping.run_until_cancelled(connecting).await??;
-    let late = || Refusal::limit("the wait for CONNECT", show_duration(allowed), "limits.handshake_time");
-    match outcome.unwrap_or_else(|_| Err(late().into())) {
+    let address = ticket.address().to_string();
+    let connecting = await_connect(source, &mut input, &address, broker);
+    match await_login(&ticket, broker, stopping, "CONNECT", connecting).await {
         Ok(admitted) => Some((admitted?, input)),
         Err(fault) => {
-            ticket.report(&fault.refusal);
             let mut error = Vec::new();
             fault.put_error(Version::V1_0, VERSIONS_HEADER, &mut error);
-            let refusing = async {
-                let _ = timeout(allowed, sink.write_all(&error)).await;
-                super::close(source, sink).await;
-            };
-            ticket.hold(refusing).await;
+            turn_away(source, sink, &ticket, broker, &fault.refusal, &error).await;
             None
         }
     }
@@ -66,15 +57,11 @@ async fn await_connect(
 fn admit(connect: &Frame<'_>, address: &str, broker: &Broker) -> Result<Admitted, Refusal> {
     let terms = Terms::negotiate(connect)?;
     let client_id = connect.header("client-id").filter(|id| !id.is_empty());
-    let login = connect.header("login").filter(|login| !login.is_empty());
-    let mut caller = Caller::new("stomp", address.to_owned(), client_id.or(login).unwrap_or_default());
-    if broker.policy().is_some() {
-        let digest = Token::digest_of(connect.header("passcode").unwrap_or_default());
-        caller = caller.proving(Credential::Token { digest, login: login.map(str::to_owned) });
-    }
-    let (session, events) = broker.connect(caller)?;
+    let login = connect.header("login");
+    let caller = Caller::new("stomp", address.to_owned(), client_id.or(login).unwrap_or_default());
+    let (session, events) = broker.connect(with_token(caller, broker, login, connect.header("passcode")))?;
     let handle = session.handle();
-    handle.reply(terms.connected(handle.id()));
+    handle.reply(terms.connected(handle.id(), broker.cloud()));
     let names = Names::of(client_id, session.identity());
     Ok((session, events, handle, terms, names))
 }

@@ -3,29 +3,24 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use tidings_core::{Session, Shaping};
-use tidings_transport::stream::{ReadBuffer, ticks};
+use tidings_core::Session;
+use tidings_gateway::{Consumers, Consuming, LARGE_READ, Pulse, do_chores, subscribe};
+use tidings_transport::stream::ReadBuffer;
 use tidings_wire::admin;
 use tidings_wire::units::show_duration;
-use tidings_wire::{Code, Limits, Refusal, Selection};
+use tidings_wire::{Code, Limits, Refusal};
 use tokio::io::AsyncRead;
-use tokio::time::{Instant, Interval, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use super::{Shared, tick};
+use super::Shared;
 use crate::codec::{Fault, Parser};
-use crate::session::{Conversation, Errand, Reattachment, Request, Scratch, Terms};
+use crate::session::{Conversation, Errand, Request, Scratch, Terms};
 
 /// Whole heart-beat intervals that a client may be silent for.
 const MISSED_BEATS: u32 = 2;
 
-/// After a read this large, the writing half and the thread's other tasks get a turn.
-const LARGE_READ: usize = 32 << 10;
-
 /// How long the receipts of earlier frames can hold up the end of a connection, and a write that of a consumer.
 const LAST_RECEIPTS: Duration = Duration::from_secs(5);
-
-/// The wait before the core is asked again for what a change of leader has undone.
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Incoming<'c, 'o> {
     session: Session,
@@ -34,7 +29,7 @@ pub(super) struct Incoming<'c, 'o> {
     /// Kept only while a frame is incomplete.
     parser: Option<Box<Parser<'c>>>,
     shared: &'c Shared<'o>,
-    clock: Option<Interval>,
+    pulse: Pulse,
 }
 
 impl<'c, 'o> Incoming<'c, 'o> {
@@ -45,7 +40,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
         terms: Terms,
         shared: &'c Shared<'o>,
     ) -> Self {
-        Self { session, input, limits, parser: None, shared, clock: terms.receive_interval().map(ticks) }
+        Self { session, input, limits, parser: None, shared, pulse: Pulse::new(terms.receive_interval()) }
     }
 
     /// Ends, without an error if the client leaves, once all that it sent has had its outcome.
@@ -64,19 +59,16 @@ impl<'c, 'o> Incoming<'c, 'o> {
     /// Only time spent here counts as silence, not time in which the broker held the client back.
     async fn listen(&mut self, source: &mut (impl AsyncRead + Unpin)) -> ControlFlow<Option<Box<Fault>>> {
         let has_chores = self.shared.conversation.lock().may_have_chores();
-        // The first tick may come at once.
-        for _ in 0..=MISSED_BEATS {
-            tokio::select! {
-                biased;
-                received = self.input.fill(source) => return match received {
-                    Ok(true) => ControlFlow::Continue(()),
-                    Ok(false) | Err(_) => ControlFlow::Break(None),
-                },
-                () = tick(&mut self.clock) => {}
-                () = async { Box::pin(chore_due(self.shared)).await }, if has_chores => return ControlFlow::Continue(()),
-            }
+        tokio::select! {
+            biased;
+            received = self.input.fill(source) => return match received {
+                Ok(true) => ControlFlow::Continue(()),
+                Ok(false) | Err(_) => ControlFlow::Break(None),
+            },
+            () = self.pulse.ticks(MISSED_BEATS + 1) => {}
+            () = async { Box::pin(chore_due(self.shared)).await }, if has_chores => return ControlFlow::Continue(()),
         }
-        let silence = show_duration(self.clock.as_ref().map_or(Duration::ZERO, Interval::period) * MISSED_BEATS);
+        let silence = show_duration(self.pulse.period() * MISSED_BEATS);
         let cause = format!("the client sent no heart-beat for {silence}; send them, or ask for a longer interval");
         ControlFlow::Break(Some(Box::new(Refusal::new(Code::Unavailable, cause).into())))
     }
@@ -135,10 +127,9 @@ impl<'c, 'o> Incoming<'c, 'o> {
             Errand::OpenQueue { name, path, options } => self.session.ensure_durable(&name, &path, &options).await?,
             Errand::OpenInbox { key, selection } => Box::pin(self.session.subscribe(key, *selection, None)).await?,
             Errand::Subscribe { key, selection, shaping } => {
-                let outcome = Box::pin(self.subscribe(key, selection, shaping)).await;
-                let mut conversation = self.shared.conversation.lock();
-                outcome.or_else(|refusal| conversation.set_back(key, refusal))?;
-                conversation.subscribing(key, receipt);
+                let (conversation, shaping) = (&self.shared.conversation, shaping.map(|shaping| *shaping));
+                Box::pin(subscribe(conversation, &mut self.session, key, *selection, shaping)).await?;
+                conversation.lock().subscribing(key, receipt);
             }
             Errand::Unsubscribe { keys, delete } => {
                 self.detach(keys).await;
@@ -160,18 +151,6 @@ impl<'c, 'o> Incoming<'c, 'o> {
         Ok(ControlFlow::Continue(()))
     }
 
-    async fn subscribe(
-        &mut self,
-        key: u64,
-        selection: Box<Selection>,
-        shaping: Option<Box<Shaping>>,
-    ) -> Result<(), Refusal> {
-        match shaping {
-            None => self.session.subscribe(key, *selection, None).await,
-            Some(shaping) => Box::pin(self.session.subscribe_with(key, *selection, *shaping)).await,
-        }
-    }
-
     /// Ends subscriptions that are sent nothing more. A consumer's last verdicts go first, while they still count.
     async fn detach(&mut self, keys: Vec<u64>) {
         if self.shared.conversation.lock().has_consumer_among(&keys) {
@@ -179,7 +158,7 @@ impl<'c, 'o> Incoming<'c, 'o> {
             self.await_receipts(Conversation::awaits_outcomes, Some(LAST_RECEIPTS)).await;
         }
         self.leave(keys).await;
-        self.shared.conversation.lock().sync_orphans();
+        self.shared.conversation.lock().consumers().into_iter().for_each(Consumers::sync_orphans);
     }
 
     async fn leave(&mut self, keys: Vec<u64>) {
@@ -191,34 +170,18 @@ impl<'c, 'o> Incoming<'c, 'o> {
 
     /// Sends on all that waits for the core: publishes, verdicts, and one sync for all the receipts that need it.
     async fn flush(&mut self) {
-        if self.shared.conversation.lock().is_retry_due() {
-            Box::pin(self.retry()).await;
-        }
-        let sync = {
+        let has_chores = {
             let mut conversation = self.shared.conversation.lock();
             conversation.follow_commits(&mut self.session);
             conversation.pass_verdicts(&self.shared.handle);
-            conversation.take_sync()
+            conversation.has_retry_or_sync_due()
         };
-        if let Some(number) = sync {
-            Box::pin(self.session.sync(number)).await;
-        }
-        self.session.flush().await;
-    }
-
-    /// Attaches the consumers that have come loose.
-    async fn retry(&mut self) {
-        self.session.flush().await;
-        sleep(RETRY_PAUSE).await;
-        let loose = self.shared.conversation.lock().retry();
-        for Reattachment { refused_key, key, selection, shaping } in loose {
-            self.session.unsubscribe(refused_key).await;
-            if let Err(refusal) = self.subscribe(key, selection, shaping).await
-                && let Err(refusal) = self.shared.conversation.lock().set_back(key, refusal)
-            {
+        if has_chores {
+            for (_, refusal) in Box::pin(do_chores(&self.shared.conversation, &mut self.session)).await {
                 self.shared.handle.close(Some(refusal));
             }
         }
+        self.session.flush().await;
     }
 
     async fn settle(&mut self) {

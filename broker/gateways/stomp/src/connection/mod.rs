@@ -4,26 +4,19 @@ mod handshake;
 mod incoming;
 mod outgoing;
 
-use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidings_core::{Broker, Handle};
+use tidings_gateway::{Naming, hang_up};
 use tidings_transport::Ticket;
-use tidings_transport::stream::linger;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
-use tokio::time::Interval;
 use tokio_util::sync::CancellationToken;
 
 use self::incoming::Incoming;
 use self::outgoing::Outgoing;
-use crate::Options;
 use crate::session::Conversation;
-
-const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
 
 /// What a connection's two halves share. They run in one task, so the lock is never contended.
 struct Shared<'o> {
@@ -42,7 +35,7 @@ pub async fn serve(
     mut sink: impl AsyncWrite + Unpin,
     ticket: Box<Ticket>,
     broker: &Broker,
-    options: &Options,
+    naming: &Naming,
     stopping: &CancellationToken,
 ) {
     // An idle connection costs what this future does. So what is rare or brief is boxed, here and in both halves, and
@@ -53,22 +46,11 @@ pub async fn serve(
         else {
             return;
         };
-        let conversation = Mutex::new(Conversation::new(options, terms.version, names));
+        let conversation = Mutex::new(Conversation::new(naming, terms.version, names));
         let shared = Shared { conversation, answered: Notify::new(), handle };
         let mut incoming = Incoming::new(session, input, broker.limits(), terms, &shared);
         let mut outgoing = Outgoing::new(events, &mut sink, terms, &shared);
         shared.handle.drive(pin!(incoming.run(&mut source)), pin!(outgoing.run())).await;
     }
-    Box::pin(close(&mut source, &mut sink)).await;
-}
-
-async fn close(source: &mut (impl AsyncRead + Unpin), sink: &mut (impl AsyncWrite + Unpin)) {
-    // TLS has a last word to write, which a client that does not read would hold up.
-    let _ = tokio::time::timeout(LONGEST_FAREWELL, sink.shutdown()).await;
-    linger(|cx, buffer| buffer.poll_fill(cx, source)).await;
-}
-
-/// Without a clock, it waits for ever.
-fn tick(clock: &mut Option<Interval>) -> impl Future<Output = ()> {
-    poll_fn(|cx| clock.as_mut().map_or(Poll::Pending, |clock| clock.poll_tick(cx).map(drop)))
+    Box::pin(hang_up(&mut source, &mut sink)).await;
 }

@@ -3,42 +3,33 @@
 use std::io;
 
 use tidings_core::{Closed, Delivery, Event, Events};
-use tidings_transport::stream::ticks;
+use tidings_gateway::{WRITE_BYTES, Writer, make_room};
 use tidings_wire::Refusal;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::Interval;
+use tokio::io::AsyncWrite;
 
-use super::{Shared, tick};
+use super::Shared;
 use crate::session::{Stamp, Terms};
-
-/// How much is encoded before it is written: enough to spread a system call thin, little enough to stay in cache.
-const WRITE_BYTES: usize = 192 << 10;
 
 pub(super) struct Outgoing<'c, 'o, W> {
     events: Events,
-    sink: &'c mut W,
+    writer: Writer<&'c mut W>,
     shared: &'c Shared<'o>,
-    clock: Option<Interval>,
-    /// After a write has failed, events are discarded, so that the frames already received are still stored.
-    broken: Option<io::Error>,
 }
 
 impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
     pub(super) fn new(events: Events, sink: &'c mut W, terms: Terms, shared: &'c Shared<'o>) -> Self {
-        // Twice an interval, so that a beat is early rather than late.
-        let clock = terms.send_interval().map(|interval| ticks(interval / 2));
-        Self { events, sink, shared, clock, broken: None }
+        Self { events, writer: Writer::new(sink, terms.send_interval()), shared }
     }
 
     pub(super) async fn run(&mut self) -> io::Result<()> {
         loop {
             let woken_by = tokio::select! {
                 biased;
-                () = tick(&mut self.clock) => None,
+                () = self.writer.beat_due() => None,
                 event = self.events.next() => Some(event),
             };
             if !Box::pin(self.write_burst(woken_by)).await {
-                return self.broken.take().map_or(Ok(()), Err);
+                return self.writer.outcome();
             }
         }
     }
@@ -85,10 +76,9 @@ impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
     }
 
     async fn deliver(&mut self, delivery: &Delivery, stamp: &mut Stamp, output: &mut Vec<u8>) {
-        // A frame's headers take more room than a record's.
-        output.reserve((2 * delivery.bytes()).min((WRITE_BYTES + WRITE_BYTES / 4).saturating_sub(output.len())));
+        make_room(output, delivery);
         let mut messages = delivery.iter();
-        while self.broken.is_none() {
+        while !self.writer.is_broken() {
             {
                 let mut conversation = self.shared.conversation.lock();
                 while output.len() < WRITE_BYTES {
@@ -101,17 +91,10 @@ impl<'c, 'o, W: AsyncWrite + Unpin> Outgoing<'c, 'o, W> {
     }
 
     async fn write(&mut self, output: &mut Vec<u8>) {
-        if !output.is_empty() && self.broken.is_none() {
-            self.broken = match self.sink.write_all(output).await {
-                Ok(()) => self.sink.flush().await.err(),
-                Err(error) => Some(error),
-            };
-            self.clock.iter_mut().for_each(Interval::reset);
-        }
         if !output.is_empty() {
-            self.shared.conversation.lock().note_write(self.broken.is_none(), &self.shared.handle);
+            let has_succeeded = self.writer.write(output).await;
+            self.shared.conversation.lock().note_write(has_succeeded, &self.shared.handle);
             self.shared.answered.notify_waiters();
         }
-        output.clear();
     }
 }

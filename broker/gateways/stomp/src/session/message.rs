@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use tidings_core::{Delivered, Delivery, Withheld};
+use tidings_gateway::{Loss, LossKind, Losses, Naming, Source, TYPES_HEADER, Tag, TypeList, is_reserved};
 use tidings_trust::Author;
-use tidings_wire::{LogName, MessageId, Notes as DeliveryNotes, Priority, Record, Value};
+use tidings_wire::{MessageId, Notes, Priority, Record};
 
-use super::claim::Source;
-use super::destination::put_reply_to;
-use super::ledger::Tag;
-use super::notes::{Loss, LossKind, Notes};
+use super::destination::{put_name, put_reply_to};
 use super::subscriptions::{Role, Subscription};
+use super::tag::put_tag;
 use super::{Conversation, Extras};
-use crate::Options;
 use crate::codec::Version;
 
 /// The text that a run of messages from one publisher shares: their author, their time, and the start of their ids.
@@ -70,7 +68,7 @@ impl Stamp {
 pub(super) struct Heading {
     pub(super) key: u64,
     pub(super) position: u64,
-    pub(super) notes: DeliveryNotes,
+    pub(super) notes: Notes,
     pub(super) source: Source,
     /// Only services say, and without them `late` is a header like any other.
     pub(super) is_late: Option<bool>,
@@ -86,13 +84,13 @@ impl Conversation<'_> {
         out: &mut Vec<u8>,
     ) {
         let (Some(key), Ok(record)) = (self.key_of(message.key), message.record()) else { return };
-        let (log, position, notes) = (delivery.log(), message.position, delivery.notes());
-        if !notes.resent && self.ledger.as_ref().is_some_and(|ledger| ledger.is_repeat(key, log, position)) {
+        let (position, notes) = (message.position, delivery.notes());
+        if self.consumers.as_ref().is_some_and(|consumers| consumers.is_repeat(key, delivery, position)) {
             return;
         } else if record.is_large() {
-            return self.turn_down(key, Withheld::large(&record, log, position), notes.resent, out);
+            return self.turn_down(key, Withheld::large(&record, delivery.log(), position), notes.resent, out);
         }
-        let source = if notes.resent { Source::None } else { Source::Message(log, position) };
+        let source = Source::of(delivery, position);
         self.put_message(Heading { key, position, notes, source, is_late: None }, &record, stamp, out);
     }
 
@@ -104,14 +102,14 @@ impl Conversation<'_> {
         };
         self.serial += 1;
         let (version, tag) = (self.version, Tag { serial: self.serial, key });
-        put_start(self.options, version, record.path(), subscription, out);
+        put_start(self.naming, version, record.path(), subscription, out);
         out.extend_from_slice(b"\ncontent-length:");
         put_number(record.body().len(), out);
         let id_at = stamp.put(record, version, out);
         if subscription.role == Role::Consumer
-            && let Some(ledger) = &mut self.ledger
+            && let Some(consumers) = &mut self.consumers
         {
-            ledger.note_frame(tag, source, version.as_echoed(&out[id_at..]));
+            consumers.enter_named(tag, source, version.as_echoed(&out[id_at..]));
             out.extend_from_slice(b"\ndelivery-count:");
             put_number(u32::from(notes.earlier_deliveries) + 1, out);
         }
@@ -125,60 +123,56 @@ impl Conversation<'_> {
         put_number(position, out);
         if subscription.is_acknowledged {
             out.extend_from_slice(b"\nack:");
-            tag.put(out);
+            put_tag(tag, out);
         }
         if let Some(content_type) = record.content_type() {
             out.extend_from_slice(b"\ncontent-type:");
             version.put_text(content_type, out);
         }
         out.push(b'\n');
-        if subscription.has_notes {
-            subscription.has_notes = false;
-            take_notes(&mut self.extras, key).put_headers(version, out);
+        if subscription.has_losses {
+            subscription.has_losses = false;
+            put_losses(&take_losses(&mut self.extras, key), version, out);
         }
         if let Some(author) = &stamp.author {
             put_author(author, version, out);
         }
-        put_publishers_headers(record, is_late.is_some(), self.options, version, out);
+        put_publishers_headers(record, is_late.is_some(), self.naming, version, out);
         out.push(b'\n');
         out.extend_from_slice(record.body());
         out.push(0);
     }
 
     /// Tells a subscription of a loss, which is acknowledged once that has been written.
-    pub(super) fn report(&mut self, key: u64, log: LogName, loss: Loss, reason: &str, out: &mut Vec<u8>) {
-        if self.subscriptions.get_mut(key).is_some_and(|found| found.role != Role::Leaving) {
-            let can_wait = self.ledger.as_mut().is_none_or(|ledger| ledger.note_loss(key, log, loss.to));
-            // There may never be a next message, if all that it selects is sealed.
-            let can_wait = can_wait && loss.kind != LossKind::Sealed;
-            self.tell(key, loss, reason, can_wait, out);
-        }
-    }
-
-    /// With the subscription's next message if it can wait for that, unless the client asked to be told at once.
-    pub(super) fn tell(&mut self, key: u64, loss: Loss, reason: &str, can_wait: bool, out: &mut Vec<u8>) {
+    ///
+    /// It goes with the next message if it can wait for that, unless the client asked to be told at once.
+    pub(super) fn tell(&mut self, key: u64, loss: Loss, out: &mut Vec<u8>) {
         let Some(subscription) = self.subscriptions.get_mut(key).filter(|found| found.role != Role::Leaving) else {
             return;
         };
-        subscription.has_notes = can_wait && !subscription.wants_notices;
-        if subscription.has_notes {
-            return self.extras.get_or_insert_default().notes.entry(key).or_default().add(loss);
+        let has_room = self.consumers.as_mut().is_none_or(|consumers| consumers.note_loss(key, &loss));
+        // There may never be a next message, if all that it selects is sealed. And only a MESSAGE of its own can give a
+        // large one's size and the remedy.
+        let can_wait = has_room && !matches!(loss.kind, LossKind::Sealed | LossKind::Large);
+        subscription.has_losses = can_wait && !subscription.wants_notices;
+        if subscription.has_losses {
+            return self.extras.get_or_insert_default().losses.entry(key).or_default().add(loss);
         }
-        put_start(self.options, self.version, &loss.topic, subscription, out);
+        put_start(self.naming, self.version, &loss.topic, subscription, out);
         self.serial += 1;
         let (tag, id) = (Tag { serial: self.serial, key }, format!("notice-{}", self.serial));
-        if let Some(ledger) = &mut self.ledger {
-            ledger.note_frame(tag, Source::None, id.as_bytes());
+        if let Some(consumers) = &mut self.consumers {
+            consumers.enter_named(tag, Source::None, id.as_bytes());
         }
         if subscription.is_acknowledged {
             out.extend_from_slice(b"\nack:");
-            tag.put(out);
+            put_tag(tag, out);
         }
         out.extend_from_slice(format!("\ncontent-length:0\nmessage-id:{id}\n").as_bytes());
-        let mut notes = take_notes(&mut self.extras, key);
-        notes.add(loss);
-        notes.put_headers(self.version, out);
-        self.version.put_header("tidings-notice", reason, out);
+        let (mut losses, reason) = (take_losses(&mut self.extras, key), loss.reason.clone());
+        losses.add(loss);
+        put_losses(&losses, self.version, out);
+        self.version.put_header("tidings-notice", &reason, out);
         out.extend_from_slice(b"\n\0");
     }
 }
@@ -192,13 +186,7 @@ fn put_author(author: &Author, version: Version, out: &mut Vec<u8>) {
 
 /// The record's optional fields, and then its headers. A field hides a header of its name.
 #[inline]
-fn put_publishers_headers(
-    record: &Record<'_>,
-    is_shaped: bool,
-    options: &Options,
-    version: Version,
-    out: &mut Vec<u8>,
-) {
+fn put_publishers_headers(record: &Record<'_>, is_shaped: bool, naming: &Naming, version: Version, out: &mut Vec<u8>) {
     let priority = Some(record.priority()).filter(|&priority| priority != Priority::NORMAL);
     let (expiry, parent, reply_to) = (record.expiry(), record.parent(), record.reply_to());
     if let Some(priority) = priority {
@@ -212,11 +200,12 @@ fn put_publishers_headers(
         version.put_header("parent-id", parent, out);
     }
     if let Some(path) = reply_to {
-        put_reply_to(path, options, version, out);
+        put_reply_to(path, naming, version, out);
     }
     if !record.attachments().is_empty() {
         put_numbered("tidings-attachments:", record.attachments().count(), out);
     }
+    let mut types = TypeList::default();
     for (name, value) in record.headers() {
         // Some clients keep the last of two headers, and some trim names.
         let is_hidden = match name.trim_matches(|c: char| c <= ' ' || c.is_whitespace()) {
@@ -227,24 +216,23 @@ fn put_publishers_headers(
             "late" => is_shaped,
             name => is_the_brokers(name),
         };
-        match value {
-            _ if is_hidden => {}
-            Value::Untyped(text) | Value::String(text) => version.put_header(name, text, out),
-            Value::Integer(number) => version.put_header(name, itoa::Buffer::new().format(number), out),
-            Value::Boolean(truth) => version.put_header(name, if truth { "true" } else { "false" }, out),
-            other => put_displayed(name, other, version, out),
+        if !is_hidden {
+            types.show(name, value, |text| version.put_header(name, text, out));
         }
+    }
+    if let Some(types) = types.finish() {
+        version.put_header(TYPES_HEADER, &types, out);
     }
 }
 
 /// Leaves its last line open.
 #[inline]
-fn put_start(options: &Options, version: Version, path: &str, subscription: &Subscription, out: &mut Vec<u8>) {
+fn put_start(naming: &Naming, version: Version, path: &str, subscription: &Subscription, out: &mut Vec<u8>) {
     out.extend_from_slice(b"MESSAGE\ndestination:");
     out.extend_from_slice(subscription.prefix());
     // A temporary queue's prefix is all of its destination.
     if !path.starts_with('$') {
-        options.put_name(path, version, out);
+        put_name(path, naming, version, out);
     }
     if let Some(id) = subscription.id() {
         out.extend_from_slice(b"\nsubscription:");
@@ -263,24 +251,18 @@ fn put_numbered(start: &str, number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.push(b'\n');
 }
 
-fn put_displayed(name: &str, value: Value<'_>, version: Version, out: &mut Vec<u8>) {
-    use std::io::Write;
-    // The longest float takes 24 bytes.
-    let mut digits = std::io::Cursor::new([0; 32]);
-    match write!(digits, "{value}").map(|()| str::from_utf8(&digits.get_ref()[..digits.position() as usize])) {
-        Ok(Ok(text)) => version.put_header(name, text, out),
-        _ => version.put_header(name, &value.to_string(), out),
-    }
+#[cold]
+fn take_losses(extras: &mut Option<Box<Extras>>, key: u64) -> Losses {
+    extras.as_mut().and_then(|extras| extras.losses.remove(&key)).unwrap_or_default()
 }
 
-#[cold]
-fn take_notes(extras: &mut Option<Box<Extras>>, key: u64) -> Notes {
-    extras.as_mut().and_then(|extras| extras.notes.remove(&key)).unwrap_or_default()
+fn put_losses(losses: &Losses, version: Version, out: &mut Vec<u8>) {
+    losses.headers().for_each(|(name, value)| version.put_header(name, &value, out));
 }
 
 #[inline]
 fn is_the_brokers(name: &str) -> bool {
-    name.starts_with("tidings-")
+    is_reserved(name)
         || matches!(
             name,
             "destination"

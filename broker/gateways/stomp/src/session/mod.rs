@@ -1,43 +1,33 @@
 //! One client's conversation as a state machine: frames and the core's events go in, requests and bytes come out.
 
 mod acknowledge;
-mod attachments;
-mod claim;
 mod destination;
-mod ledger;
 mod message;
-mod notes;
 mod receipts;
 mod requests;
-mod seen;
-mod selector;
 mod send;
-mod setbacks;
 mod shaped;
 mod subscribe;
 mod subscriptions;
+mod tag;
 mod temporary;
 mod terms;
 mod transactions;
-mod verdicts;
 
 use std::hash::{BuildHasher, RandomState};
 
 use hashbrown::HashMap;
 use tidings_core::{Event, Handle};
-use tidings_wire::{Code, Grasp, LogName, Notice, Refusal};
+use tidings_gateway::{Consumers, Consuming, Losses, Naming, News};
+use tidings_wire::{Code, Notice, Refusal};
 
-pub(crate) use self::attachments::Reattachment;
-use self::ledger::Ledger;
 pub(crate) use self::message::Stamp;
-use self::notes::{Loss, LossKind, Notes};
 use self::receipts::{Asker, Receipts, put_receipt};
 pub(crate) use self::requests::{Errand, Request, Scratch};
 use self::subscriptions::Subscriptions;
 use self::temporary::Temporary;
 pub(crate) use self::terms::{Terms, VERSIONS_HEADER};
 use self::transactions::Transactions;
-use crate::Options;
 use crate::codec::{Fault, Version};
 
 /// The answer to the client's last frame, which follows all others.
@@ -66,18 +56,18 @@ impl Names {
 struct Extras {
     names: Names,
     /// By subscription key: what waits for the next message.
-    notes: HashMap<u64, Notes>,
+    losses: HashMap<u64, Losses>,
     /// By destination.
     temporaries: HashMap<Box<str>, Temporary>,
 }
 
 /// The boxed parts are made when they are first needed, so that an idle connection is small.
 pub(crate) struct Conversation<'o> {
-    options: &'o Options,
+    naming: &'o Naming,
     version: Version,
     receipts: Receipts,
     subscriptions: Subscriptions,
-    ledger: Option<Box<Ledger>>,
+    consumers: Option<Box<Consumers>>,
     transactions: Option<Box<Transactions>>,
     extras: Option<Box<Extras>>,
     /// That of the last MESSAGE. It starts at random, so that an ACK left over from another connection names nothing.
@@ -86,13 +76,13 @@ pub(crate) struct Conversation<'o> {
 }
 
 impl<'o> Conversation<'o> {
-    pub(crate) fn new(options: &'o Options, version: Version, names: Option<Box<Names>>) -> Self {
+    pub(crate) fn new(naming: &'o Naming, version: Version, names: Option<Box<Names>>) -> Self {
         Self {
-            options,
+            naming,
             version,
             receipts: Receipts::default(),
             subscriptions: Subscriptions::default(),
-            ledger: None,
+            consumers: None,
             transactions: None,
             extras: names.map(|names| Box::new(Extras { names: *names, ..Extras::default() })),
             serial: RandomState::new().hash_one(()) >> 16,
@@ -131,90 +121,82 @@ impl<'o> Conversation<'o> {
             Event::Shaped(shaped) => self.announce_shaped(*shaped, out, handle)?,
             Event::Progress { .. } | Event::Delivery(_) => return Ok(()),
         }
-        self.receipts.release(self.version, |key| self.subscriptions.is_settled(key), out);
+        self.receipts.release(self.version, answers(&self.subscriptions, self.consumers.as_deref()), out);
         self.receipts.due_rejection().map_or(Ok(()), |fault| Err(fault.refusal))
     }
 
     /// The subscription that the core means by this key, unless the event is from before it was attached again.
     #[inline]
     fn key_of(&self, core_key: u64) -> Option<u64> {
-        self.ledger.as_ref().map_or(Some(core_key), |ledger| ledger.attachments.key_of(core_key))
+        self.consumers.as_ref().map_or(Some(core_key), |consumers| consumers.key_of(core_key))
     }
 
     fn notice(&mut self, core_key: u64, notice: Notice, out: &mut Vec<u8>, handle: &Handle) -> Result<(), Refusal> {
-        let Some(key) = self.key_of(core_key) else { return Ok(()) };
-        match notice {
-            Notice::Subscribed { .. } => {
-                self.subscriptions.confirm(key);
-                self.ledger.iter_mut().for_each(|ledger| ledger.attachments.confirm(key));
+        let news = match &mut self.consumers {
+            Some(consumers) => consumers.notice(core_key, notice),
+            None => News::of(notice).map(|news| (core_key, news)),
+        };
+        match news {
+            Some((key, News::Subscribed)) => self.subscriptions.confirm(key),
+            Some((key, News::Refused(refusal))) if self.subscriptions.get_mut(key).is_some() => {
+                let receipt = self.receipts.owed_to(|asker| asker == Asker::Subscribe(key));
+                return Err(self.blame(receipt, refusal));
             }
-            Notice::Refused(refusal) => {
-                if let Err(refusal) = self.set_back(core_key, refusal)
-                    && self.subscriptions.get_mut(key).is_some()
-                {
-                    return Err(self.blame(Asker::Subscribe(key), refusal));
-                }
-            }
-            Notice::Attached(grasp) => self.set_grasp(key, grasp.log, Some(grasp)),
-            Notice::Deleted { log, topic } => {
-                self.set_grasp(key, log, None);
-                if let Some(topic) = topic {
-                    let reason = format!("the topic `{topic}` was deleted, with any messages that waited in it");
-                    self.report(key, log, Loss { kind: LossKind::Deleted, topic, from: 0, to: 0 }, &reason, out);
-                }
-            }
-            Notice::Gap { log, gap } => {
-                let reason = gap.to_string();
-                let loss = Loss { kind: LossKind::Missed, topic: gap.topic, from: gap.from, to: gap.to };
-                self.report(key, log, loss, &reason, out);
-            }
-            Notice::Unevaluated { log, message } => {
-                let (reason, at) = (message.to_string(), message.position);
-                let loss = Loss { kind: LossKind::Unevaluated, topic: message.topic, from: at, to: at };
-                self.report(key, log, loss, &reason, out);
-            }
-            Notice::Sealed { log, topic, reason } => {
-                self.report(key, log, Loss { kind: LossKind::Sealed, topic, from: 0, to: 0 }, &reason, out);
-            }
-            _ => {}
+            Some((key, News::Loss(loss))) => self.tell(key, loss, out),
+            Some((_, News::Refused(_))) | None => {}
         }
         // Verdicts may have waited for a consumer that is now attached again.
         self.pass_verdicts(handle);
         Ok(())
     }
 
-    fn set_grasp(&mut self, key: u64, log: LogName, grasp: Option<Grasp>) {
-        if let Some(ledger) = &mut self.ledger {
-            ledger.set_grasp(key, log, grasp);
-        }
+    fn synced(&mut self, number: u64, outcome: Result<(), Refusal>) -> Result<(), Refusal> {
+        let Some(consumers) = &mut self.consumers else { return Ok(()) };
+        let Err(refusal) = consumers.synced(number, outcome) else { return Ok(()) };
+        // This sync may have stood in for an earlier one.
+        let has_failed = |asker| matches!(asker, Asker::Verdict(own) if own <= number && !consumers.is_stored(own));
+        let receipt = self.receipts.owed_to(has_failed);
+        Err(self.blame(receipt, refusal))
     }
 
-    /// Has the ERROR quote the receipt that `asker` waits for.
-    fn blame(&mut self, asker: Asker, refusal: Refusal) -> Refusal {
-        self.refuse(Fault { refusal: refusal.clone(), receipt: self.receipts.owed_to(asker) });
+    /// Has the ERROR quote a receipt.
+    fn blame(&mut self, receipt: Option<String>, refusal: Refusal) -> Refusal {
+        self.refuse(Fault { refusal: refusal.clone(), receipt });
         refusal
-    }
-
-    /// The number of the sync to ask the core for, once the verdicts that are due have been passed.
-    pub(crate) fn take_sync(&mut self) -> Option<u64> {
-        if self.is_recovering() { None } else { self.receipts.take_sync() }
     }
 
     /// Lets DISCONNECT's receipt, if it asked for one, say that every verdict is stored.
     pub(crate) fn sync_farewell(&mut self) {
-        if self.ledger.is_some() && matches!(self.farewell.as_deref(), Some(Farewell::Receipt(_))) {
-            self.receipts.want_sync();
+        if let (Some(consumers), Some(Farewell::Receipt(_))) = (&mut self.consumers, self.farewell.as_deref()) {
+            consumers.want_sync();
         }
+    }
+
+    fn is_all_synced(&self) -> bool {
+        self.consumers.as_deref().is_none_or(Consumers::is_all_synced)
+    }
+
+    /// Whether events may leave the reading half something to do.
+    pub(crate) fn may_have_chores(&self) -> bool {
+        self.consumers.is_some() || self.has_sequels()
+    }
+
+    pub(crate) fn has_chore_due(&self) -> bool {
+        self.has_sequel_due() || self.has_retry_or_sync_due()
+    }
+
+    pub(crate) fn has_retry_or_sync_due(&self) -> bool {
+        self.consumers.as_deref().is_some_and(Consumers::has_chores)
     }
 
     /// Whether a receipt can go out that no event will come to release.
     pub(crate) fn has_receipt_due(&self) -> bool {
-        self.receipts.is_due(|key| self.subscriptions.is_settled(key))
+        self.receipts.is_due(answers(&self.subscriptions, self.consumers.as_deref()))
     }
 
     /// Whether any frame has yet to have its full effect, or its receipt.
     pub(crate) fn is_busy(&self) -> bool {
-        !self.receipts.is_empty() || !self.receipts.is_all_synced() || self.awaits_outcomes()
+        !self.receipts.is_empty() || !self.is_all_synced() || self.awaits_outcomes()
     }
 
     /// Whether the client's next frames must wait until receipts have gone out.
@@ -236,7 +218,7 @@ impl<'o> Conversation<'o> {
     pub(crate) fn finish(&mut self, reason: Option<Refusal>, out: &mut Vec<u8>) {
         let fault = match (self.receipts.due_rejection(), self.farewell.take().map(|farewell| *farewell)) {
             (Some(fault), _) | (None, Some(Farewell::Error(fault))) => Some(fault),
-            (None, Some(Farewell::Receipt(id))) if self.receipts.is_all_stored() && self.receipts.is_all_synced() => {
+            (None, Some(Farewell::Receipt(id))) if self.receipts.is_all_stored() && self.is_all_synced() => {
                 return put_receipt(&id, self.version, out);
             }
             (None, _) => reason.map(Fault::from),
@@ -244,5 +226,20 @@ impl<'o> Conversation<'o> {
         if let Some(fault) = fault {
             fault.put_error(self.version, "", out);
         }
+    }
+}
+
+impl Consuming for Conversation<'_> {
+    fn consumers(&mut self) -> Option<&mut Consumers> {
+        self.consumers.as_deref_mut()
+    }
+}
+
+/// Says whether the core has answered what a frame asked for, apart from storing SENDs.
+fn answers(subscriptions: &Subscriptions, consumers: Option<&Consumers>) -> impl Fn(Asker) -> bool {
+    move |asker| match asker {
+        Asker::Subscribe(key) => subscriptions.is_settled(key),
+        Asker::Verdict(sync) => consumers.is_some_and(|consumers| consumers.is_stored(sync)),
+        Asker::Send | Asker::Other => true,
     }
 }

@@ -52,14 +52,6 @@ struct Rare {
     rejected: Option<(u64, Refusal)>,
     /// The SENDs to inboxes that have no outcome yet.
     replies: BTreeSet<u64>,
-    /// The numbers of the last sync that was wanted, asked of the core, and answered.
-    sync_wanted: u64,
-    sync_asked: u64,
-    synced: u64,
-    /// The last whose answer counts for nothing, since a leader changed while it was under way.
-    doubted: u64,
-    /// One at a time: the core reports a loss only once, and a later answer could overtake that one.
-    is_syncing: bool,
 }
 
 impl Receipts {
@@ -83,65 +75,9 @@ impl Receipts {
         count <= self.stored
     }
 
-    /// Returns the number of the next sync.
-    pub(super) fn want_sync(&mut self) -> u64 {
-        let rare = self.rare.get_or_insert_default();
-        rare.sync_wanted = rare.sync_asked + 1;
-        rare.sync_wanted
-    }
-
-    pub(super) fn next_sync(&self) -> u64 {
-        self.rare.as_ref().map_or(0, |rare| rare.sync_asked) + 1
-    }
-
-    pub(super) fn wants_sync(&self) -> bool {
-        self.rare.as_ref().is_some_and(|rare| !rare.is_syncing && rare.sync_asked < rare.sync_wanted)
-    }
-
-    /// Another sync is to stand in for the one that is under way.
-    pub(super) fn doubt_syncs(&mut self) {
-        if let Some(rare) = self.rare.as_mut().filter(|rare| rare.synced < rare.sync_asked) {
-            (rare.doubted, rare.sync_wanted) = (rare.sync_asked, rare.sync_asked + 1);
-        }
-    }
-
-    pub(super) fn is_doubted(&self, sync: u64) -> bool {
-        self.rare.as_ref().is_some_and(|rare| sync <= rare.doubted)
-    }
-
-    /// Whether a receipt is to vouch for verdicts.
-    pub(super) fn awaits_sync(&self) -> bool {
-        self.owed.iter().any(|owed| matches!(owed.asker, Asker::Verdict(_)))
-    }
-
-    /// The number of the sync to ask for now, if one is wanted and none is under way.
-    pub(super) fn take_sync(&mut self) -> Option<u64> {
-        let rare = self.rare.as_mut().filter(|rare| !rare.is_syncing && rare.sync_asked < rare.sync_wanted)?;
-        (rare.sync_asked, rare.is_syncing) = (rare.sync_wanted, true);
-        Some(rare.sync_asked)
-    }
-
-    /// Whatever the answer was.
-    pub(super) fn note_sync_answered(&mut self) {
-        self.rare.iter_mut().for_each(|rare| rare.is_syncing = false);
-    }
-
-    pub(super) fn note_synced(&mut self, number: u64) {
-        let rare = self.rare.get_or_insert_default();
-        rare.synced = rare.synced.max(number);
-    }
-
-    pub(super) fn is_all_synced(&self) -> bool {
-        self.rare.as_ref().is_none_or(|rare| rare.synced == rare.sync_wanted)
-    }
-
-    /// The id of the first receipt that this asker is owed.
-    pub(super) fn owed_to(&self, asker: Asker) -> Option<String> {
-        let at = self.owed.iter().position(|owed| match (owed.asker, asker) {
-            // A later sync may have stood in for its own.
-            (Asker::Verdict(own), Asker::Verdict(sync)) => own == sync || self.is_doubted(own) && own < sync,
-            (own, _) => own == asker,
-        })?;
+    /// The id of the first receipt that is owed to such a frame.
+    pub(super) fn owed_to(&self, is_asker: impl Fn(Asker) -> bool) -> Option<String> {
+        let at = self.owed.iter().position(|owed| is_asker(owed.asker))?;
         let before: usize = self.owed.range(..at).map(|owed| owed.id_length).sum();
         Some(self.ids[self.ids_start + before..][..self.owed[at].id_length].to_owned())
     }
@@ -201,20 +137,13 @@ impl Receipts {
         self.stored == self.sent
     }
 
-    pub(super) fn is_due(&self, is_subscribed: impl Fn(u64) -> bool) -> bool {
-        self.owed.front().is_some_and(|first| {
-            first.sent <= self.stored
-                && match first.asker {
-                    Asker::Subscribe(key) => is_subscribed(key),
-                    Asker::Verdict(sync) => self.rare.as_ref().is_some_and(|rare| sync <= rare.synced),
-                    Asker::Send | Asker::Other => true,
-                }
-        })
+    pub(super) fn is_due(&self, is_answered: impl Fn(Asker) -> bool) -> bool {
+        self.owed.front().is_some_and(|first| first.sent <= self.stored && is_answered(first.asker))
     }
 
     /// Appends the RECEIPT frames that are due.
-    pub(super) fn release(&mut self, version: Version, is_subscribed: impl Fn(u64) -> bool, out: &mut Vec<u8>) {
-        while self.is_due(&is_subscribed)
+    pub(super) fn release(&mut self, version: Version, is_answered: impl Fn(Asker) -> bool, out: &mut Vec<u8>) {
+        while self.is_due(&is_answered)
             && let Some(first) = self.owed.pop_front()
         {
             put_receipt(&self.ids[self.ids_start..][..first.id_length], version, out);
@@ -272,26 +201,9 @@ mod tests {
         receipts.note_rejected(0, 1, Refusal::new(Code::BadXml, "bad"));
         receipts.release(Version::V1_2, |_| false, &mut out);
         assert_eq!((out.len(), receipts.due_rejection()), (0, None));
-        receipts.release(Version::V1_2, |key| key == 7, &mut out);
+        receipts.release(Version::V1_2, |asker| asker == Asker::Subscribe(7), &mut out);
         assert_eq!(out, b"RECEIPT\nreceipt-id:s\n\n\0");
         assert_eq!(receipts.due_rejection().unwrap().receipt, None);
-    }
-
-    #[test]
-    fn a_verdicts_receipt_waits_for_a_sync_that_was_asked_after_it() {
-        let (mut receipts, mut out) = (Receipts::default(), Vec::new());
-        for (id, sync) in [("a", Some(1)), ("b", None)] {
-            let asker = Asker::Verdict(receipts.want_sync());
-            receipts.owe(id, asker);
-            assert_eq!((receipts.take_sync(), receipts.take_sync()), (sync, None));
-        }
-        assert!(!receipts.is_due(|_| true));
-        assert!(!receipts.wants_sync(), "one at a time");
-        receipts.note_sync_answered();
-        assert_eq!(receipts.take_sync(), Some(2));
-        receipts.note_synced(1);
-        receipts.release(Version::V1_2, |_| true, &mut out);
-        assert_eq!((out.as_slice(), receipts.is_all_synced()), (&b"RECEIPT\nreceipt-id:a\n\n\0"[..], false));
     }
 
     #[test]

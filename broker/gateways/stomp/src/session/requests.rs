@@ -2,13 +2,14 @@
 
 use hashbrown::HashSet;
 use tidings_core::{Session, Shaping};
+use tidings_gateway::excerpt;
 use tidings_wire::admin::DurableOptions;
 use tidings_wire::{Code, HeaderBlock, Refusal, Selection};
 
 use super::receipts::Asker;
 use super::transactions::Commit;
 use super::{Conversation, Farewell};
-use crate::codec::{Command, Fault, Frame, excerpt};
+use crate::codec::{Command, Fault, Frame};
 
 /// What a frame needs of the core that takes a wait.
 #[derive(Debug)]
@@ -83,7 +84,7 @@ impl Conversation<'_> {
     /// Owes a receipt that also says that every verdict so far is stored.
     pub(crate) fn owe_receipt_once_synced(&mut self, receipt: Option<&str>) {
         if let Some(id) = receipt {
-            let asker = if self.ledger.is_some() { Asker::Verdict(self.receipts.want_sync()) } else { Asker::Other };
+            let asker = self.consumers.as_mut().map_or(Asker::Other, |consumers| Asker::Verdict(consumers.want_sync()));
             self.receipts.owe(id, asker);
         }
     }

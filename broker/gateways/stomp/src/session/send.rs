@@ -1,6 +1,7 @@
 //! SEND.
 
 use tidings_core::Session;
+use tidings_gateway::{TYPES_HEADER, apply_types};
 use tidings_wire::{Draft, HeaderBlock, Priority, Refusal, Timestamp, Value, check_path};
 
 use super::Conversation;
@@ -34,7 +35,7 @@ impl Conversation<'_> {
         draft.headers = headers.headers();
 
         let destination = envelope.destination.ok_or_else(|| missing("SEND", "destination"))?;
-        let target = Destination::read(destination, self.options, path)?;
+        let target = Destination::read(destination, self.naming, path)?;
         let temporary = |name: &str| self.extras.as_ref()?.temporaries.get(name);
         draft.path = match target {
             Destination::Topic(path) | Destination::Remote(path) => path,
@@ -49,14 +50,14 @@ impl Conversation<'_> {
                 return Ok(Some(Errand::OpenQueue { name, path: queue.pattern.to_owned(), options }));
             }
             Destination::Temporary => match temporary(destination) {
-                Some(temporary) => &temporary.path,
+                Some(temporary) => temporary.inbox.path(),
                 None => return self.open_inbox(destination),
             },
         };
         if let Some(reply_to) = envelope.reply_to {
             draft.reply_to = Some(match (Destination::inbox(reply_to, reply_path), temporary(reply_to)) {
                 (Some(Destination::Remote(path)), _) => path,
-                (_, Some(temporary)) => &temporary.path,
+                (_, Some(temporary)) => temporary.inbox.path(),
                 _ => return self.open_inbox(reply_to),
             });
         }
@@ -95,7 +96,7 @@ fn read_headers<'d, 'f: 'd>(
     headers: &mut HeaderBlock,
     scratch: &mut String,
 ) -> Result<Envelope<'f>, Refusal> {
-    let mut envelope = Envelope::default();
+    let (mut envelope, mut types) = (Envelope::default(), None);
     headers.clear();
     for (name, value) in frame.headers() {
         match name {
@@ -108,14 +109,18 @@ fn read_headers<'d, 'f: 'd>(
             // Not `message-id`, which a client that forwards a message is apt to copy.
             "_AMQ_DUPL_ID" => draft.id = Some(value),
             "parent-id" => draft.parent = Some(value),
+            TYPES_HEADER => types = Some(value),
             "expires" => draft.expiry = expiry(value)?,
             "priority" => {
                 draft.priority = priority(value).unwrap_or_default();
-                // Selectors see only headers.
+                // For selectors that know it by this name.
                 headers.push(name, Value::Untyped(value));
             }
             _ => headers.push(name, Value::Untyped(value)),
         }
+    }
+    if let Some(types) = types {
+        apply_types(types, headers)?;
     }
     Ok(envelope)
 }

@@ -1,11 +1,10 @@
 //! What comes out of a subscription's services, and messages that are told of instead of being sent.
 
 use tidings_core::{Handle, Shaped, ShapedMessage, Withheld, Yield};
+use tidings_gateway::Source;
 use tidings_wire::{Record, Refusal};
 
-use super::claim::Source;
 use super::message::Heading;
-use super::notes::{Loss, LossKind};
 use super::subscriptions::Role;
 use super::{Conversation, Stamp};
 
@@ -20,7 +19,7 @@ impl Conversation<'_> {
         match shaped.content {
             Yield::Message(message) => self.deliver_shaped(key, message, out),
             Yield::Notice(notice) => self.notice(shaped.key, notice, out, handle)?,
-            Yield::Withheld(withheld) => self.tell_withheld(key, withheld, out),
+            Yield::Withheld(withheld) => self.tell(key, withheld.into(), out),
         }
         Ok(())
     }
@@ -38,17 +37,10 @@ impl Conversation<'_> {
     pub(super) fn turn_down(&mut self, key: u64, large: Withheld, is_resent: bool, out: &mut Vec<u8>) {
         if !is_resent
             && self.subscriptions.get_mut(key).is_some_and(|found| found.role == Role::Consumer)
-            && let Some(ledger) = &mut self.ledger
+            && let Some(consumers) = &mut self.consumers
         {
-            ledger.reject(key, large.log, large.position, "it is too large for a gateway");
+            consumers.turn_down(key, &large);
         }
-        self.tell_withheld(key, large, out);
-    }
-
-    /// Only a MESSAGE of its own can give a large one's size and the remedy.
-    fn tell_withheld(&mut self, key: u64, withheld: Withheld, out: &mut Vec<u8>) {
-        let (reason, Withheld { topic, position, is_large, .. }) = (withheld.to_string(), withheld);
-        let kind = if is_large { LossKind::Large } else { LossKind::Unevaluated };
-        self.tell(key, Loss { kind, topic, from: position, to: position }, &reason, !is_large, out);
+        self.tell(key, large.into(), out);
     }
 }

@@ -1,17 +1,15 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
-use std::hash::{BuildHasher, RandomState};
-
 use tidings_core::Shaping;
+use tidings_gateway::{Mode, STARTS, durable_name, excerpt, read_selector, read_start};
 use tidings_wire::{Code, Consumer, Refusal, Selection, Start};
 
-use super::destination::{Destination, durable_name, unusable};
-use super::ledger::Mode;
+use super::Conversation;
+use super::destination::{Destination, queue_prefix, unusable};
 use super::receipts::Asker;
 use super::requests::{Errand, missing, unknown};
 use super::subscriptions::Role;
-use super::{Conversation, selector};
-use crate::codec::{Frame, Version, excerpt};
+use crate::codec::{Frame, Version};
 
 /// How the clients of ActiveMQ (with its old misspelling) and of Artemis name a durable subscription.
 const DURABLE_NAMES: [&str; 4] =
@@ -48,13 +46,9 @@ impl Conversation<'_> {
         let shaping = Shaping::read(|name| frame.header(name))?.map(Box::new);
         let (key, mut selection) = self.add_subscription(frame, id, destination, shaping.is_some())?;
         let mut role = Role::Reader;
-        if let Some(selection) = &mut selection
-            && let Some(consumer) = &mut selection.consumer
-        {
-            (role, consumer.instance) = (Role::Consumer, RandomState::new().hash_one(()).max(1));
-            let ledger = self.ledger.get_or_insert_default();
-            ledger.open(key, consumer.name.clone(), mode, consumer.in_flight);
-            ledger.attachments.open(key, selection.clone(), shaping.clone());
+        if let Some(selection) = selection.as_mut().filter(|selection| selection.consumer.is_some()) {
+            role = Role::Consumer;
+            self.consumers.get_or_insert_default().open(key, selection, shaping.as_deref(), mode);
         }
         if let Some(subscription) = self.subscriptions.get_mut(key) {
             subscription.role = role;
@@ -75,9 +69,9 @@ impl Conversation<'_> {
         destination: &str,
         is_shaped: bool,
     ) -> Result<(u64, Option<Box<Selection>>), Refusal> {
-        let filters = selector::filters(frame.header("selector").unwrap_or_default())?;
+        let filters = read_selector(frame.header("selector").unwrap_or_default())?;
         let mut scratch = String::new();
-        let target = Destination::read(destination, self.options, &mut scratch)?;
+        let target = Destination::read(destination, self.naming, &mut scratch)?;
         let (selection, prefix) = match (target, self.named_durable(frame)?) {
             (Destination::Topic(_), None) if is_set(frame, "durable") => {
                 return Err(bad_request("a durable subscription needs a name; give activemq.subscriptionName"));
@@ -89,8 +83,7 @@ impl Conversation<'_> {
             }
             (_, Some(_)) => return Err(unusable(destination, "only a /topic/ has durable subscriptions by name")),
             (Destination::Queue(queue), None) => {
-                let member = Consumer::group(queue.group(self.identity())?).options(queue.options()).only(filters);
-                (Selection::new(queue.pattern).consumed_by(member.in_flight(prefetch(frame)?)), Some(queue.prefix))
+                (queue.selection(self.identity(), filters, prefetch(frame)?)?, Some(queue_prefix(destination, queue)))
             }
             (Destination::Temporary, None) if is_shaped => {
                 return Err(unusable(destination, "a temporary queue takes no services; leave their headers out"));
@@ -151,8 +144,8 @@ impl Conversation<'_> {
             (None, _) => return Err(missing("UNSUBSCRIBE", "id")),
         };
         if let Some(doomed) = &delete {
-            let consumers = self.ledger.iter().flat_map(|ledger| ledger.consumers());
-            keys.extend(consumers.filter(|(_, durable)| durable == doomed).map(|(key, _)| key));
+            let all = self.consumers.iter().flat_map(|consumers| consumers.iter());
+            keys.extend(all.filter(|(_, durable)| durable == doomed).map(|(key, _)| key));
             keys.dedup();
         } else if keys.is_empty() {
             let cause = format!("this connection has no subscription {}; name it as SUBSCRIBE did", excerpt(name));
@@ -166,7 +159,7 @@ impl Conversation<'_> {
     pub(super) fn forget(&mut self, key: u64) {
         self.subscriptions.remove(key);
         if let Some(extras) = &mut self.extras {
-            extras.notes.remove(&key);
+            extras.losses.remove(&key);
             extras.temporaries.retain(|_, temporary| temporary.key != key);
         }
     }
@@ -197,12 +190,7 @@ fn prefetch(frame: &Frame<'_>) -> Result<u32, Refusal> {
 }
 
 fn start(text: &str) -> Result<Start, Refusal> {
-    match text {
-        "now" => Ok(Start::Now),
-        "start" => Ok(Start::Oldest),
-        _ => (text.parse().map(Start::Position).or_else(|_| text.parse().map(Start::Time)))
-            .map_err(|_| unknown("from", text, "start, now, a position or an RFC 3339 time")),
-    }
+    read_start(text).ok_or_else(|| unknown("from", text, STARTS))
 }
 
 fn is_set(frame: &Frame<'_>, name: &str) -> bool {

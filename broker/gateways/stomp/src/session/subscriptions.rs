@@ -4,16 +4,17 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
+use tidings_gateway::excerpt;
 use tidings_wire::{Code, Refusal};
 
 use super::destination::TOPIC;
-use crate::codec::{Version, excerpt};
+use crate::codec::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     /// Nobody keeps account of its messages.
     Reader,
-    /// It consumes from a durable, and has an account in the ledger.
+    /// It consumes from a durable, and is one of the connection's `Consumers`.
     Consumer,
     /// A consumer that is sent nothing more.
     Leaving,
@@ -35,8 +36,8 @@ pub(super) struct Subscription {
     pub(super) is_acknowledged: bool,
     /// Whether notices go out at once, as messages of their own.
     pub(super) wants_notices: bool,
-    /// Whether notices are waiting for its next message.
-    pub(super) has_notes: bool,
+    /// Whether losses are waiting for its next message.
+    pub(super) has_losses: bool,
     is_confirmed: bool,
 }
 
@@ -103,21 +104,17 @@ impl Subscriptions {
             has_id: id.is_some(),
             is_acknowledged: false,
             wants_notices: false,
-            has_notes: false,
+            has_losses: false,
             is_confirmed: false,
         });
         self.list(place);
         Ok(self.slab[place].key(place))
     }
 
-    /// A key that this connection has never used, and that names none of these.
-    pub(super) fn spare_key(&mut self) -> Result<u64, Refusal> {
-        self.count_key().map(|()| u64::from(self.made) << 32 | u64::from(u32::MAX))
-    }
-
     fn count_key(&mut self) -> Result<(), Refusal> {
         let spent = || Refusal::new(Code::Limit, "this connection has used up its subscription keys; connect again");
-        self.made = self.made.checked_add(1).ok_or_else(spent)?;
+        // Keys with the top bit are for consumers that are attached again.
+        self.made = Some(self.made + 1).filter(|&made| made < 1 << 31).ok_or_else(spent)?;
         Ok(())
     }
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tidings_gateway::excerpt;
 use tidings_wire::{Code, Refusal};
 
-use crate::codec::{Frame, Version, excerpt};
+use crate::codec::{Frame, Version};
 
 const SHORTEST_BEAT_MS: u32 = 100;
 
@@ -39,10 +40,11 @@ impl Terms {
     }
 
     /// The CONNECTED frame.
-    pub(crate) fn connected(&self, session: u64) -> Vec<u8> {
+    pub(crate) fn connected(&self, session: u64, cloud: &str) -> Vec<u8> {
         let (version, release) = (self.version.name(), env!("CARGO_PKG_VERSION"));
         let beats = format!("heart-beat:{},{}", self.send_ms, self.receive_ms);
-        format!("CONNECTED\nversion:{version}\n{beats}\nsession:{session}\nserver:Tidings/{release}\n\n\0").into_bytes()
+        let server = format!("server:Tidings/{release}\ntidings-cloud:{cloud}");
+        format!("CONNECTED\nversion:{version}\n{beats}\nsession:{session}\n{server}\n\n\0").into_bytes()
     }
 
     pub(crate) fn send_interval(&self) -> Option<Duration> {

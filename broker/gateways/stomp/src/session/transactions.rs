@@ -3,16 +3,15 @@
 use std::collections::VecDeque;
 
 use tidings_core::Session;
+use tidings_gateway::{Tag, Verdicts, excerpt};
 use tidings_services::time::HOST_CLOCK;
 use tidings_wire::units::show_size;
-use tidings_wire::{Code, Draft, Input, Limits, Records, Refusal, Transaction, Verdict};
+use tidings_wire::{Code, Draft, Limits, Records, Refusal, Transaction, Verdict};
 
 use super::Conversation;
-use super::ledger::Tag;
 use super::receipts::Asker;
 use super::requests::{Errand, missing};
-use super::verdicts::Verdicts;
-use crate::codec::{Command, Frame, excerpt};
+use crate::codec::{Command, Frame};
 
 /// How many transactions a connection may have open.
 const MOST_OPEN: usize = 64;
@@ -22,7 +21,7 @@ struct Open {
     name: String,
     /// Its SENDs.
     transaction: Transaction,
-    /// Its ACKs and NACKs. Their messages stay in the ledger until COMMIT.
+    /// Its ACKs and NACKs. Their messages are still held until COMMIT.
     verdicts: Vec<(Tag, Verdict<'static>)>,
     /// The records of its SENDs to inboxes.
     replies: Vec<u8>,
@@ -136,22 +135,10 @@ impl Conversation<'_> {
 
     fn seal(&mut self, name: &str) -> Result<Commit, Refusal> {
         let Open { mut transaction, verdicts, replies, .. } = self.transactions.get_or_insert_default().end(name)?;
-        let (mut inputs, mut nacks) = (Vec::<Input>::new(), Verdicts::default());
-        if let Some(ledger) = &mut self.ledger {
-            if !verdicts.iter().all(|&(tag, _)| ledger.holds(tag)) {
-                return Err(not_held(name));
-            }
-            for (tag, verdict) in verdicts {
-                ledger.take(tag, |input| match verdict {
-                    Verdict::Done => inputs.push(input),
-                    _ => nacks.add(tag.key, input, verdict),
-                });
-            }
-        }
-        // A message that passed a deadline may be held twice.
-        inputs.sort_unstable_by_key(|input| (input.grasp.durable, input.grasp.log, input.position));
-        inputs.dedup();
-        inputs.into_iter().for_each(|input| transaction.consume(input));
+        let nacks = match &mut self.consumers {
+            Some(consumers) => consumers.commit(&verdicts, &mut transaction).ok_or_else(|| not_held(name))?,
+            None => Verdicts::default(),
+        };
         Ok(Commit { transaction, nacks, replies })
     }
 
@@ -199,8 +186,8 @@ impl Conversation<'_> {
             for reply in Records::new(&replies) {
                 self.receipts.note_reply(session.publish(reply.to_draft()));
             }
-            if let Some(ledger) = &mut self.ledger {
-                ledger.due.append(nacks);
+            if let Some(consumers) = &mut self.consumers {
+                consumers.follow(nacks);
             }
         }
     }

@@ -67,3 +67,36 @@ async fn a_repeated_id_is_stored_once_but_a_forwarded_message_is_new() {
     let [copy] = client.messages(["copy"]).await;
     assert_ne!(copy.get("message-id"), "order-7");
 }
+
+#[tokio::test]
+async fn types_travel_in_a_header_of_their_own() {
+    let gateway = Gateway::start().await;
+    let mut client = gateway.connect("1.0").await;
+    client.subscribe("/topic/t", "selector:NOT n = '7'\n").await;
+    client.send("/topic/t", "n:7\n", "untyped, so it equals the string").await;
+    let types = r#"{"n":"integer","ok":"boolean"}"#;
+    client.send("/topic/t", &format!("tidings-types:{types}\nn:+7\nok:TRUE\nplain:1\n"), "typed").await;
+    let [message] = client.messages(["typed"]).await;
+    assert_eq!(["n", "ok", "plain", "tidings-types"].map(|name| message.get(name)), ["7", "true", "1", types]);
+
+    client.send("/topic/t", "n:8\n", "untyped").await;
+    assert_eq!(client.message().await.find("tidings-types"), None);
+
+    client.write(format!("SEND\ndestination:/topic/t\ntidings-types:{types}\nn:seven\n\n\0")).await;
+    assert!(client.expect("ERROR").await.get("message").contains("its value is `seven`"));
+}
+
+#[tokio::test]
+async fn a_selector_sees_the_fields_by_their_jms_names() {
+    let gateway = Gateway::start().await;
+    let selector =
+        "JMSMessageID LIKE 'order-%' AND JMSPriority = 4 AND JMSTimestamp > 0 AND JMSDeliveryMode = 'PERSISTENT'";
+    for destination in ["/topic/t", "/queue/q"] {
+        let mut client = gateway.consumer(destination, &format!("selector:{selector}\n")).await;
+        client.send(destination, "", "no id").await;
+        client.send(destination, "_AMQ_DUPL_ID:order-1\npriority:5\n", "urgent").await;
+        client.send(destination, "_AMQ_DUPL_ID:order-2\npersistent:false\n", "fleeting").await;
+        client.send(destination, "_AMQ_DUPL_ID:order-3\n", "wanted").await;
+        client.messages(["wanted"]).await;
+    }
+}

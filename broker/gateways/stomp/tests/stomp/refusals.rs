@@ -43,7 +43,7 @@ async fn a_refused_frame_gets_an_error_with_its_cause_and_receipt_id() {
         (subscribe("activemq.noLocal:true"), "no-local is not supported"),
         (subscribe("ack:later"), "auto, client or client-individual"),
         (subscribe("from:yesterday"), "RFC 3339"),
-        (subscribe("selector:a AND JMSTimestamp > 0"), "JMSTimestamp at column 7 is not supported"),
+        (subscribe("selector:a AND JMSDeliveryTime > 0"), "JMSDeliveryTime at column 7 is not supported"),
         (subscribe("selector:age >"), "column"),
         (subscribe("selector:XPATH '/a['"), "column"),
         (subscribe("selector:XPATH '/p:a'"), "prefix"),

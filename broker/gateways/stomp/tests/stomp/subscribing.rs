@@ -51,9 +51,9 @@ async fn other_protocols_headers_can_neither_inject_nor_override() {
     gateway.publish(draft).await;
 
     for (version, text, destination, count) in [
-        ("1.0", "a  evil:1  \u{fffd}MESSAGE\\", r"/topic/t/a:\*", 10),
-        ("1.1", "a\r\\nevil\\c1\\n\\n\u{fffd}MESSAGE\\\\", r"/topic/t/a\c\\*", 12),
-        ("1.2", "a\\r\\nevil\\c1\\n\\n\u{fffd}MESSAGE\\\\", r"/topic/t/a\c\\*", 12),
+        ("1.0", "a  evil:1  \u{fffd}MESSAGE\\", r"/topic/t/a:\*", 11),
+        ("1.1", "a\r\\nevil\\c1\\n\\n\u{fffd}MESSAGE\\\\", r"/topic/t/a\c\\*", 13),
+        ("1.2", "a\\r\\nevil\\c1\\n\\n\u{fffd}MESSAGE\\\\", r"/topic/t/a\c\\*", 13),
     ] {
         let mut client = gateway.connect(version).await;
         client.write("SUBSCRIBE\nid:1\ndestination:/topic/t/*\nfrom:1\n\n\0").await;
@@ -61,6 +61,9 @@ async fn other_protocols_headers_can_neither_inject_nor_override() {
         assert_eq!((message.get("text"), message.get("destination"), message.text()), (text, destination, "body"));
         assert_eq!((message.get("float"), message.get("flag"), message.get("timestamp")), ("5.0", "true", "1234"));
         assert_eq!((message.headers.len(), message.find("evil"), message.get("subscription")), (count, None, "1"));
+        let types = r#"{"text":"string","":"integer","x\nevil":"integer","subscription:2":"integer","float":"float","flag":"boolean"}"#;
+        let escaped = types.replace('\\', r"\\").replace(':', r"\c");
+        assert_eq!(message.get("tidings-types"), if version == "1.0" { types } else { &escaped });
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tidings_core::{Broker, Caller, Event, Settings};
-use tidings_stomp::Options;
+use tidings_gateway::{Naming, NamingError};
 use tidings_wire::admin::{Answer, DurableInfo, DurableOptions, Request, Storage, TopicOptions};
 use tidings_wire::{Draft, Selection};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -18,8 +18,8 @@ pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(30), future).await.expect("nothing happened")
 }
 
-pub(crate) fn options(pairs: &[(&str, &str)]) -> Result<Options, tidings_stomp::OptionError> {
-    Options::from_url(pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())))
+pub(crate) fn options(pairs: &[(&str, &str)]) -> Result<Naming, NamingError> {
+    Naming::from_url(pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())))
 }
 
 pub(crate) struct Gateway {

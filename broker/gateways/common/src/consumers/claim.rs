@@ -1,28 +1,36 @@
-//! The messages that one MESSAGE frame stands for.
+//! The messages that one message to a client stands for.
 
 use hashbrown::HashMap;
-use tidings_core::Members;
+use tidings_core::{Delivery, Members};
 use tidings_wire::{Grasp, Input, LogName};
 
-/// Where a frame came from.
-pub(super) enum Source {
+/// Where a message to a client came from.
+#[derive(Debug)]
+pub enum Source {
     /// It needs no verdict.
     None,
     /// That position of that log.
     Message(LogName, u64),
+    /// A subscription's services, which made it of these.
     Services(Box<Members>),
 }
 
-/// What a verdict on a frame covers.
+/// What a verdict on it covers.
 #[derive(Debug)]
 pub(super) enum Claim {
-    /// Nothing, but a cumulative ACK may name it.
+    /// Nothing, but a cumulative verdict may name it.
     None,
     One(Input),
     Members(Box<Members>),
 }
 
 impl Source {
+    /// That of a delivery's message.
+    #[inline]
+    pub fn of(delivery: &Delivery, position: u64) -> Self {
+        if delivery.notes().resent { Self::None } else { Self::Message(delivery.log(), position) }
+    }
+
     /// Leaves out what is from a log that the consumer no longer has.
     #[inline]
     pub(super) fn claim(self, grasps: &HashMap<LogName, Grasp>) -> Claim {

@@ -12,20 +12,23 @@ use tidings_core::Shaping;
 use tidings_wire::{Acknowledgement, Input, Selection, Verdict};
 
 use super::seen::Seen;
-use super::verdicts::Verdicts;
+use super::verdicts::{Run, Verdicts};
 
 /// After this long without a leader, the client is better off at another broker.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Ranges of acknowledgements that are remembered before a sync is asked for their sake alone.
 const WORTH_A_SYNC: usize = 1024;
+/// Keys from here on are for consumers that are attached again. A gateway's own lie below.
+const SPARE_KEYS: u64 = 1 << 63;
 
 #[derive(Debug)]
 struct Attachment {
-    selection: Box<Selection>,
-    shaping: Option<Box<Shaping>>,
+    selection: Selection,
+    shaping: Option<Shaping>,
     /// The key by which the core knows it, or will.
     core_key: u64,
     standing: Standing,
+    was_confirmed: bool,
     /// Once it has come loose.
     seen: Option<Arc<Seen>>,
 }
@@ -33,7 +36,7 @@ struct Attachment {
 impl Attachment {
     /// The client is to be sent these again. Says whether the consumer is on its way to a leader that has delivered none
     /// of them so far.
-    fn expect_again(&self, run: &Acknowledgement<'_>) -> bool {
+    fn expect_again(&self, run: &Run) -> bool {
         let had_all = self.seen.as_ref().is_some_and(|seen| seen.forget(run));
         match self.standing {
             Standing::Attached => false,
@@ -52,19 +55,21 @@ enum Standing {
 }
 
 /// What to ask of the core for a consumer that has come loose.
-pub(crate) struct Reattachment {
-    pub(crate) refused_key: u64,
-    pub(crate) key: u64,
-    pub(crate) selection: Box<Selection>,
-    pub(crate) shaping: Option<Box<Shaping>>,
+pub(super) struct Reattachment {
+    pub(super) key: u64,
+    pub(super) refused_key: u64,
+    pub(super) core_key: u64,
+    pub(super) selection: Selection,
+    pub(super) shaping: Option<Shaping>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Attachments {
-    /// By the key that the rest of the conversation uses.
+    /// By the key that the gateway uses.
     all: HashMap<u64, Attachment>,
     /// From the core's keys to those, where they differ.
     aliases: HashMap<u64, u64>,
+    spare_keys_used: u64,
     /// Acknowledgements that were passed, under the number of the first sync that covers them.
     unconfirmed: VecDeque<(u64, Verdicts)>,
     unsynced_ranges: usize,
@@ -80,8 +85,9 @@ pub(super) struct Attachments {
 }
 
 impl Attachments {
-    pub(super) fn open(&mut self, key: u64, selection: Box<Selection>, shaping: Option<Box<Shaping>>) {
-        let attachment = Attachment { selection, shaping, core_key: key, standing: Standing::Attached, seen: None };
+    pub(super) fn open(&mut self, key: u64, selection: Selection, shaping: Option<Shaping>) {
+        let standing = Standing::Attached;
+        let attachment = Attachment { selection, shaping, core_key: key, standing, was_confirmed: false, seen: None };
         self.all.insert(key, attachment);
     }
 
@@ -90,7 +96,7 @@ impl Attachments {
         let Some(Attachment { core_key, standing, .. }) = self.all.remove(&key) else { return key };
         self.aliases.remove(&core_key);
         self.adrift -= usize::from(standing != Standing::Attached);
-        self.has_lost |= self.parked.take_if(|run| run.key == key).iter().any(|run| run.verdict == Verdict::Done);
+        self.has_lost |= self.parked.take_if(|run| run.key == key).iter().any(|run| run.is_done());
         if let Standing::Loose(refused_key) = standing { refused_key } else { core_key }
     }
 
@@ -102,6 +108,10 @@ impl Attachments {
         }
         let unaliased = || self.all.get(&core_key).is_none_or(|it| it.core_key == core_key).then_some(core_key);
         self.aliases.get(&core_key).copied().or_else(unaliased)
+    }
+
+    pub(super) fn core_key(&self, key: u64) -> Option<u64> {
+        self.all.get(&key).filter(|it| it.standing == Standing::Attached).map(|it| it.core_key)
     }
 
     /// Whether the client has had this message from an earlier leader. It says so only once.
@@ -117,25 +127,28 @@ impl Attachments {
         now - *self.troubled_since.get_or_insert(now) < PATIENCE
     }
 
-    pub(super) fn contains(&self, key: u64) -> bool {
-        self.all.contains_key(&key)
+    pub(super) fn was_confirmed(&self, key: u64) -> bool {
+        self.all.get(&key).is_some_and(|attachment| attachment.was_confirmed)
     }
 
     /// `sent` is what the client has been sent and has not acknowledged, or not so that it has been passed.
-    pub(super) fn come_loose(&mut self, key: u64, core_key: u64, sent: Verdicts) {
+    pub(super) fn come_loose(&mut self, key: u64, sent: Verdicts) {
         let Some(attachment) = self.all.get_mut(&key) else { return };
+        let core_key = SPARE_KEYS + self.spare_keys_used;
+        self.spare_keys_used += 1;
         self.adrift += usize::from(attachment.standing == Standing::Attached);
         attachment.standing = Standing::Loose(std::mem::replace(&mut attachment.core_key, core_key));
         self.aliases.retain(|_, known| *known != key);
         self.aliases.insert(core_key, key);
 
         self.unconfirmed.iter_mut().for_each(|(_, passed)| self.parked.append(passed.take_if(|run| run.key == key)));
-        let runs = sent.iter().chain(self.parked.iter()).filter(|run| run.key == key && run.verdict == Verdict::Done);
+        let runs = sent.iter().chain(self.parked.iter()).filter(|run| run.key == key && run.is_done());
         attachment.seen = Some(Arc::new(Seen::of(runs)));
     }
 
     pub(super) fn confirm(&mut self, key: u64) {
         let Some(attachment) = self.all.get_mut(&key) else { return };
+        attachment.was_confirmed = true;
         // Coming back must not undo an operator's change.
         attachment.selection.consumer.iter_mut().for_each(|consumer| consumer.change_filter = false);
         if std::mem::replace(&mut attachment.standing, Standing::Attached) != Standing::Attached {
@@ -160,20 +173,21 @@ impl Attachments {
 
     pub(super) fn retry(&mut self) -> Vec<Reattachment> {
         self.is_retry_due = false;
-        let ask = |attachment: &mut Attachment| {
+        let ask = |(&key, attachment): (&u64, &mut Attachment)| {
             let Standing::Loose(refused_key) = attachment.standing else { return None };
             attachment.standing = Standing::Asked;
             // A repeat could not be taken out of a bundle afterwards.
             let shaping = attachment.shaping.clone().zip(attachment.seen.clone());
-            let shaping = shaping.map(|(shaping, seen)| Box::new(shaping.passing_over(move |input| seen.take(input))));
+            let shaping = shaping.map(|(shaping, seen)| shaping.passing_over(move |input| seen.take(input)));
             Some(Reattachment {
+                key,
                 refused_key,
-                key: attachment.core_key,
+                core_key: attachment.core_key,
                 selection: attachment.selection.clone(),
                 shaping,
             })
         };
-        self.all.values_mut().filter_map(ask).collect()
+        self.all.iter_mut().filter_map(ask).collect()
     }
 
     /// Passes what can be, and says whether so much is remembered that the sync numbered `next_sync` is due.
@@ -182,18 +196,21 @@ impl Attachments {
         for mut run in std::mem::take(&mut self.parked).into_runs().chain(due.into_runs()) {
             let key = run.key;
             let Some(attachment) = self.all.get_mut(&key) else { continue };
-            let is_yet_to_get = run.verdict != Verdict::Done && attachment.expect_again(&run);
-            // The next leader delivers these anyway, and would do so twice if it heard of the failure.
-            let is_moot = matches!(run.verdict, Verdict::Retry(_)) && is_yet_to_get;
+            let is_moot = match run.verdict() {
+                Verdict::Done => false,
+                // The next leader sets deadlines of its own.
+                Verdict::Extend(_) => true,
+                // It delivers these anyway, and would do so twice if it heard that they were given back.
+                verdict => attachment.expect_again(&run) && matches!(verdict, Verdict::Retry(_) | Verdict::Release),
+            };
             if attachment.standing != Standing::Attached {
                 if !is_moot {
                     self.parked.push(run);
                 }
                 continue;
             }
-            run.key = attachment.core_key;
-            to(&run);
-            if run.verdict == Verdict::Done {
+            run.tell(attachment.core_key, &mut to);
+            if run.is_done() {
                 if self.unconfirmed.back().is_none_or(|&(sync, _)| sync != next_sync) {
                     self.unconfirmed.push_back((next_sync, Verdicts::default()));
                     self.unsynced_ranges = 0;
@@ -237,7 +254,7 @@ mod tests {
 
     fn attached() -> Attachments {
         let mut attachments = Attachments::default();
-        attachments.open(KEY, Box::new(Selection::new("a").consumed_by(Consumer::durable("d"))), None);
+        attachments.open(KEY, Selection::new("a").consumed_by(Consumer::durable("d")), None);
         attachments
     }
 
@@ -260,27 +277,33 @@ mod tests {
     #[test]
     fn a_new_leader_hears_what_was_unconfirmed_and_the_client_gets_again_only_what_it_refused() {
         let mut attachments = attached();
-        attachments.open(9, Box::new(Selection::new("undisturbed")), None);
+        attachments.open(9, Selection::new("undisturbed"), None);
         pass(&mut attachments, verdicts(&[1], Verdict::Done), 1);
         pass(&mut attachments, verdicts(&[2], Verdict::Done), 2);
         attachments.note_synced(1);
 
-        attachments.come_loose(KEY, 8, verdicts(&[3, 4], Verdict::Done));
+        attachments.come_loose(KEY, verdicts(&[3, 4], Verdict::Done));
         assert_eq!(pass(&mut attachments, verdicts(&[4], Verdict::Retry("")), 2), [""; 0]);
-        assert_eq!(attachments.retry().iter().map(|it| (it.refused_key, it.key)).collect::<Vec<_>>(), [(KEY, 8)]);
-        assert_eq!([KEY, 8, 9].map(|key| attachments.key_of(key)), [None, Some(KEY), Some(9)]);
+        assert_eq!(
+            attachments.retry().iter().map(|it| (it.refused_key, it.core_key)).collect::<Vec<_>>(),
+            [(KEY, SPARE_KEYS)]
+        );
+        assert_eq!([KEY, SPARE_KEYS, 9].map(|key| attachments.key_of(key)), [None, Some(KEY), Some(9)]);
         attachments.confirm(KEY);
 
-        assert_eq!(pass(&mut attachments, Verdicts::default(), 2), ["8 Done [2..3]"]);
+        assert_eq!(pass(&mut attachments, Verdicts::default(), 2), [format!("{SPARE_KEYS} Done [2..3]")]);
         let repeats = [2, 3, 4, 5, 3].map(|position| is_repeat(&attachments, position));
         assert_eq!(repeats, [true, true, false, false, false]);
-        assert_eq!((attachments.is_recovering(), attachments.close(KEY), attachments.take_loss()), (false, 8, false));
+        assert_eq!(
+            (attachments.is_recovering(), attachments.close(KEY), attachments.take_loss()),
+            (false, SPARE_KEYS, false)
+        );
     }
 
     #[test]
     fn a_new_leader_hears_of_a_failure_only_if_its_own_delivery_was_held_back() {
         let mut attachments = attached();
-        attachments.come_loose(KEY, 8, verdicts(&[3, 4], Verdict::Done));
+        attachments.come_loose(KEY, verdicts(&[3, 4], Verdict::Done));
         attachments.retry();
         assert!(is_repeat(&attachments, 3));
         for position in [3, 4] {
@@ -288,7 +311,7 @@ mod tests {
         }
         attachments.confirm(KEY);
 
-        assert_eq!(pass(&mut attachments, Verdicts::default(), 1), ["8 Retry(\"\") [3..4]"]);
+        assert_eq!(pass(&mut attachments, Verdicts::default(), 1), [format!("{SPARE_KEYS} Retry(\"\") [3..4]")]);
         assert!(!is_repeat(&attachments, 4));
     }
 

@@ -3,14 +3,16 @@
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use rangemap::RangeSet;
-use tidings_wire::{Acknowledgement, Grasp, Input};
+use tidings_wire::{Grasp, Input};
+
+use super::verdicts::Run;
 
 /// By grasp, so that all is delivered after a seek. It is shared with the consumer's services, if it has any.
 #[derive(Debug)]
 pub(super) struct Seen(Mutex<HashMap<Grasp, RangeSet<u64>>>);
 
 impl Seen {
-    pub(super) fn of<'a>(runs: impl Iterator<Item = &'a Acknowledgement<'static>>) -> Self {
+    pub(super) fn of<'a>(runs: impl Iterator<Item = &'a Run>) -> Self {
         let mut seen = HashMap::<_, RangeSet<u64>>::new();
         runs.for_each(|run| seen.entry(run.grasp).or_default().extend(run.positions.iter().cloned()));
         Self(Mutex::new(seen))
@@ -24,7 +26,7 @@ impl Seen {
     }
 
     /// Says whether none of these had been taken.
-    pub(super) fn forget(&self, run: &Acknowledgement<'_>) -> bool {
+    pub(super) fn forget(&self, run: &Run) -> bool {
         let mut all = self.0.lock();
         let Some(seen) = all.get_mut(&run.grasp) else { return false };
         let had_all = run.positions.iter().all(|range| seen.gaps(range).next().is_none());

@@ -1,12 +1,12 @@
-//! A listener's options, and how they turn names into paths and back.
+//! How a listener turns its clients' names into paths, and back.
 
-use tidings_wire::check_path;
+use std::borrow::Cow;
 
-use crate::codec::Version;
+use tidings_wire::{PathError, Refusal, check_path};
 
 /// What a listener's URL says after its `?`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Options {
+pub struct Naming {
     /// The topic under which all names lie.
     mount: Option<String>,
     /// What clients write between segments. With it, `>` is a wildcard too.
@@ -16,9 +16,9 @@ pub struct Options {
 /// What is wrong with a listener's options.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum OptionError {
+pub enum NamingError {
     /// No option has this name.
-    #[error("STOMP has no option `{0}`; it takes `mount` and `separator`")]
+    #[error("this listener has no option `{0}`; it takes `mount` and `separator`")]
     Unknown(String),
     /// An option is given twice.
     #[error("the option `{0}` is given twice; keep one")]
@@ -31,32 +31,47 @@ pub enum OptionError {
     Separator(String),
 }
 
-impl Options {
+impl Naming {
     /// Reads the names and values of a URL's query: `mount=TOPIC` and `separator=.`.
-    pub fn from_url(pairs: impl Iterator<Item = (String, String)>) -> Result<Self, OptionError> {
-        let mut options = Self::default();
+    pub fn from_url(pairs: impl Iterator<Item = (String, String)>) -> Result<Self, NamingError> {
+        let mut naming = Self::default();
         for (name, value) in pairs {
             let is_repeated = match (name.as_str(), value.as_bytes()) {
                 ("mount", _) if value.contains('/') || check_path(&value).is_err() => {
-                    return Err(OptionError::Mount(value));
+                    return Err(NamingError::Mount(value));
                 }
-                ("mount", _) => options.mount.replace(value).is_some(),
+                ("mount", _) => naming.mount.replace(value).is_some(),
                 ("separator", &[mark]) if mark.is_ascii_punctuation() && !b"*>\\".contains(&mark) => {
-                    options.separator.replace(mark.into()).is_some()
+                    naming.separator.replace(mark.into()).is_some()
                 }
-                ("separator", _) => return Err(OptionError::Separator(value)),
-                _ => return Err(OptionError::Unknown(name)),
+                ("separator", _) => return Err(NamingError::Separator(value)),
+                _ => return Err(NamingError::Unknown(name)),
             };
             if is_repeated {
-                return Err(OptionError::Repeated(name));
+                return Err(NamingError::Repeated(name));
             }
         }
-        Ok(options)
+        Ok(naming)
+    }
+
+    /// The topic under which all names lie.
+    pub fn mount(&self) -> Option<&str> {
+        self.mount.as_deref()
     }
 
     /// The path or pattern for a topic's or a queue's name. It is put together in `scratch` if it must be.
+    ///
+    /// No name leads to the broker's own paths, such as inboxes.
     #[inline]
-    pub(crate) fn path<'a>(&self, name: &'a str, scratch: &'a mut String) -> &'a str {
+    pub fn path<'a>(&self, name: &'a str, scratch: &'a mut String) -> Result<&'a str, Refusal> {
+        match self.translate(name, scratch) {
+            path if path.starts_with('$') => Err(PathError::Reserved(path.to_owned()).into()),
+            path => Ok(path),
+        }
+    }
+
+    #[inline]
+    fn translate<'a>(&self, name: &'a str, scratch: &'a mut String) -> &'a str {
         if self.mount.is_none() && self.separator.is_none() {
             return name;
         }
@@ -76,24 +91,35 @@ impl Options {
     }
 
     /// Whether some name stands for `path`.
-    pub(crate) fn reaches(&self, path: &str) -> bool {
+    pub fn reaches(&self, path: &str) -> bool {
         let name = match &self.mount {
             Some(mount) => path.strip_prefix(mount.as_str()).and_then(|rest| rest.strip_prefix('/')),
             None => Some(path),
         };
-        name.is_some_and(|name| self.path(name, &mut String::new()) == path)
+        name.is_some_and(|name| self.translate(name, &mut String::new()) == path)
     }
 
-    /// Appends the name by which this listener's clients know `path`.
+    /// The name by which this listener's clients know `path`.
+    pub fn name<'a>(&self, path: &'a str) -> Cow<'a, str> {
+        let name = self.unmounted(path);
+        self.separator.map_or(name.into(), |separator| name.replace('/', separator.encode_utf8(&mut [0; 4])).into())
+    }
+
+    /// As [`Naming::name`], but in pieces, which takes no memory.
     #[inline]
-    pub(crate) fn put_name(&self, path: &str, version: Version, out: &mut Vec<u8>) {
-        let name = if self.mount.is_some() { path.split_once('/').map_or("", |(_, name)| name) } else { path };
-        let Some(separator) = self.separator else { return version.put_text(name, out) };
+    pub fn spell(&self, path: &str, mut piece: impl FnMut(&str)) {
+        let name = self.unmounted(path);
+        let Some(separator) = self.separator else { return piece(name) };
         for (number, segment) in name.split('/').enumerate() {
             if number > 0 {
-                version.put_text(separator.encode_utf8(&mut [0; 4]), out);
+                piece(separator.encode_utf8(&mut [0; 4]));
             }
-            version.put_text(segment, out);
+            piece(segment);
         }
+    }
+
+    #[inline]
+    fn unmounted<'a>(&self, path: &'a str) -> &'a str {
+        if self.mount.is_some() { path.split_once('/').map_or("", |(_, name)| name) } else { path }
     }
 }

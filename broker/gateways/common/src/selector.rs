@@ -1,11 +1,13 @@
-//! The `selector` header: SQL, `XPATH 'EXPR'`, or several of these joined by AND.
+//! A gateway's selector: SQL, `XPATH 'EXPR'`, or several of these joined by AND.
 
 use std::ops::Range;
 
 use tidings_wire::{Code, Filters, Refusal};
 
 /// Takes the XPath expressions out of a selector. The core compiles both them and the SQL that remains.
-pub(super) fn filters(selector: &str) -> Result<Filters, Refusal> {
+///
+/// A blank one gives no filters.
+pub fn read_selector(selector: &str) -> Result<Filters, Refusal> {
     let selector = &with_header_names(selector)?;
     let tokens = tokens(selector);
     let text = |at: usize| tokens.get(at).map_or("", |range| &selector[range.clone()]);
@@ -45,24 +47,14 @@ pub(super) fn filters(selector: &str) -> Result<Filters, Refusal> {
     Ok(filters)
 }
 
-/// JMS's names for headers of a SEND. No header is wider than its name, so that the columns in errors hold.
-const JMS_HEADERS: [(&str, &str); 4] = [
-    ("JMSCorrelationID", "\"correlation-id\""),
-    ("JMSType", "type"),
-    ("JMSPriority", "priority"),
-    ("JMSReplyTo", "\"reply-to\""),
-];
+/// JMS's names for headers. No header is wider than its name, so that the columns in errors hold.
+///
+/// Those for a record's own fields, such as `JMSPriority`, are known to the core.
+const JMS_HEADERS: [(&str, &str); 3] =
+    [("JMSCorrelationID", "\"correlation-id\""), ("JMSType", "type"), ("JMSReplyTo", "\"reply-to\"")];
 
-/// JMS's names for what is no header here, and so would never match.
-const JMS_OTHERS: [&str; 7] = [
-    "JMSMessageID",
-    "JMSTimestamp",
-    "JMSDeliveryMode",
-    "JMSDeliveryTime",
-    "JMSExpiration",
-    "JMSRedelivered",
-    "JMSDestination",
-];
+/// JMS's names for what is neither a header nor a field here, and so would never match.
+const JMS_OTHERS: [&str; 3] = ["JMSDeliveryTime", "JMSRedelivered", "JMSDestination"];
 
 fn with_header_names(selector: &str) -> Result<String, Refusal> {
     let (mut renamed, mut copied) = (String::new(), 0);
@@ -75,7 +67,7 @@ fn with_header_names(selector: &str) -> Result<String, Refusal> {
             let column = 1 + selector[..token.start].chars().count();
             return Err(faulty(&format!(
                 "{word} at column {column} is not supported; select on JMSCorrelationID, JMSType, JMSPriority, \
-                 JMSReplyTo or a header that the publisher sets"
+                 JMSReplyTo, JMSMessageID, JMSTimestamp, JMSExpiration, JMSDeliveryMode or a header that the publisher sets"
             )));
         }
     }
@@ -118,34 +110,38 @@ mod tests {
     #[test]
     fn sql_passes_unchanged_and_a_blank_is_no_filter() {
         for sql in ["a > 1 OR b = 'XPATH ''x'''", "xpath = 'a'", "'unclosed"] {
-            assert_eq!(filters(sql), Ok(Filters::new().selector(sql)));
+            assert_eq!(read_selector(sql), Ok(Filters::new().selector(sql)));
         }
-        assert_eq!(filters(" \t"), Ok(Filters::new()));
+        assert_eq!(read_selector(" \t"), Ok(Filters::new()));
     }
 
     #[test]
     fn jms_names_become_headers_in_the_same_columns_but_not_within_quotes() {
-        let written = "JMSType='JMSType' OR JMSPriority>4 OR JMSReplyTo=JMSCorrelationID OR \"JMSTimestamp\"=JMSTypes";
+        let written =
+            "JMSType='JMSType' OR JMSPriority>4 OR JMSReplyTo=JMSCorrelationID OR \"JMSRedelivered\"=JMSTypes";
         let renamed =
-            "type   ='JMSType' OR priority   >4 OR \"reply-to\"=\"correlation-id\" OR \"JMSTimestamp\"=JMSTypes";
-        assert_eq!(filters(written), Ok(Filters::new().selector(renamed)));
-        assert_eq!(filters("XPATH '/JMSType/JMSMessageID'"), Ok(Filters::new().xpath("/JMSType/JMSMessageID")));
+            "type   ='JMSType' OR JMSPriority>4 OR \"reply-to\"=\"correlation-id\" OR \"JMSRedelivered\"=JMSTypes";
+        assert_eq!(read_selector(written), Ok(Filters::new().selector(renamed)));
+        assert_eq!(
+            read_selector("XPATH '/JMSType/JMSDestination'"),
+            Ok(Filters::new().xpath("/JMSType/JMSDestination"))
+        );
     }
 
     #[test]
     fn xpath_joins_by_and() {
-        assert_eq!(filters("xpath'/a' and XPATH '/b'"), Ok(Filters::new().xpath("/a").xpath("/b")));
+        assert_eq!(read_selector("xpath'/a' and XPATH '/b'"), Ok(Filters::new().xpath("/a").xpath("/b")));
         let both = Filters::new().xpath("/é").selector("(a OR b) AND TRUE       AND c");
-        assert_eq!(filters("(a OR b) AND XPATH '/é' AND c"), Ok(both));
+        assert_eq!(read_selector("(a OR b) AND XPATH '/é' AND c"), Ok(both));
     }
 
     #[test]
     fn xpath_is_refused_where_it_would_mean_something_else() {
         for selector in ["XPATH '/a' OR b", "a OR b AND XPATH '/a'", "NOT XPATH '/a'", "NOT (b AND XPATH '/a')"] {
-            assert!(filters(selector).unwrap_err().message.contains("only by AND"), "{selector}");
+            assert!(read_selector(selector).unwrap_err().message.contains("only by AND"), "{selector}");
         }
         for selector in ["XPATH '", "XPATH '/a", "XPATH '/a''", "XPATH \"/a\"", "XPATH '/a[b='c']'"] {
-            assert!(filters(selector).unwrap_err().message.contains("single quotes"), "{selector}");
+            assert!(read_selector(selector).unwrap_err().message.contains("single quotes"), "{selector}");
         }
     }
 
@@ -155,12 +151,12 @@ mod tests {
         #[test]
         fn any_quoted_expression_comes_back(expression in "('|\"|\\(| OR |XPATH |\\PC){0,12}") {
             let selector = format!("XPATH '{}'", expression.replace('\'', "''"));
-            prop_assert_eq!(filters(&selector), Ok(Filters::new().xpath(expression)));
+            prop_assert_eq!(read_selector(&selector), Ok(Filters::new().xpath(expression)));
         }
 
         #[test]
         fn no_selector_is_lost(selector in "('|\"|\\(|\\)| OR | AND |XPATH |é){1,12}") {
-            prop_assert!(!filters(&selector).is_ok_and(|filters| filters.is_empty()));
+            prop_assert!(!read_selector(&selector).is_ok_and(|filters| filters.is_empty()));
         }
     }
 }
