@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tidings_client::{Client, Error, Message, Value};
+use tidings_wire::json::HeaderObject;
 use tidings_wire::units::{show_duration, show_size};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::receiving::files::save_attachments;
-use crate::receiving::json::HeaderObject;
 
 /// Bytes kept of the end of the command's standard error, whose last line goes into the reason for a failure.
 const COMPLAINT_BYTES: usize = 500;

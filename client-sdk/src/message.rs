@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tidings_trust::Author;
+use tidings_wire::json::Line;
 use tidings_wire::{Attachments, Gap, Grasp, Headers, Notes, Priority, Record, Timestamp, Unevaluated, Verdict};
 
 use crate::Large;
@@ -289,6 +290,15 @@ impl Message {
     pub(crate) fn claims(&self) -> impl Iterator<Item = (&Arc<Claim>, u64)> {
         let bundled = self.shaping.iter().flat_map(|it| it.claims.iter().map(|(claim, position)| (claim, *position)));
         self.claim.iter().map(|claim| (claim, self.position)).chain(bundled)
+    }
+
+    /// As `tidings sub --json` prints it.
+    #[doc(hidden)]
+    pub fn json(&self) -> Line<'_> {
+        let record = self.record();
+        let mut line = Line::envelope(&record, self.position, self.notes).filled(&record);
+        (line.late, line.publisher, line.vouched_by) = (self.is_late(), self.publisher(), self.vouched_by());
+        line
     }
 
     pub(crate) fn record(&self) -> Record<'_> {

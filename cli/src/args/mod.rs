@@ -3,17 +3,17 @@
 mod access;
 mod connection;
 mod filters;
-mod header;
 mod message;
 mod position;
 mod shaping;
 
+pub(crate) use tidings_wire::notation::{Header, Pos};
+
 pub(crate) use self::access::{Reach, Terms, name, until};
 pub(crate) use self::connection::Connection;
 pub(crate) use self::filters::{FilterArgs, compile};
-pub(crate) use self::header::Header;
 pub(crate) use self::message::{Envelope, MessageArgs};
-pub(crate) use self::position::{Pos, RangeArgs};
+pub(crate) use self::position::RangeArgs;
 pub(crate) use self::shaping::ShapingArgs;
 
 /// Splits `NAME=VALUE` at its first equals sign.

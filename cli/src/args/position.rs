@@ -1,48 +1,9 @@
-//! Places in a log, as people name them.
+//! The stretch of a log that a replay reads.
 
-use std::str::FromStr;
-use std::time::Duration;
-
-use tidings_wire::units::parse_duration;
+use tidings_wire::notation::Pos;
 use tidings_wire::{Clock, End, Start, Timestamp};
 
 use crate::failure::WrongCall;
-
-/// `start`, `now`, a position, an RFC 3339 time, or an age such as `-10m`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Pos {
-    At(Start),
-    /// It is counted back once the client knows the time.
-    Age(Duration),
-}
-
-impl Pos {
-    pub(crate) fn at(self, now: Timestamp) -> Start {
-        match self {
-            Self::At(start) => start,
-            Self::Age(age) => Start::Time(now.before(age)),
-        }
-    }
-}
-
-impl FromStr for Pos {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Some(Ok(age)) = text.strip_prefix('-').map(parse_duration) {
-            return Ok(Self::Age(age));
-        }
-        Ok(Self::At(match (text, text.parse(), text.parse()) {
-            ("start", ..) => Start::Oldest,
-            ("now", ..) => Start::Now,
-            (_, Ok(position), _) => Start::Position(position),
-            (.., Ok(time)) => Start::Time(time),
-            _ => {
-                return Err("give start, now, a position, a time such as 2026-03-01T09:30:00Z, or an age such as -10m");
-            }
-        }))
-    }
-}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum By {

@@ -12,7 +12,6 @@ use crate::args::{Connection, MessageArgs};
 use crate::console::printable;
 use crate::inputs::Input;
 use crate::listing::write_json;
-use crate::receiving::json::Line;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,7 +60,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
     let mut out = io::stdout().lock();
     if args.json {
-        write_json(&mut out, &Line::of(&reply))?;
+        write_json(&mut out, &reply.json())?;
     } else {
         out.write_all(reply.body())?;
         if !reply.body().ends_with(b"\n") {

@@ -7,9 +7,9 @@ use std::path::Path;
 use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
 use tidings_client::{Error, Item, Large, Message};
+use tidings_wire::json::Body;
 use tidings_wire::units::show_size;
 
-use super::json::Line;
 use crate::console::{Progress, printable};
 
 const STRETCH: usize = 64 << 10;
@@ -69,7 +69,9 @@ pub(super) fn write_json_line(
     envelope: &Message,
     body: &mut (impl Read + Seek),
 ) -> io::Result<()> {
-    let fields = serde_json::to_string(&Line::without_body(envelope))?;
+    let mut line = envelope.json();
+    line.body = Body::default();
+    let fields = serde_json::to_string(&line)?;
     out.write_all(fields.strip_suffix('}').unwrap_or(&fields).as_bytes())?;
     out.write_all(b",")?;
     write_json_body(out, body)?;

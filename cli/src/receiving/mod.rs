@@ -2,7 +2,7 @@
 
 pub(crate) mod files;
 mod idle;
-pub(crate) mod json;
+mod json;
 mod large;
 mod output;
 mod worker;

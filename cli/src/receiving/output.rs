@@ -9,7 +9,7 @@ use anyhow::Context;
 use tidings_client::{Item, Large, Message};
 
 use super::files::{make_folder, make_place, save_message, sync_folder};
-use super::json::{self, Line};
+use super::json;
 use super::large::{fetch, write_json_line};
 use crate::console::{Progress, printable};
 use crate::listing::write_json;
@@ -59,7 +59,7 @@ impl Output {
         }
         let body = message.body();
         if self.args.json {
-            self.print(|out| write_json(out, &Line::of(&message)))?;
+            self.print(|out| write_json(out, &message.json()))?;
         } else if self.args.out.is_none() {
             self.print(|out| out.write_all(body).and_then(|()| out.write_all(b"\n")))?;
         }
