@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 /// assert!(!severe.is_empty());
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 // Skipping a kind of filter from a later version would deliver too much.
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -44,10 +45,12 @@ pub struct Filters {
     /// What the subscriber's grants allow. A broker sets it, whatever a client sends.
     #[doc(hidden)]
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(ignore, value_type = Object))]
     pub scope: Option<Box<Scope>>,
     /// Stands for the conditions on the body, where that is sealed. The SDK sets it.
     #[doc(hidden)]
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(ignore, value_type = Object))]
     pub blind: Option<Box<Blind>>,
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Why a request was refused: a code for programs, and the cause and remedy for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[error("{message}")]
 #[non_exhaustive]
 pub struct Refusal {
@@ -20,6 +21,7 @@ pub struct Refusal {
 
 /// The kinds of [`Refusal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {

@@ -62,11 +62,14 @@ impl<'de, const N: usize> Deserialize<'de> for Octets<N> {
 
 /// A statement in JSON, kept as the text that was signed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Signed {
     /// Who says so.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub signer: PublicKey,
     /// What they say.
     pub text: String,
     /// Over the statement's kind and its text.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub signature: Signature,
 }

@@ -8,6 +8,7 @@ use crate::{Consumer, Filters, Grasp, Timestamp};
 
 /// Where a subscription begins, inclusive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Start {
@@ -24,6 +25,7 @@ pub enum Start {
 
 /// Where a replay ends, inclusive. It never goes past the end that the log had when it began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum End {
@@ -37,6 +39,7 @@ pub enum End {
 
 /// Which of a message's two times [`Start::Time`] and [`End::Time`] mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Clock {
@@ -211,6 +214,10 @@ impl Cursor {
         self.revision.is_some()
     }
 
+    pub fn revision(&self) -> Option<u64> {
+        self.revision
+    }
+
     pub fn set_revision(&mut self, revision: u64) {
         self.revision = Some(revision);
     }
@@ -282,6 +289,7 @@ impl fmt::Display for Gap {
 
 /// A message on which the filters reached no answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Unevaluated {
     /// The topic's name.

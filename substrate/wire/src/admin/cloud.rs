@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A broker's number in its cloud, which is never given to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct BrokerId(pub u64);
 
 impl BrokerId {
@@ -21,6 +22,7 @@ impl fmt::Display for BrokerId {
 
 /// A cloud, as one of its brokers sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct CloudInfo {
@@ -36,6 +38,7 @@ pub struct CloudInfo {
 
 /// A member of a cloud.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct BrokerInfo {
@@ -65,6 +68,7 @@ pub struct BrokerInfo {
 
 /// What a member is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BrokerState {
@@ -84,6 +88,7 @@ pub enum BrokerState {
 
 /// A link between two brokers, as one of them measures it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct LinkInfo {
@@ -108,6 +113,7 @@ impl Eq for LinkInfo {}
 
 /// What a recovery did, or would do, to one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Recovery {
@@ -125,6 +131,7 @@ pub struct Recovery {
 
 /// One replica of a topic, as its leader sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ReplicaInfo {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A broker that a client could use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Offer {

@@ -10,6 +10,7 @@ use crate::Filters;
 
 /// What a group keeps in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Key {
@@ -30,6 +31,7 @@ pub enum Key {
 
 /// A durable's settings. Times are in milliseconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct DurableSettings {
@@ -75,6 +77,7 @@ impl DurableSettings {
 
 /// Changes to [`DurableSettings`]. Those left out take the broker's defaults, or stay as they are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each field is the setting of its name")]
@@ -160,6 +163,7 @@ impl DurableOptions {
 
 /// A durable's settings and state. Counters run from the broker's start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct DurableInfo {
@@ -204,6 +208,7 @@ pub struct DurableInfo {
 
 /// Where a durable stands in one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Standing {
@@ -219,6 +224,7 @@ pub struct Standing {
 
 /// What a seek does in one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Move {

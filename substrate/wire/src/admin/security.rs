@@ -11,6 +11,7 @@ use crate::{PublicKey, Signed};
 
 /// What is done to a topic's messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Mode {
@@ -125,6 +126,7 @@ impl super::TopicOptions {
 
 /// How one topic is protected, by the KMC's word.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Charter {
@@ -151,15 +153,18 @@ pub struct Charter {
 
 /// A key that has signed messages of the topic with that charter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Signer {
     /// The charter's id.
     pub charter: u64,
     /// The key.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub key: PublicKey,
 }
 
 /// What the KMC has signed for one identity, as a broker has it now.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Credentials {

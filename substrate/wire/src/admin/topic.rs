@@ -10,6 +10,7 @@ use super::{Charter, Protection, ReplicaInfo, millis};
 
 /// Where a topic keeps its messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Storage {
@@ -25,6 +26,7 @@ pub enum Storage {
 
 /// What a topic does when durables' backlogs fill it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WhenFull {
@@ -37,6 +39,7 @@ pub enum WhenFull {
 
 /// Which replicas must have a message before it is acknowledged and delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Acks {
@@ -84,6 +87,7 @@ impl TopicSearch {
 
 /// One XSD of a schema.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct SchemaFile {
     /// Its path among the others, with `/` between folders.
@@ -101,6 +105,7 @@ impl SchemaFile {
 
 /// The SQL database that records a topic's messages.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ArchiveOptions {
@@ -152,6 +157,7 @@ impl fmt::Debug for ArchiveOptions {
 
 /// A column of an archive.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Column {
@@ -163,6 +169,7 @@ pub struct Column {
 
 /// A topic's settings. Those left out take the broker's defaults, or stay as they are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TopicOptions {
@@ -276,6 +283,7 @@ impl TopicOptions {
 
 /// A topic's settings and state. Counters run from the broker's start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TopicInfo {
