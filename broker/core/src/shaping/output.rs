@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 use tidings_trust::Author;
 use tidings_wire::units::show_size;
 use tidings_wire::{Input, LogName, Notes, Notice, Record, topic_of};
@@ -47,6 +48,8 @@ pub struct ShapedMessage {
     pub is_late: bool,
     /// For a token's session, who signed it, if that is the same for all its members.
     pub author: Option<Arc<Author>>,
+    /// For each log of its members, the position after which a subscription that broke off here would have to resume.
+    pub through: SmallVec<[(LogName, u64); 1]>,
     /// `None` if it needs no verdict.
     pub members: Option<Box<Members>>,
 }

@@ -146,12 +146,16 @@ impl Shaper {
         if self.is_overdrawn() {
             return Poll::Ready(Turn::Stop);
         }
-        let dropped = self.pipeline.take_dropped().into_iter().filter_map(|it| self.tickets.cancel(it)?.input());
-        Handle(self.supply.client.clone()).judge(self.key, Verdict::Done, dropped);
+        self.settle_dropped();
         if self.pipeline.has_room() {
             self.supply.replenish();
         }
         ending.map(|()| Turn::Stop)
+    }
+
+    fn settle_dropped(&mut self) {
+        let dropped = self.pipeline.take_dropped().into_iter().filter_map(|it| self.tickets.cancel(it)?.input());
+        Handle(self.supply.client.clone()).judge(self.key, Verdict::Done, dropped);
     }
 
     fn is_overdrawn(&self) -> bool {
@@ -208,7 +212,7 @@ impl Shaper {
                 self.grasps.remove(&log);
                 None
             }
-            Notice::Sealed { .. } => None,
+            Notice::Covered { .. } | Notice::Sealed { .. } => None,
             Notice::Refused(_) => Some(Turn::Stop),
             _ => return None,
         };
@@ -244,7 +248,13 @@ impl Shaper {
             let content = match output {
                 // Nothing may pass the message that could not be paid for, which is not to blame.
                 _ if self.is_overdrawn() => break,
-                Output::Event(event) => Some(Yield::Message(self.tickets.redeem(event, &self.unanswered))),
+                Output::Event(event) => {
+                    if self.supply.subscription.consumer().is_none() {
+                        // Or they would hold its cursor back.
+                        self.settle_dropped();
+                    }
+                    Some(Yield::Message(self.tickets.redeem(event, &self.unanswered)))
+                }
                 Output::Notice(ticket) => self.notices.try_remove(ticket as usize),
                 Output::Failed(ticket, reason) => self.tickets.cancel(ticket).map(|origin| {
                     let Origin { log, position, .. } = origin;

@@ -1,9 +1,11 @@
 //! Where the messages in a pipeline came from, and the verdicts on those that never come out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use slab::Slab;
+use smallvec::SmallVec;
 use tidings_services::Event;
 use tidings_trust::Author;
 use tidings_wire::{Acknowledgement, Grasp, Input, LogName, Notes, Verdict};
@@ -26,23 +28,33 @@ impl Origin {
     pub(super) fn input(&self) -> Option<Input> {
         self.grasp.map(|grasp| Input { grasp, position: self.position })
     }
+
+    /// Its place, if it moves the subscriber's own cursor.
+    fn place(&self) -> Option<(LogName, u64)> {
+        (self.grasp.is_none() && !self.notes.resent).then_some((self.log, self.position))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Tickets {
     origins: Slab<Origin>,
     inputs: HashSet<Input>,
+    /// The messages that move a cursor: those in the pipeline, and the newest of each log that has come out.
+    pending: BTreeSet<(LogName, u64)>,
+    newest: HashMap<LogName, u64>,
 }
 
 impl Tickets {
     /// `None` if it has one already: a group offers a message again when its deadline has passed.
     pub(super) fn issue(&mut self, origin: Origin) -> Option<u64> {
+        self.pending.extend(origin.place());
         origin.input().is_none_or(|input| self.inputs.insert(input)).then(|| self.origins.insert(origin) as u64)
     }
 
     pub(super) fn cancel(&mut self, ticket: u64) -> Option<Origin> {
         let origin = self.origins.try_remove(ticket as usize)?;
         origin.input().inspect(|input| _ = self.inputs.remove(input));
+        origin.place().inspect(|place| _ = self.pending.remove(place));
         Some(origin)
     }
 
@@ -54,18 +66,33 @@ impl Tickets {
     pub(super) fn redeem(&mut self, event: Event, unanswered: &Arc<Gauge>) -> ShapedMessage {
         let (is_late, position) = (event.is_late(), event.position());
         let (record, tickets) = event.redeem();
-        let mut message =
-            ShapedMessage { record, position, notes: Notes::default(), is_late, author: None, members: None };
-        let mut inputs = Vec::new();
+        let (notes, author, through, members) = Default::default();
+        let mut message = ShapedMessage { record, position, notes, is_late, author, through, members };
+        let (mut inputs, mut places) = (Vec::new(), SmallVec::new());
         for (nth, origin) in tickets.into_iter().filter_map(|ticket| self.cancel(ticket)).enumerate() {
             inputs.extend(origin.input());
+            places.extend(origin.place());
             message.position = origin.position;
             message.notes.earlier_deliveries = message.notes.earlier_deliveries.max(origin.notes.earlier_deliveries);
             message.notes.resent |= origin.notes.resent;
             message.author = origin.author.filter(|author| nth == 0 || message.author.as_ref() == Some(author));
         }
         message.members = (!inputs.is_empty()).then(|| Box::new(Members { inputs, _unanswered: unanswered.charge(1) }));
+        message.through = self.progress(places);
         message
+    }
+
+    /// How far each log of these places, which have just come out, is done with. Services may reorder.
+    fn progress(&mut self, mut places: SmallVec<[(LogName, u64); 1]>) -> SmallVec<[(LogName, u64); 1]> {
+        places.sort_unstable_by(|a, b| b.cmp(a));
+        places.dedup_by_key(|(log, _)| *log);
+        for (log, position) in &mut places {
+            let newest = self.newest.entry(*log).or_default();
+            *newest = (*newest).max(*position);
+            let pending = self.pending.range((*log, 0)..(*log, *newest)).next();
+            *position = pending.map_or(*newest, |(_, first)| first.saturating_sub(1));
+        }
+        places
     }
 }
 
