@@ -29,7 +29,7 @@ const LAST_WRITES: Duration = Duration::from_secs(5);
 /// Who is connecting.
 #[derive(Clone, Debug)]
 pub struct Caller {
-    protocol: &'static str,
+    pub(crate) protocol: &'static str,
     transport: Option<&'static str>,
     address: String,
     name: String,

@@ -36,6 +36,7 @@ pub mod simulation;
 mod state;
 mod subscription;
 mod topic;
+mod traffic;
 mod transaction;
 mod urgency;
 mod why;
@@ -54,4 +55,5 @@ pub use settings::{DurableDefaults, ServiceSettings, Settings, StorageSettings};
 pub use shaping::{Members, Shaped, ShapedMessage, Shaping, Withheld, Yield};
 #[doc(hidden)]
 pub use state::reread_checkpoint;
+pub use traffic::Traffic;
 pub use urgency::Unwritten;

@@ -20,6 +20,7 @@ use crate::gateway::{Gateway, Source};
 use crate::lane::{Reader, catch_up};
 use crate::shaping::Inlets;
 use crate::subscription::Subscription;
+use crate::traffic::Meter;
 use crate::urgency::LIGHT_REACH;
 use crate::{Event, Unwritten};
 
@@ -50,6 +51,8 @@ pub(crate) struct Outbox {
     changed: Notify,
     /// That of a token's session, through which its events then pass.
     pub(crate) gateway: OnceLock<Box<Gateway>>,
+    /// That of its protocol, if it is a connection's.
+    pub(crate) meter: Option<Arc<Meter>>,
 }
 
 #[derive(Default)]
@@ -100,6 +103,8 @@ impl Outbox {
                 rest
             }
         };
+        // Also once it is closed: what a publisher left behind has been stored all the same.
+        self.meter.iter().for_each(|meter| meter.count(&event));
         if state.closed.is_some() || state.queue.back_mut().is_some_and(|last| absorb(last, &event)) {
             return;
         }

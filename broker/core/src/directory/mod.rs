@@ -45,6 +45,7 @@ use crate::durable::Durable;
 use crate::resources::Resources;
 use crate::subscription::{Subscription, Terms};
 use crate::topic::{Topic, stopping};
+use crate::traffic::Meters;
 use crate::transaction::Transactions;
 use crate::workers::joined;
 
@@ -55,6 +56,7 @@ pub(crate) struct Directory {
     pub(crate) resources: Arc<Resources>,
     pub(crate) transactions: Transactions,
     pub(crate) casts: Arc<Casts>,
+    pub(crate) meters: Meters,
     pub(crate) this: Weak<Self>,
     cloud: String,
     /// Held while topics and durables are made, changed or deleted. Empty once the broker has stopped.
@@ -200,6 +202,7 @@ impl Directory {
             resources,
             transactions: Transactions::default(),
             casts: Arc::default(),
+            meters: Meters::default(),
             this: this.clone(),
             cloud: keeper.cloud.current().cloud.clone(),
             keeper: tokio::sync::Mutex::new(Some(keeper)),
@@ -221,7 +224,16 @@ impl Directory {
     }
 
     pub(crate) fn add_client(&self, caller: Caller) -> Result<Arc<Client>, Refusal> {
+        let meter = self.meters.of(caller.protocol);
         let mut client = Client::new(0, caller);
+        client.outbox.meter = Some(meter.clone());
+        let client = self.register(client).inspect_err(|_| _ = meter.turned_away.fetch_add(1, Relaxed))?;
+        meter.accepted.fetch_add(1, Relaxed);
+        meter.connections.fetch_add(1, Relaxed);
+        Ok(client)
+    }
+
+    fn register(&self, mut client: Client) -> Result<Arc<Client>, Refusal> {
         client.principal = self.resources.guard.as_ref().map(|guard| guard.admit(client.credential())).transpose()?;
         let mut registry = self.registry.write();
         let limit = self.resources.limits.connections;
@@ -258,6 +270,7 @@ impl Directory {
 
     pub(crate) fn remove_client(&self, id: u64) {
         let client = self.registry.write().clients.remove(&id);
+        client.iter().flat_map(|it| &it.outbox.meter).for_each(|meter| _ = meter.connections.fetch_sub(1, Relaxed));
         client.iter().flat_map(|it| &it.principal).for_each(|principal| principal.uncount(Tally::Connections));
     }
 

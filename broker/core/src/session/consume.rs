@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tidings_wire::admin::{DurableOptions, Key};
+use tidings_wire::admin::{DurableOptions, DurableSettings, Key};
 use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
 
 use super::Session;
 use super::subscribe::{bad_request, compile};
 use crate::access::{denied, owner_of};
+use crate::catalog::as_written;
 use crate::client::Client;
-use crate::directory::{Applicant, check_durable_name};
+use crate::directory::{Applicant, check_durable_name, no_durable};
 use crate::subscription::Subscription;
 use crate::topic::Topic;
 use crate::{Credential, Event};
@@ -59,6 +60,24 @@ impl Session {
             selection.filters.scope = if is_senders { None } else { standing.consuming(&name, &pattern.parse()?)? };
         }
         Box::pin(self.create_if_missing(&name, &selection, options)).await
+    }
+
+    /// How to consume from a durable as it is, and its settings. One that this client may not consume from is not found.
+    pub async fn find_durable(&self, name: &str) -> Result<(Selection, DurableSettings), Refusal> {
+        let standing = self.client.standing();
+        let stored = standing.as_ref().map_or(Ok(name.to_owned()), |standing| standing.qualify(name))?;
+        if self.directory.durable(&stored).is_err() {
+            // Another broker may have just made it.
+            Box::pin(self.directory.refresh()).await?;
+        }
+        let durable = self.directory.durable(&stored).ok().filter(|durable| {
+            standing.is_none_or(|standing| standing.consuming(&stored, durable.filter.pattern()).is_ok())
+        });
+        let durable = durable.ok_or_else(|| no_durable(name))?;
+        let (definition, settings) = (&durable.definition, durable.settings().clone());
+        let consumer = if settings.group { Consumer::group(name) } else { Consumer::durable(name) };
+        let selection = Selection::new(&definition.pattern).filtered(as_written(&definition.filters));
+        Ok((selection.consumed_by(consumer), settings))
     }
 
     async fn create_if_missing(

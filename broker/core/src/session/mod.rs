@@ -22,7 +22,7 @@ use crate::client::Client;
 use crate::directory::Directory;
 use crate::gateway::Gateway;
 use crate::subscription::Subscription;
-use crate::{Handle, access, admin};
+use crate::{Handle, Traffic, access, admin};
 
 /// One client's requests. Their outcomes come through its [`Events`](crate::Events).
 ///
@@ -55,6 +55,11 @@ impl Session {
     /// The broker's limits.
     pub fn limits(&self) -> &Limits {
         &self.directory.resources.limits
+    }
+
+    /// What the clients of each protocol have done on this broker. It names no topic and no client.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.directory.meters.read()
     }
 
     /// Carries out an operator's request.

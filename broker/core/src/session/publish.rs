@@ -115,6 +115,11 @@ impl Session {
         self.stage(draft.path, draft.check(self.limits()), traits, |out| draft.encode(out))
     }
 
+    /// The id of the message that was published or stamped last, unless that has one of its own.
+    pub fn last_id(&self) -> MessageId<'static> {
+        MessageId::Generated { producer: self.publisher.producer, sequence: self.publisher.last_sequence }
+    }
+
     /// In a cloud the broker itself may have to send a message again, to the next leader.
     fn provenance(&self, draft: &Draft<'_>) -> (u64, u64) {
         if self.publisher.batches.is_empty() && self.publisher.credit.available_permits() == Self::PUBLISH_CREDIT {
@@ -196,6 +201,7 @@ impl Session {
         let mut batches = std::mem::take(&mut self.publisher.batches).into_iter();
         (self.publisher.open, self.publisher.now) = Default::default();
         let bytes: usize = batches.as_slice().iter().map(|batch| batch.records.len()).sum();
+        self.client.outbox.meter.iter().for_each(|meter| _ = meter.received_bytes.fetch_add(bytes as u64, Relaxed));
         // A batch a core at a time, since each may inflate to many times its size.
         while batches.len() > 0 {
             self.propose_together(batches.by_ref().take(self.directory.resources.workers.cores)).await;
