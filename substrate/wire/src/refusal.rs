@@ -59,6 +59,8 @@ pub enum Code {
     Unavailable,
     /// An operator closed the connection.
     Kicked,
+    /// Another connection has claimed the name that this one held.
+    Displaced,
     /// The caller has no identity that is in force, or no grant for this.
     Denied,
     /// A message is not protected as its topic demands now. It may be sent again with fresh credentials.

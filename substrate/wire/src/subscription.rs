@@ -336,6 +336,8 @@ pub enum Notice {
         /// The catalog's revision. Topics made after it are read from their start.
         revision: u64,
     },
+    /// To a gateway: the retained messages that it asked for have all come.
+    Retained,
     /// The subscription was not made, or cannot go on.
     Refused(crate::Refusal),
     /// Messages were lost to this subscription.

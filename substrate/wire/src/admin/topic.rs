@@ -327,6 +327,8 @@ pub struct TopicInfo {
     pub messages: u64,
     /// How many bytes it holds.
     pub bytes: u64,
+    /// How many of its paths have a retained message.
+    pub retained: u64,
     /// The oldest position kept; above `last` if there is none.
     pub first: u64,
     /// The newest position.
