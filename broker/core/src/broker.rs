@@ -21,7 +21,7 @@ use crate::{Caller, Events, Session, Settings};
 
 /// A running core. Clones share it.
 #[derive(Clone)]
-pub struct Broker(Arc<Directory>);
+pub struct Broker(pub(crate) Arc<Directory>);
 
 impl Broker {
     /// Takes the data folder, which no other broker may have, and recovers its topics.

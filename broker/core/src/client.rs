@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tidings_wire::admin::ClientInfo;
 use tidings_wire::packet::Rejection;
 use tidings_wire::{Acknowledgement, Code, LogName, Refusal, Timestamp, build};
+use tokio::sync::Semaphore;
 
 use crate::access::{Principal, Standing};
 use crate::durable::Durable;
@@ -25,6 +26,9 @@ const LONGEST_NAME: usize = 128;
 
 /// How long a closed session's client has to read what remains.
 const LAST_WRITES: Duration = Duration::from_secs(5);
+
+/// The pages of retained messages that may be on their way to one client's outbox.
+pub(crate) const RETAINED_PAGES: usize = 8;
 
 /// Who is connecting.
 #[derive(Clone, Debug)]
@@ -68,6 +72,9 @@ pub(crate) struct Client {
     pub(crate) consuming: Mutex<Option<Box<Consuming>>>,
     /// Its costly filters run one at a time, so that they cannot take every background thread.
     pub(crate) costly_turn: tokio::sync::Mutex<()>,
+    pub(crate) retained_pages: Semaphore,
+    /// Another connection has taken a name that it held.
+    pub(crate) is_displaced: AtomicBool,
     pub(crate) subscriptions: AtomicU64,
     pub(crate) published: AtomicU64,
     pub(crate) delivered: AtomicU64,
@@ -107,6 +114,8 @@ impl Client {
             desk_of: None,
             consuming: Mutex::default(),
             costly_turn: tokio::sync::Mutex::new(()),
+            retained_pages: Semaphore::new(RETAINED_PAGES),
+            is_displaced: AtomicBool::new(false),
             subscriptions: AtomicU64::new(0),
             published: AtomicU64::new(0),
             delivered: AtomicU64::new(0),
@@ -117,6 +126,15 @@ impl Client {
 
     pub(crate) fn name(&self) -> &str {
         &self.caller.name
+    }
+
+    pub(crate) fn protocol(&self) -> &'static str {
+        self.caller.protocol
+    }
+
+    /// Empty without a KMC.
+    pub(crate) fn identity(&self) -> &str {
+        self.principal.as_ref().map_or("", |principal| &principal.name)
     }
 
     pub(crate) fn credential(&self) -> Option<&Credential> {
@@ -185,6 +203,12 @@ impl Handle {
     /// Queues the protocol's own bytes as an [`Event::Reply`], after all earlier events.
     pub fn reply(&self, bytes: Vec<u8>) {
         self.0.outbox.push(Event::Reply(bytes));
+    }
+
+    /// Says that the protocol has taken deliveries [of this size](crate::Delivery::heap_size) that it cannot send yet. They
+    /// count as waiting until it says otherwise, so it can go on taking answers without being given ever more messages.
+    pub fn holding(&self, bytes: usize) {
+        self.0.outbox.hold(bytes);
     }
 
     /// Passes on a consumer's verdict. It never waits; [`Session::sync`](crate::Session::sync) says when it is stored.

@@ -62,6 +62,7 @@ pub struct Delivery {
     pub(crate) is_urgent: bool,
     /// Even those from its own log.
     pub(crate) is_unordered: bool,
+    pub(crate) is_retained: bool,
 }
 
 /// One record for one subscription.
@@ -81,7 +82,8 @@ impl Pick {
 
 impl Delivery {
     pub(crate) fn new(log: LogName, stored_time: Timestamp, records: Bytes, picks: Vec<Pick>) -> Self {
-        Self { log, stored_time, records, picks, notes: Notes::default(), is_urgent: false, is_unordered: false }
+        let (notes, is_urgent, is_unordered, is_retained) = Default::default();
+        Self { log, stored_time, records, picks, notes, is_urgent, is_unordered, is_retained }
     }
 
     /// The log that the records are from.
@@ -102,6 +104,29 @@ impl Delivery {
     /// Whether other transfers on the connection yield to it.
     pub fn is_urgent(&self) -> bool {
         self.is_urgent
+    }
+
+    /// Whether it is a path's retained message, which was asked for. Like one that is resent, it moves no cursor and needs
+    /// no acknowledgement.
+    pub fn is_retained(&self) -> bool {
+        self.is_retained
+    }
+
+    /// How many [`Delivery::iter`] gives.
+    pub fn len(&self) -> usize {
+        self.picks.len()
+    }
+
+    /// Whether that is none.
+    pub fn is_empty(&self) -> bool {
+        self.picks.is_empty()
+    }
+
+    /// One of those, for a protocol that may have to stop in the middle.
+    #[inline]
+    pub fn get(&self, nth: usize) -> Option<Delivered<'_>> {
+        let pick = self.picks.get(nth)?;
+        Some(Delivered { key: pick.key, position: pick.position, bytes: pick.bytes(&self.records) })
     }
 
     /// The lengths of all that [`Delivery::iter`] gives, and a little for each: how much room to make.
@@ -131,7 +156,8 @@ impl Delivery {
         self.records = copy.into();
     }
 
-    pub(crate) fn heap_size(&self) -> usize {
+    /// The memory that it keeps alive, as [`Handle::holding`](crate::Handle::holding) counts it.
+    pub fn heap_size(&self) -> usize {
         self.records.len() + self.picks.capacity() * size_of::<Pick>()
     }
 }

@@ -120,6 +120,9 @@ pub(crate) fn check_body(
         // Its body is elsewhere, and was checked by whoever cut it.
         return schema.map_or(Ok(()), |_| Err(too_large_for_schema(limits)));
     } else if schema.is_some() || record.declares_xml() {
+        if record.removes_retained() {
+            return Ok(());
+        }
         content.xml(record.body(), limits).map_err(|error| match error.is_limit() {
             true => Refusal::new(Code::Limit, format_args!("the XML is refused: {error}")),
             false => Refusal::new(Code::BadXml, format_args!("the body is not well-formed XML: {error}")),

@@ -13,6 +13,7 @@ pub mod archive;
 mod broker;
 mod cast;
 mod catalog;
+mod claims;
 mod client;
 pub mod cloud;
 mod directory;
@@ -23,6 +24,7 @@ mod gateway;
 mod inspector;
 mod lane;
 mod log;
+mod notes;
 mod outbox;
 mod remote;
 mod resend;
@@ -44,8 +46,10 @@ mod workers;
 
 pub use access::{Credential, KeyCenter, Security};
 pub use broker::Broker;
+pub use claims::{Claim, IfHeld};
 pub use client::{Caller, Handle};
 pub use event::{Delivered, Delivery, Event};
+pub use notes::{DueNote, Note, Notebook, StoredNote};
 pub use outbox::{Closed, Events};
 #[doc(hidden)]
 pub use remote::reread_letters;

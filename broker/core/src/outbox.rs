@@ -47,7 +47,7 @@ pub(crate) struct Outbox {
     delivery_bytes: AtomicUsize,
     /// Whether an urgent delivery has come since the last look for one.
     has_urgent: AtomicBool,
-    /// Signals closing, and room for answers.
+    /// Signals closing, room where there was none, and [`Outbox::stir`].
     changed: Notify,
     /// That of a token's session, through which its events then pass.
     pub(crate) gateway: OnceLock<Box<Gateway>>,
@@ -60,6 +60,8 @@ struct State {
     queue: VecDeque<Event>,
     /// Of the queue, and of what the connection has taken and is still writing.
     load: Load,
+    /// The part of that which its protocol says that it holds.
+    held: usize,
     waker: Option<Waker>,
     closed: Option<Closed>,
     /// Readers by the id of their subscription.
@@ -123,9 +125,13 @@ impl Outbox {
 
     /// Takes some load off, and returns the readers that there is now room for.
     fn discharge(&self, state: &mut State, load: Load) -> HashMap<u64, Vec<Reader>> {
+        let was_full = state.load.deliveries >= DELIVERY_BYTES;
         state.load.answers -= load.answers;
         state.load.deliveries -= load.deliveries;
         self.delivery_bytes.store(state.load.deliveries, Relaxed);
+        if was_full && self.has_room() {
+            self.stir();
+        }
         if state.load.deliveries > DELIVERY_BYTES / 2 {
             return HashMap::new();
         }
@@ -133,6 +139,15 @@ impl Outbox {
             std::mem::take(&mut state.consumers_awaiting_room).values().for_each(|consumer| consumer.wake());
         }
         std::mem::take(&mut state.awaiting_room)
+    }
+
+    pub(crate) fn hold(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        let before = std::mem::replace(&mut state.held, bytes);
+        state.load.deliveries += bytes;
+        let resumed = self.discharge(&mut state, Load { deliveries: before, answers: 0 });
+        drop(state);
+        resumed.into_values().flatten().for_each(catch_up::admit);
     }
 
     pub(crate) fn delivery_bytes(&self) -> usize {
@@ -204,6 +219,20 @@ impl Outbox {
         self.changed.notify_waiters();
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.state.lock().closed.is_some()
+    }
+
+    /// Has those who wait [until](Outbox::until) something holds look again.
+    pub(crate) fn stir(&self) {
+        self.changed.notify_waiters();
+    }
+
+    /// Or until it is closed.
+    pub(crate) async fn until(&self, holds: impl Fn() -> bool) {
+        self.wait(|_| holds()).await;
+    }
+
     pub(crate) async fn closed(&self) {
         self.wait(|_| false).await;
     }
@@ -212,10 +241,10 @@ impl Outbox {
         self.wait(|state| state.load.answers < ANSWER_BYTES).await;
     }
 
-    async fn wait(&self, ready: fn(&State) -> bool) {
+    async fn wait(&self, ready: impl Fn(&State) -> bool) {
         loop {
             let changed = self.changed.notified();
-            if self.state.lock().is_closed_or(ready) {
+            if self.state.lock().is_closed_or(&ready) {
                 return;
             }
             changed.await;
@@ -224,7 +253,7 @@ impl Outbox {
 }
 
 impl State {
-    fn is_closed_or(&self, ready: fn(&State) -> bool) -> bool {
+    fn is_closed_or(&self, ready: impl Fn(&State) -> bool) -> bool {
         self.closed.is_some() || ready(self)
     }
 }

@@ -12,8 +12,10 @@ use tokio::sync::Semaphore;
 
 use crate::access::Guard;
 use crate::archive::Archives;
+use crate::claims::Claims;
 use crate::cloud::Cloud;
 use crate::gateway::KeyCache;
+use crate::notes::Executor;
 use crate::remote::Peers;
 use crate::shaping::Allowance;
 use crate::workers::Workers;
@@ -40,6 +42,9 @@ pub(crate) struct Resources {
     pub(crate) workers: Workers,
     pub(crate) uncommitted: Arc<Semaphore>,
     pub(crate) tapes: TapePool,
+    pub(crate) claims: Claims,
+    pub(crate) executor: Executor,
+    pub(crate) retained: Budget,
     on_disk: Budget,
     in_memory: Budget,
 }
@@ -59,6 +64,9 @@ impl Resources {
             workers,
             uncommitted: Arc::new(Semaphore::new(UNCOMMITTED_BYTES)),
             tapes: TapePool::default(),
+            claims: Claims::default(),
+            executor: Executor::new(),
+            retained: Budget::new(storage.retained_budget, "storage.retained_budget"),
             on_disk: Budget::new(storage.disk_budget, "storage.disk_budget"),
             in_memory: Budget::new(storage.memory_budget, "storage.memory_budget"),
             storage,
@@ -89,6 +97,10 @@ impl Budget {
             return Err(Refusal::new(Code::Full, limit));
         }
         Ok(())
+    }
+
+    pub(crate) fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.used.load(Relaxed))
     }
 
     pub(crate) fn change(&self, before: u64, after: u64) {

@@ -74,6 +74,15 @@ pub struct StorageSettings {
     /// The bytes that all memory topics may hold together.
     #[serde(deserialize_with = "units::size")]
     pub memory_budget: u64,
+    /// The bytes of retained messages that one topic may have. No more than 1 GiB are used.
+    #[serde(deserialize_with = "units::size")]
+    pub retained_size: u64,
+    /// The bytes of retained messages that all topics may have together.
+    #[serde(deserialize_with = "units::size")]
+    pub retained_budget: u64,
+    /// The bytes that gateways may store of their sessions, in the whole cloud. No more than 1 GiB are used.
+    #[serde(deserialize_with = "units::size")]
+    pub notes_size: u64,
     /// How many brokers keep a disk topic, unless it says otherwise or there are fewer.
     pub replicas: u8,
 }
@@ -86,6 +95,9 @@ impl Default for StorageSettings {
             memory_topic_size: 64 << 20,
             disk_budget: 100 << 30,
             memory_budget: 4 << 30,
+            retained_size: 128 << 20,
+            retained_budget: 2 << 30,
+            notes_size: 256 << 20,
             replicas: 1,
         }
     }

@@ -1,7 +1,7 @@
 //! One subscription: its filter, its credit, and its place in each topic that it covers.
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
@@ -17,9 +17,6 @@ use crate::catalog::as_written;
 use crate::client::Client;
 use crate::durable::Consumer;
 use crate::topic::Topic;
-
-/// More credit than can ever be spent, with room above it for grants.
-const UNLIMITED: i64 = i64::MAX / 2;
 
 // What a pass touches comes first, to share a cache line.
 #[repr(C)]
@@ -46,7 +43,11 @@ pub(crate) struct Subscription {
     unattached: AtomicU32,
     /// Of a replay, the topics that it has yet to finish, and one more until it is subscribed.
     unfinished: AtomicU32,
+    /// How often it has yet to be given its retained messages.
+    pub(crate) retained_rounds: AtomicU32,
     role: Role,
+    /// Its client has been told that it is subscribed.
+    is_attached: AtomicBool,
     closed: AtomicBool,
     /// How many brokers lie between this stand-in and its client.
     pub(crate) hops: u8,
@@ -105,13 +106,16 @@ impl Place {
 }
 
 impl Subscription {
+    /// More credit than can ever be spent, with room above it for grants and below it for withholding it.
+    pub(crate) const UNLIMITED: i64 = i64::MAX / 4;
+
     pub(crate) fn new(id: u64, revision: u64, topics: usize, terms: Terms) -> Self {
         let Terms { client, key, filter, window, credit, role } = terms;
         if let Some(window) = window.as_ref().filter(|_| topics > 0) {
             window.first_position.store(0, Relaxed);
         }
         Self {
-            credit: AtomicI64::new(credit.map_or(UNLIMITED, i64::from)),
+            credit: AtomicI64::new(credit.map_or(Self::UNLIMITED, i64::from)),
             delivered: AtomicU64::new(0),
             key,
             window,
@@ -126,7 +130,9 @@ impl Subscription {
             revision: revision.into(),
             unattached: AtomicU32::new(topics as u32 + 1),
             unfinished: AtomicU32::new(topics as u32 + 1),
+            retained_rounds: AtomicU32::new(0),
             role,
+            is_attached: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             hops: 0,
         }
@@ -207,9 +213,11 @@ impl Subscription {
     }
 
     pub(crate) fn grant(&self, bytes: u32) {
-        if self.credit.load(Relaxed) < UNLIMITED {
-            self.credit.fetch_add(bytes.into(), Relaxed);
-        }
+        self.add_credit(if self.credit() < Self::UNLIMITED { bytes.into() } else { 0 });
+    }
+
+    pub(crate) fn add_credit(&self, bytes: i64) {
+        self.credit.fetch_add(bytes, Relaxed);
         match self.consumer() {
             Some(consumer) => consumer.wake(),
             None => self.client.outbox.credit_came(self.id),
@@ -217,13 +225,13 @@ impl Subscription {
     }
 
     pub(crate) fn set_unlimited_credit(&self, has_credit: bool) {
-        self.credit.store(if has_credit { UNLIMITED } else { 0 }, Relaxed);
+        self.credit.store(if has_credit { Self::UNLIMITED } else { 0 }, Relaxed);
         self.client.outbox.credit_came(self.id);
     }
 
     /// At once, no lane or queue gives it anything more, whatever credit its client grants.
     pub(crate) fn cut_off(&self) {
-        self.credit.store(-UNLIMITED, Relaxed);
+        self.credit.store(-2 * Self::UNLIMITED, Relaxed);
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -238,6 +246,7 @@ impl Subscription {
             std::mem::take(&mut *places)
         };
         self.client.outbox.forget(self.id);
+        self.client.outbox.stir();
         self.tunings.get().inspect(|tunings| tunings.forget(|_| true));
         places
     }
@@ -292,9 +301,15 @@ impl Subscription {
         self.topic_attached();
     }
 
+    pub(crate) fn is_attached(&self) -> bool {
+        self.is_attached.load(Acquire)
+    }
+
     pub(crate) fn topic_attached(&self) {
         if self.unattached.fetch_sub(1, AcqRel) == 1 {
             self.notify(Notice::Subscribed { id: self.id, revision: self.revision.load(Relaxed) });
+            self.is_attached.store(true, Release);
+            self.client.outbox.stir();
             self.topic_finished();
         }
     }

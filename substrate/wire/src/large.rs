@@ -134,9 +134,10 @@ impl Record<'_> {
 
 /// Fragments need a log to wait in, and a caller or an inbox's owner could not fetch them.
 #[cold]
-pub(crate) fn check_use(path: &str, is_request: bool, limits: &Limits) -> Result<(), Refusal> {
+pub(crate) fn check_use(path: &str, is_request: bool, retains: bool, limits: &Limits) -> Result<(), Refusal> {
     let what = match topic_of(path) {
         _ if is_request => "a request",
+        _ if retains => "a retained message",
         INBOX => "a message to an inbox",
         Transaction::PATH => "a transaction",
         _ => return Ok(()),

@@ -41,6 +41,8 @@ pub(crate) const PROOF: u8 = 9;
 pub(crate) const FRAGMENT: u8 = 10;
 pub(crate) const MANIFEST: u8 = 11;
 const RETAIN: u8 = 12;
+/// That section of a message with no body, which a broker could not tell once it is sealed.
+const REMOVAL: &[u8] = &[1];
 /// A broker refuses a lower tag that it does not know, since it would ask for something that the broker does not do.
 const FIRST_OPAQUE_TAG: u8 = 128;
 const MQTT: u8 = 128;
@@ -149,7 +151,7 @@ impl<'a> Record<'a> {
             return Err(bad_record(Malformed("its proof section is too long")));
         }
         if self.is_large() {
-            check_use(self.path, self.reply_to().is_some(), limits)?;
+            check_use(self.path, self.reply_to().is_some(), self.retains(), limits)?;
         }
         let body = match self.flags() & (FLAG_SEALED | FLAG_ENCLOSES) {
             0 => self.body.len() + sizes.attached,
@@ -179,6 +181,8 @@ impl<'a> Record<'a> {
                 ID | CONTENT_TYPE | PARENT | REPLY_TO => drop(text(bytes)?),
                 EXPIRY => drop(Fields(bytes).i64()?),
                 RETAIN if bytes.is_empty() => {}
+                RETAIN if bytes == REMOVAL && (self.body.is_empty() || flags & FLAG_SEALED != 0) => {}
+                RETAIN => return Err(Malformed("its retain section and its body disagree")),
                 ATTACHMENTS => {
                     Attachments::new(bytes).check()?;
                     (sizes.attached, sizes.headers) = (bytes.len(), sizes.headers - bytes.len());
@@ -298,6 +302,13 @@ impl<'a> Record<'a> {
         self.section(RETAIN).is_some()
     }
 
+    /// Whether it is marked to be retained and has no body, and so removes the retained message of its path.
+    #[inline]
+    pub fn removes_retained(&self) -> bool {
+        (self.body.is_empty() || self.flags() & FLAG_SEALED != 0)
+            && self.section(RETAIN).is_some_and(|mark| self.body.is_empty() || mark == REMOVAL)
+    }
+
     /// What MQTT says of it and no other protocol can, unchecked.
     #[inline]
     pub fn mqtt(&self) -> Option<&'a [u8]> {
@@ -310,7 +321,8 @@ impl<'a> Record<'a> {
         self.section(AMQP)
     }
 
-    /// Its parts, to make another message from. A seal and a proof are left behind.
+    /// Its parts, to make another message from. A seal and a proof are left behind. A copy that is to be published
+    /// elsewhere, or later, should clear [`Draft::retain`].
     pub fn to_draft(&self) -> Draft<'a> {
         Draft {
             path: self.path,
@@ -492,7 +504,7 @@ impl<'a> Draft<'a> {
         };
         let mut uncounted = attached;
         if let Some(part) = &self.part {
-            check_use(self.path, self.reply_to.is_some(), limits)?;
+            check_use(self.path, self.reply_to.is_some(), self.retain, limits)?;
             part.as_section(|_, bytes| uncounted += SECTION_OVERHEAD + bytes.len());
         }
         check_shape(self.path, sections - uncounted, body, limits)?;
@@ -549,7 +561,7 @@ impl<'a> Draft<'a> {
         section(PARENT, self.parent.map(str::as_bytes));
         section(REPLY_TO, self.reply_to.map(str::as_bytes));
         section(ATTACHMENTS, Some(self.attachments.as_bytes()).filter(|bytes| !bytes.is_empty()));
-        section(RETAIN, self.retain.then_some(&[]));
+        section(RETAIN, self.retain.then_some(if self.body.is_empty() { REMOVAL } else { &[] }));
         section(MQTT, self.mqtt);
         section(AMQP, self.amqp);
         if let Some(part) = &self.part {

@@ -53,6 +53,14 @@ impl Transaction {
         Records::new(&self.records)
     }
 
+    /// What the transaction with this body publishes, without decoding it. Nothing, if the body is cut short.
+    pub fn records_in(body: &[u8]) -> Records<'_> {
+        let mut fields = Fields(body);
+        let inputs = fields.u8().and_then(|_| fields.u32());
+        let skipped = inputs.and_then(|count| fields.bytes((count as usize).saturating_mul(INPUT_LENGTH)));
+        Records::new(skipped.map_or(&[], |_| fields.0))
+    }
+
     /// The length of [`Transaction::encode`], which a broker holds to its `limits.message_size`.
     pub fn encoded_length(&self) -> usize {
         5 + self.inputs.len() * INPUT_LENGTH + self.records.len()

@@ -197,6 +197,7 @@ fn describe_topic(topic: &Topic, definition: &TopicDefinition) -> TopicInfo {
         leader: topic.is_leading().then(|| peers.name_of(peers.me)),
         messages: (extent.next_position - extent.first_position).saturating_sub(topic.skipped.load(Relaxed)),
         bytes: extent.bytes,
+        retained: topic.retained_count(),
         first: extent.first_position,
         last: extent.next_position - 1,
         durables: topic.desk.len() as u64,

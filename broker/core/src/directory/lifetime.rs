@@ -7,12 +7,12 @@ use tidings_store::LogId;
 use tidings_wire::{Code, Limits, Refusal};
 
 use super::{Directory, Keeper, follow, stopping, upkeep};
-use crate::access;
 use crate::catalog::CatalogState;
 use crate::durable::Durable;
 use crate::log::storage_failure;
 use crate::topic::Topic;
 use crate::workers::blocking;
+use crate::{access, claims};
 
 impl Directory {
     /// Starts the catalog's durables and topics, and finishes what a crash cut short.
@@ -44,6 +44,7 @@ impl Directory {
         }
         tokio::spawn(follow::run(self.this.clone(), revisions));
         tokio::spawn(upkeep::run(self.this.clone()));
+        tokio::spawn(claims::keep_telling(self.this.clone()));
         if self.resources.guard.is_some() {
             tokio::spawn(access::keep_watch(self.this.clone()));
             tokio::spawn(access::follow_kmc(self.this.clone()));

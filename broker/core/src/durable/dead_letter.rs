@@ -101,7 +101,7 @@ pub(super) fn removal(
             (&grave.path, headers.headers(), draft.priority.min(grave.highest));
         // Under its own id it would pass for a duplicate of the same message given up by another durable.
         (draft.id, draft.producer, draft.sequence) = (None, producer, sequence);
-        (draft.expiry, draft.reply_to) = (None, None);
+        (draft.expiry, draft.reply_to, draft.retain) = (None, None, false);
         // Its seal covers its path and headers, so it must stay as it is.
         if record.seal().is_some() {
             (draft.body, draft.encloses) = (record.as_bytes(), true);

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use tidings_wire::admin::{Inquiry, Subscriber};
 use tidings_wire::{Grasp, Refusal, Selection};
 
+use crate::claims::Bid;
 use crate::state::{KeyFence, Provenance};
-use crate::topic::Opening;
+use crate::topic::{Opening, Query};
 use crate::transaction::Sender;
 
 /// Topics and durables go by their ids, and times are microseconds. The comments give the answers.
@@ -47,6 +48,12 @@ pub(crate) enum Call {
     OpenTransfer(u64, Opening),
     /// Nothing, once it is given up.
     GiveUpTransfer { topic: u64, transfer: u64, uploader: u64 },
+    /// The path after which there may be more retained messages than the tail has.
+    Retained(u64, Query),
+    /// Nothing, if these paths could retain messages of these costs.
+    RoomToRetain(u64, Vec<(String, u64)>),
+    /// Nothing, and in the tail some due notes of this protocol.
+    DueNotes(String),
 
     // Of every broker, for what it leads or has.
     /// Its part of these topics' descriptions.
@@ -73,6 +80,12 @@ pub(crate) enum Call {
     HasKmc,
     /// The KMC's reply to the petition in the tail.
     Kmc,
+    /// The number of its present run.
+    Run,
+    /// The title that stands against this claim, or nothing once its holder there has given way.
+    Claim(Bid),
+    /// Nothing. Its earlier claims of the same names give way.
+    Claims(Vec<Bid>),
 }
 
 impl Call {
@@ -88,13 +101,18 @@ impl Call {
                 | Self::Reply
                 | Self::HasKmc
                 | Self::Kmc
+                | Self::Run
+                | Self::Claim(_)
+                | Self::Claims(_)
         )
     }
 
     /// A broker that dies breaks the line much sooner.
     pub(super) fn time_allowed(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply | Self::HasKmc => 2,
+            Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply | Self::HasKmc | Self::Run => 2,
+            Self::Claim(_) | Self::Claims(_) => 4,
+            Self::Retained(..) | Self::RoomToRetain(..) | Self::DueNotes(_) => 10,
             Self::Topics(_) | Self::Idle(_) | Self::Durables(_) | Self::Read { .. } | Self::Heed(_) => 10,
             Self::Resend(..) => 24 * 3600,
             _ => 30,

@@ -128,6 +128,10 @@ impl Peers {
         self.routes.borrow().get(&broker).copied()
     }
 
+    pub(crate) fn routes(&self) -> watch::Receiver<Arc<Routes>> {
+        self.routes.clone()
+    }
+
     pub(crate) fn reachable(&self) -> Vec<BrokerId> {
         self.routes.borrow().keys().copied().collect()
     }

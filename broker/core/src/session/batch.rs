@@ -29,6 +29,7 @@ pub(super) struct Traits {
     pub(super) declares_xml: bool,
     pub(super) has_id: bool,
     pub(super) is_request: bool,
+    pub(super) retains: bool,
     /// Signed, sealed or enclosing.
     pub(super) is_protected: bool,
     /// Of a fragment or a manifest, which has a batch to itself.
@@ -76,6 +77,7 @@ impl Batch {
         self.needs_inspection |= traits.declares_xml | traits.is_protected;
         self.requests += usize::from(traits.is_request);
         self.provenance.has_ids |= traits.has_id;
+        self.provenance.retains |= traits.retains;
         (self.provenance.settled, self.provenance.uploader) = (traits.settled, traits.uploader);
         self.numbers.push(number);
         encode(&mut self.records);

@@ -2,8 +2,10 @@
 
 mod batch;
 mod consume;
+mod notes;
 mod publish;
 mod replies;
+mod retained;
 mod shaped;
 mod subscribe;
 mod transfers;
@@ -22,7 +24,7 @@ use crate::client::Client;
 use crate::directory::Directory;
 use crate::gateway::Gateway;
 use crate::subscription::Subscription;
-use crate::{Handle, Traffic, access, admin};
+use crate::{Claim, Handle, IfHeld, Traffic, access, admin};
 
 /// One client's requests. Their outcomes come through its [`Events`](crate::Events).
 ///
@@ -60,6 +62,14 @@ impl Session {
     /// What the clients of each protocol have done on this broker. It names no topic and no client.
     pub fn traffic(&self) -> Vec<Traffic> {
         self.directory.meters.read()
+    }
+
+    /// Takes a name that only one connection of this protocol and identity holds, in the whole cloud.
+    ///
+    /// Whoever held it has finished by then, or been closed, and its durables are free. Of two that claim at once, one is
+    /// refused. A broker that is silent holds this up for a few seconds at most.
+    pub async fn claim(&self, name: &str, if_held: IfHeld) -> Result<Claim, Refusal> {
+        Box::pin(self.directory.claim_name(&self.client, name, if_held)).await
     }
 
     /// Carries out an operator's request.

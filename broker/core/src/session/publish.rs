@@ -109,6 +109,7 @@ impl Session {
             declares_xml: draft.content_type.is_some_and(tidings_wire::is_xml_type),
             has_id: draft.id.is_some(),
             is_request: draft.reply_to.is_some(),
+            retains: draft.retain,
             is_protected: false,
             uploader: draft.part.map(|_| self.uploader(draft.path)),
         };
@@ -152,6 +153,7 @@ impl Session {
             declares_xml: record.declares_xml(),
             has_id: matches!(record.id(), MessageId::Given(_)),
             is_request: record.reply_to().is_some(),
+            retains: record.retains(),
             is_protected: record.is_opaque() || (self.client.principal.is_some() && record.proof().is_some()),
             uploader: record.is_large().then(|| self.uploader(record.path())),
         };
@@ -252,7 +254,7 @@ impl Session {
                 }
                 Started::ToVouchFor(batch, topic, user) => Box::pin(self.propose_vouched(batch, &topic, user)).await,
                 Started::Replies(batch) => self.send_replies(batch).await,
-                Started::Transaction(batch) => Box::pin(self.commit(batch)).await,
+                Started::Transaction(batch) => Box::pin(self.commit_batch(batch)).await,
             }
         }
     }
@@ -325,16 +327,32 @@ impl Session {
         Ticket::new(asker.clone(), topic.clone(), numbers, [own, topics, shared])
     }
 
+    /// For a transaction that is committed at once, after a flush. In a cloud the broker may have to send it again.
+    pub(super) fn next_sender(&mut self) -> Sender {
+        let publisher = &mut self.publisher;
+        (publisher.last_sequence, publisher.now) = (publisher.last_sequence + 1, Timestamp::default());
+        let (own, sequence) = (publisher.producer, publisher.last_sequence);
+        let producer = self.client.principal.as_ref().map_or(own, |principal| principal.producer(own));
+        let repeatable = Provenance { producer, settled: sequence, ..Provenance::default() };
+        Sender {
+            provenance: if self.directory.resources.peers.exist() { repeatable } else { Provenance::default() },
+            sequence,
+        }
+    }
+
+    pub(super) async fn commit_body(&self, body: &[u8], notes: &[u8], sender: Sender) -> Result<Placed, Refusal> {
+        match self.client.gateway() {
+            Some(_) => Box::pin(self.commit_vouched(body, notes, sender)).await,
+            None => self.directory.commit_transaction(&self.client, body, notes, sender).await,
+        }
+    }
+
     /// Waits for the outcome, so that what is published next comes after the transaction's messages.
-    async fn commit(&self, batch: Batch) {
+    async fn commit_batch(&self, batch: Batch) {
         let (Ok(record), &[number]) = (Record::read(&batch.records), batch.numbers.as_slice()) else { return };
         let sender =
             Sender { provenance: Provenance { has_ids: false, ..batch.provenance }, sequence: record.sequence() };
-        let outcome = match self.client.gateway() {
-            Some(_) => Box::pin(self.commit_vouched(record.body(), sender)).await,
-            None => self.directory.commit_transaction(&self.client, record.body(), sender).await,
-        };
-        match outcome {
+        match self.commit_body(record.body(), &[], sender).await {
             Ok(Placed { position, is_duplicate: duplicate }) => {
                 let (log, storage) = (LogName::default(), Storage::Disk);
                 self.client.outbox.push(Event::Stored(Receipt { number, count: 1, log, position, storage, duplicate }));

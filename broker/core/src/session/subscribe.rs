@@ -33,8 +33,12 @@ impl Session {
     pub async fn subscribe(&mut self, key: u64, selection: Selection, credit: Option<u32>) -> Result<(), Refusal> {
         self.flush().await;
         self.check_unused(key)?;
-        let credit = credit.filter(|_| self.client.gateway().is_none());
+        let credit = self.honoured(credit);
         Box::pin(self.open(key, selection, credit)).await
+    }
+
+    pub(super) fn honoured(&self, credit: Option<u32>) -> Option<u32> {
+        credit.filter(|_| self.client.gateway().is_none())
     }
 
     /// Ends a subscription. Events that were already on their way may still name its key.
@@ -69,10 +73,16 @@ impl Session {
         Ok(())
     }
 
-    pub(super) async fn open(
+    pub(super) async fn open(&mut self, key: u64, selection: Selection, credit: Option<u32>) -> Result<(), Refusal> {
+        self.open_with(key, selection, credit, credit).await
+    }
+
+    /// It begins with `credit`, and with `renewed` if it is made again under other grants.
+    pub(super) async fn open_with(
         &mut self,
         key: u64,
         mut selection: Selection,
+        renewed: Option<u32>,
         credit: Option<u32>,
     ) -> Result<(), Refusal> {
         let pattern = self.check(&selection)?;
@@ -81,7 +91,7 @@ impl Session {
         }
 
         if let Some(gateway) = self.client.gateway() {
-            gateway.watch(&self.directory, key, &pattern, &selection, credit)?;
+            gateway.watch(&self.directory, key, &pattern, &selection, renewed)?;
         }
         let outcome = match selection.consumer.take() {
             Some(consumer) => Box::pin(self.consume(key, pattern, selection, *consumer, credit)).await,

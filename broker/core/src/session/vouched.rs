@@ -100,13 +100,17 @@ impl Session {
     }
 
     /// Commits a gateway's transaction, with its messages protected as their topics demand.
-    pub(super) async fn commit_vouched(&self, body: &[u8], sender: Sender) -> Result<Placed, Refusal> {
+    pub(super) async fn commit_vouched(&self, body: &[u8], notes: &[u8], sender: Sender) -> Result<Placed, Refusal> {
         let transaction = Arc::new(Transaction::decode(body).map_err(bad_request)?);
         let give_up = Instant::now() + PATIENCE;
         loop {
             let version = self.policy_version();
             let vouched = self.vouch_for_transaction(transaction.clone()).await?;
-            match self.directory.commit_transaction(&self.client, vouched.as_deref().unwrap_or(body), sender).await {
+            match self
+                .directory
+                .commit_transaction(&self.client, vouched.as_deref().unwrap_or(body), notes, sender)
+                .await
+            {
                 Err(refusal) if refusal.code == Code::StaleKey && Instant::now() >= give_up => {
                     return Err(left_behind());
                 }

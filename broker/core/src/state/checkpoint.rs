@@ -3,7 +3,7 @@
 use tidings_store::{Extent, Store, StoreError};
 use tidings_wire::{Fields, Malformed, Refusal};
 
-use super::{Ids, KeyFence, Memory, Producers, Steps, TopicState, TransactionMark, Transfers, put};
+use super::{Ids, KeyFence, Memory, Producers, Retained, Steps, TopicState, TransactionMark, Transfers, put};
 use crate::log::storage_failure;
 
 const VERSION: u8 = 1;
@@ -16,6 +16,7 @@ const CARRIED: u8 = 4;
 const SKIPPED: u8 = 5;
 const KEY_FENCE: u8 = 6;
 const TRANSFERS: u8 = 7;
+const RETAINED: u8 = 8;
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -35,6 +36,9 @@ impl TopicState {
         }
         if !self.transfers.is_unused() {
             section(&mut out, TRANSFERS, |out| self.transfers.encode(out));
+        }
+        if self.retained.len() > 0 {
+            section(&mut out, RETAINED, |out| self.retained.encode(out));
         }
         let mut steps = Steps::default();
         self.durables.iter().for_each(|(&durable, progress)| steps.extend(durable, progress.whole()));
@@ -56,6 +60,7 @@ impl TopicState {
                 (SKIPPED, mut section) => state.skipped.push(section.u64()?..section.u64()?),
                 (KEY_FENCE, section) => state.key_fence = Some(KeyFence::decode(section)?),
                 (TRANSFERS, section) => state.transfers = Transfers::decode(section)?,
+                (RETAINED, section) => state.retained = Retained::decode(section)?,
                 (CARRIED, mut section) => state.carried = TransactionMark::decode(&mut section)?,
                 _ => return Err(Malformed("it has a section that this program does not know")),
             }

@@ -1,12 +1,14 @@
 //! What a topic remembers besides its messages: a function of its log alone, so that a restart or a replica arrives at
 //! the same. A checkpoint saves reading the whole log again. `docs/storage.md` has the formats.
 
+mod agenda;
 mod checkpoint;
 mod ids;
 mod key_fence;
 mod producers;
 mod progress;
 mod provenance;
+mod retained;
 mod transfers;
 
 use std::ops::Range;
@@ -22,6 +24,7 @@ pub(crate) use self::key_fence::KeyFence;
 use self::producers::Producers;
 pub(crate) use self::progress::{Death, Progress, Step, Steps, Tries};
 pub(crate) use self::provenance::{Provenance, TransactionMark};
+pub(crate) use self::retained::{Kept, Page, Retained};
 use self::transfers::Transfers;
 pub(crate) use self::transfers::{TransferStep, TransferTerms};
 
@@ -35,7 +38,7 @@ pub(crate) struct Memory {
     pub(crate) id_age: Duration,
 }
 
-/// Whether a record has been offered before.
+/// Whether a record has been offered before and, if not, whether it can be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Novelty {
@@ -43,6 +46,10 @@ pub(crate) enum Novelty {
     StoredAt(u64),
     /// Its producer has gone past its sequence, and where it is stored, if anywhere, is not known.
     Passed,
+    /// It is new, and marked to be retained where there is no room for that.
+    NoRoom,
+    /// It is new, and would replace a note that has changed.
+    Outdated,
 }
 
 pub(crate) struct TopicState {
@@ -61,6 +68,7 @@ pub(crate) struct TopicState {
     skipped: Vec<Range<u64>>,
     pub(crate) key_fence: Option<KeyFence>,
     pub(crate) transfers: Transfers,
+    pub(crate) retained: Retained,
 }
 
 impl TopicState {
@@ -77,6 +85,7 @@ impl TopicState {
             skipped: Vec::new(),
             key_fence: None,
             transfers: Transfers::default(),
+            retained: Retained::default(),
         }
     }
 
@@ -122,7 +131,7 @@ impl TopicState {
         now: Timestamp,
     ) -> Option<Vec<Novelty>> {
         self.carried_if_committed = self.carried_if_committed.max(provenance.transaction.unwrap_or_default());
-        if !provenance.can_repeat() {
+        if !provenance.can_repeat() && !provenance.retains {
             return None;
         }
         let mut producer = self.producers.get(provenance.producer, &self.memory);
@@ -133,6 +142,9 @@ impl TopicState {
             let by_id = id.and_then(|id| self.ids.find(&id, now.before(self.memory.id_age)));
             let novelty = match (by_sequence, by_id) {
                 (Novelty::New | Novelty::Passed, Some(first)) => Novelty::StoredAt(first),
+                (Novelty::New, None) if provenance.retains => {
+                    self.retained.admit(record, position, provenance.transaction.is_some(), now)
+                }
                 _ => by_sequence,
             };
             if novelty == Novelty::New {
@@ -154,6 +166,7 @@ impl TopicState {
     pub(crate) fn withdraw(&mut self, provenance: &Provenance, position: u64) {
         self.producers.withdraw(provenance.producer, position);
         self.ids.forget_from(position);
+        self.retained.forget_from(position);
         if provenance.transaction.is_some() {
             self.carried_if_committed = self.carried;
         }
@@ -163,6 +176,7 @@ impl TopicState {
     pub(crate) fn forget_uncommitted(&mut self) {
         self.producers.forget_from(self.next_position);
         self.ids.forget_from(self.next_position);
+        self.retained.forget_from(self.next_position);
         self.transfers.forget_uncommitted();
         self.carried_if_committed = self.carried;
     }
@@ -193,6 +207,10 @@ impl TopicState {
             EntryKind::MESSAGES => {
                 self.producers.settle(&provenance, self.next_position, &self.memory);
                 self.ids.shed(self.next_position, entry.stored_time, &self.memory);
+                if provenance.retains {
+                    self.retained.commit(entry);
+                }
+                self.retained.shed(entry.stored_time);
             }
             EntryKind::EPOCH => {
                 self.skipped.drain(..self.skipped.len().saturating_sub(MOST_SKIPS - 1));
@@ -215,6 +233,7 @@ impl TopicState {
     fn end_at(&mut self, next_index: u64, next_position: u64) {
         (self.next_index, self.next_position) = (next_index, next_position);
         self.transfers.end_at(next_index);
+        self.retained.end_at(next_position);
         self.forget_uncommitted();
         self.durables.values_mut().for_each(|progress| progress.forget_from(next_position));
     }

@@ -7,6 +7,9 @@ use super::{KeyFence, put};
 
 const TAG: u8 = 1;
 
+const HAS_IDS: u8 = 1;
+const RETAINS: u8 = 2;
+
 /// A transaction's place in the log of transactions. The time keeps marks rising even if that log loses its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TransactionMark {
@@ -32,6 +35,9 @@ pub(crate) struct Provenance {
     pub(crate) settled: u64,
     /// Whether any record has an id of its publisher's own.
     pub(crate) has_ids: bool,
+    /// Whether any record may be marked to be retained. No other entry is searched for marks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) retains: bool,
     /// The transaction whose part for this topic they are.
     pub(crate) transaction: Option<TransactionMark>,
     /// None of them is sealed under an older key. This is for the leader to judge, and is not stored.
@@ -55,11 +61,12 @@ impl Provenance {
     }
 
     fn decode(mut fields: Fields<'_>) -> Result<Self, Malformed> {
-        let (producer, settled, has_ids) = (fields.u64()?, fields.u64()?, fields.u8()? != 0);
+        let (producer, settled, flags) = (fields.u64()?, fields.u64()?, fields.u8()?);
         Ok(Self {
             producer,
             settled,
-            has_ids,
+            has_ids: flags & HAS_IDS != 0,
+            retains: flags & RETAINS != 0,
             transaction: TransactionMark::decode(&mut fields).ok(),
             ..Self::default()
         })
@@ -73,7 +80,7 @@ impl Provenance {
             payload.push(TAG);
             payload.extend_from_slice(&if self.transaction.is_some() { 33u32 } else { 17 }.to_le_bytes());
             put(payload, &[self.producer, self.settled]);
-            payload.push(self.has_ids.into());
+            payload.push(if self.has_ids { HAS_IDS } else { 0 } | if self.retains { RETAINS } else { 0 });
             self.transaction.iter().for_each(|mark| mark.encode(payload));
         }
         (payload.len() - start) as u32

@@ -72,6 +72,7 @@ impl Custodian {
     pub(super) fn new(topic: Arc<Topic>, scribe: Scribe, retention: Retention) -> Box<Self> {
         let (gate, tenure, stall, pending, holds, surveyed) = Default::default();
         let time_per_message = Duration::MAX;
+        topic.publish_retained(scribe.state.retained.len(), scribe.state.retained.size());
         Box::new(Self { topic, scribe, retention, gate, tenure, stall, pending, holds, surveyed, time_per_message })
     }
 
@@ -186,6 +187,7 @@ impl Custodian {
             extent.bytes = 0;
             topic.publish_extent(extent);
             topic.publish_reserved(0);
+            topic.publish_retained(0, 0);
         }
         blocking(move || {
             drop(reader);
@@ -350,6 +352,9 @@ impl Custodian {
             // Its room is reserved.
             return self.scribe.propose_part(head, proposal, uploader);
         }
+        if proposal.provenance.retains {
+            self.scribe.state.retained.ceiling = self.topic.retained_ceiling();
+        }
         let over_budget = self.topic.resources.budget(self.topic.storage).check(proposal.records.len()).err();
         self.scribe.propose(head, proposal, obstacle.or(over_budget.as_ref()));
     }
@@ -407,6 +412,7 @@ impl Custodian {
         };
         self.scribe.commit(&head, &entries);
         self.note_transfers();
+        self.topic.publish_retained(self.scribe.state.retained.len(), self.scribe.state.retained.size());
         if self.tenure.is_some() {
             self.scribe.give_up_crowding(&self.topic);
         }

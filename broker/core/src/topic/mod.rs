@@ -6,6 +6,7 @@ mod fence;
 mod gate;
 mod head;
 mod proposal;
+mod retained;
 mod rules;
 mod scribe;
 mod standing;
@@ -26,6 +27,8 @@ pub(crate) use self::attach::{Attach, Origin};
 use self::custodian::Custodian;
 use self::fence::Fences;
 pub(crate) use self::proposal::{Outcome, Placed, Proposal, Ticket, reject_all};
+use self::retained::Inventory;
+pub(crate) use self::retained::Query;
 pub(crate) use self::rules::Rules;
 pub(crate) use self::scribe::Report;
 use self::scribe::Scribe;
@@ -77,6 +80,7 @@ pub(crate) struct Topic {
     /// How many of the positions kept have no message.
     pub(crate) skipped: AtomicU64,
     extent: Mutex<Extent>,
+    inventory: Inventory,
     /// The bytes that its open transfers have yet to bring, as the broker's budget counts them.
     reserved: AtomicU64,
     /// Transfers are opened one at a time, so that no room is promised twice.
@@ -146,6 +150,7 @@ impl NewTopic {
             heard_end: AtomicU64::new(0),
             skipped: AtomicU64::new(0),
             extent: Mutex::new(build!(Extent { first_position: 1, next_position: 1, epoch_start: 1 })),
+            inventory: Inventory::default(),
             reserved: AtomicU64::new(0),
             opening: tokio::sync::Mutex::new(()),
             moved: Notify::new(),
@@ -383,6 +388,7 @@ impl Topic {
     fn mark_stopped(&self) {
         self.resources.budget(self.storage).change(self.extent().bytes, 0);
         self.publish_reserved(0);
+        self.publish_retained(0, 0);
         self.stopped.store(true, Release);
         drop(self.set_reader(None));
         self.moved.notify_waiters();

@@ -116,6 +116,16 @@ fn passed() -> Refusal {
     Refusal::new(Code::Sequence, cause)
 }
 
+/// Why a record is not stored, unless it is.
+fn objection(topic: &Topic, novelty: Novelty) -> Option<Refusal> {
+    match novelty {
+        Novelty::New | Novelty::StoredAt(_) => None,
+        Novelty::Passed => Some(passed()),
+        Novelty::NoRoom => Some(topic.no_room_to_retain()),
+        Novelty::Outdated => Some(Refusal::new(Code::Conflict, "the session's stored state has changed meanwhile")),
+    }
+}
+
 impl Ticket {
     pub(crate) fn new(
         client: Arc<Client>,
@@ -195,20 +205,25 @@ impl Ticket {
         self.topic.duplicates.fetch_add(repeats as u64, Relaxed);
         match &mut self.asker {
             Some(Asker::Client { client, numbers, duplicates }) => {
-                let mut refused = Vec::new();
+                let (mut refused, mut crowded) = (Vec::new(), Vec::new());
                 for (number, novelty) in std::mem::take(numbers).into_iter().zip(verdicts) {
                     match *novelty {
                         Novelty::New => numbers.push(number),
                         Novelty::StoredAt(position) => duplicates.push((number, position)),
-                        Novelty::Passed => refused.push(number),
+                        Novelty::Passed | Novelty::Outdated => refused.push(number),
+                        Novelty::NoRoom => crowded.push(number),
                     }
                 }
                 reject_all(client, &refused, &passed());
+                if !crowded.is_empty() {
+                    let refusal = self.topic.no_room_to_retain();
+                    self.topic.note_refusal(crowded.len(), &refusal);
+                    reject_all(client, &crowded, &refusal);
+                }
             }
             Some(Asker::Broker { earlier, .. }) => match verdicts.first() {
                 Some(&Novelty::StoredAt(position)) => *earlier = Some(Ok(Placed { position, is_duplicate: true })),
-                Some(Novelty::Passed) => *earlier = Some(Err(passed())),
-                _ => {}
+                other => *earlier = other.and_then(|&novelty| objection(&self.topic, novelty)).map(Err),
             },
             Some(Asker::Envoy { .. }) | None => {}
         }

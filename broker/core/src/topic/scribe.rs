@@ -83,7 +83,10 @@ impl Scribe {
         let now = tail.last_time.max(HOST_CLOCK.estimate());
         let verdicts = self.state.admit(&proposal.provenance, Records::new(&proposal.records), tail.next_position, now);
         // A record that has a refusal of its own is better told that.
-        let verdicts = verdicts.filter(|it| proposal.unless_stored.is_none() || it[..] != [Novelty::Passed]);
+        let verdicts = verdicts.filter(|it| {
+            proposal.unless_stored.is_none()
+                || !matches!(it[..], [Novelty::Passed | Novelty::NoRoom | Novelty::Outdated])
+        });
         let unsifted = verdicts.map(|verdicts| Bytes::from(proposal.sift(verdicts)));
         let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored, .. } = proposal;
         let first = Records::new(&records).next().map(|record| record.sequence());
@@ -303,7 +306,11 @@ impl Scribe {
     }
 
     pub(super) fn is_checkpoint_due(&self, is_at_rest: bool) -> bool {
-        let allowed = if is_at_rest { CHECKPOINT_AT_REST } else { CHECKPOINT_EVERY.max(8 * self.checkpoint_size) };
+        let allowed = match is_at_rest {
+            // Reading that much of the log again costs less than writing all that is retained.
+            true => CHECKPOINT_AT_REST.max(self.state.retained.size() as usize),
+            false => CHECKPOINT_EVERY.max(8 * self.checkpoint_size),
+        };
         self.is_checkpointed && (self.log.awaits_checkpoint() || self.bytes_since_checkpoint > allowed)
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
@@ -169,6 +170,16 @@ impl Topic {
         call: impl Fn() -> (Call, Vec<u8>),
         here: impl Fn() -> Here,
     ) -> Result<T, Refusal> {
+        self.at_leader_with(call, here, |value, _| Ok(value)).await
+    }
+
+    /// The same for a call whose answer has a tail.
+    pub(crate) async fn at_leader_with<T, Head: DeserializeOwned, Here: Future<Output = Result<T, Refusal>>>(
+        &self,
+        call: impl Fn() -> (Call, Vec<u8>),
+        here: impl Fn() -> Here,
+        read: fn(Head, Bytes) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let (peers, deadline) = (&self.resources.peers, Instant::now() + PATIENCE);
         loop {
             let leader = if self.is_leading() { peers.me } else { Box::pin(self.find_leader(deadline)).await? };
@@ -176,7 +187,7 @@ impl Topic {
                 here().await
             } else {
                 let (call, tail) = call();
-                Box::pin(peers.call_with(leader, &call, &tail)).await.map(|(value, _)| value)
+                Box::pin(peers.call_with(leader, &call, &tail)).await.and_then(|(head, tail)| read(head, tail))
             };
             let is_passing = |refusal: &Refusal| matches!(refusal.code, Code::NotLeader | Code::Unavailable);
             if !(peers.exist() && outcome.as_ref().is_err_and(is_passing)) || self.is_stopped() {

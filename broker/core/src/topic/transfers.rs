@@ -225,7 +225,7 @@ impl Topic {
         if has_led { Ok(Read::Trimmed { first: 0 }) } else { Err(self.not_leader()) }
     }
 
-    async fn glimpse<T: Send + 'static>(
+    pub(super) async fn glimpse<T: Send + 'static>(
         &self,
         look: impl FnOnce(Glimpse<'_>) -> T + Send + 'static,
     ) -> Result<T, Refusal> {

@@ -18,8 +18,8 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::REVISION;
 use super::inputs::{self, Part};
+use super::{REVISION, messages};
 use crate::directory::Directory;
 use crate::log::{Holds, storage_failure};
 use crate::state::{Provenance, Step, Steps, TransactionMark};
@@ -226,7 +226,7 @@ impl Rounds {
         }
         let mut loads: BTreeMap<&str, (Arc<Topic>, Vec<Part>)> = BTreeMap::new();
         for one in &committed {
-            for record in one.transaction.records() {
+            for record in messages(&one.transaction) {
                 let name = topic_of(record.path());
                 if !is_alone && self.directory.topic(name).is_none() && self.is_defined(name)? {
                     return Err(storage_failure(format_args!("the topic `{name}` has not started on this broker")));
@@ -241,6 +241,7 @@ impl Rounds {
                 if let Some((provenance, records)) = parts.last_mut() {
                     records.extend_from_slice(record.as_bytes());
                     provenance.has_ids |= matches!(record.id(), MessageId::Given(_));
+                    provenance.retains |= record.retains();
                 }
             }
         }

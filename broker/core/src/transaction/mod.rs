@@ -2,6 +2,8 @@
 //!
 //! A transaction names the messages that it consumes. From its check until they are acknowledged it has a claim on
 //! them, so of two transactions that consume one message only one commits.
+//!
+//! Its last records may be notes, which go no further than that topic.
 
 mod carrier;
 mod inputs;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tidings_wire::units::show_size;
 use tidings_wire::{Code, Draft, HeaderBlock, INBOX, Input, Record, Refusal, Transaction, topic_of};
 
 use self::carrier::Carrier;
@@ -21,6 +24,7 @@ use crate::access::{Principal, Protection, Screen, denied};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::inspector::Inspector;
+use crate::notes::is_note;
 use crate::remote::{Call, PATIENCE};
 use crate::state::{KeyFence, Provenance};
 use crate::topic::{Placed, Proposal, Topic};
@@ -35,6 +39,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// The most transactions that may be committed and not yet carried.
 const MOST_PENDING: u64 = 1024;
 
+/// How long the carrier has to get within that. A burst of notes puts it behind for a moment.
+const CATCHING_UP: Duration = Duration::from_secs(1);
+
 /// Who sent a transaction, so that it is known if it is sent again.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sender {
@@ -43,18 +50,28 @@ pub(crate) struct Sender {
 }
 
 impl Directory {
-    /// Commits a client's transaction.
+    /// Commits a client's transaction, with the records of some notes.
     pub(crate) async fn commit_transaction(
         self: &Arc<Self>,
         client: &Arc<Client>,
         body: &[u8],
+        notes: &[u8],
         sender: Sender,
     ) -> Result<Placed, Refusal> {
+        let (length, largest) = (body.len() + notes.len(), self.resources.limits.message_size);
+        if length > largest {
+            let what = format_args!("a transaction of {length} bytes");
+            return Err(Refusal::limit(what, show_size(largest as u64), "limits.message_size"));
+        }
         let (directory, client, transaction) = (self.clone(), client.clone(), Arc::new(decode(body)?));
+        let noted = if notes.is_empty() { None } else { Some(decode(&[body, notes].concat())?) };
         // In a task of its own, so that claims are given up even if the client leaves.
         let task = tokio::spawn(async move {
-            let checked = directory.check_messages(&client, &transaction).await;
-            directory.commit_checked(&transaction, checked.err(), sender).await
+            let fault = match noted.is_some() && *transaction == Transaction::default() {
+                true => None,
+                false => directory.check_messages(&client, &transaction).await.err(),
+            };
+            directory.commit_checked(noted.as_ref().unwrap_or(&transaction), fault, sender).await
         });
         joined(task.await).await
     }
@@ -93,8 +110,11 @@ impl Directory {
         sender: Sender,
     ) -> Result<Placed, Refusal> {
         let (carrier, producer) = (self.carrier(log).await?, sender.provenance.producer);
+        let retains = transaction.records().any(|record| is_note(&record));
+        let is_only_notes = retains && transaction.inputs().is_empty() && messages(transaction).next().is_none();
         let has_room = match fault {
             Some(refusal) => Err(refusal),
+            None if is_only_notes => Ok(()),
             None => self.check_room(log, &carrier, transaction).await,
         };
         let turn = carrier.turns[(producer % carrier.turns.len() as u64) as usize].lock().await;
@@ -108,7 +128,7 @@ impl Directory {
         (draft.headers, draft.producer, draft.sequence) = (headers.headers(), producer, sender.sequence);
         draft.encode(&mut record);
 
-        let (mut proposal, outcome) = Proposal::own(log, record, sender.provenance);
+        let (mut proposal, outcome) = Proposal::own(log, record, Provenance { retains, ..sender.provenance });
         // One that is sent again may fail a check for the very reason that it has committed.
         (proposal.unless_stored, proposal.tenure) = (claimed.clone().err(), Some(carrier.tenure));
         log.propose(proposal).await;
@@ -125,6 +145,9 @@ impl Directory {
             true => joined(tokio::time::timeout(PATIENCE, fate).await.map_err(|_| log.no_majority())?).await,
             false => joined(fate.await).await,
         };
+        if is_only_notes {
+            return placed;
+        }
         let (placed, mut carried) = (placed?, carrier.carried.subscribe());
         // It is committed, however long the rest takes.
         let _ = tokio::time::timeout(LONGEST_WAIT, carried.wait_for(|&next| next > placed.position)).await;
@@ -133,7 +156,7 @@ impl Directory {
 
     async fn targets(self: &Arc<Self>, transaction: &Transaction) -> Result<Targets, Refusal> {
         let mut targets = Targets::new();
-        for name in transaction.records().map(|record| topic_of(record.path())) {
+        for name in messages(transaction).map(|record| topic_of(record.path())) {
             if !targets.contains_key(name) {
                 targets.insert(name.to_owned(), self.topic_to_publish(name).await?);
             }
@@ -204,17 +227,23 @@ impl Directory {
         carrier: &Carrier,
         transaction: &Transaction,
     ) -> Result<(), Refusal> {
-        if log.extent().next_position.saturating_sub(*carrier.carried.borrow()) >= MOST_PENDING {
+        let (end, mut carried) = (log.extent().next_position, carrier.carried.subscribe());
+        let is_near = carried.wait_for(|&next| end.saturating_sub(next) < MOST_PENDING);
+        if tokio::time::timeout(CATCHING_UP, is_near).await.is_err() {
             let cause = "earlier transactions cannot reach their topics; the broker's log says why";
             return Err(Refusal::new(Code::Full, cause));
         }
         for topic in self.targets(transaction).await?.values() {
-            let seals = transaction.records().filter(|it| topic_of(it.path()) == topic.name).filter_map(|it| it.seal());
+            let own = || transaction.records().filter(|it| topic_of(it.path()) == topic.name);
+            let seals = own().filter_map(|it| it.seal());
             let oldest_key =
                 seals.map(|it| KeyFence { charter: it.charter, epoch: it.epoch }).min_by_key(|it| it.epoch);
             let (probe, outcome) = Proposal::own(topic, Vec::new(), Provenance { oldest_key, ..Provenance::default() });
             topic.propose(probe).await;
-            topic.outcome(outcome).await.inspect_err(|refusal| topic.note_refusal(1, refusal))?;
+            let note_refusal = |refusal: &Refusal| topic.note_refusal(1, refusal);
+            topic.outcome(outcome).await.inspect_err(note_refusal)?;
+            let to_retain = Topic::to_retain(own());
+            topic.check_room_to_retain(to_retain).await.inspect_err(note_refusal)?;
         }
         Ok(())
     }
@@ -245,6 +274,11 @@ impl Directory {
         };
         are_owed.await.inspect_err(|_| carrier.release(inputs))
     }
+}
+
+/// Its records that go to topics.
+fn messages(transaction: &Transaction) -> impl Iterator<Item = Record<'_>> {
+    transaction.records().filter(|record| !is_note(record))
 }
 
 fn decode(body: &[u8]) -> Result<Transaction, Refusal> {

@@ -259,6 +259,7 @@ impl Listed for Shown {
             ("size", show_size(topic.bytes)),
             ("messages", topic.messages.to_string()),
             ("positions", positions),
+            ("retained", topic.retained.to_string()),
             ("subscriptions", topic.subscriptions.to_string()),
             ("durables", topic.durables.to_string()),
             ("duplicates", topic.duplicates.to_string()),

@@ -182,7 +182,7 @@ impl Opener {
         let (mut draft, envelope, start) = (inner.to_draft(), outer.to_draft(), out.len());
         (draft.path, draft.headers, draft.id) = (envelope.path, headers.headers(), envelope.id);
         (draft.producer, draft.sequence) = (envelope.producer, envelope.sequence);
-        (draft.expiry, draft.reply_to) = (envelope.expiry, None);
+        (draft.expiry, draft.reply_to, draft.retain) = (envelope.expiry, None, false);
         draft.encode(out);
         let record =
             Record::read(&out[start..]).map_err(|cause| forged(outer, format_args!("is too long: {cause}")))?;

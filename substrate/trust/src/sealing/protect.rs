@@ -245,7 +245,7 @@ impl Reader {
     fn inspect(&mut self, record: &Record<'_>, schema: Option<Schema<'_>>, limits: &Limits) -> Result<(), Refusal> {
         self.content.reset();
         // Its body is not here. Whoever cut that has checked it, and no topic with a schema opens a transfer.
-        if record.is_large() {
+        if record.is_large() || record.removes_retained() {
             return Ok(());
         } else if schema.is_some() || record.declares_xml() {
             self.content.xml(record.body(), limits).map_err(|error| match error.is_limit() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::Value;
+use tidings_store::LogId;
 use tidings_wire::{Code, Grasp, Input, Record, Refusal, Timestamp};
 
 use super::led;
@@ -79,6 +80,11 @@ async fn carry_out(
         Call::GiveUpTransfer { topic, transfer, uploader } => {
             json(led(topic)?.give_up_transfer_here(transfer, uploader).await?)
         }
+        Call::Retained(topic, query) => json(led(topic)?.retained_here(query).await?.write(returned)),
+        Call::RoomToRetain(topic, wanted) => json(led(topic)?.check_room_to_retain_here(wanted).await?),
+        Call::DueNotes(protocol) => {
+            json(directory.due_notes_here(&*led(LogId::TRANSACTIONS.topic)?, &protocol).await?.write(returned))
+        }
         Call::Topics(names) => json(directory.topics_here(&names).await),
         Call::Durables(names) => json(directory.durables_here(&names).await),
         Call::Idle(names) => json(directory.idle_times(&names)),
@@ -95,5 +101,11 @@ async fn carry_out(
         Call::Heed(version) => json(directory.heed_policy(version).await?),
         Call::HasKmc => json(directory.guard()?.security.kmc.is_some()),
         Call::Kmc => json(directory.ask_own_kmc(serde_json::from_slice(&tail).map_err(bad_request)?).await?),
+        Call::Run => json(directory.resources.executor.run),
+        Call::Claim(bid) => json(directory.contest(bid).await),
+        Call::Claims(bids) => {
+            directory.reconcile(bids);
+            json(())
+        }
     }
 }
