@@ -27,7 +27,8 @@ pub enum Received {
 }
 
 impl Received {
-    fn tag(&self) -> Tag {
+    /// By which it is judged.
+    pub fn tag(&self) -> Tag {
         match self {
             Self::Message(Message { tag, .. }) | Self::Loss(tag, _) => *tag,
         }
@@ -80,6 +81,7 @@ pub struct Receiver {
     waiting: VecDeque<Received>,
     serial: u64,
     is_subscribed: bool,
+    has_ended: bool,
     failure: Option<Refusal>,
 }
 
@@ -103,9 +105,10 @@ impl Receiver {
             waiting: VecDeque::new(),
             serial: 0,
             is_subscribed: false,
+            has_ended: false,
             failure: None,
         };
-        while !receiver.is_subscribed && receiver.waiting.len() < MOST_EARLY {
+        while !receiver.is_subscribed && !receiver.has_ended && receiver.waiting.len() < MOST_EARLY {
             receiver.advance().await?;
         }
         Ok(receiver)
@@ -134,6 +137,11 @@ impl Receiver {
             }
         }
         Ok(self.waiting.pop_front())
+    }
+
+    /// Whether the error from [`Receiver::next`] says no more than that a replay has given everything.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Whether this awaits a verdict. It no longer does once its durable has been sought.
@@ -277,6 +285,10 @@ impl Receiver {
     }
 
     fn take_notice(&mut self, core_key: u64, notice: Notice) {
+        if matches!(notice, Notice::Ended) {
+            self.has_ended = true;
+            return self.fail(Refusal::new(Code::NotFound, "the replay has no more messages"));
+        }
         let news = self.consumers.lock().notice(core_key, notice);
         match news.map(|(_, news)| news) {
             Some(News::Subscribed) => self.is_subscribed = true,

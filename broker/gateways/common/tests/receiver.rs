@@ -105,3 +105,11 @@ async fn a_plain_subscription_hears_of_a_deletion_and_of_its_end() {
     receiver.handle().close(None);
     assert_eq!(soon(receiver.next()).await.unwrap_err().code, Code::Unavailable);
 }
+
+#[tokio::test]
+async fn a_replay_ends_after_its_last_message() {
+    let host = Host::with(&["only"]).await;
+    let mut receiver = host.receiver(Selection::replay("jobs"), None).await;
+    assert_eq!(message(&mut receiver).await.record().body(), b"only");
+    assert!(soon(receiver.next()).await.is_err() && receiver.has_ended());
+}
