@@ -6,9 +6,9 @@
 
 use ring::agreement::{EphemeralPrivateKey, UnparsedPublicKey, X25519, agree_ephemeral};
 use ring::rand::SystemRandom;
-use tidings_wire::{Fields, INBOX, check_path, topic_of};
+use tidings_wire::{Fields, INBOX, check_path, put_counted, topic_of};
 
-use crate::{Fault, Keys, Role, Suite, put_counted};
+use crate::{Fault, Keys, Role, Suite};
 
 const LONGEST_INBOX: usize = 255;
 
@@ -24,7 +24,7 @@ impl Card {
     /// Appends it to a greeting.
     pub fn put(&self, out: &mut Vec<u8>) {
         out.extend(self.key);
-        put_counted(self.inbox.as_bytes(), out);
+        put_counted(out, self.inbox.as_bytes());
     }
 
     /// Takes it from a greeting.

@@ -26,12 +26,6 @@ impl From<Malformed> for Fault {
     }
 }
 
-/// Writes a `u32` length, and then the bytes.
-pub fn put_counted(bytes: &[u8], out: &mut Vec<u8>) {
-    out.extend((bytes.len() as u32).to_le_bytes());
-    out.extend_from_slice(bytes);
-}
-
 /// A reason that is short enough to send, and safe to print.
 pub fn tame(reason: &[u8]) -> String {
     String::from_utf8_lossy(&reason[..reason.len().min(LONGEST_REASON)]).replace(char::is_control, " ")

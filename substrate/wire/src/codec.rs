@@ -69,8 +69,9 @@ pub(crate) fn text(bytes: &[u8]) -> Result<&str, Malformed> {
 }
 
 /// The counterpart of [`Fields::counted`].
+#[doc(hidden)]
 #[inline]
-pub(crate) fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
 }

@@ -28,7 +28,7 @@ mod transaction;
 pub mod units;
 
 pub use attachment::{Attachment, AttachmentBlock, Attachments};
-pub use codec::{Fields, Malformed};
+pub use codec::{Fields, Malformed, put_counted};
 pub use consumer::{Acknowledgement, Consumer, Grasp, Notes, Verdict};
 pub use entry::{Entry, EntryHeader, EntryKind};
 pub use filters::{Blind, Filters, Scope};

@@ -8,8 +8,8 @@
 //! stage           = 0 | 1, round: u8, bytes: u64 | 2, offset: u64 | 3 | 4, reason | 5
 //! ```
 
-use tidings_rendezvous::{Fault, Keys, put_counted, tame};
-use tidings_wire::Fields;
+use tidings_rendezvous::{Fault, Keys, tame};
+use tidings_wire::{Fields, put_counted};
 
 use crate::MOST_PATHS;
 
@@ -40,7 +40,7 @@ impl<'a> Packet<'a> {
             }
             Self::Probe { path, brokers } => {
                 let mut head = vec![1, *path as u8, brokers.len() as u8];
-                brokers.iter().for_each(|name| put_counted(name.as_bytes(), &mut head));
+                brokers.iter().for_each(|name| put_counted(&mut head, name.as_bytes()));
                 keys.seal(number, &head, &[])
             }
             Self::Bye(reason) => keys.seal(number, &[2], reason),
@@ -125,7 +125,7 @@ impl Status {
     pub(super) fn encode(&self) -> Vec<u8> {
         let numbers = self.seen.iter().chain([&self.next, &self.credit, &self.done]);
         let mut out: Vec<_> = numbers.flat_map(|number| number.to_le_bytes()).collect();
-        put_counted(&self.beyond, &mut out);
+        put_counted(&mut out, &self.beyond);
         match &self.stage {
             Stage::Listening => out.push(0),
             Stage::Holds { round, bytes } => out.extend([1, *round].into_iter().chain(bytes.to_le_bytes())),

@@ -4,8 +4,8 @@
 //! frame = kind: u8 | connection: u64 | what the kind has
 //! ```
 
-use tidings_rendezvous::{Fault, put_counted};
-use tidings_wire::Fields;
+use tidings_rendezvous::Fault;
+use tidings_wire::{Fields, put_counted};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Frame<'a> {
@@ -32,7 +32,7 @@ impl<'a> Frame<'a> {
         out.extend(connection.to_le_bytes());
         match self {
             Self::Open(port) => out.extend(port.to_le_bytes()),
-            Self::Data(bytes) | Self::Reset(bytes) => put_counted(bytes, out),
+            Self::Data(bytes) | Self::Reset(bytes) => put_counted(out, bytes),
             Self::Credit(bytes) => out.extend(bytes.to_le_bytes()),
             Self::Connected | Self::Finish => {}
         }
