@@ -3,21 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tidings_services::Services;
-use tidings_services::compression::Format;
 use tidings_services::time::ClockStatus;
 use tidings_trust::Identity;
 use tidings_wire::admin::Offer;
-use tidings_wire::{Code, INBOX, Selection, Timestamp, topic_of};
+use tidings_wire::{INBOX, Selection, Timestamp, topic_of};
 use tokio::sync::Semaphore;
 
 use crate::builder::random;
 use crate::config::Defaults;
 use crate::outbox::Outbox;
 use crate::provider::UNCLAIMED_BYTES;
-use crate::publishing::Report;
 use crate::request::Habits;
 use crate::shared::Shared;
 use crate::{Admin, Builder, Error, Message, PendingReceipt, Publication, Subscription};
@@ -30,10 +29,7 @@ pub(crate) struct Owner {
     shared: Arc<Shared>,
     pub(crate) outbox: Option<Arc<Outbox>>,
     pub(crate) window: u32,
-    /// For the messages and subscriptions that do not say.
-    pub(crate) compression: Option<Format>,
-    pub(crate) fragment_size: Option<usize>,
-    services: Services,
+    pub(crate) defaults: Defaults,
     /// The producer and the last sequence from which messages within transactions get their ids.
     pub(crate) transacted: (u64, AtomicU64),
     pub(crate) habits: Mutex<Habits>,
@@ -54,20 +50,12 @@ impl Client {
         shared: Arc<Shared>,
         outbox: Option<Arc<Outbox>>,
         window: u32,
-        Defaults { compression, fragment_size, services }: Defaults,
+        defaults: Defaults,
     ) -> Result<Self, Error> {
         let (habits, transacted) = Default::default();
-        let mut owner = Owner {
-            shared,
-            outbox,
-            window,
-            compression,
-            fragment_size,
-            services,
-            transacted,
-            habits,
-            unclaimed: Arc::new(Semaphore::new(UNCLAIMED_BYTES)),
-        };
+        let unclaimed = Arc::new(Semaphore::new(UNCLAIMED_BYTES));
+        let mut owner = Owner { shared, outbox, window, defaults, transacted, habits, unclaimed };
+        // Only now, since a failure must drop the owner, which stops the outbox's thread.
         owner.transacted.0 = random()?;
         Ok(Self(Arc::new(owner)))
     }
@@ -92,19 +80,14 @@ impl Client {
     pub async fn publish(&self, publication: Publication<'_>) -> Result<PendingReceipt, Error> {
         // A caller that publishes in a loop must still let the driver run.
         tokio::task::consume_budget().await;
+        if publication.body().len() > self.max_message_size() {
+            return Box::pin(self.publish_large(&publication)).await;
+        }
         let mut deflated = None;
         let draft = self.draft(&publication, &mut deflated).await;
-        let queued = match &self.0.outbox {
-            None => self.shared().send(draft, Report::Flush).await,
+        match &self.0.outbox {
+            None => self.shared().send(draft, publication.report).await,
             Some(outbox) => outbox.publish(draft).await,
-        };
-        match queued {
-            Err(Error::Refused(refusal))
-                if refusal.code == Code::Limit && draft.body.len() > self.max_message_size() =>
-            {
-                Box::pin(self.publish_large(&publication, draft.body)).await
-            }
-            queued => queued,
         }
     }
 
@@ -127,7 +110,7 @@ impl Client {
     pub async fn subscribe(&self, selection: impl Into<Selection>) -> Result<Subscription, Error> {
         let selection = selection.into();
         let is_inbox = topic_of(&selection.pattern) == INBOX;
-        self.subscribe_with(selection, if is_inbox { Services::new() } else { self.0.services.clone() }).await
+        self.subscribe_with(selection, if is_inbox { Services::new() } else { self.0.defaults.services.clone() }).await
     }
 
     /// The message with this id, from a topic's log or its archive.
@@ -184,17 +167,16 @@ impl Client {
 
     /// The largest body that the broker takes whole, and so the largest that filters read.
     pub fn max_message_size(&self) -> usize {
-        self.shared().connection.lock().publisher.limits().message_size
+        self.shared().message_size.load(Relaxed)
     }
 
     /// Flushes, closes every consumer, and then the connection for every clone and subscription.
     ///
     /// To leave an outbox's messages to the next process rather than wait for a broker, drop the client instead.
     pub async fn close(&self) -> Result<(), Error> {
-        let closed = Error::Closed("the client was closed".to_owned());
         let flushed = self.flush().await;
-        let parted = self.shared().change(|connection| connection.part_all(&closed)).wait().await;
-        self.shared().end(closed);
+        let parted = self.shared().change(|connection| connection.part_all(&closed())).wait().await;
+        self.abort();
         self.shared().links.closed().await;
         if let Some(outbox) = &self.0.outbox {
             outbox.released().await;
@@ -202,9 +184,19 @@ impl Client {
         flushed.and(parted)
     }
 
+    /// Closes the connection at once, for every clone and subscription. Publishes without an outcome may or may not be
+    /// stored, and an outbox keeps its messages for the next client.
+    pub fn abort(&self) {
+        self.shared().end(closed());
+    }
+
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.shared
     }
+}
+
+fn closed() -> Error {
+    Error::Closed("the client was closed".to_owned())
 }
 
 impl fmt::Debug for Client {

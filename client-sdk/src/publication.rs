@@ -6,6 +6,7 @@ use tidings_services::compression::Format;
 use tidings_services::time::CorrectedClock;
 use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Priority, Timestamp, Value};
 
+use crate::publishing::Report;
 use crate::{Client, Message};
 
 /// Deflating more than this would hold up an async thread.
@@ -27,6 +28,7 @@ pub struct Publication<'a> {
     ttl: Option<Duration>,
     /// In place of the client's.
     compression: Option<Option<Format>>,
+    pub(crate) report: Report,
 }
 
 impl<'a> Publication<'a> {
@@ -38,8 +40,9 @@ impl<'a> Publication<'a> {
 
     /// Any bytes. XPath filters still apply if they prove to be XML.
     pub fn raw(path: &'a str, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        let (headers, attachments) = Default::default();
-        Self { draft: Draft::new(path, body.as_ref()), headers, attachments, time: None, ttl: None, compression: None }
+        let (draft, (headers, attachments, time, ttl, compression)) =
+            (Draft::new(path, body.as_ref()), Default::default());
+        Self { draft, headers, attachments, time, ttl, compression, report: Report::Flush }
     }
 
     /// Adds a header: a string, an integer, a float or a boolean. Filters see the first of a repeated name.
@@ -90,6 +93,12 @@ impl<'a> Publication<'a> {
         self
     }
 
+    /// Makes it the retained message of its path, which MQTT subscribers get first. With an empty body it removes that.
+    pub fn retain(mut self) -> Self {
+        self.draft.retain = true;
+        self
+    }
+
     /// Adds a file, which counts towards the message's size.
     pub fn attach(mut self, name: &str, content_type: &str, bytes: impl AsRef<[u8]>) -> Self {
         self.attachments.push(name, content_type, bytes.as_ref());
@@ -107,6 +116,18 @@ impl<'a> Publication<'a> {
     pub fn uncompressed(mut self) -> Self {
         self.compression = Some(None);
         self
+    }
+
+    /// Promises that its receipt will be awaited, so that [`Client::flush`] need not report a failure a second time.
+    /// It still does if the message passes through an outbox.
+    pub fn awaited(mut self) -> Self {
+        self.report = Report::Caller;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn body(&self) -> &'a [u8] {
+        self.draft.body
     }
 
     pub(crate) fn with_body(mut self, body: &'a [u8]) -> Self {
@@ -144,7 +165,7 @@ impl Client {
 
     #[inline]
     pub(crate) fn format_for(&self, publication: &Publication<'_>) -> Option<Format> {
-        publication.compression.unwrap_or(self.0.compression)
+        publication.compression.unwrap_or(self.0.defaults.compression)
     }
 }
 
@@ -156,10 +177,11 @@ async fn deflate(format: Format, body: &[u8]) -> Option<Vec<u8>> {
     tokio::task::spawn_blocking(move || format.deflate(&body)).await.ok()?
 }
 
-/// The same message, to publish again.
+/// The same message, to publish again. It is not [retained](Publication::retain) unless you say so.
 impl<'a> From<&'a Message> for Publication<'a> {
     fn from(message: &'a Message) -> Self {
         let mut copy = Self { draft: message.record().to_draft(), ..Self::raw("", "") }.time(message.time());
+        copy.draft.retain = false;
         message.headers().for_each(|(name, value)| copy.headers.push(name, value));
         message.attachments().for_each(|file| copy.attachments.push(file.name, file.content_type, file.bytes));
         copy

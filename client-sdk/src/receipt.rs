@@ -28,7 +28,7 @@ pub struct Receipt {
 
 /// The outcome of one publish. Dropping it cancels nothing, and [`Client::flush`](crate::Client::flush) still
 /// reports a failure.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PendingReceipt {
     block: Arc<Mutex<Block>>,
     number: u64,

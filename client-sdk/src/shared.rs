@@ -1,5 +1,7 @@
 //! What a client's callers, its driver and its outbox share.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
@@ -21,6 +23,8 @@ use crate::{Error, PendingReceipt};
 pub(crate) struct Shared {
     pub(crate) connection: Mutex<Connection>,
     pub(crate) identity: Option<Arc<Identity>>,
+    /// The connection's limit on a body, which each publish reads before it takes the lock.
+    pub(crate) message_size: AtomicUsize,
     pub(crate) clock: CorrectedClock,
     pub(crate) wake_writer: Notify,
     /// The outbox's thread, if there is one.
@@ -34,7 +38,18 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(connection: Connection, identity: Option<Arc<Identity>>) -> Self {
         let (clock, wake_writer, courier, failover, links, news) = Default::default();
-        Self { connection: Mutex::new(connection), identity, clock, wake_writer, courier, failover, links, news }
+        let message_size = connection.publisher.limits().message_size.into();
+        Self {
+            connection: Mutex::new(connection),
+            identity,
+            message_size,
+            clock,
+            wake_writer,
+            courier,
+            failover,
+            links,
+            news,
+        }
     }
 
     /// Acts on the connection, and wakes the writer if that gave it work.
@@ -54,7 +69,10 @@ impl Shared {
     /// Takes up a new link, and the time that its broker gave.
     pub(crate) fn adopt(&self, contact: &Contact) {
         contact.clock.into_iter().for_each(|sample| self.clock.correct(sample));
-        self.connection.lock().link_made(&contact.welcome);
+        let mut connection = self.connection.lock();
+        connection.link_made(&contact.welcome);
+        self.message_size.store(connection.publisher.limits().message_size, Relaxed);
+        drop(connection);
         self.announce();
     }
 

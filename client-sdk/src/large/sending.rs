@@ -51,7 +51,7 @@ impl<'a> Sender<'a> {
         let draft = publication.draft_by(&client.shared().clock);
         let longest = client.max_message_size().saturating_sub(Fragment::OVERHEAD);
         let shortest = size.div_ceil(Manifest::MOST_FRAGMENTS) as usize;
-        let fragment_size = client.0.fragment_size.unwrap_or(FRAGMENT_SIZE).max(shortest).min(longest).max(1);
+        let fragment_size = client.0.defaults.fragment_size.unwrap_or(FRAGMENT_SIZE).max(shortest).min(longest).max(1);
         let plan = build!(TransferPlan {
             path: draft.path.to_owned(),
             size: size,

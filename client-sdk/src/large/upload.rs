@@ -144,14 +144,11 @@ impl Client {
     }
 
     /// For a publication whose own body is above the limit.
-    pub(crate) async fn publish_large(
-        &self,
-        publication: &Publication<'_>,
-        body: &[u8],
-    ) -> Result<PendingReceipt, Error> {
+    pub(crate) async fn publish_large(&self, publication: &Publication<'_>) -> Result<PendingReceipt, Error> {
         if self.0.outbox.is_some() {
             return Err(too_large_for_outbox(self.max_message_size() as u64));
         }
+        let body = publication.body();
         let (borrowed, lending) = Borrowed::lend(body);
         let sender = Sender::new(self, publication, body.len() as u64, Arc::new(|_, _, _| ()));
         tokio::select! {
