@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 pub use tidings_wire::admin::{
-    Acks, ArchiveOptions, BrokerId, BrokerInfo, BrokerState, Charter, ClientInfo, CloudInfo, Column, Diagnosis,
-    DurableInfo, DurableOptions, DurableSettings, Finding, Inquiry, Key, LinkInfo, Mode, Move, Offer, Protection,
-    Recovery, ReplicaInfo, SchemaFile, Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions,
-    TopicSearch, WhenFull,
+    Acks, ArchiveOptions, Bridge, BridgeInfo, BridgeState, BridgeStatus, BrokerId, BrokerInfo, BrokerState, Charter,
+    ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo, DurableOptions, DurableSettings, DutyInfo, DutyState,
+    Finding, Inquiry, Key, LinkInfo, Mode, Move, Offer, Protection, Recovery, ReplicaInfo, SchemaFile, Secret,
+    SequenceGap, Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, Webhook,
+    WebhookInfo, WebhookOptions, WebhookStatus, WhenFull,
 };
 
 use tidings_trust::Order;
@@ -32,6 +33,8 @@ macro_rules! ask {
     };
 }
 
+pub(crate) use ask;
+
 /// What [`Admin::resend`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -52,7 +55,7 @@ pub struct Found {
     pub position: u64,
 }
 
-/// Manages topics, durables and the cloud, and inspects clients and subscriptions. Made by [`Client::admin`].
+/// Manages topics, durables, webhooks, bridges and the cloud, and inspects clients and subscriptions. Made by [`Client::admin`].
 #[derive(Clone, Debug)]
 pub struct Admin(pub(crate) Client);
 
@@ -364,6 +367,10 @@ impl Care {
             CreateTopic { .. } | DeleteTopic { .. } | LeaveCloud { .. } | RecoverCloud { .. } => Self::Once,
             CreateDurable { .. } | SeekDurable { .. } | DeleteDurable { .. } => Self::Once,
             Resend { to: Subscriber::Durable(_), .. } => Self::Once,
+            ShowWebhook { .. } | ListWebhooks { .. } | AllowDestination { .. } | ListDestinations => Self::Repeatable,
+            ShowBridge { .. } | ListBridges { .. } | SetBridge { .. } => Self::Repeatable,
+            CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. } | DisallowDestination { .. } => Self::Once,
+            CreateBridge { .. } | DeleteBridge { .. } => Self::Once,
             _ => Self::ThisBroker,
         }
     }

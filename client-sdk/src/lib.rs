@@ -36,6 +36,7 @@ mod credentials;
 mod dialer;
 pub mod discovery;
 mod driver;
+mod duties;
 mod errand;
 mod error;
 mod failover;

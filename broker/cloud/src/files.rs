@@ -43,7 +43,7 @@ pub(crate) struct Identity {
     /// The cloud's id, and the broker's in it.
     pub(crate) member: Option<(String, BrokerId)>,
     pub(crate) has_left: bool,
-    /// Nothing but the policy has changed in the catalog of this broker on its own.
+    /// Nothing but the policy and the seeded destinations has changed in the catalog of this broker on its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_only_policy: bool,
     /// The version of a policy that this broker's copy of the catalog has, and the other copies may lack.
@@ -166,7 +166,7 @@ impl Files {
 
     /// Changes the catalog of a broker on its own.
     pub(crate) async fn change_alone(&self, seen: u64, change: Change) -> Result<bool, Refusal> {
-        let has_only_policy = self.is_blank() && matches!(change, Change::SetPolicy(_));
+        let has_only_policy = self.is_blank() && change.is_configuration();
         if has_only_policy != self.identity().has_only_policy {
             self.amend(|identity| identity.has_only_policy = has_only_policy).await?;
         }

@@ -87,11 +87,13 @@ pub(crate) async fn carry_out(
             durable(directory, &name).await?
         }
         Request::SetDurable { name, pattern, filters, options } => {
+            directory.check_feeds_nothing(&name)?;
             directory.set_durable(&name, pattern, filters, options).await?;
             durable(directory, &name).await?
         }
         Request::SeekDurable { name, to, dry_run } => Answer::Moves(directory.seek_durable(&name, to, dry_run).await?),
         Request::DeleteDurable { name } => {
+            directory.check_feeds_nothing(&name)?;
             directory.delete_durable(&name).await?;
             Answer::Done
         }

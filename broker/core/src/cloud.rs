@@ -12,7 +12,7 @@ use tidings_wire::{Entry, Refusal};
 use tokio::sync::watch;
 
 pub use crate::catalog::{
-    Catalog, CatalogState, Change, DurableDefinition, LocalCatalog, Member, Placed, Placement, PolicyCopy,
+    Catalog, CatalogState, Change, DurableDefinition, DutyChange, LocalCatalog, Member, Placed, Placement, PolicyCopy,
     TopicDefinition,
 };
 pub use crate::log::Slot;

@@ -18,6 +18,7 @@ mod client;
 pub mod cloud;
 mod directory;
 mod durable;
+pub mod duty;
 mod event;
 mod find;
 mod gateway;

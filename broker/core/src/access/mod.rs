@@ -4,6 +4,7 @@
 //! [`Principal`], whose [`Standing`] is asked at the door: by `publishing`, `reading` and `requests`. When a standing
 //! changes, the directory's `review` ends whatever rested on the old one.
 
+mod duties;
 mod kmc;
 mod lease;
 mod principal;
@@ -145,6 +146,10 @@ impl Guard {
         let key = match credential {
             None => return Err(denied("this broker admits only known identities; give yours with --identity")),
             Some(Credential::Key(key)) => *key,
+            Some(Credential::Declared(owner)) => {
+                let cause = "it was declared by no identity that the KMC knows; delete it, and create it again";
+                owner.as_ref().and_then(|name| policy.identities.get(name)).ok_or_else(|| denied(cause))?.public.key
+            }
             Some(Credential::Token { digest, login }) => {
                 let token = policy.tokens.get(digest).filter(|token| token.until.is_none_or(|until| now < until));
                 let name =

@@ -87,7 +87,7 @@ impl Standing {
     }
 
     /// The reverse of [`Standing::qualify`].
-    pub(super) fn shorten(&self, stored: &str) -> String {
+    pub(crate) fn shorten(&self, stored: &str) -> String {
         match owner_of(stored) {
             Some((owner, own)) if owner == self.name && !own.starts_with('@') => own.to_owned(),
             None if !stored.starts_with('$') => format!("@/{stored}"),

@@ -50,4 +50,6 @@ pub enum Credential {
         /// Checked if it is given.
         login: Option<String>,
     },
+    /// It is a [duty](crate::duty) that this identity has declared, or nobody, before the broker had a KMC.
+    Declared(Option<String>),
 }

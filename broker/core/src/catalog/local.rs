@@ -10,7 +10,7 @@ use tidings_store::{DataFolder, LogId, Store, StoreError};
 use tidings_wire::{Entry, EntryKind, Refusal};
 use tokio::sync::watch;
 
-use super::{Catalog, CatalogState, Change, Placement};
+use super::{Catalog, CatalogState, Change, DutyBook, Placement};
 use crate::log::storage_failure;
 use crate::workers::blocking;
 
@@ -61,6 +61,7 @@ impl LocalCatalog {
                     transactions: Placement::default(),
                     topics: BTreeMap::new(),
                     durables: BTreeMap::new(),
+                    duties: DutyBook::default(),
                     policy: None,
                 };
                 journal.fold(&folder, &state)?;

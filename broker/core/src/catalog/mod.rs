@@ -1,5 +1,6 @@
-//! Which topics and durables exist. Every change is proposed, committed, and then applied.
+//! Which topics, durables and duties exist. Every change is proposed, committed, and then applied.
 
+mod duties;
 mod local;
 mod placement;
 
@@ -13,6 +14,8 @@ use tidings_wire::admin::{ArchiveOptions, BrokerId, DurableSettings, SchemaFile,
 use tidings_wire::{Filters, Refusal, Signed};
 use tokio::sync::watch;
 
+pub use self::duties::DutyChange;
+pub(crate) use self::duties::{Amendment, DutyBook, DutyDefinition, Post};
 pub use self::local::LocalCatalog;
 pub use self::placement::{Member, Placed, Placement};
 
@@ -48,6 +51,15 @@ pub enum Change {
     RemoveMember(BrokerId),
     Place(Vec<(u64, Placement)>),
     SetPolicy(PolicyCopy),
+    /// With the change to the durable that feeds the duty.
+    Duties(DutyChange, Option<Box<Change>>),
+}
+
+impl Change {
+    /// Whether it only takes up what a broker was started with, which it would bring to any cloud that it joined.
+    pub fn is_configuration(&self) -> bool {
+        matches!(self, Self::SetPolicy(_) | Self::Duties(DutyChange(Amendment::Seed(_)), _))
+    }
 }
 
 /// The KMC's policy. Brokers verify it, and take no word but the KMC's for its version.
@@ -165,6 +177,8 @@ pub struct CatalogState {
     pub(crate) topics: BTreeMap<String, TopicDefinition>,
     #[serde(default)]
     pub(crate) durables: BTreeMap<String, Arc<DurableDefinition>>,
+    #[serde(default)]
+    pub(crate) duties: DutyBook,
     /// The latest that a broker has had from the KMC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<PolicyCopy>,
@@ -193,6 +207,10 @@ impl CatalogState {
     /// Makes the next revision.
     pub fn apply(&mut self, change: Change) {
         self.revision += 1;
+        self.make(change);
+    }
+
+    fn make(&mut self, change: Change) {
         let id = self.revision;
         match change {
             Change::CreateTopic(name, topic) => drop(self.topics.insert(name, TopicDefinition { id, ..topic })),
@@ -211,6 +229,10 @@ impl CatalogState {
                 self.policy = Some(new);
             }
             Change::SetPolicy(_) => {}
+            Change::Duties(change, feeding) => {
+                self.duties.apply(id, change);
+                feeding.into_iter().for_each(|change| self.make(*change));
+            }
             Change::Place(placements) => {
                 let mut placements = BTreeMap::from_iter(placements);
                 let topics = self.topics.values_mut().map(|topic| (topic.id, &mut topic.placement));

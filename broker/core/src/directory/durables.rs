@@ -115,6 +115,20 @@ impl Directory {
         options: DurableOptions,
         opener: Option<String>,
     ) -> Result<(), Refusal> {
+        let definition = self.draft_durable(name, selection, options, opener).await?;
+        self.commit(keeper, Change::CreateDurable(name.to_owned(), definition)).await?;
+        tracing::debug!(durable = ?name, "durable created");
+        Ok(())
+    }
+
+    /// Checks a new durable, and finds where it begins.
+    pub(super) async fn draft_durable(
+        &self,
+        name: &str,
+        selection: Selection,
+        options: DurableOptions,
+        opener: Option<String>,
+    ) -> Result<DurableDefinition, Refusal> {
         let limit = self.resources.limits.durables;
         if self.durable(name).is_ok() {
             let cause = format_args!("the durable `{name}` exists; change it with `tidings durable set`");
@@ -145,9 +159,7 @@ impl Directory {
         for (topic, start) in topics.iter().zip(positions(durable.filter.pattern(), &topics, from).await?) {
             definition.starts.insert(topic.log.topic, start);
         }
-        self.commit(keeper, Change::CreateDurable(name.to_owned(), definition)).await?;
-        tracing::debug!(durable = ?name, "durable created");
-        Ok(())
+        Ok(definition)
     }
 
     /// Each is a subscription that outlives its connection.
@@ -194,8 +206,18 @@ impl Directory {
         &self,
         keeper: &Keeper,
         earlier: &Durable,
-        mut definition: DurableDefinition,
+        definition: DurableDefinition,
     ) -> Result<(), Refusal> {
+        let definition = self.redraft(earlier, definition).await?;
+        self.commit(keeper, Change::UpdateDurables(vec![(earlier.name.to_string(), definition)])).await
+    }
+
+    /// Checks a change to a durable, and completes it.
+    pub(super) async fn redraft(
+        &self,
+        earlier: &Durable,
+        mut definition: DurableDefinition,
+    ) -> Result<DurableDefinition, Refusal> {
         self.check_settings(&definition.settings)?;
         if !definition.has_shape_of(&earlier.definition) {
             // A topic that was not covered before is read from now on.
@@ -205,7 +227,7 @@ impl Directory {
             let starts = positions(durable.filter.pattern(), &added, Start::Now).await?;
             definition.starts.extend(added.iter().map(|topic| topic.log.topic).zip(starts));
         }
-        self.commit(keeper, Change::UpdateDurables(vec![(earlier.name.to_string(), definition)])).await
+        Ok(definition)
     }
 
     pub(crate) async fn seek_durable(
@@ -291,7 +313,7 @@ impl Directory {
     }
 }
 
-fn is_within(filters: &Filters, topic: &Topic) -> bool {
+pub(super) fn is_within(filters: &Filters, topic: &Topic) -> bool {
     let reaches = |path: &String| path.parse().is_ok_and(|path: Pattern| path.reaches(&topic.name));
     filters.scope.as_ref().is_none_or(|scope| scope.paths.iter().any(reaches))
 }

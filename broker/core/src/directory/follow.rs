@@ -46,7 +46,7 @@ impl Directory {
     /// change came first.
     pub(super) async fn commit(&self, keeper: &Keeper, change: Change) -> Result<(), Refusal> {
         let (mut topic, mut durables) = (None, Vec::new());
-        match &change {
+        match if let Change::Duties(_, Some(feeding)) = &change { feeding } else { &change } {
             Change::CreateTopic(name, _) | Change::UpdateTopic(name, _) | Change::DeleteTopic(name) => {
                 topic = Some(name.clone())
             }

@@ -5,6 +5,7 @@ mod consumers;
 mod definition;
 mod describe;
 mod durables;
+mod duties;
 mod follow;
 mod leading;
 mod lifetime;
@@ -42,6 +43,7 @@ use crate::catalog::TopicDefinition;
 use crate::client::Client;
 use crate::cloud::Cloud;
 use crate::durable::Durable;
+use crate::duty::Office;
 use crate::resources::Resources;
 use crate::subscription::{Subscription, Terms};
 use crate::topic::{Topic, stopping};
@@ -56,6 +58,7 @@ pub(crate) struct Directory {
     pub(crate) resources: Arc<Resources>,
     pub(crate) transactions: Transactions,
     pub(crate) casts: Arc<Casts>,
+    pub(crate) duties: Office,
     pub(crate) meters: Meters,
     pub(crate) this: Weak<Self>,
     cloud: String,
@@ -202,6 +205,7 @@ impl Directory {
             resources,
             transactions: Transactions::default(),
             casts: Arc::default(),
+            duties: Office::default(),
             meters: Meters::default(),
             this: this.clone(),
             cloud: keeper.cloud.current().cloud.clone(),

@@ -28,7 +28,7 @@ use crate::access::Principal;
 use crate::client::Client;
 use crate::directory::Directory;
 
-/// What a token's session has besides. No other session has one.
+/// What a token's session, or a duty's, has besides. No other session has one.
 pub(crate) struct Gateway {
     directory: Weak<Directory>,
     pub(crate) user: Arc<Principal>,
@@ -38,9 +38,11 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    /// Gives the client one, if it has logged in with a token.
+    /// Gives the client one, if it has logged in with a token, or is a duty.
     pub(crate) fn install(directory: &Arc<Directory>, client: &Client) {
-        if let (Some(user), Some(Credential::Token { .. })) = (&client.principal, client.credential()) {
+        if let (Some(user), Some(Credential::Token { .. } | Credential::Declared(_))) =
+            (&client.principal, client.credential())
+        {
             let (directory, (watches, intake)) = (Arc::downgrade(directory), Default::default());
             client.outbox.gateway.get_or_init(|| Box::new(Self { directory, user: user.clone(), watches, intake }));
         }

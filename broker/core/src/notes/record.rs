@@ -47,7 +47,8 @@ pub(super) fn path_of(client: &Client, key: &str) -> Result<String, Refusal> {
 impl Note<'_> {
     pub(super) fn encode(&self, path: &str, writer: Option<&Credential>, run: u64, out: &mut Vec<u8>) {
         let (kind, Octets(credential)) = match writer {
-            None => (NOBODY, Octets::default()),
+            // A duty acts only while it is declared, so no note may act for it later.
+            None | Some(Credential::Declared(_)) => (NOBODY, Octets::default()),
             Some(Credential::Key(key)) => (KEY, *key),
             Some(Credential::Token { digest, .. }) => (TOKEN, *digest),
         };

@@ -86,8 +86,11 @@ impl Session {
         selection: &Selection,
         options: &DurableOptions,
     ) -> Result<(), Refusal> {
-        if self.directory.durable(name).is_ok() {
-            return Ok(());
+        match self.directory.durable(name) {
+            Ok(_) => return Ok(()),
+            // One that is being deleted must not bring its durable back.
+            Err(missing) if matches!(self.client.credential(), Some(Credential::Declared(_))) => return Err(missing),
+            Err(_) => {}
         }
         if let Some(standing) = self.client.standing() {
             // Gateways choose the names of shared durables by their paths, so that nobody can take another's.

@@ -24,7 +24,7 @@ use crate::client::Client;
 use crate::directory::Directory;
 use crate::gateway::Gateway;
 use crate::subscription::Subscription;
-use crate::{Claim, Handle, IfHeld, Traffic, access, admin};
+use crate::{Claim, Handle, IfHeld, Traffic, access, admin, duty};
 
 /// One client's requests. Their outcomes come through its [`Events`](crate::Events).
 ///
@@ -78,6 +78,9 @@ impl Session {
         match (request, &self.client.principal) {
             (Request::OpenTransfer { plan }, _) => Box::pin(self.open_transfer(plan)).await,
             (Request::GiveUpTransfer { path, transfer }, _) => Box::pin(self.give_up_transfer(&path, transfer)).await,
+            (request, _) if duty::is_about_duties(&request) => {
+                Box::pin(duty::answer(&self.directory, self.client.standing().as_deref(), request)).await
+            }
             (request, Some(principal)) => Box::pin(access::answer(&self.directory, principal, request)).await,
             (request, None) => Box::pin(admin::answer(&self.directory, request)).await,
         }

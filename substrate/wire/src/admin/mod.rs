@@ -1,25 +1,31 @@
 //! What operators ask of a broker, and what it answers.
 
+mod bridge;
 mod cloud;
 mod discovery;
 mod durable;
+mod duty;
 mod security;
 mod topic;
 mod transfer;
+mod webhook;
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::bridge::{Bridge, BridgeState, BridgeStatus, SequenceGap};
 pub use self::cloud::{BrokerId, BrokerInfo, BrokerState, CloudInfo, LinkInfo, Recovery, ReplicaInfo};
 pub use self::discovery::{Beacon, Offer};
 pub use self::durable::{DurableInfo, DurableOptions, DurableSettings, Key, Move, Standing};
+pub use self::duty::{BridgeInfo, DutyInfo, DutyState};
 pub use self::security::{Charter, Credentials, Mode, Protection, Signer};
 pub use self::topic::{
     Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
 pub use self::transfer::{TransferPlan, TransferStatus};
+pub use self::webhook::{Secret, Webhook, WebhookInfo, WebhookOptions, WebhookStatus};
 use crate::{Filters, Selection, Signed, Start, TimeReport, Timestamp};
 
 fn millis(time: Duration) -> u64 {
@@ -85,6 +91,32 @@ pub enum Request {
     ShowDurable { name: String },
     /// Answered by [`Answer::Durables`].
     ListDurables { after: Option<String> },
+    /// Answered by [`Answer::Webhook`].
+    CreateWebhook { name: String, options: Box<WebhookOptions> },
+    /// Answered by [`Answer::Webhook`]. What is left out stays as it is, and so does the cursor.
+    SetWebhook { name: String, options: Box<WebhookOptions> },
+    /// Answered by [`Answer::Done`].
+    DeleteWebhook { name: String },
+    /// Answered by [`Answer::Webhook`].
+    ShowWebhook { name: String },
+    /// Answered by [`Answer::Webhooks`].
+    ListWebhooks { after: Option<String> },
+    /// Lets webhooks post to a URL and below it, or reach a range of addresses. Answered by [`Answer::Destinations`].
+    AllowDestination { url: String },
+    /// Answered by [`Answer::Destinations`].
+    DisallowDestination { url: String },
+    /// Answered by [`Answer::Destinations`], which has them all.
+    ListDestinations,
+    /// Answered by [`Answer::Bridge`].
+    CreateBridge { name: String, bridge: Box<Bridge> },
+    /// Answered by [`Answer::Bridge`]. It replaces the whole definition, and leaves the cursor.
+    SetBridge { name: String, bridge: Box<Bridge> },
+    /// Answered by [`Answer::Done`].
+    DeleteBridge { name: String },
+    /// Answered by [`Answer::Bridge`].
+    ShowBridge { name: String },
+    /// Answered by [`Answer::Bridges`].
+    ListBridges { after: Option<String> },
     /// Sends a subscriber those messages of a replay that it matches. Answered by [`Answer::Resent`].
     Resend { to: Subscriber, selection: Selection },
     /// Looks for a message in the logs and the archives. Answered by [`Answer::Found`].
@@ -149,6 +181,11 @@ pub enum Answer {
     Durable(Box<DurableInfo>),
     Durables(Vec<DurableInfo>),
     Moves(Vec<Move>),
+    Webhook(Box<WebhookInfo>),
+    Webhooks(Vec<WebhookInfo>),
+    Destinations(Vec<String>),
+    Bridge(Box<BridgeInfo>),
+    Bridges(Vec<BridgeInfo>),
     Resent { messages: u64, missed: u64 },
     Found { topic: String, position: u64 },
     Transfer(TransferStatus),

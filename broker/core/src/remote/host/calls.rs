@@ -87,6 +87,7 @@ async fn carry_out(
         }
         Call::Topics(names) => json(directory.topics_here(&names).await),
         Call::Durables(names) => json(directory.durables_here(&names).await),
+        Call::Duties(ids) => json(directory.duties.reports(&ids)),
         Call::Idle(names) => json(directory.idle_times(&names)),
         Call::Why(durable, about, viewer) => {
             json(why::diagnose_here(directory, &durable, about, directory.viewer(viewer)?).await?)

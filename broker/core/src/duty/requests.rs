@@ -1,0 +1,184 @@
+//! Operators' requests about webhooks, bridges and destinations.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use tidings_wire::admin::{Answer, Bridge, Request, Secret, WebhookOptions};
+use tidings_wire::{Code, Refusal, Start};
+
+use super::describe::{Declared, Description, describe};
+use super::{Kind, SignedWebhook, Work};
+use crate::access::Standing;
+use crate::catalog::{DutyDefinition, Post};
+use crate::directory::Directory;
+use crate::session::bad_request;
+use crate::workers::blocking;
+
+const PAGE: usize = 100;
+
+pub(crate) fn is_about_duties(request: &Request) -> bool {
+    use Request::*;
+    matches!(request, CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. })
+        || matches!(request, CreateBridge { .. } | SetBridge { .. } | DeleteBridge { .. })
+        || matches!(request, ShowWebhook { .. } | ListWebhooks { .. } | ShowBridge { .. } | ListBridges { .. })
+        || matches!(request, AllowDestination { .. } | DisallowDestination { .. } | ListDestinations)
+}
+
+/// The asker has a standing if the broker has a KMC.
+pub(crate) async fn answer(
+    directory: &Arc<Directory>,
+    asker: Option<&Standing>,
+    request: Request,
+) -> Result<Answer, Refusal> {
+    asker.map_or(Ok(()), |asker| asker.permit_duties(&request))?;
+    // Without the catalog's leader, what this broker knows is better than nothing. A change insists on more.
+    if directory.refresh().await.is_ok() {
+        let _ = directory.seed_destinations(directory.duties.seeds()).await;
+    }
+    let clerk = Clerk { directory, asker };
+    Ok(match request {
+        Request::CreateWebhook { name, options } => clerk.declare_webhook(&name, None, *options).await?,
+        Request::SetWebhook { name, options } => {
+            clerk.declare_webhook(&name, Some(clerk.find(Kind::Webhook, &name)?.1), *options).await?
+        }
+        Request::ShowWebhook { name } => clerk.webhook(&name, None).await?,
+        Request::ListWebhooks { after } => {
+            let page = clerk.page(Kind::Webhook, after).await?;
+            Answer::Webhooks(page.into_iter().filter_map(Description::into_webhook).collect())
+        }
+        Request::DeleteWebhook { name } => clerk.delete(Kind::Webhook, &name).await?,
+        Request::CreateBridge { name, bridge } => clerk.declare_bridge(&name, None, bridge).await?,
+        Request::SetBridge { name, bridge } => {
+            clerk.declare_bridge(&name, Some(clerk.find(Kind::Bridge, &name)?.1), bridge).await?
+        }
+        Request::ShowBridge { name } => clerk.bridge(&name).await?,
+        Request::ListBridges { after } => {
+            let page = clerk.page(Kind::Bridge, after).await?;
+            Answer::Bridges(page.into_iter().filter_map(Description::into_bridge).collect())
+        }
+        Request::DeleteBridge { name } => clerk.delete(Kind::Bridge, &name).await?,
+        Request::AllowDestination { url } => {
+            directory.allow_destination(&directory.duties.normalise(&url)?).await?;
+            clerk.destinations()?
+        }
+        Request::DisallowDestination { url } => {
+            directory.disallow_destination(&directory.duties.normalise(&url)?).await?;
+            clerk.destinations()?
+        }
+        Request::ListDestinations => clerk.destinations()?,
+        _ => return Err(bad_request("this broker does not know that request")),
+    })
+}
+
+struct Clerk<'a> {
+    directory: &'a Arc<Directory>,
+    asker: Option<&'a Standing>,
+}
+
+impl Clerk<'_> {
+    fn is_visible(&self, duty: &DutyDefinition) -> bool {
+        self.asker.is_none_or(|asker| asker.oversees(duty))
+    }
+
+    /// What is not the asker's cannot be told from what does not exist.
+    fn find(&self, kind: Kind, name: &str) -> Result<Declared, Refusal> {
+        let key = kind.key(name);
+        let found = self.directory.catalog()?.duties.declared.get(&key).filter(|duty| self.is_visible(duty)).cloned();
+        Ok((key, found.ok_or_else(|| kind.missing(name))?))
+    }
+
+    async fn page(&self, kind: Kind, after: Option<String>) -> Result<Vec<Description>, Refusal> {
+        let page: Vec<_> = {
+            let catalog = self.directory.catalog()?;
+            let later = catalog.duties.declared.range((Excluded(kind.key(&after.unwrap_or_default())), Unbounded));
+            let wanted = later.filter(|(_, duty)| duty.work.kind() == kind && self.is_visible(duty));
+            wanted.take(PAGE).map(|(key, duty)| (key.clone(), duty.clone())).collect()
+        };
+        Ok(describe(self.directory, self.asker, &page).await)
+    }
+
+    async fn show<T>(&self, kind: Kind, name: &str, typed: fn(Description) -> Option<T>) -> Result<Box<T>, Refusal> {
+        let described = describe(self.directory, self.asker, &[self.find(kind, name)?]).await.pop();
+        described.and_then(typed).map(Box::new).ok_or_else(|| kind.missing(name))
+    }
+
+    async fn webhook(&self, name: &str, secret: Option<Secret>) -> Result<Answer, Refusal> {
+        let mut info = self.show(Kind::Webhook, name, Description::into_webhook).await?;
+        info.secret = secret;
+        Ok(Answer::Webhook(info))
+    }
+
+    async fn bridge(&self, name: &str) -> Result<Answer, Refusal> {
+        self.show(Kind::Bridge, name, Description::into_bridge).await.map(Answer::Bridge)
+    }
+
+    fn destinations(&self) -> Result<Answer, Refusal> {
+        Ok(Answer::Destinations(self.directory.catalog()?.duties.destinations.to_vec()))
+    }
+
+    async fn declare_webhook(
+        &self,
+        name: &str,
+        earlier: Option<Arc<DutyDefinition>>,
+        options: WebhookOptions,
+    ) -> Result<Answer, Refusal> {
+        let was = earlier.as_ref().and_then(|duty| if let Work::Webhook(it) = &duty.work { Some(&**it) } else { None });
+        let from = options.from;
+        let (webhook, generated) = SignedWebhook::revise(was, options)?;
+        self.declare(name, earlier, Work::Webhook(Box::new(webhook)), from).await?;
+        self.webhook(name, generated).await
+    }
+
+    async fn declare_bridge(
+        &self,
+        name: &str,
+        earlier: Option<Arc<DutyDefinition>>,
+        bridge: Box<Bridge>,
+    ) -> Result<Answer, Refusal> {
+        self.declare(name, earlier, Work::Bridge(bridge), None).await?;
+        self.bridge(name).await
+    }
+
+    async fn declare(
+        &self,
+        name: &str,
+        earlier: Option<Arc<DutyDefinition>>,
+        work: Work,
+        from: Option<Start>,
+    ) -> Result<(), Refusal> {
+        let (directory, kind) = (self.directory, work.kind());
+        kind.check_name(name)?;
+        let (runner, destinations) = (directory.duties.runner(kind)?, directory.catalog()?.duties.destinations.clone());
+        let work = blocking(move || runner.check(&work, &destinations).map(|()| work)).await?;
+
+        let (key, mut feed) = (kind.key(name), work.feed());
+        // A durable cannot pass to another identity, so neither can a duty that keeps its durable.
+        let owner = match earlier.as_ref().filter(|earlier| earlier.durable.is_some() && feed.is_some()) {
+            Some(earlier) => earlier.owner.clone(),
+            None => self.asker.map(|asker| asker.name.clone()),
+        };
+        let mut durable = None;
+        if let Some((selection, options)) = &mut feed {
+            selection.from = from.unwrap_or(selection.from);
+            selection.filters.scope = match (self.asker, &owner) {
+                (Some(asker), Some(owner)) => {
+                    asker.feed_scope(directory, owner, &selection.pattern.parse()?, options)?
+                }
+                (Some(_), None) => {
+                    let cause =
+                        format_args!("`{name}` is older than the KMC and has no owner; delete it, and create it again");
+                    return Err(Refusal::new(Code::Conflict, cause));
+                }
+                (None, _) => None,
+            };
+            durable = Some(owner.as_ref().map_or_else(|| key.clone(), |owner| format!("@{owner}/{key}")));
+        }
+        let duty = DutyDefinition { id: 0, revision: 0, owner, work, durable, post: Post::default() };
+        directory.declare_duty(&key, earlier.map(|earlier| earlier.revision), duty, feed).await
+    }
+
+    async fn delete(&self, kind: Kind, name: &str) -> Result<Answer, Refusal> {
+        let (key, duty) = self.find(kind, name)?;
+        self.directory.delete_duty(&key, duty.id).await.map(|()| Answer::Done)
+    }
+}
