@@ -12,7 +12,7 @@ use tidings_transport::Endpoint;
 use tidings_wire::{Limits, units};
 use toml::Table;
 
-use crate::{DiscoverySettings, SecuritySettings, TlsSettings};
+use crate::{DiscoverySettings, SecuritySettings, TlsSettings, WebhookSettings};
 
 const LEAST_HEAL_RATE: u64 = 64 << 10;
 
@@ -50,6 +50,8 @@ pub struct Config {
     pub storage: StorageSettings,
     /// Defaults for durables.
     pub durables: DurableDefaults,
+    /// Where webhooks may go at first.
+    pub webhooks: WebhookSettings,
     /// What the services of gateways' subscribers may hold.
     pub services: ServiceSettings,
     /// The bounds on what is accepted.
@@ -120,6 +122,7 @@ impl Default for Config {
             discovery: DiscoverySettings::default(),
             storage: StorageSettings::default(),
             durables: DurableDefaults::default(),
+            webhooks: WebhookSettings::default(),
             services: ServiceSettings::default(),
             limits: Limits::default(),
         }

@@ -19,6 +19,7 @@
 mod arrival;
 mod config;
 mod discovery;
+mod duties;
 mod gateways;
 mod listener;
 mod native;
@@ -28,6 +29,7 @@ mod web;
 
 pub use config::{Config, ConfigError, LogFormat, LogSettings, TimeSettings};
 pub use discovery::DiscoverySettings;
+pub use duties::WebhookSettings;
 pub use security::{SecuritySettings, TlsSettings};
 pub use server::{Server, StartError};
 pub use tidings_cloud::CloudSettings;

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tidings_archive::SqlArchives;
 use tidings_cloud::{DEFAULT_NAME, Node, Setup};
 use tidings_core::Settings;
+use tidings_core::duty::Duties;
 use tidings_services::time::HOST_CLOCK;
 use tidings_store::disk::{Disk, SystemDisk};
 use tidings_transport::tls::Acceptor;
@@ -20,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use crate::discovery::Responder;
 use crate::listener::{Callers, Entrance, Host, Listener};
 use crate::security::{self, Embedded, Enrolled, OwnCertificate, Renewal, Whereabouts};
-use crate::{Config, ConfigError};
+use crate::{Config, ConfigError, duties};
 
 /// Sockets beyond `limits.connections`: a full foyer, and those that are being closed.
 const SPARE_SOCKETS: usize = Foyer::MOST + 1024;
@@ -55,6 +56,7 @@ pub enum StartError {
 /// A running broker. Call [`Server::stop`] to end it; dropping it leaves it running until the runtime ends.
 pub struct Server {
     host: Arc<Host>,
+    duties: Duties,
     urls: Vec<String>,
     doors: Vec<Door>,
     embedded: Option<Arc<Embedded>>,
@@ -83,6 +85,7 @@ impl Server {
 
     async fn assemble(disk: Arc<dyn Disk>, config: Config, doors: &mut Vec<Door>) -> Result<Self, StartError> {
         config.check()?;
+        let runners = duties::runners(&config)?;
         // Before anything is stored, since stored times never fall.
         let mut ntp = config.time.servers()?;
         ntp.correct(&HOST_CLOCK).await;
@@ -130,6 +133,7 @@ impl Server {
         settings.archives = Some(Arc::new(SqlArchives::new(&config.data, &config.limits)));
         settings.security = enrolled.as_ref().map(|enrolled| enrolled.security.clone());
         let broker = node.open_broker(&settings).await?;
+        let duties = broker.run_duties(runners);
 
         let room = config.limits.connections.saturating_add(SPARE_SOCKETS).min(Semaphore::MAX_PERMITS);
         let host = Arc::new(Host {
@@ -152,7 +156,7 @@ impl Server {
             host.spawn(responder.answer(move || node.offer()));
         }
         let mut server =
-            Self { host: host.clone(), urls, doors: doors.clone(), embedded: None, reload: Arc::default() };
+            Self { host: host.clone(), duties, urls, doors: doors.clone(), embedded: None, reload: Arc::default() };
         if let Some(own) = own {
             host.spawn(own.follow(server.reload.clone()));
         }
@@ -188,6 +192,7 @@ impl Server {
     /// Hands what it leads to other brokers, accepts no more, stores and delivers what is under way, and gives clients a
     /// few seconds to read it.
     pub async fn stop(self) {
+        self.duties.stop().await;
         self.host.node.drain().await;
         self.host.stopping.cancel();
         self.host.broker.stop().await;

@@ -1,0 +1,96 @@
+//! Posts to one allowed URL over HTTP/1.1, on a connection that is kept alive.
+
+mod connection;
+mod reply;
+mod roots;
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use tidings_wire::Refusal;
+use tidings_wire::units::show_duration;
+use tokio::time::timeout;
+
+use self::connection::Connection;
+pub use self::reply::Reply;
+pub use self::roots::Roots;
+use crate::{AllowList, Target};
+
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("Tidings/", env!("CARGO_PKG_VERSION")));
+
+/// Why a request got no answer.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// Nothing was sent, since no admin has allowed it.
+    #[error(transparent)]
+    NotAllowed(Refusal),
+    /// The receiver cannot be reached or trusted, is too slow, or does not speak HTTP. It may have had the request.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl SendError {
+    fn during(deed: &str, cause: &(dyn Error + 'static)) -> Self {
+        let causes = std::iter::successors(Some(cause), |&cause| cause.source());
+        Self::Failed(causes.fold(format!("cannot {deed}"), |text, cause| format!("{text}: {cause}")))
+    }
+}
+
+/// Makes one request at a time. It follows no redirect, and uses no proxy.
+pub struct Sender {
+    target: Target,
+    roots: Roots,
+    time_allowed: Duration,
+    connection: Option<Connection>,
+}
+
+impl Sender {
+    /// `time_allowed` is for each request, from resolving the host to the head of the answer.
+    pub fn new(target: Target, roots: Roots, time_allowed: Duration) -> Self {
+        Self { target, roots, time_allowed, connection: None }
+    }
+
+    /// Sends a request, if the list allows both the URL and the address that it leads to.
+    pub async fn post(&mut self, allowed: &AllowList, headers: &HeaderMap, body: &Bytes) -> Result<Reply, SendError> {
+        let time_allowed = self.time_allowed;
+        let late = |_| SendError::Failed(format!("no answer within {}", show_duration(time_allowed)));
+        let (connection, response) = timeout(time_allowed, self.ask(allowed, headers, body)).await.map_err(late)??;
+        let reply = Reply::of(&response);
+        self.connection = connection.after(response.into_body()).await;
+        Ok(reply)
+    }
+
+    async fn ask(
+        &mut self,
+        allowed: &AllowList,
+        headers: &HeaderMap,
+        body: &Bytes,
+    ) -> Result<(Connection, Response<Incoming>), SendError> {
+        let is_usable =
+            |kept: &Connection| kept.is_fresh() && allowed.permit_address(&self.target, kept.address).is_ok();
+        let kept = self.connection.take().filter(is_usable);
+        allowed.permit(&self.target).map_err(SendError::NotAllowed)?;
+        // A receiver may close an idle connection just as it is used, which is no failure of the request.
+        if let Some(mut kept) = kept
+            && let Ok(response) = kept.send(self.request(headers, body)?).await
+        {
+            return Ok((kept, response));
+        }
+        let mut connection = Connection::open(&self.target, allowed, &self.roots).await?;
+        let response = connection.send(self.request(headers, body)?).await;
+        Ok((connection, response.map_err(|cause| SendError::during("get an answer", &cause))?))
+    }
+
+    fn request(&self, headers: &HeaderMap, body: &Bytes) -> Result<Request<Full<Bytes>>, SendError> {
+        let mut request = Request::post(self.target.path_and_query());
+        request.headers_mut().into_iter().for_each(|own| own.clone_from(headers));
+        let request = request.header(HOST, self.target.authority()).header(USER_AGENT, AGENT);
+        request.body(Full::new(body.clone())).map_err(|cause| SendError::during("write the request", &cause))
+    }
+}
