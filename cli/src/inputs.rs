@@ -82,6 +82,21 @@ impl Input {
         if content.len() > largest { Err(too_large(largest)) } else { Ok(content) }
     }
 
+    /// The whole content as text, however its editor has saved it. `largest` is whole mebibytes.
+    pub(crate) fn text(&self, largest: usize) -> Result<String, String> {
+        let bytes = self.read(largest).map_err(|cause| match cause.kind() {
+            io::ErrorKind::FileTooLarge => format!("the file is larger than {} MiB", largest >> 20),
+            _ => cause.to_string(),
+        })?;
+        let mut text = String::new();
+        let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes.as_slice());
+        if decoder.read_to_string(&mut text).is_err() || text.contains('\0') {
+            return Err("this is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8".to_owned());
+        }
+        // Or a string of several lines would change with the editor that saved it.
+        Ok(text.replace("\r\n", "\n"))
+    }
+
     /// Its lines. A byte order mark is dropped, and UTF-16 becomes UTF-8.
     pub(crate) fn lines(&self, longest: usize) -> io::Result<Lines> {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(self.open()?);

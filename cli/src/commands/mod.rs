@@ -31,5 +31,6 @@ pub(crate) mod time;
 pub(crate) mod token;
 pub(crate) mod topic;
 pub(crate) mod tunnel;
+pub(crate) mod webhook;
 pub(crate) mod whoami;
 pub(crate) mod why;

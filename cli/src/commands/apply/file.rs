@@ -24,6 +24,9 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) durables: Named<Durable>,
     #[serde(default)]
+    pub(super) webhooks: Named<Webhook>,
+    pub(super) destinations: Option<Destinations>,
+    #[serde(default)]
     pub(super) teams: Named<Team>,
     #[serde(default)]
     pub(super) grants: Vec<Grant>,
@@ -108,6 +111,42 @@ pub(super) struct Durable {
     pub(super) key_header: Option<String>,
     pub(super) key_xpath: Option<Spanned<String>>,
     pub(super) aging: Option<TimeOrNever>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of a webhook's settings")]
+pub(super) struct Webhook {
+    pub(super) pattern: Spanned<String>,
+    pub(super) to: Spanned<String>,
+    pub(super) from: Option<Spanned<toml::Value>>,
+
+    pub(super) xpath: Option<Spanned<Texts>>,
+    #[serde(default)]
+    pub(super) ns: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) any_ns: bool,
+    pub(super) regex: Option<Spanned<Texts>>,
+    pub(super) path_regex: Option<Spanned<Texts>>,
+    #[serde(rename = "where")]
+    pub(super) selector: Option<Spanned<Texts>>,
+    #[serde(default)]
+    pub(super) tag: BTreeMap<String, String>,
+
+    pub(super) secret_file: Option<Spanned<PathBuf>>,
+    pub(super) ca: Option<Spanned<PathBuf>>,
+    pub(super) concurrency: Option<u16>,
+    pub(super) timeout: Option<Time>,
+    pub(super) max_attempts: Option<u16>,
+    pub(super) backoff: Option<Time>,
+    pub(super) max_backoff: Option<Time>,
+    pub(super) max_lag: Option<TimeOrNever>,
+    pub(super) dead_letter: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with the URLs to `allow`")]
+pub(super) struct Destinations {
+    pub(super) allow: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

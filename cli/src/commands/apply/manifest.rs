@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use tidings_client::admin::{ArchiveOptions, DurableOptions, Key, Mode, Protection};
 use tidings_client::keys::Grant;
 use tidings_client::{Filters, Selection, Start, Timestamp, TopicOptions};
@@ -16,6 +14,7 @@ use tidings_wire::{Limits, Pattern, Priority, build, check_path};
 use toml::Spanned;
 
 use super::file::{self, File, Texts};
+use super::webhooks::Webhooks;
 use crate::args::{Pos, compile};
 use crate::commands::durable::{needs_group, prepare};
 use crate::commands::topic::{millis, read_schema, routed};
@@ -30,6 +29,7 @@ const LARGEST_FILE: usize = 64 << 20;
 pub(super) struct Manifest {
     pub(super) topics: BTreeMap<String, TopicOptions>,
     pub(super) durables: BTreeMap<String, Durable>,
+    pub(super) webhooks: Webhooks,
     pub(super) teams: BTreeMap<String, BTreeSet<String>>,
     /// No two have the same holder and pattern, and none has lapsed.
     pub(super) grants: Vec<Grant>,
@@ -41,16 +41,16 @@ pub(super) struct Durable {
 }
 
 /// What is wrong, and at which bytes of the file.
-struct Fault(Range<usize>, String);
+pub(super) struct Fault(Range<usize>, String);
 
-fn fault<T>(place: &Spanned<T>, problem: impl Display) -> Fault {
+pub(super) fn fault<T>(place: &Spanned<T>, problem: impl Display) -> Fault {
     Fault(place.span(), problem.to_string())
 }
 
 impl Manifest {
     pub(super) fn read(path: PathBuf) -> Result<Self, WrongCall> {
         let input = Input::new(path);
-        let text = decode(&input).map_err(|cause| WrongCall(format!("{input}: {cause}")))?;
+        let text = input.text(LARGEST_FILE).map_err(|cause| WrongCall(format!("{input}: {cause}")))?;
         // The line itself is not quoted, since it may hold a password.
         Self::parse(&text, input.path.parent().unwrap_or(Path::new(""))).map_err(|Fault(place, problem)| {
             let line = 1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
@@ -74,24 +74,11 @@ impl Manifest {
         Ok(Self {
             topics: topics.collect::<Result<_, _>>()?,
             durables: durables.collect::<Result<_, _>>()?,
+            webhooks: Webhooks::read(file.webhooks, file.destinations, folder)?,
             teams: teams.collect::<Result<_, _>>()?,
             grants: grants(&file.grants)?,
         })
     }
-}
-
-fn decode(input: &Input) -> Result<String, String> {
-    let bytes = input.read(LARGEST_FILE).map_err(|cause| match cause.kind() {
-        std::io::ErrorKind::FileTooLarge => format!("the file is larger than {} MiB", LARGEST_FILE >> 20),
-        _ => cause.to_string(),
-    })?;
-    let mut text = String::new();
-    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes.as_slice());
-    if decoder.read_to_string(&mut text).is_err() || text.contains('\0') {
-        return Err("this is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8".to_owned());
-    }
-    // Or a string of several lines would change with the editor that saved it.
-    Ok(text.replace("\r\n", "\n"))
 }
 
 fn topic(name: &Spanned<String>, written: file::Topic, folder: &Path) -> Result<TopicOptions, Fault> {
@@ -224,17 +211,32 @@ fn durable(name: &Spanned<String>, written: file::Durable) -> Result<Durable, Fa
     if needs_group(&options) && options.group != Some(true) {
         return Err(wrong(&"only a group has a deadline, a key or aging; add `group = true`"));
     }
-    let mut filters = build!(Filters {
-        namespaces: written.ns,
-        any_namespace: written.any_ns,
-        tags: written.tag.into_iter().collect(),
-    });
-    filters = add(filters, written.xpath, Filters::xpath)?;
-    filters = add(filters, written.regex, Filters::regex)?;
-    filters = add(filters, written.path_regex, Filters::path_regex)?;
-    filters = add(filters, written.selector, Filters::selector)?;
+    let file::Durable { xpath, ns, any_ns, regex, path_regex, selector, tag, .. } = written;
+    let mut filters = Conditions { xpath, ns, any_ns, regex, path_regex, selector, tag }.read()?;
     prepare(&mut filters, &options).map_err(|cause| wrong(&cause))?;
     Ok(Durable { selection: Selection::new(pattern.as_str()).filtered(filters).starting(from), options })
+}
+
+/// The keys of a table that make up its filters.
+pub(super) struct Conditions {
+    pub(super) xpath: Option<Spanned<Texts>>,
+    pub(super) ns: BTreeMap<String, String>,
+    pub(super) any_ns: bool,
+    pub(super) regex: Option<Spanned<Texts>>,
+    pub(super) path_regex: Option<Spanned<Texts>>,
+    pub(super) selector: Option<Spanned<Texts>>,
+    pub(super) tag: BTreeMap<String, String>,
+}
+
+impl Conditions {
+    pub(super) fn read(self) -> Result<Filters, Fault> {
+        let mut filters =
+            build!(Filters { namespaces: self.ns, any_namespace: self.any_ns, tags: self.tag.into_iter().collect() });
+        filters = add(filters, self.xpath, Filters::xpath)?;
+        filters = add(filters, self.regex, Filters::regex)?;
+        filters = add(filters, self.path_regex, Filters::path_regex)?;
+        add(filters, self.selector, Filters::selector)
+    }
 }
 
 /// Compiles after each key, so that a fault is given its own line.
@@ -264,7 +266,7 @@ fn text_of(written: &Spanned<toml::Value>) -> String {
     }
 }
 
-fn start(written: &Spanned<toml::Value>, pattern: &Pattern) -> Result<Start, Fault> {
+pub(super) fn start(written: &Spanned<toml::Value>, pattern: &Pattern) -> Result<Start, Fault> {
     match text_of(written).parse().map_err(|cause| fault(written, format_args!("from: {cause}")))? {
         Pos::At(Start::Position(_)) if pattern.topic().is_none() => {
             Err(fault(written, "from: a position needs a pattern that names one topic"))

@@ -5,6 +5,7 @@ mod file;
 mod manifest;
 mod plan;
 mod step;
+mod webhooks;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -21,7 +22,8 @@ const EXAMPLES: &str = r#"Examples:
   tidings apply broker.toml --dry-run
   tidings apply broker.toml
 
-The file is TOML, with the names that the flags of `topic create`, `durable create` and `grant` have:
+The file is TOML, with the names that the flags of `topic create`, `durable create`, `webhook create` and
+`grant` have:
 
   [topics.orders]
   keep = "90d"
@@ -30,6 +32,14 @@ The file is TOML, with the names that the flags of `topic create`, `durable crea
   [durables.billing]
   pattern = "orders/**"
   xpath = "/order[total > 100]"
+
+  [destinations]
+  allow = ["https://shipping.example.com"]
+
+  [webhooks.shipping]
+  pattern = "orders/**"
+  to = "https://shipping.example.com/orders"
+  secret_file = "shipping.secret"
 
   [teams.accounts]
   members = ["maria", "tom"]
@@ -42,17 +52,17 @@ The file is TOML, with the names that the flags of `topic create`, `durable crea
 The whole file is checked before anything is changed. It prints a line for each change. A setting that the file leaves
 out stays as it is."#;
 
-/// Make the topics, durables, teams and grants match a file
+/// Make the topics, durables, webhooks, teams and grants match a file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The file, or `-`. The schemas that it names are found relative to it
+    /// The file, or `-`. The files that it names are found relative to it
     file: PathBuf,
     /// Only say what would change
     #[arg(long)]
     dry_run: bool,
     /// Also delete the durables and the topics, with their messages, that the file does not mention, and remove the
-    /// schemas and archives that it leaves out. If it has teams or grants, likewise those
+    /// schemas and archives that it leaves out. If it has webhooks, destinations, teams or grants, likewise those
     #[arg(long)]
     prune: bool,
     #[command(flatten)]

@@ -3,12 +3,12 @@
 use std::fmt;
 
 use serde::Serialize;
-use tidings_client::admin::DurableOptions;
+use tidings_client::admin::{DurableOptions, WebhookOptions};
 use tidings_client::keys::Grant;
 use tidings_client::{Client, Error, Filters, TopicOptions};
 
 use super::manifest::Durable;
-use crate::console::heed;
+use crate::console::{heed, printable, say};
 
 /// One request to the broker.
 pub(super) struct Step {
@@ -29,6 +29,11 @@ pub(super) enum Request {
         options: DurableOptions,
     },
     DeleteDurable,
+    CreateWebhook(WebhookOptions),
+    SetWebhook(WebhookOptions),
+    DeleteWebhook,
+    Allow,
+    Disallow,
     CreateTeam(Vec<String>),
     SetTeam {
         add: Vec<String>,
@@ -80,6 +85,11 @@ impl Request {
             Self::CreateDurable(_) => ("create", "durable"),
             Self::SetDurable { .. } => ("change", "durable"),
             Self::DeleteDurable => ("delete", "durable"),
+            Self::CreateWebhook(_) => ("create", "webhook"),
+            Self::SetWebhook(_) => ("change", "webhook"),
+            Self::DeleteWebhook => ("delete", "webhook"),
+            Self::Allow => ("allow", "destination"),
+            Self::Disallow => ("disallow", "destination"),
             Self::CreateTeam(_) => ("create", "team"),
             Self::SetTeam { .. } => ("change", "team"),
             Self::DeleteTeam => ("delete", "team"),
@@ -127,6 +137,17 @@ impl Step {
                 admin.set_durable(name, pattern.as_deref(), filters.clone(), options.clone()).await.map(drop)
             }
             Request::DeleteDurable => admin.delete_durable(name).await,
+            Request::CreateWebhook(options) => {
+                if let Some(secret) = admin.create_webhook(name, options.clone()).await?.secret {
+                    let (name, secret) = (printable(name), printable(secret.reveal()));
+                    say(format_args!("the secret of the webhook {name}, which is not shown again, is {secret}"));
+                }
+                Ok(())
+            }
+            Request::SetWebhook(options) => admin.set_webhook(name, options.clone()).await.map(drop),
+            Request::DeleteWebhook => admin.delete_webhook(name).await,
+            Request::Allow => admin.allow_destination(name).await.map(drop),
+            Request::Disallow => admin.disallow_destination(name).await.map(drop),
             Request::CreateTeam(members) => keys.add_to_team(name, members).await.map(heed),
             Request::SetTeam { add, remove } => {
                 if !add.is_empty() {
