@@ -74,17 +74,22 @@ pub struct StorageSettings {
     /// The bytes that all memory topics may hold together.
     #[serde(deserialize_with = "units::size")]
     pub memory_budget: u64,
-    /// The bytes of retained messages that one topic may have. No more than 1 GiB are used.
+    /// The bytes of retained messages that one topic may have.
     #[serde(deserialize_with = "units::size")]
     pub retained_size: u64,
     /// The bytes of retained messages that all topics may have together.
     #[serde(deserialize_with = "units::size")]
     pub retained_budget: u64,
-    /// The bytes that gateways may store of their sessions, in the whole cloud. No more than 1 GiB are used.
+    /// The bytes that gateways may store of their sessions, in the whole cloud.
     #[serde(deserialize_with = "units::size")]
     pub notes_size: u64,
     /// How many brokers keep a disk topic, unless it says otherwise or there are fewer.
     pub replicas: u8,
+}
+
+impl StorageSettings {
+    /// The most that `retained_size` and `notes_size` allow, since a checkpoint is written and sent whole.
+    pub const MOST_RETAINED: u64 = 1 << 30;
 }
 
 impl Default for StorageSettings {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidings_core::Broker;
+use tidings_core::StorageSettings;
 use tidings_core::cloud::{CatalogState, Placed};
 use tidings_replication::{Host, Plan, Replication, Settings, Status};
 use tidings_routing::{Class, Config, Router, Service};
@@ -62,7 +63,9 @@ impl Membership {
         let host = Host::new(me, files.folder()?, settings);
         let mut config = Config::new(&state.cloud, me);
         config.link_timeout = setup.cloud.link_timeout;
-        config.message_size = config.message_size.max(setup.limits.message_size + MESSAGE_OVERHEAD);
+        // A new replica is sent its topic's checkpoint as one message, with all that is retained.
+        config.message_size = (config.message_size + StorageSettings::MOST_RETAINED as usize)
+            .max(setup.limits.message_size + MESSAGE_OVERHEAD);
         let router = Router::start_behind(setup.gate(), config);
 
         let dialler = router.clone();

@@ -1,7 +1,8 @@
+use futures_util::FutureExt;
 use tidings_core::{Claim, Closed, Event, IfHeld, Note};
 use tidings_wire::{Code, Consumer, Draft, Notice, Selection};
 
-use crate::rig::{Client, Site, soon};
+use crate::rig::{Client, Site, eventually, soon};
 
 async fn claim(client: &Client, if_held: IfHeld) -> Result<Claim, Code> {
     soon(client.session.claim("sensor", if_held)).await.map_err(|refusal| refusal.code)
@@ -79,4 +80,18 @@ async fn a_name_has_one_holder_in_a_cloud_and_ends_with_its_broker() {
     let _held = claim(&clients[2], IfHeld::Refuse).await.unwrap();
     third.stop().await;
     assert!(claim(&clients[0], IfHeld::Refuse).await.is_ok());
+}
+
+#[tokio::test]
+async fn the_earlier_of_two_holders_gives_way_when_a_partition_heals() {
+    let sites = Site::cloud(|_| {}).await;
+    let (old, new) = (sites[0].client(), sites[1].client());
+    let earlier = claim(&old, IfHeld::Refuse).await.unwrap();
+    sites.iter().for_each(|site| _ = site.is_cut_off.send_replace(true));
+    let later = eventually(async || claim(&new, IfHeld::Refuse).await.ok()).await;
+    assert!(earlier.displaced().now_or_never().is_none());
+
+    sites.iter().for_each(|site| _ = site.is_cut_off.send_replace(false));
+    soon(earlier.displaced()).await;
+    assert!(later.displaced().now_or_never().is_none());
 }

@@ -157,3 +157,26 @@ async fn any_broker_serves_them_and_they_outlive_the_leader() {
         assert_eq!(retained(site, "t/a/**").await, ["t/a=1", "t/a/b=2"]);
     }
 }
+
+/// More than a line between brokers would carry at once for any other purpose.
+#[tokio::test]
+async fn a_new_replica_is_given_those_that_the_log_no_longer_has() {
+    let [first, second, _third] = Site::cloud(|_| {}).await;
+    let (mut client, body) = (first.client(), "x".repeat(1 << 20));
+    let paths: Vec<_> = (0..66).map(|nth| format!("t/{nth}")).collect();
+    client.create("t", TopicOptions::new()).await;
+    client.publish(&[marked("t/small", "1")]).await;
+    client.publish(&paths.iter().map(|path| marked(path, &body)).collect::<Vec<_>>()).await;
+    client.set("t", TopicOptions::new().max_size(1 << 20)).await;
+    eventually(async || (client.show("t").await.first > 60).then_some(())).await;
+
+    client.set("t", TopicOptions::new().replicas(3)).await;
+    eventually(async || {
+        let copies = client.show("t").await.copies;
+        (copies.iter().filter(|copy| copy.state == "follower" && copy.lag == 0).count() == 2).then_some(())
+    })
+    .await;
+    first.stop().await;
+    assert_eq!(retained(&second, "t/small").await, ["t/small=1"]);
+    assert_eq!(second.client().show("t").await.retained, 67);
+}

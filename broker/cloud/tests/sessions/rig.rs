@@ -5,14 +5,15 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tidings_cloud::{Node, Setup};
 use tidings_core::{Broker, Caller, Event, Events, Session, Settings};
-use tidings_transport::Link;
-use tidings_transport::stream::ReadBuffer;
-use tidings_transport::tcp::TcpLink;
+use tidings_transport::Peer;
+use tidings_transport::stream::{self, ReadBuffer};
 use tidings_wire::admin::{Answer, Request, TopicInfo, TopicOptions};
 use tidings_wire::frame::{Assembler, MAX_PAYLOAD};
 use tidings_wire::packet::Packet;
 use tidings_wire::{Draft, Notice, Refusal, Selection};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{DuplexStream, copy_bidirectional, duplex};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 pub(crate) const PROTOCOL: &str = "test";
@@ -42,6 +43,8 @@ pub(crate) struct Site {
     settings: Settings,
     folder: TempDir,
     listening: JoinHandle<()>,
+    /// Whether the links that others have opened to it are broken, and new ones refused.
+    pub(crate) is_cut_off: watch::Sender<bool>,
 }
 
 impl Site {
@@ -75,11 +78,12 @@ impl Site {
         setup.listeners.push((url.clone(), address));
         setup.cloud.join.extend(seed.map(|seed| seed.url.clone()));
         let node = Node::new(Node::open_files(settings.disk.clone(), settings.data.clone()).await.unwrap(), setup);
-        let listening = tokio::spawn(listen(socket, node.clone()));
+        let is_cut_off = watch::Sender::new(false);
+        let listening = tokio::spawn(listen(socket, node.clone(), is_cut_off.clone()));
         soon(node.find_cloud()).await.unwrap();
         let broker = node.open_broker(&settings).await.unwrap();
         node.settle().await.unwrap();
-        Self { broker, node, url, settings, folder, listening }
+        Self { broker, node, url, settings, folder, listening, is_cut_off }
     }
 
     /// Without a word to the others.
@@ -108,15 +112,23 @@ impl Site {
     }
 }
 
-async fn listen(socket: TcpListener, node: Node) {
-    while let Ok((stream, _)) = socket.accept().await {
-        tokio::spawn(greet(stream, node.clone()));
+async fn listen(socket: TcpListener, node: Node, is_cut_off: watch::Sender<bool>) {
+    while let Ok((mut stream, address)) = socket.accept().await {
+        let ((mut outer, inner), mut is_cut_off) = (duplex(1 << 20), is_cut_off.subscribe());
+        stream.set_nodelay(true).unwrap();
+        tokio::spawn(greet(inner, Peer::at(address), node.clone()));
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = is_cut_off.wait_for(|&is| is) => {}
+                _ = copy_bidirectional(&mut stream, &mut outer) => {}
+            }
+        });
     }
 }
 
-async fn greet(stream: TcpStream, node: Node) -> Option<()> {
-    let link = Box::new(TcpLink::new(stream).ok()?);
-    let (peer, (mut source, sink)) = (link.peer(), link.split());
+async fn greet(stream: DuplexStream, peer: Peer, node: Node) -> Option<()> {
+    let (mut source, sink) = stream::link(stream, peer.clone()).split();
     let (mut input, mut assembler) = (ReadBuffer::default(), Assembler::new(MAX_PAYLOAD));
     let wish = loop {
         source.receive(&mut input).await.ok()?.then_some(())?;
@@ -148,6 +160,10 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) async fn create(&mut self, topic: &str, options: TopicOptions) {
         self.session.administer(Request::CreateTopic { name: topic.to_owned(), options, warrant: None }).await.unwrap();
+    }
+
+    pub(crate) async fn set(&mut self, topic: &str, options: TopicOptions) {
+        self.session.administer(Request::SetTopic { name: topic.to_owned(), options, warrant: None }).await.unwrap();
     }
 
     pub(crate) async fn show(&mut self, topic: &str) -> TopicInfo {

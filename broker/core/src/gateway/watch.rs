@@ -141,7 +141,8 @@ impl Gateway {
                 match (&*notice, &watch.sequel) {
                     (Notice::Refused(refusal), Some(sequel)) if *refusal == Directory::grants_changed() => {
                         let directory = self.directory.upgrade()?;
-                        tokio::spawn(resume(directory, client.clone(), *key, sequel.clone(), watch.credit));
+                        let is_owed = watch.reader.as_ref().is_some_and(|reader| reader.is_owed_retained());
+                        tokio::spawn(resume(directory, client.clone(), *key, sequel.clone(), watch.credit, is_owed));
                         watch.is_resumed = true;
                         false
                     }
@@ -165,20 +166,23 @@ async fn resume(
     key: u64,
     selection: Box<Selection>,
     credit: Option<u32>,
+    is_owed_retained: bool,
 ) {
-    let mut made = None;
+    let (mut made, first_credit) = (None, if is_owed_retained { Some(0) } else { credit });
     let resuming = async {
         let adopt = |reader: &Arc<Subscription>| {
             made = Some(reader.clone());
             client.gateway().is_some_and(|gateway| gateway.adopt(reader))
         };
-        start_reading(&directory, &client, key, selection.pattern.parse()?, *selection, credit, adopt).await
+        start_reading(&directory, &client, key, selection.pattern.parse()?, *selection, first_credit, adopt).await
     };
     if let Err(refusal) = resuming.await {
         if let Some(reader) = made {
             directory.unsubscribe(&reader).await;
         }
         client.outbox.push(Event::Notice(key, Notice::Refused(refusal)));
+    } else if let Some(reader) = made.filter(|_| is_owed_retained) {
+        reader.begin_with_retained(credit);
     }
 }
 

@@ -4,7 +4,7 @@
 //! between them and its live messages, and none of those overtakes them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use futures_util::{StreamExt, stream};
 use tidings_filter::{Content, Subject, Verdict};
@@ -43,8 +43,7 @@ impl Session {
         let credit = self.honoured(credit);
         Box::pin(self.open_with(key, selection, credit, Some(0))).await?;
         if let Some(subscription) = self.subscriptions.get(&key) {
-            begin(subscription, Round::First);
-            subscription.add_credit(credit.map_or(Subscription::UNLIMITED, i64::from));
+            subscription.begin_with_retained(credit);
         }
         Ok(())
     }
@@ -56,6 +55,19 @@ impl Session {
         if let Some(subscription) = successor.as_ref().or(self.subscriptions.get(&key)) {
             begin(subscription, Round::Later);
         }
+    }
+}
+
+impl Subscription {
+    /// For one that was made without credit, and has this once it has had its retained messages.
+    pub(crate) fn begin_with_retained(self: &Arc<Self>, credit: Option<u32>) {
+        begin(self, Round::First);
+        self.add_credit(credit.map_or(Self::UNLIMITED, i64::from));
+    }
+
+    /// One that is closed in the middle of them stays so.
+    pub(crate) fn is_owed_retained(&self) -> bool {
+        self.retained_rounds.load(Acquire) > 0
     }
 }
 
@@ -71,6 +83,9 @@ fn begin(subscription: &Arc<Subscription>, mut round: Round) {
         loop {
             let topics = stream::iter(subscription.places());
             topics.for_each_concurrent(RETAINED_PAGES, |place| send_all(&subscription, place, round)).await;
+            if subscription.is_closed() {
+                break;
+            }
             subscription.notify(Notice::Retained);
             if subscription.retained_rounds.fetch_sub(1, AcqRel) == 1 {
                 break subscription.add_credit(Subscription::UNLIMITED);

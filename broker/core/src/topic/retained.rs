@@ -10,6 +10,7 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, Fields, Pattern, Record, Refusal};
 
 use super::Topic;
+use crate::StorageSettings;
 use crate::remote::Call;
 use crate::state::{Kept, Page, Retained};
 
@@ -97,11 +98,8 @@ impl Topic {
             true => storage.notes_size,
             false => storage.retained_size.min(own.saturating_add(self.resources.retained.left())),
         };
-        allowed.min(Self::MOST_RETAINED)
+        allowed.min(StorageSettings::MOST_RETAINED)
     }
-
-    /// They are one section of a checkpoint, which is written and sent whole.
-    const MOST_RETAINED: u64 = 1 << 30;
 
     pub(super) fn no_room_to_retain(&self) -> Refusal {
         let storage = &self.resources.storage;
