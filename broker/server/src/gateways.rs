@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidings_stomp::Options as Naming;
+use tidings_gateway::Naming;
 use tidings_transport::Ticket;
 use tidings_transport::stream::ByteStream;
 use tokio::io::{AsyncRead, AsyncWrite};

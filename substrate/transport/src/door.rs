@@ -5,10 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_duration;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -30,7 +29,7 @@ pub struct Door {
     arrivals: mpsc::Sender<Arrival>,
     tasks: TaskTracker,
     ending: CancellationToken,
-    tenant: Arc<RwLock<Option<Arc<dyn Tenant>>>>,
+    tenant: watch::Sender<Option<Arc<dyn Tenant>>>,
 }
 
 /// The callers of one listener. Dropping it closes the [`Door`].
@@ -66,11 +65,12 @@ impl Door {
 
     /// Has a web port give `tenant` the requests that are not for links, until [`Door::finish`].
     pub fn let_to(&self, tenant: impl Tenant + 'static) {
-        *self.tenant.write() = Some(Arc::new(tenant));
+        self.tenant.send_replace(Some(Arc::new(tenant)));
     }
 
-    pub(crate) fn tenant(&self) -> Option<Arc<dyn Tenant>> {
-        self.tenant.read().clone()
+    /// Waits until there is one.
+    pub(crate) async fn tenant(&self) -> Option<Arc<dyn Tenant>> {
+        self.tenant.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
     /// The listener's TLS, or the reason that it has none.
@@ -108,7 +108,7 @@ impl Door {
         self.tasks.close();
         let _ = timeout(LAST_WRITES, self.tasks.wait()).await;
         self.ending.cancel();
-        self.tenant.write().take();
+        self.tenant.send_replace(None);
         self.tasks.wait().await;
     }
 }

@@ -28,32 +28,32 @@ pub(super) async fn answer(request: Request<Incoming>, visit: &Visit) -> Reply {
     reply
 }
 
-async fn route(mut request: Request<Incoming>, visit: &Visit) -> Reply {
-    let (site, prefix) = (&visit.site, visit.site.endpoint.path());
+async fn route(request: Request<Incoming>, visit: &Visit) -> Reply {
+    let prefix = visit.site.endpoint.path();
     let Some(uri) = below(prefix, request.uri()) else {
         return reply::text(StatusCode::NOT_FOUND, &format!("this is a Tidings broker, which serves below {prefix}/"));
     };
-    match (request.method(), uri.path(), site.door.tenant()) {
-        (&Method::GET, LINK_PATH, _) => websocket::accept(request, visit, None),
-        (&Method::POST, LINK_PATH, _) => polling::answer(request.into_body(), visit).await,
-        (_, _, None) => {
-            let words = format!("this is a Tidings broker, which for now serves only links, at {prefix}{LINK_PATH}");
-            reply::text(StatusCode::SERVICE_UNAVAILABLE, &words)
-        }
-        (_, _, Some(tenant)) => {
-            let spoken = websocket::offers(&request).find_map(|it| Some((tenant.speaker(it)?, it.parse().ok()?)));
-            if spoken.is_some() {
-                return websocket::accept(request, visit, spoken);
-            }
-            *request.uri_mut() = uri;
-            request.extensions_mut().insert(visit.guest.clone());
-            let reply = reply::marked(tenant.answer(request).await);
-            if reply.status() < StatusCode::BAD_REQUEST {
-                visit.guest.admit();
-            }
-            reply.map(|body| Stay { body, guest: visit.guest.clone() }.boxed_unsync())
-        }
+    match (request.method(), uri.path()) {
+        (&Method::GET, LINK_PATH) => websocket::accept(request, visit, None),
+        (&Method::POST, LINK_PATH) => polling::answer(request.into_body(), visit).await,
+        _ => ask_tenant(request, uri, visit).await,
     }
+}
+
+async fn ask_tenant(mut request: Request<Incoming>, uri: Uri, visit: &Visit) -> Reply {
+    // A broker that is starting keeps the request waiting, since an EventSource gives up for good at any error status.
+    let Some(tenant) = visit.site.door.tenant().await else { return reply::empty(StatusCode::SERVICE_UNAVAILABLE) };
+    let spoken = websocket::offers(&request).find_map(|it| Some((tenant.speaker(it)?, it.parse().ok()?)));
+    if spoken.is_some() {
+        return websocket::accept(request, visit, spoken);
+    }
+    *request.uri_mut() = uri;
+    request.extensions_mut().insert(visit.guest.clone());
+    let reply = reply::marked(tenant.answer(request).await);
+    if reply.status() < StatusCode::BAD_REQUEST {
+        visit.guest.admit();
+    }
+    reply.map(|body| Stay { body, guest: visit.guest.clone() }.boxed_unsync())
 }
 
 /// What remains of `uri` below the listener's own path.
