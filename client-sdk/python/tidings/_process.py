@@ -1,0 +1,52 @@
+"""Forwards the SDK's warnings to `logging`, closes the clients at exit, and disowns them after a fork."""
+
+import atexit
+import contextlib
+import logging
+import os
+import sys
+import threading
+
+from . import _tidings
+
+logger = logging.getLogger("tidings")
+# Of this process, once it has had a client.
+_forwarders: dict[int, threading.Thread] = {}
+
+
+def start() -> None:
+    """Called before each connect."""
+    forwarder = threading.Thread(target=_forward, name="tidings-log", daemon=True)
+    if _forwarders.setdefault(os.getpid(), forwarder) is not forwarder:
+        return
+    # No thread starts once the interpreter is exiting. The lines are then forwarded by `_wind_up`.
+    with contextlib.suppress(RuntimeError):
+        forwarder.start()
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        # Its forked workers end without running the functions of `atexit`.
+        Finalize(None, _wind_up_worker, exitpriority=-1)
+
+
+def _forward() -> None:
+    while line := _tidings.next_log().wait():
+        logger.log(line[0], "%s", line[1])
+
+
+def _wind_up() -> None:
+    if forwarder := _forwarders.get(os.getpid()):
+        _tidings.wind_up().wait()
+        _forward()
+        if forwarder.is_alive():
+            forwarder.join()
+
+
+def _wind_up_worker() -> None:
+    # This runs before the worker waits for its other threads, which may still need their clients.
+    if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+        _wind_up()
+
+
+atexit.register(_wind_up)
+os.register_at_fork(after_in_child=_tidings.forked)
