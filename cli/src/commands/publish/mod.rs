@@ -73,6 +73,9 @@ pub(crate) struct Args {
     /// Let each message expire this long after it is published
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     ttl: Option<Duration>,
+    /// Make it the retained message of its path, which MQTT subscribers get first. An empty body removes that
+    #[arg(long)]
+    retain: bool,
     /// Publish all the messages or none, as one transaction. No positions are printed
     #[arg(long)]
     atomic: bool,
@@ -96,6 +99,7 @@ struct Template {
     /// Whether the arguments name one message, whatever the files hold.
     is_single: bool,
     ttl: Option<Duration>,
+    retain: bool,
     /// For the fragments of a large body. Others are compressed as they are read.
     compression: Option<Format>,
     envelope: Envelope,
@@ -108,7 +112,7 @@ impl Template {
 
     fn fill<'a>(&'a self, body: &'a [u8], id: Option<&'a str>) -> Publication<'a> {
         let message = id.into_iter().fold(self.envelope.around(&self.path, body), Publication::id);
-        self.ttl.into_iter().fold(message, Publication::ttl)
+        self.ttl.into_iter().fold(if self.retain { message.retain() } else { message }, Publication::ttl)
     }
 
     /// Bytes that it adds to each body, at least.
@@ -154,8 +158,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let options = args.fragment_size.into_iter().fold(options, |options, size| options.fragment_size(size as usize));
     let client = args.connection.open_with("pub", options).await?;
     let envelope = args.message.read(client.max_message_size())?;
-    let template =
-        Template { path: args.path, id: args.id, is_single, ttl: args.ttl, compression: args.compress, envelope };
+    let template = Template {
+        path: args.path,
+        id: args.id,
+        is_single,
+        ttl: args.ttl,
+        retain: args.retain,
+        compression: args.compress,
+        envelope,
+    };
 
     let bodies = read_ahead(inputs, cutting, args.compress, client.max_message_size());
     if args.atomic {
