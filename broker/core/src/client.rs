@@ -3,7 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -70,6 +70,8 @@ pub(crate) struct Client {
     /// Set if it is no connection but this topic's desk, which takes events as they come.
     pub(crate) desk_of: Option<Weak<Topic>>,
     pub(crate) consuming: Mutex<Option<Box<Consuming>>>,
+    /// What each subscription begins with, if the session is [paced](crate::Session::pace).
+    pub(crate) first_credit: OnceLock<u32>,
     /// Its costly filters run one at a time, so that they cannot take every background thread.
     pub(crate) costly_turn: tokio::sync::Mutex<()>,
     pub(crate) retained_pages: Semaphore,
@@ -113,6 +115,7 @@ impl Client {
             outbox: Outbox::default(),
             desk_of: None,
             consuming: Mutex::default(),
+            first_credit: OnceLock::new(),
             costly_turn: tokio::sync::Mutex::new(()),
             retained_pages: Semaphore::new(RETAINED_PAGES),
             is_displaced: AtomicBool::new(false),

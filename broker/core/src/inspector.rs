@@ -99,7 +99,7 @@ impl Inspector {
         }
         // The publisher of a sealed message has validated it.
         check_body(record, self.schema.as_ref().filter(|_| record.seal().is_none()), content, limits)?;
-        if let Some(responders) = self.responders.as_ref().filter(|_| record.reply_to().is_some()) {
+        if let Some(responders) = self.responders.as_ref().filter(|_| needs_responder(record)) {
             let mut subject = Subject::of(record, content, limits);
             if responders.iter().all(|filter| filter.evaluate(&mut subject, RESPONDER_FUEL) == Verdict::NoMatch) {
                 return Err(no_responder(record.path()));
@@ -146,6 +146,12 @@ pub(crate) fn too_large_for_schema(limits: &Limits) -> Refusal {
         show_size(limits.message_size as u64)
     );
     Refusal::new(Code::Limit, cause)
+}
+
+/// To MQTT and AMQP a reply-to only says where an answer would go, and it is no error if nobody listens.
+#[inline]
+pub(crate) fn needs_responder(record: &Record<'_>) -> bool {
+    record.reply_to().is_some() && record.amqp().is_none() && record.mqtt().is_none()
 }
 
 pub(crate) fn no_responder(path: &str) -> Refusal {

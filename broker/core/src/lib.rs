@@ -55,7 +55,7 @@ pub use outbox::{Closed, Events};
 #[doc(hidden)]
 pub use remote::reread_letters;
 
-pub use session::Session;
+pub use session::{Backlog, Session};
 pub use settings::{DurableDefaults, ServiceSettings, Settings, StorageSettings};
 pub use shaping::{Members, Shaped, ShapedMessage, Shaping, Withheld, Yield};
 #[doc(hidden)]

@@ -104,6 +104,14 @@ impl Directory {
         }
     }
 
+    /// Those that it covers, or is about to.
+    pub(crate) fn topics_of(&self, subscription: &Subscription) -> Vec<Arc<Topic>> {
+        let mut topics = self.registry.read().reached(&subscription.filter);
+        let only = subscription.consumer().and_then(|consumer| consumer.stands_in_for);
+        topics.retain(|topic| only.is_none_or(|log| log == topic.log));
+        topics
+    }
+
     /// Waits a little for the durable to be free, and returns it if it is.
     pub(crate) async fn await_vacancy(&self, wish: &Wish) -> Result<Option<Arc<Durable>>, Refusal> {
         let free = async {
@@ -163,7 +171,11 @@ impl Directory {
         let replaced = Refusal::new(code, "the same consumer has attached again, on another connection");
         earlier.iter().for_each(|earlier| self.evict(registry, earlier, &replaced));
 
-        let role = Role::Consumer(Arc::new(Consumer::new(&durable, wish, only, log)));
+        let consumer = Consumer::new(&durable, wish, only, log);
+        if client.first_credit.get().is_some() {
+            consumer.hold_at_most(0);
+        }
+        let role = Role::Consumer(Arc::new(consumer));
         let terms = Terms { client, key, filter: durable.filter.clone(), window: None, credit, role };
         let (subscription, topics) = registry.subscribe(terms, topic.as_ref(), self.resources.limits.subscriptions)?;
         durable.life.attendance.lock().consumers.push(subscription.clone());

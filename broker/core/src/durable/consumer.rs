@@ -20,7 +20,9 @@ pub(crate) struct Consumer {
     pub(crate) instance: u64,
     /// What it takes of a group's messages, if not all.
     pub(crate) only: Option<Arc<Filter>>,
-    pub(crate) most_in_flight: u32,
+    most_in_flight: AtomicU32,
+    /// Its gateway changes that as it goes.
+    is_paced: AtomicBool,
     /// In all topics together.
     in_flight: AtomicU32,
     /// The topics that have messages for it, and wait until it can take them.
@@ -48,7 +50,8 @@ impl Consumer {
             life: durable.life.clone(),
             instance: wish.instance,
             only,
-            most_in_flight: if wish.in_flight == 0 { usual } else { wish.in_flight.min(Wish::MOST_IN_FLIGHT) },
+            most_in_flight: if wish.in_flight == 0 { usual } else { wish.in_flight.min(Wish::MOST_IN_FLIGHT) }.into(),
+            is_paced: AtomicBool::new(false),
             in_flight: AtomicU32::new(0),
             awaited_by: Mutex::default(),
             bell: Notify::new(),
@@ -57,21 +60,39 @@ impl Consumer {
         }
     }
 
+    pub(crate) fn most_in_flight(&self) -> u32 {
+        self.most_in_flight.load(SeqCst)
+    }
+
+    pub(crate) fn is_paced(&self) -> bool {
+        self.is_paced.load(SeqCst)
+    }
+
+    pub(crate) fn hold_at_most(&self, messages: u32) {
+        let messages = messages.min(tidings_wire::Consumer::MOST_IN_FLIGHT);
+        self.is_paced.store(true, SeqCst);
+        if self.most_in_flight.swap(messages, SeqCst) < messages {
+            self.wake();
+        } else {
+            self.bell.notify_waiters();
+        }
+    }
+
     pub(crate) fn can_take(&self, subscription: &Subscription) -> bool {
         self.may_have_more(subscription) && subscription.client.outbox.has_room()
     }
 
-    fn may_have_more(&self, subscription: &Subscription) -> bool {
-        self.in_flight.load(SeqCst) < self.most_in_flight && subscription.has_credit()
+    pub(super) fn may_have_more(&self, subscription: &Subscription) -> bool {
+        self.in_flight.load(SeqCst) < self.most_in_flight() && subscription.has_credit()
     }
 
     /// Counts a message in, unless another topic took its last room meanwhile.
     pub(super) fn take_one(&self) -> bool {
-        self.in_flight.fetch_update(SeqCst, SeqCst, |held| (held < self.most_in_flight).then_some(held + 1)).is_ok()
+        self.in_flight.fetch_update(SeqCst, SeqCst, |held| (held < self.most_in_flight()).then_some(held + 1)).is_ok()
     }
 
     pub(super) fn let_go(&self, messages: u32) {
-        if messages > 0 && self.in_flight.fetch_sub(messages, SeqCst) >= self.most_in_flight {
+        if messages > 0 && self.in_flight.fetch_sub(messages, SeqCst) >= self.most_in_flight() {
             self.wake();
         }
     }

@@ -1,6 +1,7 @@
 //! The queues of all the durables that cover one topic, under one lock that is never held across a wait.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
@@ -26,6 +27,9 @@ use crate::state::{Progress, Step, Steps};
 use crate::subscription::Subscription;
 use crate::topic::Topic;
 use crate::{Delivery, Event};
+
+/// Of a backlog, to one who browses it.
+const MOST_RUNS_SHOWN: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Desk {
@@ -442,6 +446,15 @@ impl Desk {
                 queue.tally()
             })
         })
+    }
+
+    pub(crate) fn has_served(&self, durable: u64, subscription: u64, end: u64) -> bool {
+        self.look(durable, |queue| queue.has_served(subscription, end)).unwrap_or(false)
+    }
+
+    /// The first runs of the positions before `end` that the durable has not dealt with.
+    pub(crate) fn waiting(&self, durable: u64, end: u64) -> Option<Vec<Range<u64>>> {
+        self.look(durable, |queue| queue.progress().done.gaps(&(1..end)).take(MOST_RUNS_SHOWN).collect())
     }
 
     pub(crate) fn fate(&self, durable: u64, position: u64) -> Option<(&'static str, String)> {

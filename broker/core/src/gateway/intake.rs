@@ -169,6 +169,14 @@ impl Outcome<'_> {
             let Pick { key, position, .. } = pick;
             let Some(watch) = live(self.watches, key) else { continue };
             let Some(Recipient { subscription, grasp }) = recipients.get(&key) else { continue };
+            if self.client.first_credit.get().is_some() {
+                // A paced session grants again only what it has been given.
+                subscription.grant(pick.length.saturating_sub(match fate {
+                    Fate::Delivered { length, .. } => length,
+                    Fate::Failed(_) => Notice::CREDIT,
+                    _ => 0,
+                }));
+            }
             match fate {
                 Fate::Delivered { start, length, author } => {
                     let (pick, is_begun) = (Pick { start, length, ..pick }, self.ready.len() > first);

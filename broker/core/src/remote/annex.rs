@@ -27,6 +27,12 @@ use crate::{Delivery, Event};
 /// The stand-in's.
 pub(super) const KEY: u64 = 1;
 
+/// Credit under this key is the most messages that a paced consumer may hold.
+pub(super) const PACE_KEY: u64 = 2;
+
+/// Credit under this key has the stand-in catch up before the next frame is obeyed.
+pub(super) const CATCH_UP_KEY: u64 = 3;
+
 /// The number of the sync that follows its leaving.
 const LAST_SYNC: u64 = 0;
 
@@ -61,6 +67,8 @@ struct Said {
     frames: FrameBuffer,
     syncs: HashMap<u64, oneshot::Sender<Outcome>>,
     last_sync: u64,
+    /// The syncs that are to be answered only once the stand-in has caught up.
+    catch_ups: Vec<u64>,
     /// The answer to a sync while there is no line, if there is one to give.
     standing: Option<Outcome>,
     is_overrun: bool,
@@ -88,6 +96,7 @@ impl Annex {
             is_awaited,
             is_taken: false,
             most_credit: FIRST_CREDIT,
+            told_pace: None,
         };
         runtime.spawn(seat.run());
     }
@@ -118,6 +127,18 @@ impl Annex {
         outcome
     }
 
+    /// Answers once the stand-in has been sent all that it can take. `None` while there is none.
+    pub(crate) fn catch_up(&self) -> Option<oneshot::Receiver<Outcome>> {
+        let (said, (answer, outcome)) = (&mut *self.said.lock(), oneshot::channel());
+        said.standing.is_none().then(|| {
+            said.last_sync += 1;
+            said.catch_ups.push(said.last_sync);
+            said.syncs.insert(said.last_sync, answer);
+            self.bell.notify_one();
+            outcome
+        })
+    }
+
     fn hang_up(&self, outcome: &Outcome) {
         let said =
             std::mem::replace(&mut *self.said.lock(), Said { standing: Some(outcome.clone()), ..Said::default() });
@@ -135,6 +156,7 @@ struct Seat {
     /// The consumer has been told that it is attached.
     is_taken: bool,
     most_credit: i64,
+    told_pace: Option<u32>,
 }
 
 impl Seat {
@@ -198,7 +220,7 @@ impl Seat {
     fn application(&self) -> Result<Application, Refusal> {
         let directory = self.directory.upgrade().ok_or_else(crate::topic::stopping)?;
         let (durable, me) = (directory.durable(&self.consumer.name)?, self.topic.resources.peers.me);
-        let mut wish = Wish::durable(&*self.consumer.name).in_flight(self.consumer.most_in_flight);
+        let mut wish = Wish::durable(&*self.consumer.name).in_flight(self.consumer.most_in_flight());
         wish.group = durable.settings().group;
         wish.only = self.consumer.only.as_ref().map(|only| only.filters()).unwrap_or_default();
         // Its stand-ins for several topics must not take each other for rivals.
@@ -212,6 +234,7 @@ impl Seat {
     /// `None` if the line ends first.
     async fn attend(&mut self, line: &mut Correspondence) -> Option<Outcome> {
         let (consumer, annex, mut credit) = (self.consumer.clone(), self.annex.clone(), 0);
+        self.told_pace = None;
         loop {
             let mut woken = pin!(consumer.bell.notified());
             woken.as_mut().enable();
@@ -255,7 +278,15 @@ impl Seat {
 
     fn write(&mut self, line: &mut Correspondence, credit: &mut i64) -> Option<()> {
         let (allowed, outbox) = (self.subscription.credit().min(self.most_credit), &self.subscription.client.outbox);
-        let mut said = self.annex.said.lock();
+        let said = &mut *self.annex.said.lock();
+        // Before the verdicts, each of which would otherwise make room for a message.
+        if let Some(most) = self.consumer.is_paced().then(|| self.consumer.most_in_flight())
+            && self.told_pace.replace(most) != Some(most)
+        {
+            let mut pace = FrameBuffer::default();
+            pace.credit(PACE_KEY, most);
+            line.out.write(&false, &pace.take());
+        }
         if allowed > 0 && *credit <= allowed / 2 && self.is_taken {
             if outbox.has_room() {
                 said.frames.credit(KEY, (allowed - std::mem::replace(credit, allowed)) as u32);
@@ -263,6 +294,10 @@ impl Seat {
             } else {
                 outbox.wake_when_there_is_room(&self.subscription);
             }
+        }
+        for number in said.catch_ups.drain(..) {
+            said.frames.credit(CATCH_UP_KEY, 0);
+            said.frames.sync(number);
         }
         if !said.frames.is_empty() {
             line.out.write(&false, &said.frames.take());

@@ -32,6 +32,8 @@ pub(crate) enum Call {
     Saved(u64),
     /// The first position that the durable needed. Without an epoch it stays there.
     Seek { topic: u64, durable: u64, to: u64, epoch: Option<u64> },
+    /// The positions that the durable has not dealt with.
+    Waiting { topic: u64, durable: u64 },
     /// The durables that have a backlog in it and no consumer.
     Bereft(u64),
     /// The first of these inputs that its durable no longer needs.

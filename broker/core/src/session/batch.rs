@@ -7,7 +7,7 @@ use tidings_wire::{Code, Records, Refusal};
 
 use crate::access::{Principal, Screen};
 use crate::client::Client;
-use crate::inspector::Inspector;
+use crate::inspector::{Inspector, needs_responder};
 use crate::resources::Tapes;
 use crate::state::Provenance;
 use crate::topic::Topic;
@@ -153,7 +153,7 @@ impl Batch {
                 self.records.extend_from_slice(record.as_bytes());
                 self.numbers.push(number);
             } else {
-                self.requests -= usize::from(record.reply_to().is_some());
+                self.requests -= usize::from(needs_responder(&record));
             }
         }
     }

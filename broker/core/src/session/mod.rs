@@ -3,6 +3,7 @@
 mod batch;
 mod consume;
 mod notes;
+mod paced;
 mod publish;
 mod replies;
 mod retained;
@@ -18,6 +19,7 @@ use tidings_wire::admin::{Answer, Request};
 use tidings_wire::{Limits, Refusal};
 
 pub(crate) use self::batch::is_quick_to_read;
+pub use self::paced::Backlog;
 use self::publish::Publisher;
 pub(crate) use self::subscribe::{bad_request, check_position, compile, start_reading};
 use crate::client::Client;

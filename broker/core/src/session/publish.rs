@@ -18,7 +18,7 @@ use super::vouched::reject_in_private;
 use crate::Event;
 use crate::access::Principal;
 use crate::client::Client;
-use crate::inspector::{Inspector, no_responder};
+use crate::inspector::{Inspector, needs_responder, no_responder};
 use crate::resources::Tapes;
 use crate::state::Provenance;
 use crate::topic::{Placed, Proposal, Ticket, Topic, reject_all};
@@ -108,7 +108,7 @@ impl Session {
             settled,
             declares_xml: draft.content_type.is_some_and(tidings_wire::is_xml_type),
             has_id: draft.id.is_some(),
-            is_request: draft.reply_to.is_some(),
+            is_request: draft.reply_to.is_some() && draft.amqp.is_none() && draft.mqtt.is_none(),
             retains: draft.retain,
             is_protected: false,
             uploader: draft.part.map(|_| self.uploader(draft.path)),
@@ -152,7 +152,7 @@ impl Session {
             settled: head.settled,
             declares_xml: record.declares_xml(),
             has_id: matches!(record.id(), MessageId::Given(_)),
-            is_request: record.reply_to().is_some(),
+            is_request: needs_responder(&record),
             retains: record.retains(),
             is_protected: record.is_opaque() || (self.client.principal.is_some() && record.proof().is_some()),
             uploader: record.is_large().then(|| self.uploader(record.path())),

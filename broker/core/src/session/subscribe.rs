@@ -29,7 +29,8 @@ impl Session {
     /// the pace at which its events are taken holds it back. This returns before the topics have answered, so that
     /// many subscriptions can be under way: [`Notice::Subscribed`] says when they have.
     ///
-    /// A token's session has no credit, and its subscriptions that are no consumers carry on when its grants change.
+    /// A token's session has no credit unless it is [paced](Session::pace), and its subscriptions that are no consumers
+    /// carry on when its grants change.
     pub async fn subscribe(&mut self, key: u64, selection: Selection, credit: Option<u32>) -> Result<(), Refusal> {
         self.flush().await;
         self.check_unused(key)?;
@@ -38,7 +39,7 @@ impl Session {
     }
 
     pub(super) fn honoured(&self, credit: Option<u32>) -> Option<u32> {
-        credit.filter(|_| self.client.gateway().is_none())
+        credit.filter(|_| self.client.gateway().is_none()).or(self.client.first_credit.get().copied())
     }
 
     /// Ends a subscription. Events that were already on their way may still name its key.
@@ -52,7 +53,8 @@ impl Session {
 
     /// Lets a subscription have that many more bytes of records.
     pub fn grant(&self, key: u64, bytes: u32) {
-        if let Some(subscription) = self.subscriptions.get(&key) {
+        let successor = self.client.gateway().and_then(|gateway| gateway.reader(key));
+        if let Some(subscription) = successor.as_ref().or(self.subscriptions.get(&key)) {
             subscription.grant(bytes);
         }
     }

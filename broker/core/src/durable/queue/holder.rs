@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 use tidings_wire::Notice;
 
 use super::verdicts::Return;
-use super::{Backlog, Item, Now, Opening, Queue, Scan};
+use super::{Backlog, ErrandState, Item, Now, Opening, Queue, Scan};
 use crate::durable::Consumer;
 use crate::state::Step;
 use crate::subscription::Subscription;
@@ -95,6 +95,22 @@ impl Queue {
 
     pub(in crate::durable) fn staying(&self) -> Vec<Arc<Subscription>> {
         self.holders.iter().filter(|holder| !holder.has_left).map(|holder| holder.subscription.clone()).collect()
+    }
+
+    /// Whether the consumer has been sent all that it can take of the messages before `end`.
+    pub(in crate::durable) fn has_served(&self, subscription: u64, end: u64) -> bool {
+        let Some(holder) = self.holders.iter().find(|holder| holder.subscription.id == subscription) else {
+            return false;
+        };
+        let has_found_all = |scan: &Scan| scan.reached() >= end || scan.is_paused();
+        let has_none = match (&self.keyed, &holder.view) {
+            (Some(keyed), _) => keyed.fronts.len() + self.backlog.len() == 0 && self.errand != ErrandState::Running,
+            (None, Some(view)) => view.candidates.len() == 0 && has_found_all(&view.scan),
+            (None, None) => self.backlog.len() == 0 || !(self.durable.settings().group || self.delayed.is_empty()),
+        };
+        (has_none && has_found_all(&self.scan))
+            || holder.has_left
+            || !holder.consumer.may_have_more(&holder.subscription)
     }
 
     /// The keys of all its scans.

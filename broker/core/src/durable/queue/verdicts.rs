@@ -125,7 +125,8 @@ impl Queue {
     pub(super) fn take_back(&mut self, position: u64, cause: Return<'_>, now: Now) {
         let Some(&Out { item, place: Whereabouts::Leased(lease) }) = self.out.get(&position) else { return };
         self.leases -= 1;
-        self.holder(lease.holder).into_iter().for_each(|holder| holder.consumer.let_go(1));
+        let consumer = self.holder(lease.holder).map(|holder| &holder.consumer);
+        let backs_off = !consumer.inspect(|consumer| consumer.let_go(1)).is_some_and(|consumer| consumer.is_paced());
         let failure = match cause {
             Return::Unseen => return self.offer_again(item),
             Return::Unanswered => None,
@@ -147,7 +148,7 @@ impl Queue {
                 self.step(Step::Doomed(position, Box::new(death.clone())));
                 self.give_up(item, death);
             }
-            (_, Return::Failed(_) | Return::Overdue) => {
+            (_, Return::Failed(_) | Return::Overdue) if backs_off => {
                 let doubled = settings.backoff_ms.saturating_mul(1 << (tries.failures - 1).min(62));
                 let until = now.instant
                     + span(doubled.min(settings.max_backoff_ms.max(settings.backoff_ms))).unwrap_or_default();

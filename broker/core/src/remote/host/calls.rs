@@ -66,6 +66,7 @@ async fn carry_out(
         Call::OldestArchived(topic) => json(led(topic)?.oldest_archived().await?),
         Call::Saved(topic) => json(led(topic)?.acknowledgements_saved().await?),
         Call::Seek { topic, durable, to, epoch } => json(led(topic)?.seek_here(durable, to, epoch).await?),
+        Call::Waiting { topic, durable } => json(led(topic)?.waiting_here(durable)?),
         Call::Bereft(topic) => json(directory.bereft_by(&*led(topic)?)),
         Call::Spent(topic, these) => json(transaction::first_spent_here(&*led(topic)?, &inputs(these))?),
         Call::Consume(topic, these) => json(transaction::consume_here(&*led(topic)?, &inputs(these)).await?),

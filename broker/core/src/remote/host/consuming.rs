@@ -10,7 +10,7 @@ use tidings_wire::{Notice, Refusal};
 use super::{caller, dispatch_until_letter, led};
 use crate::client::Client;
 use crate::directory::{Applicant, Directory};
-use crate::remote::annex::{Application, KEY};
+use crate::remote::annex::{Application, CATCH_UP_KEY, KEY, PACE_KEY};
 use crate::remote::dispatch;
 use crate::remote::letter::Correspondence;
 use crate::session::compile;
@@ -41,6 +41,8 @@ pub(super) async fn serve(
             while let Some(packet) = assembler.next(&mut unread).ok()? {
                 match Packet::decode(packet).ok()? {
                     Packet::Acknowledge(acknowledgement) => session.handle().acknowledge(&acknowledgement),
+                    Packet::Credit(PACE_KEY, messages) => session.handle().hold_at_most(KEY, messages),
+                    Packet::Credit(CATCH_UP_KEY, _) => session.caught_up(KEY).await,
                     Packet::Credit(key, bytes) => session.grant(key, bytes),
                     Packet::Sync(number) => session.sync(number).await,
                     Packet::Unsubscribe(_) if is_evicted => directory.send_away(&subscription, &stopping()),
