@@ -141,6 +141,11 @@ impl Delivery {
         self.picks.iter().map(|pick| Delivered { key: pick.key, position: pick.position, bytes: pick.bytes(records) })
     }
 
+    /// The record of one of its messages, to keep without a copy.
+    pub fn share(&self, message: &Delivered<'_>) -> Bytes {
+        self.records.slice_ref(message.bytes)
+    }
+
     /// Copies the picked records out, so that a few waiting bytes do not keep a large buffer alive.
     pub(crate) fn detach_if_sparse(&mut self, buffer_size: usize) {
         let picked: usize = self.picks.iter().map(|pick| pick.length as usize).sum();

@@ -64,7 +64,8 @@ impl Guest {
         self.is_admitted.send_if_modified(|is| !std::mem::replace(is, true));
     }
 
-    pub(super) fn dismiss(&self) {
+    /// Puts the connection back under those bounds, which close it unless it soon brings another request.
+    pub fn dismiss(&self) {
         self.is_admitted.send_if_modified(std::mem::take);
     }
 
