@@ -3,13 +3,14 @@
 //! | For | See |
 //! | --- | --- |
 //! | What clients write | [`Naming`], [`Queue`], [`Inbox`], [`durable_name`], [`read_selector`], [`read_start`] |
-//! | Typed headers as text | [`TypeList`], [`apply_types`] |
+//! | Typed headers as text | [`TypeList`], [`apply_types`]; over HTTP, [`Head`] |
 //! | What a subscription is told | [`News`], [`Loss`], [`Losses`] |
 //! | Consuming across changes of leader | [`Consumers`], or [`Receiver`] where one message at a time will do |
 //! | Sockets | [`await_login`], [`with_token`], [`Writer`], [`Pulse`], [`hang_up`] |
 
 mod consumers;
 mod destinations;
+mod head;
 mod login;
 mod naming;
 mod news;
@@ -21,6 +22,7 @@ mod types;
 
 pub use consumers::{Consumers, Consuming, Mode, Source, Tag, Verdicts, do_chores, subscribe};
 pub use destinations::{Inbox, LONGEST_NAME, Queue, durable_name};
+pub use head::Head;
 pub use login::{await_login, turn_away, with_token};
 pub use naming::{Naming, NamingError};
 pub use news::{Loss, LossKind, Losses, News};
