@@ -8,10 +8,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tidings_cloud::Node;
 use tidings_core::Broker;
-use tidings_stomp::Options as Naming;
+use tidings_gateway::Naming;
+use tidings_http::Mount;
 use tidings_transport::mcast::{Group, Station};
 use tidings_transport::tls::Acceptor;
 use tidings_transport::{Arrivals, Door, Endpoint, Foyer, Port, tcp};
+use tidings_wire::build;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +29,7 @@ pub(crate) struct Host {
     pub(crate) node: Node,
     pub(crate) config: Config,
     pub(crate) entrance: Entrance,
+    pub(crate) http: tidings_http::Gateway,
     /// Bounds the open sockets, those that have not finished their handshake included.
     pub(crate) room: Arc<Semaphore>,
     pub(crate) tasks: TaskTracker,
@@ -159,7 +162,12 @@ impl Listener {
             && matches!(self.endpoint.scheme(), "http" | "https" | "ws" | "wss")
         {
             let (naming, is_safe_for_tokens) = (self.naming.clone(), self.is_safe_for_tokens);
-            door.let_to(Web { host: host.clone(), naming, is_safe_for_tokens });
+            let api = host.http.mount(build!(Mount {
+                base: self.endpoint.path().to_owned(),
+                is_exposed: !is_safe_for_tokens,
+                is_discovery_only: host.config.cloud.discovery_only,
+            }));
+            door.let_to(Web { host: host.clone(), api, naming, is_safe_for_tokens });
         }
         host.tasks.spawn(self.accept(callers, host.clone()));
     }

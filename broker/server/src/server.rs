@@ -136,14 +136,16 @@ impl Server {
         let duties = broker.run_duties(runners);
 
         let room = config.limits.connections.saturating_add(SPARE_SOCKETS).min(Semaphore::MAX_PERMITS);
+        let stopping = CancellationToken::new();
         let host = Arc::new(Host {
+            http: tidings_http::Gateway::new(broker.clone(), stopping.clone()),
             broker,
             node,
             config,
             entrance,
             room: Arc::new(Semaphore::new(room)),
             tasks: TaskTracker::new(),
-            stopping: CancellationToken::new(),
+            stopping,
         });
         let mut urls = Vec::new();
         for (listener, callers) in listeners {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use hyper::body::Incoming;
-use tidings_stomp::Options as Naming;
-use tidings_transport::web::{Body, Speaker, Tenant, whole};
+use tidings_gateway::Naming;
+use tidings_http::Api;
+use tidings_transport::web::{Body, Speaker, Tenant};
 use tidings_wire::Record;
 
 use crate::gateways::{Caller, Gateway, Stream};
@@ -14,16 +15,15 @@ use crate::listener::Host;
 
 pub(crate) struct Web {
     pub(crate) host: Arc<Host>,
+    pub(crate) api: Api,
     pub(crate) naming: Arc<Naming>,
     /// False if other machines can reach it without TLS.
     pub(crate) is_safe_for_tokens: bool,
 }
 
 impl Tenant for Web {
-    fn answer(&self, _: Request<Incoming>) -> BoxFuture<'_, Response<Body>> {
-        let mut response = Response::new(whole("this is a Tidings broker, which has nothing at this path\n"));
-        *response.status_mut() = StatusCode::NOT_FOUND;
-        Box::pin(std::future::ready(response))
+    fn answer(&self, request: Request<Incoming>) -> BoxFuture<'_, Response<Body>> {
+        Box::pin(self.api.answer(request))
     }
 
     fn speaker(&self, subprotocol: &str) -> Option<Speaker> {

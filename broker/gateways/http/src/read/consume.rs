@@ -1,0 +1,94 @@
+//! A durable or a group as server-sent events. Its messages are acknowledged as the connection takes them.
+
+use axum::body::Body;
+use tidings_core::Shaping;
+use tidings_gateway::{Received, Receiver, Tag};
+use tidings_wire::{Consumer, Selection, Verdict};
+
+use super::item::{absence_of, put_event};
+use super::subscribe::{Pace, Waited, put_ending, put_greeting};
+use super::{Gone, Spout};
+use crate::call::Call;
+use crate::failure::Outcome;
+
+pub(super) async fn open(call: Call, mut selection: Selection, shaping: Option<Shaping>, pace: Pace) -> Outcome<Body> {
+    if let Some(consumer) = selection.consumer.as_mut().filter(|_| pace.remaining < Consumer::GROUP_IN_FLIGHT.into()) {
+        consumer.in_flight = pace.remaining.max(1) as u32;
+    }
+    let receiver = Receiver::open(call.session, call.events, selection, shaping).await?;
+    Ok(Spout::run(call.guest, |spout| Stream { receiver, pace, spout, unwritten: Vec::new() }.run()))
+}
+
+struct Stream {
+    receiver: Receiver,
+    pace: Pace,
+    spout: Spout,
+    unwritten: Vec<Tag>,
+}
+
+impl Stream {
+    async fn run(mut self) -> Result<(), Gone> {
+        let served = self.serve().await;
+        // Before the answer ends, so that a client which comes straight back finds the durable free and moved on.
+        if let Err(refusal) = self.receiver.close().await {
+            tracing::debug!(%refusal, "the last messages of an event stream may come again");
+        }
+        served?;
+        self.spout.finish().await
+    }
+
+    async fn serve(&mut self) -> Result<(), Gone> {
+        put_greeting(&mut self.spout);
+        self.spout.put("\n");
+        while !self.pace.is_over() {
+            let waiting = self.receiver.try_next().transpose();
+            if waiting.is_none() || self.spout.is_full() {
+                self.write().await?;
+            }
+            let received = match waiting {
+                Some(received) => received,
+                None => match self.pace.wait(&mut self.spout, self.receiver.next()).await? {
+                    Waited::For(received) => received,
+                    Waited::Long => {
+                        self.spout.put(": keep-alive\n\n");
+                        continue;
+                    }
+                    Waited::Enough => break,
+                },
+            };
+            match received {
+                Ok(received) => self.put(received).await?,
+                Err(refusal) => {
+                    put_ending(refusal, &mut self.spout);
+                    break;
+                }
+            }
+        }
+        self.write().await
+    }
+
+    async fn put(&mut self, received: Received) -> Result<(), Gone> {
+        match received {
+            Received::Message(message) => {
+                let tag = message.tag;
+                self.spout.put("data: ");
+                self.spout.message(&message.into(), None).await?;
+                self.spout.put("\n\n");
+                self.pace.count_message();
+                self.unwritten.push(tag);
+            }
+            Received::Loss(tag, loss) => {
+                put_event(&absence_of(loss), &mut self.spout.out);
+                self.spout.put("\n");
+                self.unwritten.push(tag);
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self) -> Result<(), Gone> {
+        self.spout.drain().await?;
+        self.unwritten.drain(..).for_each(|tag| self.receiver.judge(tag, Verdict::Done));
+        Ok(())
+    }
+}
