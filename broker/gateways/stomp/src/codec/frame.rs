@@ -1,4 +1,4 @@
-//! A client's frame, once it has been read.
+//! A frame, once it has been read.
 
 use std::ops::Range;
 
@@ -30,8 +30,59 @@ pub enum Command {
     Disconnect,
 }
 
-impl Command {
-    pub(super) const NAMES: [(&'static [u8], Self); 11] = [
+/// What a broker can say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// `CONNECTED`
+    Connected,
+    /// `MESSAGE`
+    Message,
+    /// `RECEIPT`
+    Receipt,
+    /// `ERROR`
+    Error,
+}
+
+/// The frames of one side of a connection: a [`Command`] or an [`Answer`].
+pub trait Vocabulary: Copy + 'static {
+    /// Their names, the most frequent first.
+    const NAMES: &'static [(&'static [u8], Self)];
+
+    /// Whether it may come before a version is settled.
+    fn may_open(self) -> bool;
+
+    /// Whether it may have a body.
+    fn has_body(self) -> bool;
+
+    /// Whether its headers may hold a selector.
+    fn has_selector(self) -> bool;
+}
+
+impl Vocabulary for Answer {
+    const NAMES: &'static [(&'static [u8], Self)] = &[
+        (b"MESSAGE", Self::Message),
+        (b"RECEIPT", Self::Receipt),
+        (b"CONNECTED", Self::Connected),
+        (b"ERROR", Self::Error),
+    ];
+
+    /// It is for the client to say what it makes of an answer out of turn.
+    fn may_open(self) -> bool {
+        true
+    }
+
+    fn has_body(self) -> bool {
+        matches!(self, Self::Message | Self::Error)
+    }
+
+    fn has_selector(self) -> bool {
+        false
+    }
+}
+
+impl Vocabulary for Command {
+    const NAMES: &'static [(&'static [u8], Self)] = &[
         (b"SEND", Self::Send),
         (b"ACK", Self::Ack),
         (b"NACK", Self::Nack),
@@ -44,6 +95,21 @@ impl Command {
         (b"ABORT", Self::Abort),
         (b"DISCONNECT", Self::Disconnect),
     ];
+
+    #[inline]
+    fn may_open(self) -> bool {
+        self == Self::Connect
+    }
+
+    #[inline]
+    fn has_body(self) -> bool {
+        self == Self::Send
+    }
+
+    #[inline]
+    fn has_selector(self) -> bool {
+        self == Self::Subscribe
+    }
 }
 
 /// Where one header lies in a frame's text.
@@ -55,23 +121,23 @@ pub(super) struct Field {
 
 /// A view of one frame.
 #[derive(Clone, Copy, Debug)]
-pub struct Frame<'a> {
-    pub(super) command: Command,
+pub struct Frame<'a, C = Command> {
+    pub(super) command: C,
     pub(super) text: &'a str,
     pub(super) fields: &'a [Field],
     pub(super) body: &'a [u8],
 }
 
-impl<'a> Frame<'a> {
-    /// What it asks.
+impl<'a, C: Vocabulary> Frame<'a, C> {
+    /// What it asks or says.
     #[inline]
-    pub fn command(&self) -> Command {
+    pub fn command(&self) -> C {
         self.command
     }
 
     /// Names and values in their order, unescaped. Of a repeated name there is only the first.
     #[inline]
-    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a, C> {
         let text = self.text;
         self.fields.iter().map(move |field| (&text[field.name.clone()], &text[field.value.clone()]))
     }
@@ -116,6 +182,9 @@ impl Fault {
         let message = self.refusal.message.replace('\0', "\u{fffd}");
         out.extend_from_slice(b"ERROR\n");
         version.put_header("message", &message, out);
+        if let Ok(serde_json::Value::String(code)) = serde_json::to_value(self.refusal.code) {
+            version.put_header("tidings-code", &code, out);
+        }
         if let Some(receipt) = &self.receipt {
             version.put_header("receipt-id", receipt, out);
         }

@@ -1,14 +1,15 @@
-//! Finds a client's frames in its bytes, however they are split.
+//! Finds one side's frames in its bytes, however they are split.
 
 use std::ops::Range;
 
 use hashbrown::HashSet;
 use memchr::{memchr, memchr2};
+use tidings_gateway::excerpt;
 use tidings_wire::units::show_size;
 use tidings_wire::{Code, Limits, Refusal};
 
 use super::frame::Field;
-use super::{Command, Fault, Frame, Version, excerpt};
+use super::{Answer, Command, Fault, Frame, Version, Vocabulary};
 
 /// Room for the command and the protocol's own headers, and for the stray body that 1.0 tells a broker to ignore.
 const ALLOWANCE: usize = 1024;
@@ -18,18 +19,18 @@ const FEW_HEADERS: usize = 16;
 
 /// Reads one connection's frames. It looks at no byte again when more arrive, and copies only headers with escapes.
 #[derive(Debug)]
-pub struct Parser<'l> {
+pub struct Parser<'l, C = Command> {
     limits: &'l Limits,
     version: Option<Version>,
-    partial: Option<Progress>,
+    partial: Option<Progress<C>>,
     fields: Vec<Field>,
     unescaped: String,
 }
 
 /// How far a frame has been read. Offsets count from its first byte.
 #[derive(Clone, Copy, Debug)]
-struct Progress {
-    command: Command,
+struct Progress<C> {
+    command: C,
     /// Whether a carriage return before a line feed belongs to the line's end.
     has_crlf: bool,
     stage: Stage,
@@ -49,6 +50,19 @@ enum Stage {
 impl<'l> Parser<'l> {
     /// A parser for the version that the handshake settled. Without one, it takes only CONNECT.
     pub fn new(limits: &'l Limits, version: Option<Version>) -> Self {
+        Self::of(limits, version)
+    }
+}
+
+impl<'l> Parser<'l, Answer> {
+    /// The same for a client, which reads a broker's frames.
+    pub fn for_client(limits: &'l Limits, version: Option<Version>) -> Self {
+        Self::of(limits, version)
+    }
+}
+
+impl<'l, C: Vocabulary> Parser<'l, C> {
+    fn of(limits: &'l Limits, version: Option<Version>) -> Self {
         Self { limits, version, partial: None, fields: Vec::new(), unescaped: String::new() }
     }
 
@@ -56,7 +70,7 @@ impl<'l> Parser<'l> {
     ///
     /// After `None`, call again with what is left of `input` and more behind it. After a fault, do not call again.
     #[inline]
-    pub fn next<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8]) -> Result<Option<Frame<'a>>, Fault> {
+    pub fn next<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8]) -> Result<Option<Frame<'a, C>>, Fault> {
         let mut progress = match self.partial.take() {
             Some(progress) => progress,
             None => match self.begin(input)? {
@@ -83,17 +97,17 @@ impl<'l> Parser<'l> {
     }
 
     #[inline]
-    fn begin(&mut self, input: &mut &[u8]) -> Result<Option<Progress>, Refusal> {
+    fn begin(&mut self, input: &mut &[u8]) -> Result<Option<Progress<C>>, Refusal> {
         while let [b'\n' | b'\r', rest @ ..] = *input {
             *input = rest;
         }
-        let line = Command::NAMES.iter().find_map(|&(name, command)| match input.strip_prefix(name)? {
+        let line = C::NAMES.iter().find_map(|&(name, command)| match input.strip_prefix(name)? {
             [b'\n', ..] => Some((command, name.len() + 1, false)),
             [b'\r', b'\n', ..] => Some((command, name.len() + 2, true)),
             _ => None,
         });
-        let Some((command, start, has_crlf)) = line else { return check_command_so_far(input).map(|()| None) };
-        if self.version.is_none() && command != Command::Connect {
+        let Some((command, start, has_crlf)) = line else { return check_command_so_far::<C>(input).map(|()| None) };
+        if self.version.is_none() && !command.may_open() {
             return Err(broken("the first frame must be CONNECT or STOMP"));
         }
         self.fields.clear();
@@ -103,7 +117,7 @@ impl<'l> Parser<'l> {
 
     /// Whether the headers are complete.
     #[inline]
-    fn read_headers(&mut self, progress: &mut Progress, bytes: &[u8]) -> Result<bool, Fault> {
+    fn read_headers(&mut self, progress: &mut Progress<C>, bytes: &[u8]) -> Result<bool, Fault> {
         let longest = self.longest_head(progress.command);
         let window = &bytes[..bytes.len().min(longest)];
         loop {
@@ -157,8 +171,8 @@ impl<'l> Parser<'l> {
 
     /// The offset of the NUL that ends the frame, once it has arrived.
     #[inline]
-    fn find_end(&self, progress: &mut Progress, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
-        let longest = if progress.command == Command::Send { self.limits.message_size } else { ALLOWANCE };
+    fn find_end(&self, progress: &mut Progress<C>, bytes: &[u8]) -> Result<Option<usize>, Refusal> {
+        let longest = if progress.command.has_body() { self.limits.message_size } else { ALLOWANCE };
         if let Stage::BodyOf(length) = progress.stage {
             if length > longest {
                 return Err(self.body_too_long(progress));
@@ -185,7 +199,7 @@ impl<'l> Parser<'l> {
     }
 
     #[inline]
-    fn finish<'a>(&'a mut self, progress: Progress, bytes: &'a [u8]) -> Result<Frame<'a>, Refusal> {
+    fn finish<'a>(&'a mut self, progress: Progress<C>, bytes: &'a [u8]) -> Result<Frame<'a, C>, Refusal> {
         let (head, body) = bytes.split_at(progress.start);
         let mut text =
             str::from_utf8(head).map_err(|_| broken("a header is not UTF-8; put binary data in the body"))?;
@@ -206,26 +220,26 @@ impl<'l> Parser<'l> {
 
     /// Escapes can double a text. The core applies the exact limits to what is left without them.
     #[inline]
-    fn longest_head(&self, command: Command) -> usize {
-        let selector = if command == Command::Subscribe { self.limits.filter_size } else { 0 };
+    fn longest_head(&self, command: C) -> usize {
+        let selector = if command.has_selector() { self.limits.filter_size } else { 0 };
         let plain = self.limits.headers_size.saturating_add(self.limits.path_size).saturating_add(selector);
         plain.saturating_mul(2).saturating_add(ALLOWANCE)
     }
 
     #[cold]
-    fn head_too_long(&self, command: Command) -> Refusal {
-        let (part, limit, setting) = match command {
-            Command::Subscribe => ("a SUBSCRIBE frame", self.limits.filter_size, "limits.filter_size"),
-            _ => ("a frame's header section", self.limits.headers_size, "limits.headers_size"),
+    fn head_too_long(&self, command: C) -> Refusal {
+        let (part, limit, setting) = match command.has_selector() {
+            true => ("a SUBSCRIBE frame", self.limits.filter_size, "limits.filter_size"),
+            false => ("a frame's header section", self.limits.headers_size, "limits.headers_size"),
         };
         Refusal::limit(part, show_size(limit as u64), setting)
     }
 
     #[cold]
-    fn body_too_long(&self, progress: &Progress) -> Refusal {
-        let body = match (progress.command, progress.stage) {
-            (Command::Send, Stage::BodyOf(length)) => format!("a body of {length} bytes"),
-            (Command::Send, _) => "a body".to_owned(),
+    fn body_too_long(&self, progress: &Progress<C>) -> Refusal {
+        let body = match (progress.command.has_body(), progress.stage) {
+            (true, Stage::BodyOf(length)) => format!("a body of {length} bytes"),
+            (true, _) => "a body".to_owned(),
             _ => return broken("only a SEND may have a body; end other frames with a NUL after the blank line"),
         };
         Refusal::limit(body, show_size(self.limits.message_size as u64), "limits.message_size")
@@ -233,10 +247,10 @@ impl<'l> Parser<'l> {
 }
 
 /// Refuses a line at the first byte that keeps it from becoming a command.
-fn check_command_so_far(input: &[u8]) -> Result<(), Refusal> {
+fn check_command_so_far<C: Vocabulary>(input: &[u8]) -> Result<(), Refusal> {
     let agreeing =
         |name: &[u8]| name.iter().chain(b"\r").zip(input).take_while(|(ours, theirs)| ours == theirs).count();
-    let viable = Command::NAMES.iter().map(|(name, _)| agreeing(name)).max().unwrap_or(0);
+    let viable = C::NAMES.iter().map(|(name, _)| agreeing(name)).max().unwrap_or(0);
     let Some(start) = input.get(..=viable) else { return Ok(()) };
     let start = excerpt(&String::from_utf8_lossy(start));
     Err(broken(format_args!("no STOMP command begins with {start}; check the client's protocol and port")))
