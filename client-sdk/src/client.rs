@@ -143,6 +143,11 @@ impl Client {
         self.shared().connection.lock().welcome().broker.clone()
     }
 
+    /// The id of that broker's cloud.
+    pub fn cloud_id(&self) -> String {
+        self.shared().connection.lock().welcome().cloud.clone()
+    }
+
     /// The brokers of its cloud, as it last heard of them.
     pub fn brokers(&self) -> Vec<Offer> {
         self.shared().connection.lock().roster.offers().to_vec()

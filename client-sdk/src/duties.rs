@@ -1,6 +1,6 @@
 //! An operator's requests about webhooks and bridges, which the cloud runs.
 
-use tidings_wire::admin::{Answer, Bridge, BridgeInfo, Request, WebhookInfo, WebhookOptions};
+use tidings_wire::admin::{Answer, Bridge, BridgeInfo, BridgeStatus, Request, WebhookInfo, WebhookOptions};
 
 use crate::Error;
 use crate::admin::{Admin, ask};
@@ -74,12 +74,19 @@ impl Admin {
         ask!(self, Request::DeleteBridge { name: name.to_owned() }, Answer::Done => ())
     }
 
-    /// One declared bridge.
+    /// Has a bridge that this client runs listed with the others, until its connection ends.
+    #[doc(hidden)]
+    pub async fn report_bridge(&self, name: &str, bridge: Bridge, status: BridgeStatus) -> Result<(), Error> {
+        let (name, bridge, status) = (name.to_owned(), Box::new(bridge), Box::new(status));
+        ask!(self, Request::ReportBridge { name, bridge, status }, Answer::Done => ())
+    }
+
+    /// One bridge.
     pub async fn bridge(&self, name: &str) -> Result<BridgeInfo, Error> {
         ask!(self, Request::ShowBridge { name: name.to_owned() }, Answer::Bridge(info) => *info)
     }
 
-    /// Every declared bridge, by name.
+    /// Every bridge that this client may see, declared or in the foreground, by name.
     pub async fn bridges(&self) -> Result<Vec<BridgeInfo>, Error> {
         let mut all = Vec::<BridgeInfo>::new();
         loop {

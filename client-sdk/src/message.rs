@@ -301,7 +301,8 @@ impl Message {
         line
     }
 
-    pub(crate) fn record(&self) -> Record<'_> {
+    #[doc(hidden)]
+    pub fn record(&self) -> Record<'_> {
         Record::read(&self.record).expect("the record was read when it arrived")
     }
 }

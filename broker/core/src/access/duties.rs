@@ -4,7 +4,6 @@ use tidings_wire::admin::{DurableOptions, Request};
 use tidings_wire::{Pattern, Refusal, Scope};
 
 use super::{Standing, denied};
-use crate::catalog::DutyDefinition;
 use crate::directory::Directory;
 
 impl Standing {
@@ -20,16 +19,17 @@ impl Standing {
             _ if self.rights.is_top_admin() => return Ok(()),
             CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. } => return Ok(()),
             ShowWebhook { .. } | ListWebhooks { .. } | ListDestinations => return Ok(()),
+            ShowBridge { .. } | ListBridges { .. } | ReportBridge { .. } => return Ok(()),
             AllowDestination { .. } | DisallowDestination { .. } => "choose where webhooks may go",
             // They make the broker read files, and call other machines.
-            _ => "see or declare bridges",
+            _ => "declare, change or delete bridges",
         };
         Err(denied(format_args!("only a top admin may {deed}, and `{}` is none", self.name)))
     }
 
-    /// Whether it may see and delete the duty.
-    pub(crate) fn oversees(&self, duty: &DutyDefinition) -> bool {
-        self.rights.is_top_admin() || duty.owner.as_ref() == Some(&self.name)
+    /// Whether it may see and delete a duty that has this owner.
+    pub(crate) fn oversees(&self, owner: Option<&str>) -> bool {
+        self.rights.is_top_admin() || owner == Some(self.name.as_str())
     }
 
     /// Checks the durable that is to feed a duty of `owner`, and returns its scope, which is the owner's whoever asks.

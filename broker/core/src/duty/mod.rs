@@ -9,6 +9,7 @@
 
 mod claiming;
 mod describe;
+mod foreground;
 mod lease;
 mod office;
 mod requests;
@@ -23,6 +24,7 @@ use serde::Serialize;
 use tidings_wire::{Consumer, Refusal, Selection};
 use tokio::sync::watch;
 
+pub(crate) use self::foreground::foreground_here;
 pub(crate) use self::office::Office;
 use self::office::Progress;
 pub(crate) use self::requests::{answer, is_about_duties};

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tidings_wire::Refusal;
 use tidings_wire::admin::DutyState;
 
+use super::foreground::Foreground;
 use super::{Kind, Runner, Runners};
 use crate::session::bad_request;
 
@@ -17,6 +18,7 @@ type Reporter = Arc<dyn Fn() -> Value + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct Office {
     pub(super) runners: OnceLock<Runners>,
+    pub(super) foreground: Foreground,
     /// By the duties' ids.
     held: Mutex<HashMap<u64, Arc<Progress>>>,
 }

@@ -3,13 +3,14 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use tidings_wire::admin::{Answer, Bridge, Request, Secret, WebhookOptions};
+use tidings_wire::admin::{Answer, Bridge, BridgeInfo, Request, Secret, WebhookOptions};
 use tidings_wire::{Code, Refusal, Start};
 
 use super::describe::{Declared, Description, describe};
-use super::{Kind, SignedWebhook, Work};
+use super::{Kind, SignedWebhook, Work, foreground};
 use crate::access::Standing;
 use crate::catalog::{DutyDefinition, Post};
+use crate::client::Client;
 use crate::directory::Directory;
 use crate::session::bad_request;
 use crate::workers::blocking;
@@ -19,18 +20,19 @@ const PAGE: usize = 100;
 pub(crate) fn is_about_duties(request: &Request) -> bool {
     use Request::*;
     matches!(request, CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. })
-        || matches!(request, CreateBridge { .. } | SetBridge { .. } | DeleteBridge { .. })
+        || matches!(request, CreateBridge { .. } | SetBridge { .. } | DeleteBridge { .. } | ReportBridge { .. })
         || matches!(request, ShowWebhook { .. } | ListWebhooks { .. } | ShowBridge { .. } | ListBridges { .. })
         || matches!(request, AllowDestination { .. } | DisallowDestination { .. } | ListDestinations)
 }
 
-/// The asker has a standing if the broker has a KMC.
-pub(crate) async fn answer(
-    directory: &Arc<Directory>,
-    asker: Option<&Standing>,
-    request: Request,
-) -> Result<Answer, Refusal> {
+pub(crate) async fn answer(directory: &Arc<Directory>, client: &Client, request: Request) -> Result<Answer, Refusal> {
+    // It has one if the broker has a KMC.
+    let standing = client.standing();
+    let asker = standing.as_deref();
     asker.map_or(Ok(()), |asker| asker.permit_duties(&request))?;
+    if let Request::ReportBridge { name, bridge, status } = request {
+        return foreground::note(directory, client, name, *bridge, *status).map(|()| Answer::Done);
+    }
     // Without the catalog's leader, what this broker knows is better than nothing. A change insists on more.
     if directory.refresh().await.is_ok() {
         let _ = directory.seed_destinations(directory.duties.seeds()).await;
@@ -52,10 +54,7 @@ pub(crate) async fn answer(
             clerk.declare_bridge(&name, Some(clerk.find(Kind::Bridge, &name)?.1), bridge).await?
         }
         Request::ShowBridge { name } => clerk.bridge(&name).await?,
-        Request::ListBridges { after } => {
-            let page = clerk.page(Kind::Bridge, after).await?;
-            Answer::Bridges(page.into_iter().filter_map(Description::into_bridge).collect())
-        }
+        Request::ListBridges { after } => Answer::Bridges(clerk.bridges(after).await?),
         Request::DeleteBridge { name } => clerk.delete(Kind::Bridge, &name).await?,
         Request::AllowDestination { url } => {
             directory.allow_destination(&directory.duties.normalise(&url)?).await?;
@@ -77,7 +76,7 @@ struct Clerk<'a> {
 
 impl Clerk<'_> {
     fn is_visible(&self, duty: &DutyDefinition) -> bool {
-        self.asker.is_none_or(|asker| asker.oversees(duty))
+        self.asker.is_none_or(|asker| asker.oversees(duty.owner.as_deref()))
     }
 
     /// What is not the asker's cannot be told from what does not exist.
@@ -109,7 +108,25 @@ impl Clerk<'_> {
     }
 
     async fn bridge(&self, name: &str) -> Result<Answer, Refusal> {
-        self.show(Kind::Bridge, name, Description::into_bridge).await.map(Answer::Bridge)
+        let found = match self.show(Kind::Bridge, name, Description::into_bridge).await {
+            Err(missing) if missing.code == Code::NotFound => {
+                foreground::list(self.directory, self.asker, |it| it == name).await.pop().map(Box::new).ok_or(missing)
+            }
+            declared => declared,
+        };
+        found.map(Answer::Bridge)
+    }
+
+    async fn bridges(&self, after: Option<String>) -> Result<Vec<BridgeInfo>, Refusal> {
+        let is_later = |name: &str| after.as_deref().is_none_or(|after| name > after);
+        let (declared, others) = tokio::join!(
+            self.page(Kind::Bridge, after.clone()),
+            foreground::list(self.directory, self.asker, is_later)
+        );
+        let mut page: Vec<_> = declared?.into_iter().filter_map(Description::into_bridge).chain(others).collect();
+        page.sort_by(|one, another| one.duty.name.cmp(&another.duty.name));
+        page.truncate(PAGE);
+        Ok(page)
     }
 
     fn destinations(&self) -> Result<Answer, Refusal> {

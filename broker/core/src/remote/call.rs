@@ -64,6 +64,8 @@ pub(crate) enum Call {
     Durables(Vec<String>),
     /// How the duties with these ids fare there.
     Duties(Vec<u64>),
+    /// The bridges that its clients run.
+    Foreground,
     /// How long these durables have had no consumer there.
     Idle(Vec<String>),
     /// Its part of a durable's diagnosis, as far as that identity may know it.
@@ -117,7 +119,7 @@ impl Call {
             Self::Leader(_) | Self::Listeners(_) | Self::Inbox(_) | Self::Reply | Self::HasKmc | Self::Run => 2,
             Self::Claim(_) | Self::Claims(_) => 4,
             Self::Retained(..) | Self::RoomToRetain(..) | Self::DueNotes(_) => 10,
-            Self::Duties(_) => 2,
+            Self::Duties(_) | Self::Foreground => 2,
             Self::Topics(_) | Self::Idle(_) | Self::Durables(_) | Self::Read { .. } | Self::Heed(_) => 10,
             Self::Resend(..) => 24 * 3600,
             _ => 30,

@@ -81,7 +81,7 @@ impl Session {
             (Request::OpenTransfer { plan }, _) => Box::pin(self.open_transfer(plan)).await,
             (Request::GiveUpTransfer { path, transfer }, _) => Box::pin(self.give_up_transfer(&path, transfer)).await,
             (request, _) if duty::is_about_duties(&request) => {
-                Box::pin(duty::answer(&self.directory, self.client.standing().as_deref(), request)).await
+                Box::pin(duty::answer(&self.directory, &self.client, request)).await
             }
             (request, Some(principal)) => Box::pin(access::answer(&self.directory, principal, request)).await,
             (request, None) => Box::pin(admin::answer(&self.directory, request)).await,

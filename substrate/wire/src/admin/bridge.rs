@@ -68,6 +68,11 @@ pub struct Bridge {
 }
 
 impl Bridge {
+    /// The durable of one that has this name and runs in a client's process.
+    pub fn foreground_durable(name: &str) -> String {
+        format!("bridge-{name}")
+    }
+
     /// What it consumes, and the settings of that durable, if it sends.
     pub fn feed(&self) -> Option<(Selection, DurableOptions)> {
         let selection = Selection::new(self.from.as_ref()?).filtered(self.filters.clone());

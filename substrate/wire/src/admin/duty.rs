@@ -59,7 +59,7 @@ impl fmt::Display for DutyState {
     }
 }
 
-/// A declared bridge.
+/// A bridge, declared or in the foreground.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -68,8 +68,10 @@ pub struct BridgeInfo {
     /// Its name and state.
     #[serde(flatten)]
     pub duty: DutyInfo,
+    /// Of one in the foreground, the number of its connection to that broker.
+    pub client: Option<u64>,
     /// What it carries, and where.
     pub bridge: Bridge,
-    /// What the broker that runs it has seen.
+    /// What it has seen.
     pub status: BridgeStatus,
 }

@@ -117,6 +117,8 @@ pub enum Request {
     ShowBridge { name: String },
     /// Answered by [`Answer::Bridges`].
     ListBridges { after: Option<String> },
+    /// Has a bridge that the client itself runs listed while its connection lasts. Answered by [`Answer::Done`].
+    ReportBridge { name: String, bridge: Box<Bridge>, status: Box<BridgeStatus> },
     /// Sends a subscriber those messages of a replay that it matches. Answered by [`Answer::Resent`].
     Resend { to: Subscriber, selection: Selection },
     /// Looks for a message in the logs and the archives. Answered by [`Answer::Found`].

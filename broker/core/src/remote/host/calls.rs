@@ -14,7 +14,7 @@ use crate::log::storage_failure;
 use crate::remote::letter::Letters;
 use crate::remote::{Call, reader};
 use crate::session::bad_request;
-use crate::{find, resend, transaction, why};
+use crate::{duty, find, resend, transaction, why};
 
 /// The most of a log that one call is given, beside one entry.
 const READ_BYTES: usize = 1 << 20;
@@ -89,6 +89,7 @@ async fn carry_out(
         Call::Topics(names) => json(directory.topics_here(&names).await),
         Call::Durables(names) => json(directory.durables_here(&names).await),
         Call::Duties(ids) => json(directory.duties.reports(&ids)),
+        Call::Foreground => json(duty::foreground_here(directory)),
         Call::Idle(names) => json(directory.idle_times(&names)),
         Call::Why(durable, about, viewer) => {
             json(why::diagnose_here(directory, &durable, about, directory.viewer(viewer)?).await?)
