@@ -1,6 +1,7 @@
 //! The runners of what is declared in the cloud.
 
 use serde::Deserialize;
+use tidings_bridge::Declared;
 use tidings_core::duty::{Kind, Runners};
 use tidings_push::{Destination, Webhooks};
 use tidings_wire::Refusal;
@@ -19,7 +20,10 @@ pub struct WebhookSettings {
 pub(crate) fn runners(config: &Config) -> Result<Runners, ConfigError> {
     let seeds: Result<_, _> = config.webhooks.allow.iter().map(|entry| normalise(entry)).collect();
     let seeds = seeds.map_err(|cause| ConfigError(format!("webhooks.allow: {cause}")))?;
-    Ok(Runners::new().destinations(normalise, seeds).with(Kind::Webhook, Webhooks))
+    Ok(Runners::new()
+        .destinations(normalise, seeds)
+        .with(Kind::Webhook, Webhooks)
+        .with(Kind::Bridge, Declared::new(&config.data)))
 }
 
 fn normalise(destination: &str) -> Result<String, Refusal> {

@@ -4,6 +4,7 @@ pub(crate) mod access;
 pub(crate) mod apply;
 pub(crate) mod audit;
 pub(crate) mod bench;
+pub(crate) mod bridge;
 pub(crate) mod client;
 pub(crate) mod cloud;
 pub(crate) mod demo;

@@ -106,7 +106,7 @@ async fn a_mistake_anywhere_is_named_with_its_line_and_nothing_changes() {
     let broker = Broker::start().await;
     for (mistake, line, cause) in [
         ("[topics.t]\nkep = '1d'", 4, "unknown field `kep`"),
-        ("[bridges.b]", 3, "unknown field `bridges`"),
+        ("[tunnels.b]", 3, "unknown field `tunnels`"),
         ("[topics.t]\nkeep = 'long'", 4, "250ms"),
         ("[topics.t]\nwhen_full = 'panic'", 4, "refuse"),
         ("[topics.a]", 3, "duplicate"),

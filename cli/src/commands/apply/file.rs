@@ -27,6 +27,8 @@ pub(super) struct File {
     pub(super) webhooks: Named<Webhook>,
     pub(super) destinations: Option<Destinations>,
     #[serde(default)]
+    pub(super) bridges: Named<Bridge>,
+    #[serde(default)]
     pub(super) teams: Named<Team>,
     #[serde(default)]
     pub(super) grants: Vec<Grant>,
@@ -147,6 +149,41 @@ pub(super) struct Webhook {
 #[serde(deny_unknown_fields, expecting = "a table with the URLs to `allow`")]
 pub(super) struct Destinations {
     pub(super) allow: Vec<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of a bridge's settings")]
+pub(super) struct Bridge {
+    pub(super) source: Option<String>,
+    pub(super) to: Option<String>,
+    pub(super) from: Option<Spanned<String>>,
+    pub(super) target: Option<String>,
+    pub(super) start: Option<Spanned<toml::Value>>,
+
+    pub(super) xpath: Option<Spanned<Texts>>,
+    #[serde(default)]
+    pub(super) ns: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) any_ns: bool,
+    pub(super) regex: Option<Spanned<Texts>>,
+    pub(super) path_regex: Option<Spanned<Texts>>,
+    #[serde(rename = "where")]
+    pub(super) selector: Option<Spanned<Texts>>,
+    #[serde(default)]
+    pub(super) tag: BTreeMap<String, String>,
+
+    pub(super) login: Option<String>,
+    pub(super) password_file: Option<String>,
+    pub(super) password_env: Option<String>,
+    pub(super) client_id: Option<String>,
+    pub(super) subscription: Option<String>,
+    pub(super) source_selector: Option<String>,
+    pub(super) peer_name: Option<String>,
+    pub(super) heartbeat: Option<Time>,
+    pub(super) silence: Option<TimeOrNever>,
+    pub(super) sequence_header: Option<String>,
+    pub(super) sequence_max: Option<u64>,
+    pub(super) dead_letter: Option<String>,
 }
 
 #[derive(Deserialize)]

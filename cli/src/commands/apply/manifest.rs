@@ -13,6 +13,7 @@ use tidings_trust::check_name;
 use tidings_wire::{Limits, Pattern, Priority, build, check_path};
 use toml::Spanned;
 
+use super::bridges::Bridges;
 use super::file::{self, File, Texts};
 use super::webhooks::Webhooks;
 use crate::args::{Pos, compile};
@@ -30,6 +31,7 @@ pub(super) struct Manifest {
     pub(super) topics: BTreeMap<String, TopicOptions>,
     pub(super) durables: BTreeMap<String, Durable>,
     pub(super) webhooks: Webhooks,
+    pub(super) bridges: Bridges,
     pub(super) teams: BTreeMap<String, BTreeSet<String>>,
     /// No two have the same holder and pattern, and none has lapsed.
     pub(super) grants: Vec<Grant>,
@@ -75,6 +77,7 @@ impl Manifest {
             topics: topics.collect::<Result<_, _>>()?,
             durables: durables.collect::<Result<_, _>>()?,
             webhooks: Webhooks::read(file.webhooks, file.destinations, folder)?,
+            bridges: Bridges::read(file.bridges)?,
             teams: teams.collect::<Result<_, _>>()?,
             grants: grants(&file.grants)?,
         })

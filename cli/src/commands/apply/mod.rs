@@ -1,6 +1,7 @@
 //! `tidings apply`
 
 mod access;
+mod bridges;
 mod file;
 mod manifest;
 mod plan;
@@ -22,8 +23,8 @@ const EXAMPLES: &str = r#"Examples:
   tidings apply broker.toml --dry-run
   tidings apply broker.toml
 
-The file is TOML, with the names that the flags of `topic create`, `durable create`, `webhook create` and
-`grant` have:
+The file is TOML, with the names that the flags of `topic create`, `durable create`, `webhook create`,
+`bridge create` and `grant` have:
 
   [topics.orders]
   keep = "90d"
@@ -41,6 +42,10 @@ The file is TOML, with the names that the flags of `topic create`, `durable crea
   to = "https://shipping.example.com/orders"
   secret_file = "shipping.secret"
 
+  [bridges.sensors]
+  source = "mqtt://mosquitto/sensors/#"
+  to = "sensors"
+
   [teams.accounts]
   members = ["maria", "tom"]
 
@@ -52,7 +57,7 @@ The file is TOML, with the names that the flags of `topic create`, `durable crea
 The whole file is checked before anything is changed. It prints a line for each change. A setting that the file leaves
 out stays as it is."#;
 
-/// Make the topics, durables, webhooks, teams and grants match a file
+/// Make the topics, durables, webhooks, bridges, teams and grants match a file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -62,7 +67,8 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Also delete the durables and the topics, with their messages, that the file does not mention, and remove the
-    /// schemas and archives that it leaves out. If it has webhooks, destinations, teams or grants, likewise those
+    /// schemas and archives that it leaves out. If it has webhooks, destinations, bridges, teams or grants, likewise
+    /// those
     #[arg(long)]
     prune: bool,
     #[command(flatten)]

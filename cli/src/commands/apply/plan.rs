@@ -36,10 +36,11 @@ pub(super) async fn make(client: &Client, manifest: Manifest, prune: bool) -> an
     }
     let access = access::plan(&client.keys(), manifest.teams, manifest.grants).await?;
     steps.extend(access.changes);
-    let webhooks = manifest.webhooks.plan(client).await?;
-    steps.extend(webhooks.changes);
-    durables.retain(|name, _| !webhooks.durables.contains(name));
-    let mut in_use = BTreeSet::from_iter(webhooks.topics);
+    let mut duties = manifest.webhooks.plan(client).await?;
+    manifest.bridges.plan(client, &mut duties).await?;
+    steps.extend(duties.changes);
+    durables.retain(|name, _| !duties.durables.contains(name));
+    let mut in_use = BTreeSet::from_iter(duties.topics);
     for (name, wanted) in manifest.durables {
         let present = durables.remove(&name);
         let dead_letter = wanted.options.dead_letter.as_ref().or(present.as_ref().map(|it| &it.settings.dead_letter));
@@ -56,7 +57,7 @@ pub(super) async fn make(client: &Client, manifest: Manifest, prune: bool) -> an
         for (_, foreign) in durables.extract_if(.., |name, _| client.identity().is_some() && name.starts_with('@')) {
             in_use.insert(topic_of(&foreign.settings.dead_letter).to_owned());
         }
-        steps.extend(webhooks.deletions);
+        steps.extend(duties.deletions);
         steps.extend(durables.into_keys().filter(is_unwanted).map(|name| Step::whole(name, Request::DeleteDurable)));
         let unused = topics.into_keys().filter(|name| is_unwanted(name) && !in_use.contains(name));
         steps.extend(unused.map(|name| Step::whole(name, Request::DeleteTopic)));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tidings_client::admin::{DurableOptions, WebhookOptions};
+use tidings_client::admin::{Bridge, DurableOptions, WebhookOptions};
 use tidings_client::keys::Grant;
 use tidings_client::{Client, Error, Filters, TopicOptions};
 
@@ -34,6 +34,9 @@ pub(super) enum Request {
     DeleteWebhook,
     Allow,
     Disallow,
+    CreateBridge(Box<Bridge>),
+    SetBridge(Box<Bridge>),
+    DeleteBridge,
     CreateTeam(Vec<String>),
     SetTeam {
         add: Vec<String>,
@@ -90,6 +93,9 @@ impl Request {
             Self::DeleteWebhook => ("delete", "webhook"),
             Self::Allow => ("allow", "destination"),
             Self::Disallow => ("disallow", "destination"),
+            Self::CreateBridge(_) => ("create", "bridge"),
+            Self::SetBridge(_) => ("change", "bridge"),
+            Self::DeleteBridge => ("delete", "bridge"),
             Self::CreateTeam(_) => ("create", "team"),
             Self::SetTeam { .. } => ("change", "team"),
             Self::DeleteTeam => ("delete", "team"),
@@ -148,6 +154,9 @@ impl Step {
             Request::DeleteWebhook => admin.delete_webhook(name).await,
             Request::Allow => admin.allow_destination(name).await.map(drop),
             Request::Disallow => admin.disallow_destination(name).await.map(drop),
+            Request::CreateBridge(bridge) => admin.create_bridge(name, Bridge::clone(bridge)).await.map(drop),
+            Request::SetBridge(bridge) => admin.set_bridge(name, Bridge::clone(bridge)).await.map(drop),
+            Request::DeleteBridge => admin.delete_bridge(name).await,
             Request::CreateTeam(members) => keys.add_to_team(name, members).await.map(heed),
             Request::SetTeam { add, remove } => {
                 if !add.is_empty() {

@@ -28,9 +28,9 @@ pub(super) struct Plan {
     pub(super) changes: Vec<Step>,
     /// For `--prune`.
     pub(super) deletions: Vec<Step>,
-    /// The topics that the webhooks which stay read, or send dead letters to.
+    /// The topics that the webhooks and bridges which stay use, or send dead letters to.
     pub(super) topics: Vec<String>,
-    /// Those of all webhooks, which go only with them.
+    /// Those of all webhooks and bridges, which go only with them.
     pub(super) durables: Vec<String>,
 }
 
@@ -83,7 +83,7 @@ impl Webhooks {
 }
 
 impl Plan {
-    fn spare(&mut self, pattern: &str, dead_letter: Option<&String>) {
+    pub(super) fn spare(&mut self, pattern: &str, dead_letter: Option<&String>) {
         let paths = [pattern, dead_letter.map_or(DEAD_LETTERS, String::as_str)];
         self.topics.extend(paths.map(|path| topic_of(path).to_owned()));
     }

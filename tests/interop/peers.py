@@ -1,0 +1,79 @@
+"""Other people's brokers, and a client for those that speak MQTT."""
+
+import queue
+import socket
+import subprocess
+
+import paho.mqtt.client as paho
+from rig import PATIENCE_SECONDS, until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Peer:
+    """Another broker, which keeps its port and its data when it is started again."""
+
+    def __init__(self, scheme, command, folder, port):
+        self.scheme, self.command, self.folder, self.port = scheme, command, folder, port
+        self.start()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+        try:
+            until(self.is_listening)
+        except BaseException:
+            self.kill()
+            raise
+
+    def is_listening(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def address(self, _scheme=None):
+        return "127.0.0.1", self.port
+
+    def url(self, destination=""):
+        return f"{self.scheme}://127.0.0.1:{self.port}/{destination}"
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(PATIENCE_SECONDS)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(PATIENCE_SECONDS)
+
+
+class Paho:
+    """An MQTT 5 client, and the messages that it was given."""
+
+    def __init__(self, peer, *filters):
+        self.messages, answers = queue.Queue(), queue.Queue()
+        self.paho = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5)
+        self.paho.on_message = lambda _client, _data, message: self.messages.put(message)
+        self.paho.on_connect = self.paho.on_subscribe = lambda *_: answers.put(None)
+        self.paho.connect(*peer.address("mqtt"))
+        self.paho.loop_start()
+        answers.get(timeout=PATIENCE_SECONDS)
+        for topic in filters:
+            self.paho.subscribe(topic, qos=1)
+            answers.get(timeout=PATIENCE_SECONDS)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.paho.disconnect()
+        self.paho.loop_stop()
+
+    def publish(self, topic, *payloads, **options):
+        for sent in [self.paho.publish(topic, payload, qos=1, **options) for payload in payloads]:
+            sent.wait_for_publish(PATIENCE_SECONDS)
+
+    def message(self):
+        return self.messages.get(timeout=PATIENCE_SECONDS)
