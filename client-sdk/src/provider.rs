@@ -9,6 +9,9 @@ use crate::receiving::Order;
 use crate::shared::Shared;
 use crate::{Client, Error, Item, Message, PendingReceipt, Publication, Receipt, Subscription};
 
+/// The header by which callers in other protocols know their answers.
+const CORRELATION: &str = "correlation-id";
+
 /// The header of a reply that says why the request failed or, if it is `true`, that the body does.
 const FAILURE: &str = "reply-error";
 /// Bytes of replies that are kept for callers who may be reconnecting.
@@ -79,15 +82,19 @@ impl Request {
 
     /// Answers and acknowledges it, and waits until the broker has passed the answer on. The publication's path is
     /// ignored. If the broker refuses the answer, as one that is not well-formed, another can still be given.
-    /// The answer to a signed or sealed request is protected as that was.
+    /// The answer to a signed or sealed request is protected as that was. A request's `correlation-id` header is added
+    /// to it, for callers in other protocols.
     ///
     /// It is no error that the caller has gone. Since it may be reconnecting, the answer is offered for a few seconds
     /// more in the background.
-    pub async fn reply(&self, publication: Publication<'_>) -> Result<(), Error> {
+    pub async fn reply(&self, mut publication: Publication<'_>) -> Result<(), Error> {
         let Some(path) = self.message.reply_to() else {
             self.message.ack();
             return Ok(());
         };
+        if let Some(id) = self.message.headers().get(CORRELATION) {
+            publication = publication.header(CORRELATION, id);
+        }
         let mut deflated = None;
         let (mut draft, id) = (self.client.draft(&publication, &mut deflated).await, self.message.id());
         (draft.path, draft.parent) = (path, draft.parent.or(Some(id.as_str())));
