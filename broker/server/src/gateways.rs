@@ -14,6 +14,7 @@ use crate::listener::Host;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Gateway {
     Stomp,
+    Mqtt,
 }
 
 /// What a caller has connected by.
@@ -36,6 +37,7 @@ impl Gateway {
     pub(crate) fn named(scheme: &str) -> Option<Self> {
         match scheme {
             "stomp" | "stomps" => Some(Self::Stomp),
+            "mqtt" | "mqtts" => Some(Self::Mqtt),
             _ => None,
         }
     }
@@ -43,6 +45,7 @@ impl Gateway {
     pub(crate) fn spawn(self, stream: Stream, caller: Caller) {
         match self {
             Self::Stomp => spawn::<Stomp>(stream, caller),
+            Self::Mqtt => spawn::<Mqtt>(stream, caller),
         }
     }
 }
@@ -68,6 +71,20 @@ impl Protocol for Stomp {
         host: &Host,
     ) -> impl Future<Output = ()> + Send {
         tidings_stomp::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
+    }
+}
+
+struct Mqtt;
+
+impl Protocol for Mqtt {
+    fn serve(
+        source: impl AsyncRead + Send + Unpin,
+        sink: impl AsyncWrite + Send + Unpin,
+        ticket: Box<Ticket>,
+        naming: &Naming,
+        host: &Host,
+    ) -> impl Future<Output = ()> + Send {
+        tidings_mqtt::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
     }
 }
 

@@ -152,6 +152,7 @@ impl Server {
             urls.push(listener.url());
             listener.start(callers, &host);
         }
+        host.spawn(tidings_mqtt::keep_up(host.broker.clone()));
         host.spawn(async move { match ntp.follow(&HOST_CLOCK).await {} });
         if let Some(responder) = responder {
             let node = host.node.clone();
