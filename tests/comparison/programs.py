@@ -54,18 +54,24 @@ def prepare(profile: str, with_peers: bool) -> Programs:
 def prepare_peers() -> str:
     """Says which versions they are."""
     needs = [
-        (YARDSTICK.is_dir(), "the load tool in ../shared/yardstick"),
         (shutil.which("go"), "Go, to build NATS"),
         (ACTIVEMQ.is_dir() and shutil.which("java"), "ActiveMQ: apt-get install activemq"),
     ]
     if missing := [what for present, what in needs if not present]:
         sys.exit("the comparison needs " + "; and ".join(missing))
-    output(
-        "cargo", "build", "--release", "--locked", "--manifest-path", YARDSTICK / "Cargo.toml", "--target-dir", TOOLS
-    )
+    build_yardstick()
     nats = install_nats()
     activemq = output("dpkg-query", "--show", "--showformat=${source:Upstream-Version}", "activemq").split("+")[0]
     return f"NATS {nats}, ActiveMQ {activemq}"
+
+
+def build_yardstick() -> Path:
+    if not YARDSTICK.is_dir():
+        sys.exit("the comparison needs the load tool in ../shared/yardstick")
+    output(
+        "cargo", "build", "--release", "--locked", "--manifest-path", YARDSTICK / "Cargo.toml", "--target-dir", TOOLS
+    )
+    return TOOLS / "release" / "yardstick"
 
 
 def install_nats() -> str:
