@@ -29,13 +29,13 @@ def compare(rig: Rig) -> Iterator[Row]:
     yardstick = build_yardstick()
 
     def measure(scenario: tuple[str, ...], storage: str, side: str) -> Figures:
-        command = (yardstick, *scenario, "--seconds", str(rig.seconds))
+        command = (*scenario, "--seconds", str(rig.seconds))
         if side == "Tidings":
             with tidings(rig, "mqtt", storage) as broker:
-                return load(*command, broker.gateway, "--pid", broker.pid)
+                return load(yardstick, *command, broker.gateway, "--pid", broker.pid)
         settings = YARDSTICK / "peers" / "mosquitto.conf"
         with scratch() as folder, peer(folder, MOSQUITTO_PORT, mosquitto, "-c", settings) as pid:
-            return load(*command, f"mqtt://127.0.0.1:{MOSQUITTO_PORT}", "--pid", pid)
+            return load(yardstick, *command, f"mqtt://127.0.0.1:{MOSQUITTO_PORT}", "--pid", pid)
 
     for work, scenario, storage, target in WORKS:
         sides = alternate(rig.rounds, ["Tidings", f"Mosquitto {version}"], partial(measure, scenario, storage))
