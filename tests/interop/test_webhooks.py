@@ -1,6 +1,7 @@
 """Webhooks, against Python's HTTP server and the Standard Webhooks library."""
 
 import base64
+import gzip
 import json
 import signal
 import socket
@@ -93,6 +94,17 @@ def test_a_message_comes_as_it_is_with_its_headers_and_a_signature(broker, recei
         assert secret.removeprefix("whsec_").encode() not in broker.run("webhook", *listing)
 
 
+def test_compressed_xml_is_filtered_and_comes_compressed(broker, receiver):
+    create(broker, "hook", receiver.url, "--xpath", "/n = 2")
+    bodies = [gzip.compress(b"<n>1</n>"), gzip.compress(b"<n>2</n>")]
+    for body in bodies:
+        broker.run("pub", "orders/eu", stdin=body)
+
+    post = receiver.next()
+
+    assert (post.body, post.headers["content-encoding"]) == (bodies[1], "gzip")
+
+
 def test_order_holds_through_failures_on_one_connection(broker, receiver):
     receiver.answer = lambda post: 500 if number(post) % 10 == 0 and int(post.headers["tidings-attempt"]) < 3 else 204
     create(broker, "hook", receiver.url, *QUICKLY)
@@ -128,7 +140,7 @@ def test_what_keeps_failing_is_a_dead_letter_and_no_redirect_is_followed(broker,
 
     assert [number(post) for post in posts] == [1, 1, 2, 3, 3, 5, 6] and {post.path for post in posts} == {"/in"}
     assert [letter["dead-reason"] for letter in letters] == ["attempts", "rejected", "attempts", "attempts"]
-    for letter, cause in zip(letters, ["500", "422", "redirects are not followed", "no answer within 1s"]):
+    for letter, cause in zip(letters, ["500", "422", "redirects are not followed", "no answer within 1s"], strict=True):
         assert cause in letter["dead-detail"]
 
 
@@ -284,7 +296,7 @@ def test_apply_declares_changes_and_prunes(start_broker, receiver, tmp_path):
 @pytest.mark.parametrize("fate", [signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP], ids=lambda fate: fate.name)
 def test_it_moves_when_its_broker_goes(start_cloud, receiver, tmp_path, fate):
     (tmp_path / "tidings.toml").write_text(f'[webhooks]\nallow = ["{receiver.url}"]')
-    cloud = dict(zip(["b1", "b2", "b3"], start_cloud(flags=["--config", tmp_path / "tidings.toml"])))
+    cloud = dict(zip(["b1", "b2", "b3"], start_cloud(flags=["--config", tmp_path / "tidings.toml"]), strict=True))
     cloud["b2"].run("topic", "create", "orders", "--replicas", "3")
     secret = create(cloud["b3"], "hook", receiver.url, *PATIENTLY)
     publish(cloud["b1"], *range(20))
@@ -309,6 +321,31 @@ def test_it_moves_when_its_broker_goes(start_cloud, receiver, tmp_path, fate):
     assert [number(post) for post in posts] == list(range(20, 40))
     assert len({post.client_port for post in posts}) == 1
     verify(posts[-1], secret)
+
+
+def test_a_broker_that_is_cut_off_stops_until_it_is_back(start_cloud, receiver):
+    cloud = dict(zip(["b1", "b2", "b3"], start_cloud(), strict=True))
+    cloud["b1"].run("webhook", "allow", receiver.url)
+    create(cloud["b1"], "hook", receiver.url)
+    holder = cloud.pop(until(lambda: (info := show(cloud["b1"], "hook"))["state"] == "running" and info["broker"]))
+    # The topic is that broker's alone, so nothing but the lease keeps it from delivering.
+    publish(holder, 1)
+    assert number(receiver.next()) == 1
+
+    for other in cloud.values():
+        other.process.send_signal(signal.SIGSTOP)
+    try:
+        until(lambda: show(holder, "hook")["state"] == "waiting")
+        publish(holder, 2)
+        assert show(holder, "hook")["lag"] == 1 and receiver.posts.empty()
+    finally:
+        for other in cloud.values():
+            other.process.send_signal(signal.SIGCONT)
+
+    assert number(receiver.next()) == 2
+    # Stopping all at once, they would wait in vain for one to take over.
+    for broker in [holder, *cloud.values()]:
+        broker.kill()
 
 
 def test_it_runs_as_its_owner(start_secure, receiver):

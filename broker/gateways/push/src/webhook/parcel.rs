@@ -12,7 +12,8 @@ use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tidings_core::duty::Duty;
 use tidings_gateway::{Loss, Message, Received, Receiver, TYPES_HEADER, Tag, TypeList};
-use tidings_wire::{Headers, Timestamp};
+use tidings_services::compression::is_compressed;
+use tidings_wire::{Headers, Record, Timestamp};
 
 use super::signing::Stamp;
 
@@ -21,6 +22,7 @@ const NOT_IN_A_VALUE: &AsciiSet = &CONTROLS.add(b'%');
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 const ID_BYTES: usize = 18;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub(super) struct Parcel {
     contents: Received,
@@ -38,10 +40,7 @@ impl Parcel {
     }
 
     pub(super) fn tag(&self) -> Tag {
-        match &self.contents {
-            Received::Message(message) => message.tag,
-            Received::Loss(tag, _) => *tag,
-        }
+        self.contents.tag()
     }
 
     pub(super) fn is_notice(&self) -> bool {
@@ -124,7 +123,7 @@ impl Head {
     fn describe(&mut self, message: &Message) -> Option<()> {
         let record = message.record();
         self.put(CONTENT_TYPE.as_str(), record.content_type().unwrap_or("application/octet-stream"))?;
-        self.put_any(CONTENT_ENCODING.as_str(), record.headers().get(CONTENT_ENCODING.as_str()))?;
+        self.put_any(CONTENT_ENCODING.as_str(), encoding(&record))?;
         self.put("tidings-path", record.path())?;
         self.put("tidings-position", &message.position.to_string())?;
         self.put("tidings-id", &record.id().to_string())?;
@@ -149,6 +148,13 @@ impl Head {
         self.put_any(TYPES_HEADER, types.finish())?;
         self.put_any("tidings-names", (!capitalised.is_empty()).then(|| json!(capitalised)))
     }
+}
+
+/// Compressed XML carries no header within Tidings, which knows it by its first bytes. A receiver must be told.
+fn encoding(record: &Record<'_>) -> Option<String> {
+    let declared = record.headers().get(CONTENT_ENCODING.as_str()).map(|value| value.to_string());
+    let evident = if record.body().starts_with(GZIP_MAGIC) { "gzip" } else { "deflate" };
+    declared.or_else(|| (record.declares_xml() && is_compressed(record.body())).then(|| evident.to_owned()))
 }
 
 /// HTTP would drop the spaces at either end.
