@@ -279,13 +279,17 @@ impl Seat {
     fn write(&mut self, line: &mut Correspondence, credit: &mut i64) -> Option<()> {
         let (allowed, outbox) = (self.subscription.credit().min(self.most_credit), &self.subscription.client.outbox);
         let said = &mut *self.annex.said.lock();
-        // Before the verdicts, each of which would otherwise make room for a message.
+        // Fewer goes before the verdicts, which would otherwise make room, and more after what they give back.
         if let Some(most) = self.consumer.is_paced().then(|| self.consumer.most_in_flight())
-            && self.told_pace.replace(most) != Some(most)
+            && self.told_pace != Some(most)
         {
-            let mut pace = FrameBuffer::default();
-            pace.credit(PACE_KEY, most);
-            line.out.write(&false, &pace.take());
+            if self.told_pace.replace(most).is_some_and(|told| told < most) {
+                said.frames.credit(PACE_KEY, most);
+            } else {
+                let mut pace = FrameBuffer::default();
+                pace.credit(PACE_KEY, most);
+                line.out.write(&false, &pace.take());
+            }
         }
         if allowed > 0 && *credit <= allowed / 2 && self.is_taken {
             if outbox.has_room() {
