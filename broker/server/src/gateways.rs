@@ -15,6 +15,7 @@ use crate::listener::Host;
 pub(crate) enum Gateway {
     Stomp,
     Mqtt,
+    Amqp,
 }
 
 /// What a caller has connected by.
@@ -38,6 +39,7 @@ impl Gateway {
         match scheme {
             "stomp" | "stomps" => Some(Self::Stomp),
             "mqtt" | "mqtts" => Some(Self::Mqtt),
+            "amqp" | "amqps" => Some(Self::Amqp),
             _ => None,
         }
     }
@@ -46,6 +48,7 @@ impl Gateway {
         match self {
             Self::Stomp => spawn::<Stomp>(stream, caller),
             Self::Mqtt => spawn::<Mqtt>(stream, caller),
+            Self::Amqp => spawn::<Amqp>(stream, caller),
         }
     }
 }
@@ -85,6 +88,20 @@ impl Protocol for Mqtt {
         host: &Host,
     ) -> impl Future<Output = ()> + Send {
         tidings_mqtt::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
+    }
+}
+
+struct Amqp;
+
+impl Protocol for Amqp {
+    fn serve(
+        source: impl AsyncRead + Send + Unpin,
+        sink: impl AsyncWrite + Send + Unpin,
+        ticket: Box<Ticket>,
+        naming: &Naming,
+        host: &Host,
+    ) -> impl Future<Output = ()> + Send {
+        tidings_amqp::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
     }
 }
 
