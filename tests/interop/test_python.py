@@ -151,7 +151,8 @@ def test_services_and_compression(client):
 
     assert gzip.decompress(next(client.replay("t/1")).body).decode() == body
     assert texts(client.replay("t/1", decompress=True)) == [body]
-    assert ["x" in it or "<c>" not in it for it in texts(client.replay("t/*", select="//c"))] == [False, False]
+    selected, _ = texts(client.replay("t/*", select="//c"))
+    assert "<c>1</c>" in selected and "<b>" not in selected
     assert [it.events for it in client.replay("t/*", bundle={"count": 2, "time": 30.0})] == [2]
     client.publish("t/2", "<new/>")
     assert texts(client.subscribe("t/2", latest_by="$path", count=1)) == ["<new/>"]

@@ -1,12 +1,13 @@
 """The Python package's admin API, and signed and sealed topics."""
 
 import typing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from python_rig import broker as broker
 from python_rig import client as client
 from python_rig import take, texts, tidings
-from rig import until
+from rig import PATIENCE_SECONDS, until
 
 XSD = '<schema xmlns="http://www.w3.org/2001/XMLSchema"><element name="n" type="int"/></schema>'
 info = tidings.info
@@ -70,6 +71,42 @@ def test_durables_clients_and_the_cloud_are_managed(client, broker):
     (member,) = described(admin.cloud(), info.Cloud)["brokers"]
     assert described(member, info.Broker)["name"] == client.broker
     assert [described(it, info.Candidate)["url"] for it in tidings.discover()] == [broker.url("tcp")]
+
+
+def test_webhooks_are_managed(client):
+    admin, posted = client.admin, []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        url, server.timeout = f"http://127.0.0.1:{server.server_port}/hooks", PATIENCE_SECONDS
+        assert admin.allow_destination(url) == admin.destinations() == [url]
+        made = described(admin.create_webhook("w", "t", url, xpath="/b", timeout="20s"), info.Webhook)
+        client.publish("t", "<a/>")
+        client.publish("t", "<b/>")
+        server.handle_request()
+
+        assert (posted, made["webhook"]["timeout_ms"]) == ([b"<b/>"], 20_000)
+        assert admin.set_webhook("w", rotate_secret=True)["secret"] != made["secret"]
+        assert admin.webhook("w")["webhook"]["filters"] == {"xpath": ["/b"]}
+        admin.delete_webhook("w")
+    assert admin.webhooks() == admin.disallow_destination(url) == []
+
+
+def test_bridges_are_managed(client, start_broker):
+    admin, source = client.admin, start_broker("stomp://127.0.0.1:0").url("stomp") + "/topic/feed"
+
+    made = described(admin.create_bridge("b", source=source, to="feed", silence="1m"), info.Bridge)
+
+    assert made["bridge"] == {"source": source, "to": "feed", "silence_ms": 60_000}
+    admin.set_bridge("b", from_="out/**", target=source, where="n > 1")
+    assert admin.bridge("b")["bridge"] == {"from": "out/**", "target": source, "filters": {"where": ["n > 1"]}}
+    admin.delete_bridge("b")
+    assert admin.bridges() == []
 
 
 def test_sealed_topics_are_read_only_with_a_grant(start_secure, tmp_path):

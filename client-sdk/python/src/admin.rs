@@ -11,10 +11,11 @@ use tidings_client::admin::{ArchiveOptions, Protection, SchemaFile, Subscriber, 
 use tidings_client::{Client, Error, Inquiry, Start, TopicOptions};
 use tidings_wire::build;
 
+use crate::duties;
 use crate::failure::Failure;
 use crate::options::Options;
 use crate::process::off_thread;
-use crate::selecting::{Wish, take_durable_options, take_filters};
+use crate::selecting::{Wish, replacing, take_durable_options, take_filters};
 use crate::values::{Json, Pairs, Period, Place, Size, Span, Texts, Word, from_python};
 
 pub(crate) type Order = BoxFuture<'static, Result<Json, Failure>>;
@@ -57,10 +58,10 @@ pub(crate) fn order(client: &Client, order: &str, options: &mut Options<'_>) -> 
             call!(name = named(options) => admin.create_durable(&name, selection, settings).await?)
         }
         "set_durable" => {
-            let (filters, clears) = (take_filters(options)?, options.flag("no_filters")?);
+            let filters = take_filters(options)?;
             let mut settings = take_durable_options(options, &filters)?;
             settings.group = options.take("group")?;
-            let filters = (clears || !filters.is_empty()).then_some(filters);
+            let filters = replacing(filters, options)?;
             call!(name = named(options), pattern: Option<String> = options.take("pattern")
                 => admin.set_durable(&name, pattern.as_deref(), filters, settings).await?)
         }
@@ -95,7 +96,7 @@ pub(crate) fn order(client: &Client, order: &str, options: &mut Options<'_>) -> 
             => admin.leave_cloud(&name, force).await?),
         "recover_cloud" => call!(topic: Option<String> = options.take("topic"), dry_run = options.flag("dry_run")
             => admin.recover_cloud(topic.as_deref(), dry_run).await?),
-        _ => return Err(unknown(order)),
+        _ => duties::order(client, order, options)?,
     })
 }
 
@@ -167,7 +168,7 @@ impl Topic {
             namespaces: if route_on.is_empty() { BTreeMap::new() } else { namespaces.clone() },
             route_on: route_on,
             session: options.take("session")?,
-            rotate_ms: options.take("rotate_every")?.map(|Period(span)| span.millis()),
+            rotate_ms: options.take("rotate_every")?.map(Period::millis),
             vouch: options.take("vouch")?,
             replace: options.flag("replace")?,
         });

@@ -10,7 +10,6 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tidings_client::services::Services;
 use tidings_client::{Deadline, Publication, Stage, Upload};
-use tidings_wire::units::show_duration;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -103,7 +102,7 @@ async fn keep(base: Arc<Base>, has_outbox: bool, ordered: oneshot::Receiver<Clos
         () = unlinked, if has_outbox => Ok(()),
         () = exiting.cancelled().then(|()| sleep(LAST_WAIT)) => match has_outbox {
             true => Ok(()),
-            false => Err(Failure::closed(format_args!("no broker answered within {} of exit", show_duration(LAST_WAIT)))),
+            false => Err(Failure::closed(format_args!("no broker answered within {LAST_WAIT:?} of exit"))),
         },
     };
     client.abort();

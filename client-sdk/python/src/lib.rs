@@ -7,6 +7,7 @@ mod admin;
 mod bell;
 mod client;
 mod connecting;
+mod duties;
 mod failure;
 mod files;
 mod keys;

@@ -83,6 +83,11 @@ pub(crate) fn take_filters(options: &mut Options<'_>) -> PyResult<Filters> {
     }))
 }
 
+/// The filters, if they are to replace those that something has.
+pub(crate) fn replacing(filters: Filters, options: &mut Options<'_>) -> PyResult<Option<Filters>> {
+    Ok((options.flag("no_filters")? || !filters.is_empty()).then_some(filters))
+}
+
 fn take_consumer(options: &mut Options<'_>, filters: &Filters) -> PyResult<Option<Consumer>> {
     let (durable, group) = (options.take::<String>("durable")?, options.take::<String>("group")?);
     let mut consumer = build!(Consumer {
@@ -114,7 +119,7 @@ pub(crate) fn take_durable_options(options: &mut Options<'_>, filters: &Filters)
         (header, by_xpath) => header.map(Key::Header).or(by_xpath),
     };
     let (max_attempts, dead_letter) = (options.take("max_attempts")?, options.take("dead_letter")?);
-    let mut millis = |name| options.take(name).map(|period| period.map(|Period(span)| span.millis()));
+    let mut millis = |name| options.take(name).map(|period| period.map(Period::millis));
     Ok(build!(DurableOptions {
         max_lag_ms: millis("max_lag")?,
         expires_ms: millis("expires")?,

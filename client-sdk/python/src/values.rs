@@ -65,11 +65,17 @@ impl Span {
 }
 
 /// A [`Span`] or `never`, which brokers take as zero.
-pub(crate) struct Period(pub(crate) Span);
+pub(crate) struct Period(Span);
 
 from_python!(Period, |object| {
     if as_text(object)? == Some("never") { Ok(Self(Span(Duration::ZERO))) } else { object.extract().map(Self) }
 });
+
+impl Period {
+    pub(crate) fn millis(self) -> u64 {
+        self.0.millis()
+    }
+}
 
 /// Bytes, or text such as `64KiB`.
 pub(crate) struct Size(pub(crate) u64);

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from . import _tidings, info
 from ._tidings import Operation
 from ._waiting import operation
-from .options import DurableChanges, NewDurable, Position, Range, TopicSettings
+from .options import Bridge, DurableChanges, NewDurable, NewWebhook, Position, Range, TopicSettings, WebhookChanges
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -136,3 +136,70 @@ class AnyAdmin:
     def recover_cloud(self, topic: str | None = None, *, dry_run: bool = False) -> Operation[list[info.Recovery]]:
         """Brings back one topic that has lost its majority, or all that has."""
         return self._ask("recover_cloud", topic=topic, dry_run=dry_run)
+
+    @operation
+    def create_webhook(
+        self, name: str, pattern: str, to: str, **options: Unpack[NewWebhook]
+    ) -> Operation[info.Webhook]:
+        """Has messages posted to the URL `to`. Unless you give a `secret`, this answer alone has a generated one."""
+        return self._ask("create_webhook", name=name, pattern=pattern, to=to, **options)
+
+    @operation
+    def set_webhook(self, name: str, **changes: Unpack[WebhookChanges]) -> Operation[info.Webhook]:
+        """Changes what is given; any filter replaces them all. The cursor stays where it is, and a back-off ends."""
+        return self._ask("set_webhook", name=name, **changes)
+
+    @operation
+    def delete_webhook(self, name: str) -> Operation[None]:
+        """Deletes a webhook, with the messages that it has yet to send."""
+        return self._ask("delete_webhook", name=name)
+
+    @operation
+    def webhook(self, name: str) -> Operation[info.Webhook]:
+        """One webhook."""
+        return self._ask("webhook", name=name)
+
+    @operation
+    def webhooks(self) -> Operation[list[info.Webhook]]:
+        """Every webhook that this client may see."""
+        return self._ask("webhooks")
+
+    @operation
+    def allow_destination(self, url: str) -> Operation[list[str]]:
+        """Lets webhooks post to this URL and to the paths below it, and gives all that are allowed."""
+        return self._ask("allow_destination", url=url)
+
+    @operation
+    def disallow_destination(self, url: str) -> Operation[list[str]]:
+        """Takes a URL off that list. Webhooks that needed it keep their messages, and wait."""
+        return self._ask("disallow_destination", url=url)
+
+    @operation
+    def destinations(self) -> Operation[list[str]]:
+        """Where webhooks may post."""
+        return self._ask("destinations")
+
+    @operation
+    def create_bridge(self, name: str, **definition: Unpack[Bridge]) -> Operation[info.Bridge]:
+        """Declares a bridge, which the cloud runs."""
+        return self._ask("create_bridge", name=name, **definition)
+
+    @operation
+    def set_bridge(self, name: str, **definition: Unpack[Bridge]) -> Operation[info.Bridge]:
+        """Replaces a bridge's whole definition. The cursor of one that sends stays where it is."""
+        return self._ask("set_bridge", name=name, **definition)
+
+    @operation
+    def delete_bridge(self, name: str) -> Operation[None]:
+        """Deletes a bridge, with the messages that it has yet to send."""
+        return self._ask("delete_bridge", name=name)
+
+    @operation
+    def bridge(self, name: str) -> Operation[info.Bridge]:
+        """One bridge."""
+        return self._ask("bridge", name=name)
+
+    @operation
+    def bridges(self) -> Operation[list[info.Bridge]]:
+        """Every bridge that this client may see."""
+        return self._ask("bridges")

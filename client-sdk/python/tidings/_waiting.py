@@ -44,7 +44,14 @@ def _realise(cls: type, wrap: Callable[[Callable[..., Operation[Any]]], Callable
 class Blocking:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _realise(cls, lambda begin: lambda *arguments, **options: begin(*arguments, **options).wait())
+
+        def wrap(begin: Callable[..., Operation[T]]) -> Callable[..., T]:
+            def method(*arguments: object, **options: object) -> T:
+                return begin(*arguments, **options).wait()
+
+            return method
+
+        _realise(cls, wrap)
 
 
 class Awaiting:

@@ -175,6 +175,34 @@ class Candidate(TypedDict):
     bandwidth: int | None
 
 
+class _Duty(TypedDict):
+    name: str
+    owner: str | None
+    broker: str | None
+    state: str
+    error: str | None
+    durable: str | None
+    lag: int
+    dead_letters: int
+    status: dict[str, Any]
+
+
+class _Generated(TypedDict, total=False):
+    secret: str
+
+
+class Webhook(_Duty, _Generated):
+    webhook: dict[str, Any]
+
+
+class _Foreground(TypedDict, total=False):
+    client: int | None
+
+
+class Bridge(_Duty, _Foreground):
+    bridge: dict[str, Any]
+
+
 class Sent(TypedDict):
     files: int
     bytes: int

@@ -231,6 +231,55 @@ class DurableChanges(Filters, DurableSettings, total=False):
     group: bool | None
 
 
+class WebhookSettings(Filters, total=False):
+    secret: str | None
+    ca: str | None
+    """The certificates to trust, as PEM text."""
+    concurrency: int | None
+    timeout: Duration | None
+    """How long one attempt to post may take."""
+    max_attempts: int | None
+    backoff: Duration | None
+    max_backoff: Duration | None
+    max_lag: Duration | None
+    dead_letter: str | None
+
+
+class NewWebhook(WebhookSettings, total=False):
+    from_: Position | None
+
+
+class WebhookChanges(WebhookSettings, total=False):
+    pattern: str | None
+    to: str | None
+    no_filters: bool | None
+    rotate_secret: bool | None
+    overlap: Duration | None
+    """How long the secret that is replaced goes on signing."""
+
+
+class Bridge(Filters, total=False):
+    """`source` and `to` take a feed; the pattern `from_` and `target` send one."""
+
+    source: str | None
+    to: str | None
+    from_: str | None
+    target: str | None
+    start: Position | None
+    login: str | None
+    password_file: str | None
+    password_env: str | None
+    client_id: str | None
+    subscription: str | None
+    source_selector: str | None
+    peer_name: str | None
+    sequence_header: str | None
+    sequence_max: int | None
+    silence: Duration | None
+    heartbeat: Duration | None
+    dead_letter: str | None
+
+
 class Terms(TypedDict, total=False):
     publish: bool | None
     subscribe: bool | None
