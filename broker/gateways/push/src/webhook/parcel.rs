@@ -1,25 +1,18 @@
 //! A message, or word of a loss, and the request that is made of it.
 
-use std::borrow::Cow;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
+use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tidings_core::duty::Duty;
-use tidings_gateway::{Loss, Message, Received, Receiver, TYPES_HEADER, Tag, TypeList};
+use tidings_gateway::{Head, Loss, Message, Received, Receiver, Tag};
 use tidings_services::compression::is_compressed;
-use tidings_wire::{Headers, Record, Timestamp};
+use tidings_wire::{Record, Timestamp};
 
 use super::signing::Stamp;
-
-/// With these escaped, and all that is not ASCII, percent-decoding gives the user's text back.
-const NOT_IN_A_VALUE: &AsciiSet = &CONTROLS.add(b'%');
-const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 const ID_BYTES: usize = 18;
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -94,97 +87,25 @@ impl Parcel {
         head.put("tidings-webhook", webhook)?;
         head.put("tidings-attempt", &self.attempts.saturating_add(earlier).saturating_add(1).to_string())?;
         match &self.contents {
-            Received::Message(message) => head.describe(message)?,
+            Received::Message(message) => {
+                let record = message.record();
+                head.describe(&record, message.position, message.author.as_deref())?;
+                if let Some(encoding) = undeclared_encoding(&record) {
+                    head.put(CONTENT_ENCODING.as_str(), encoding)?;
+                }
+            }
             Received::Loss(_, loss) => {
                 head.put(CONTENT_TYPE.as_str(), "application/json")?;
                 head.put("tidings-notice", loss.kind.name())?;
             }
         }
-        Some(head.0)
+        Some(head.finish())
     }
 }
 
-#[derive(Default)]
-struct Head(HeaderMap);
-
-impl Head {
-    /// Room for those that the sender adds, since a full map panics.
-    const MOST: usize = 8192;
-
-    fn put(&mut self, name: &str, text: &str) -> Option<()> {
-        let (name, value) = (HeaderName::try_from(name).ok()?, HeaderValue::try_from(&*escape(text)).ok()?);
-        (self.0.len() < Self::MOST && self.0.try_append(name, value).is_ok()).then_some(())
-    }
-
-    fn put_any(&mut self, name: &str, text: Option<impl ToString>) -> Option<()> {
-        text.map_or(Some(()), |text| self.put(name, &text.to_string()))
-    }
-
-    fn describe(&mut self, message: &Message) -> Option<()> {
-        let record = message.record();
-        self.put(CONTENT_TYPE.as_str(), record.content_type().unwrap_or("application/octet-stream"))?;
-        self.put_any(CONTENT_ENCODING.as_str(), encoding(&record))?;
-        self.put("tidings-path", record.path())?;
-        self.put("tidings-position", &message.position.to_string())?;
-        self.put("tidings-id", &record.id().to_string())?;
-        self.put("tidings-time", &record.time().to_string())?;
-        self.put("tidings-priority", &record.priority().level().to_string())?;
-        self.put_any("tidings-expiry", record.expiry())?;
-        self.put_any("tidings-parent", record.parent())?;
-        self.put_any("tidings-reply-to", record.reply_to())?;
-        self.put_any("tidings-publisher", message.author.as_ref().map(|author| &author.name))?;
-        self.put_any("tidings-attachments", Some(record.attachments().count()).filter(|&count| count > 0))?;
-        self.pass_on(record.headers())
-    }
-
-    /// Under a prefix, so that a publisher can set no header that means something to the receiver or to a proxy.
-    fn pass_on(&mut self, headers: Headers<'_>) -> Option<()> {
-        let (mut types, mut capitalised) = (TypeList::default(), Vec::new());
-        for (name, value) in headers {
-            let own = format!("tidings-header-{}", utf8_percent_encode(name, NOT_IN_A_NAME));
-            types.show(name, value, |text| self.put(&own, text))?;
-            capitalised.extend(name.contains(|c: char| c.is_ascii_uppercase()).then_some(name));
-        }
-        self.put_any(TYPES_HEADER, types.finish())?;
-        self.put_any("tidings-names", (!capitalised.is_empty()).then(|| json!(capitalised)))
-    }
-}
-
-/// Compressed XML carries no header within Tidings, which knows it by its first bytes. A receiver must be told.
-fn encoding(record: &Record<'_>) -> Option<String> {
-    let declared = record.headers().get(CONTENT_ENCODING.as_str()).map(|value| value.to_string());
-    let evident = if record.body().starts_with(GZIP_MAGIC) { "gzip" } else { "deflate" };
-    declared.or_else(|| (record.declares_xml() && is_compressed(record.body())).then(|| evident.to_owned()))
-}
-
-/// HTTP would drop the spaces at either end.
-fn escape(text: &str) -> Cow<'_, str> {
-    let is_padded = text.starts_with(' ') || text.ends_with(' ');
-    let escaped = Cow::from(utf8_percent_encode(text, NOT_IN_A_VALUE));
-    if is_padded { escaped.replace(' ', "%20").into() } else { escaped }
-}
-
-#[cfg(test)]
-mod tests {
-    use percent_encoding::percent_decode_str;
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-    use tidings_wire::HeaderBlock;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn any_text_comes_through_a_header(name in "(?s).{1,12}", text in "(?s)[ %\r\n]?.{0,20} ?") {
-            let (mut block, mut head) = (HeaderBlock::default(), Head::default());
-            block.push(&name, tidings_wire::Value::Untyped(&text));
-            head.pass_on(block.headers()).unwrap();
-            let (sent_name, sent) = head.0.iter().next().unwrap();
-            let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8().unwrap().into_owned();
-            prop_assert_eq!(decode(sent_name.as_str()), format!("tidings-header-{}", name.to_ascii_lowercase()));
-            prop_assert_eq!(decode(sent.to_str().unwrap()), text);
-        }
-    }
+/// Compressed XML needs no header within Tidings, which knows it by its first bytes. A receiver must be told.
+fn undeclared_encoding(record: &Record<'_>) -> Option<&'static str> {
+    let is_declared = record.headers().get(CONTENT_ENCODING.as_str()).is_some();
+    let encoding = if record.body().starts_with(GZIP_MAGIC) { "gzip" } else { "deflate" };
+    (!is_declared && record.declares_xml() && is_compressed(record.body())).then_some(encoding)
 }
