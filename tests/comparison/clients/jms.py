@@ -1,6 +1,5 @@
 """Qpid JMS against Tidings and against ActiveMQ Artemis."""
 
-import sys
 import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,7 +28,9 @@ WORKS = [
 
 
 def compare(rig: Rig) -> Iterator[Row]:
-    class_path = output(sys.executable, ROOT / "tests" / "interop" / "jms_client.py")
+    pom, listing = ROOT / "tests" / "interop" / "jms" / "pom.xml", TOOLS / "qpid-jms"
+    output("mvn", "-q", "-B", "-f", pom, "dependency:build-classpath", f"-Dmdep.outputFile={listing}")
+    class_path = listing.read_text()
     java = ("java", "-XX:+UseParallelGC", "-Xmx2g", "-cp", class_path, Path(__file__).with_name("JmsLoad.java"))
 
     for work, scenario, storage, least, under in WORKS:
