@@ -14,7 +14,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -129,10 +129,11 @@ impl Visit {
     }
 
     async fn serve(&self, stream: impl ByteStream, ticket: Ticket) -> Option<()> {
-        let mut ticket = Some(ticket);
+        // Watched from before the first request, which may be admitted before the wait has begun.
+        let (mut ticket, is_admitted) = (Some(ticket), self.guest.is_admitted.subscribe());
         tokio::select! {
             () = self.answer_requests(stream) => {}
-            _ = self.wait_in_foyer(&mut ticket) => return None,
+            _ = self.wait_in_foyer(&mut ticket, is_admitted) => return None,
         }
         let (upgrade, speaker) = self.upgrade.lock().take()?;
         let stream = websocket::accepted(upgrade.await.ok()?, self, speaker.as_ref()).await;
@@ -156,8 +157,12 @@ impl Visit {
     }
 
     /// Keeps a place whenever the connection is not admitted. Ends when it loses that place, or has had it too long.
-    async fn wait_in_foyer(&self, ticket: &mut Option<Ticket>) -> Option<Infallible> {
-        let (mut is_admitted, door) = (self.guest.is_admitted.subscribe(), &self.site.door);
+    async fn wait_in_foyer(
+        &self,
+        ticket: &mut Option<Ticket>,
+        mut is_admitted: watch::Receiver<bool>,
+    ) -> Option<Infallible> {
+        let door = &self.site.door;
         let mut allowed = door.handshake_time();
         loop {
             ticket.as_ref()?.hold(timeout(allowed, is_admitted.changed())).await?.ok()?.ok()?;
