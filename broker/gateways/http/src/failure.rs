@@ -62,7 +62,8 @@ pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {
     match refusal.code {
         Code::Protocol | Code::BadRequest | Code::BadFilter | Code::BadXml => StatusCode::BAD_REQUEST,
         Code::Denied | Code::Forged => StatusCode::FORBIDDEN,
-        Code::NotFound | Code::NoResponder => StatusCode::NOT_FOUND,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::NoResponder => StatusCode::FAILED_DEPENDENCY,
         Code::Exists | Code::Conflict | Code::Sequence | Code::StaleKey => StatusCode::CONFLICT,
         Code::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
         Code::Limit => status_of_limit(&refusal.message),

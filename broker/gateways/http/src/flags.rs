@@ -4,7 +4,7 @@ use utoipa::IntoParams;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, RefOr, Required, Schema, Type};
 
-use self::Kind::{Number, Switch, Text, Texts};
+use self::Kind::{Choice, Number, Switch, Text, Texts};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -13,17 +13,24 @@ pub(crate) enum Kind {
     Texts,
     /// Its name alone means `true`.
     Switch,
-    Number,
+    /// From the first to the second.
+    Number(u32, u32),
+    Choice(&'static [&'static str]),
 }
 
 pub(crate) struct Flag {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
+    is_required: bool,
     about: &'static str,
 }
 
 const fn flag(name: &'static str, kind: Kind, about: &'static str) -> Flag {
-    Flag { name, kind, about }
+    Flag { name, kind, is_required: false, about }
+}
+
+const fn required(name: &'static str, about: &'static str) -> Flag {
+    Flag { is_required: true, ..flag(name, Text, about) }
 }
 
 /// The query parameters of a route.
@@ -54,10 +61,12 @@ impl Flag {
             Kind::Text => of(Type::String).into(),
             Kind::Texts => ArrayBuilder::new().items(of(Type::String)).into(),
             Kind::Switch => of(Type::Boolean).into(),
-            Kind::Number => of(Type::Integer).minimum(Some(0)).into(),
+            Kind::Number(least, most) => of(Type::Integer).minimum(Some(least)).maximum(Some(most)).into(),
+            Kind::Choice(words) => of(Type::String).enum_values(Some(words.iter().copied())).into(),
         };
         let parameter = ParameterBuilder::new().name(self.name).parameter_in(ParameterIn::Query);
-        parameter.required(Required::False).description(Some(self.about)).schema(Some(schema)).build()
+        let required = if self.is_required { Required::True } else { Required::False };
+        parameter.required(required).description(Some(self.about)).schema(Some(schema)).build()
     }
 }
 
@@ -69,11 +78,10 @@ const MESSAGE: &[Flag] = &[
     flag("header", Texts, "The same as H"),
     flag("id", Text, "An id in place of a generated one. A topic stores an id once"),
     flag("time", Text, "When the event happened, in RFC 3339; else now"),
-    flag("priority", Number, "How soon a group serves it, from 0, the last, to 9, the first; else 4"),
+    flag("priority", Number(0, 9), "How soon a group serves it, from 0, the last, to 9, the first; else 4"),
     flag("parent", Text, "The id of the message that it follows on from"),
     flag("raw", Switch, "Do not declare the body to be XML, so that it need not be well-formed"),
     flag("content-type", Text, "The media type to declare, in place of the request's"),
-    flag("queue", Switch, "First make the queue of this path, which then keeps messages until they are acknowledged"),
 ];
 
 const FILTERS: &[Flag] = &[
@@ -99,7 +107,7 @@ const SERVICES: &[Flag] = &[
 
 const FROM: Flag =
     flag("from", Text, "Where to begin: start, now, a position, an RFC 3339 time, or an age such as -10m");
-const COUNT: Flag = flag("count", Number, "End after this many messages");
+const COUNT: Flag = flag("count", Number(0, u32::MAX), "End after this many messages");
 const SPEED: Flag = flag("speed", Text, "Keep the spacing of stored messages, this many times as fast");
 const JSON: Flag = flag("json", Switch, "Changes nothing: messages always come as JSON here");
 const DRY_RUN: Flag = flag("dry-run", Switch, "Only say what it would do");
@@ -108,7 +116,7 @@ const AFTER: Flag = flag("after", Text, "Begin after this item, as the Link head
 const RANGE: &[Flag] = &[
     FROM,
     flag("to", Text, "The last message, in the same forms"),
-    flag("by", Text, "Which time from and to mean: stored, or event"),
+    flag("by", Choice(&["stored", "event"]), "Which time from and to mean; else stored"),
 ];
 
 const CONSUMER: &[Flag] = &[
@@ -119,8 +127,8 @@ const CONSUMER: &[Flag] = &[
 ];
 
 const BATCH: &[Flag] = &[
-    flag("count", Number, "The most messages to take, up to 1000; else 1"),
-    flag("wait", Text, "How long to wait for the first, up to 1m; else 10s"),
+    flag("count", Number(1, 1000), "The most messages to take; else 1"),
+    flag("wait", Text, "How long to wait for the first, up to 1m; else 1s"),
     flag("lease", Text, "How long they are yours, up to 12h; else the group's deadline, or 30s if it has none"),
 ];
 
@@ -129,10 +137,11 @@ flags! {
     Publish: MESSAGE, &[
         flag("ttl", Text, "How long it is worth delivering, such as 10m"),
         flag("retain", Switch, "Keep it as the retained message of its path; with an empty body, remove that"),
+        flag("queue", Switch, "First make the queue of this path, which then keeps messages until they are acknowledged"),
         flag("lines", Switch, "Publish each line that is not blank as a message"),
     ];
     Ask: MESSAGE, &[
-        flag("deadline", Text, "How long to wait for the reply, up to 1h; else 10s"),
+        flag("deadline", Text, "How long to wait for the reply, up to 1h; else 5s"),
         flag("json", Switch, "Answer with the reply as JSON, not with its bare body"),
     ];
     Subscribe: FILTERS, SERVICES, CONSUMER, &[
@@ -145,7 +154,7 @@ flags! {
         flag("access_token", Text, "A token, for an EventSource, which cannot set headers"),
     ];
     Replay: FILTERS, SERVICES, RANGE, &[COUNT, SPEED, JSON];
-    Resend: FILTERS, RANGE, &[flag("deliver-to", Text, "Required: a subscription's id, or a durable's name")];
+    Resend: FILTERS, RANGE, &[required("deliver-to", "A subscription's id, or a durable's name")];
     Find: &[flag("topic", Text, "Look only in this topic")];
     Pull: FILTERS, SERVICES, CONSUMER, BATCH, &[FROM];
     PullFrom: SERVICES, BATCH;
@@ -156,13 +165,13 @@ flags! {
         flag("regex", Text, "Only those within whose name or description this matches"),
         flag("hidden", Switch, "Hidden topics too"),
     ];
-    Version: &[flag("version", Number, "An earlier version, in place of the one in force")];
-    Seek: &[flag("to", Text, "Required: start, now, a position, an RFC 3339 time, or an age such as -10m"), DRY_RUN];
+    Version: &[flag("version", Number(1, u32::MAX), "An earlier version, in place of the one in force")];
+    Seek: &[required("to", "Where to: start, now, a position, an RFC 3339 time, or an age such as -10m"), DRY_RUN];
     Why: &[FROM, flag("id", Text, "Examine the message with this id. With neither this nor from, the latest ones")];
     Leave: &[
         flag("broker", Text, "Its name; else the one that answers"),
         flag("force", Switch, "Do not wait for its topics to be handed over"),
     ];
     Recover: &[flag("topic", Text, "Only this topic"), DRY_RUN];
-    Destination: &[flag("url", Text, "Required: the start of the URLs that webhooks may call")];
+    Destination: &[required("url", "The start of the URLs that webhooks may call")];
 }

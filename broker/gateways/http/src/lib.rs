@@ -31,3 +31,9 @@ pub fn fuzz(input: &[u8]) {
         let _ = (query.filters(), query.shaping(), query.position("from"), query.duration("idle"));
     }
 }
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

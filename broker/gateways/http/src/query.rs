@@ -37,6 +37,12 @@ impl Query {
                 (Kind::Switch, "" | "true" | "1") => "true".to_owned(),
                 (Kind::Switch, "false" | "0") => "false".to_owned(),
                 (Kind::Switch, _) => return Err(unusable(&name, "give true or false, or the name alone")),
+                (Kind::Number(least, most), _) if !value.parse().is_ok_and(|it| (least..=most).contains(&it)) => {
+                    return Err(unusable(&name, format_args!("give a number from {least} to {most}")));
+                }
+                (Kind::Choice(words), _) if !words.contains(&value.as_str()) => {
+                    return Err(unusable(&name, format_args!("give {}", words.join(" or "))));
+                }
                 _ => value,
             };
             query.0.push((flag.name, value));
@@ -144,11 +150,7 @@ impl Query {
             (_, Start::Now) => Ok(End::Newest),
             _ => Err("give now, a position, a time or an age"),
         };
-        let by = match self.text("by") {
-            None | Some("stored") => Clock::Stored,
-            Some("event") => Clock::Event,
-            Some(_) => return Err(unusable("by", "give stored or event")),
-        };
+        let by = if self.text("by") == Some("event") { Clock::Event } else { Clock::Stored };
         let to = to.map_err(|cause| unusable("to", cause))?;
         Ok(Selection::new(pattern).filtered(self.filters()?).starting(from).ending(to).by(by))
     }
@@ -200,6 +202,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn repeated_filters_keep_their_text_and_order(texts: Vec<String>) {
             let pairs: Vec<_> =

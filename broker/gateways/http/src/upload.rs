@@ -77,7 +77,7 @@ impl Upload {
         self.read(largest, "limits.message_size").await
     }
 
-    /// Whatever its content type, so that `curl -d` needs no more. An empty body is an empty object.
+    /// Whatever its content type, so that `curl -d` needs no more. An empty body is `null`.
     pub(crate) async fn json<T: DeserializeOwned + Send + 'static>(self) -> Outcome<T> {
         let largest = self.shared.broker.limits().schema_size.saturating_mul(2).saturating_add(JSON_BYTES);
         let body = self.read(largest.min(ROOM_BYTES), "limits.schema_size").await?;
@@ -149,8 +149,10 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed {
         return Err(bad_request("the request's body is not UTF-8"));
+    } else if text.trim().is_empty() {
+        return serde_json::from_str("null").map_err(|_| bad_request("the request has no body; send a JSON object"));
     }
-    let mut reader = serde_json::Deserializer::from_str(if text.trim().is_empty() { "{}" } else { &text });
+    let mut reader = serde_json::Deserializer::from_str(&text);
     let wrong = |cause: &dyn std::fmt::Display| bad_request(format_args!("the request's JSON will not do: {cause}"));
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|cause| wrong(&cause))?;
     reader.end().map(|()| value).map_err(|cause| wrong(&cause))

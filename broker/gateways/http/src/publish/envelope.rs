@@ -44,15 +44,13 @@ enum Declared {
 impl Envelope {
     pub(super) fn read(path: String, Call { query, headers, .. }: &Call) -> Result<Self, Refusal> {
         check_path(&path)?;
-        let priority = query.text("priority").map(|text| text.parse().ok().and_then(Priority::new));
-        let priority = priority.unwrap_or(Some(Priority::NORMAL));
         Ok(Self {
             path,
             id: read_id(query, headers)?,
             headers: read_headers(query, headers)?,
             declared: read_type(query, headers)?,
             time: query.parsed("time")?.unwrap_or_default(),
-            priority: priority.ok_or_else(|| unusable("priority", "give a number from 0 to 9"))?,
+            priority: query.parsed("priority")?.and_then(Priority::new).unwrap_or_default(),
             ttl: query.duration("ttl")?,
             parent: query.owned("parent"),
             retain: query.is_set("retain"),

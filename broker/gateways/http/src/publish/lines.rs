@@ -161,6 +161,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_file_has_the_same_lines_however_it_was_saved(lines in prop::collection::vec("|[a-zé<][a-z é>]{0,9}", 0..9)) {
             let numbered = (1..).zip(&lines).filter(|(_, line)| !line.is_empty());

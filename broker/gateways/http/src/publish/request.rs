@@ -18,13 +18,13 @@ use crate::failure::{Failure, Outcome};
 use crate::flags;
 use crate::read::{Feed, Item, Message, present};
 
-const USUAL_DEADLINE: Duration = Duration::from_secs(10);
+const USUAL_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 
 /// Send a request, and wait for its reply
 ///
-/// Whoever gets the request finds `reply_to` in it, and answers by publishing there. The status is 404 if nobody would
-/// get it, and 504 if nobody answers in time.
+/// Whoever gets the request finds `reply_to` in it, and answers by publishing there. The status is 424 if nobody would
+/// get it, or nobody answers in time.
 #[utoipa::path(
     post,
     path = "/v1/request/{*path}",
@@ -33,15 +33,14 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
     request_body(content((String = "application/xml", example = "<ask/>"), (String = "text/plain"), ("*/*"))),
     responses((status = OK, description = "The reply", content(("*/*"), (Line = "application/json")))),
 )]
-pub(super) async fn request(Named(path): Named, Asking(mut call, upload, _): Asking<flags::Ask>) -> Outcome<Response> {
+pub(super) async fn request(Named(path): Named, Asking(call, upload, _): Asking<flags::Ask>) -> Outcome<Response> {
     let envelope = Envelope::read(path, &call)?;
     let deadline = call.query.duration_within("deadline", LONGEST_DEADLINE)?.unwrap_or(USUAL_DEADLINE);
     let body = upload.message().await?;
-    envelope.open_queue(&mut call).await?;
     let mut feed = Feed::new(call.session, call.events);
     let reply = timeout(deadline, ask(&mut feed, &envelope, body, deadline)).await.map_err(|_| {
         let cause = format_args!("no reply came within {}; give a longer `deadline`", show_duration(deadline));
-        Failure::new(StatusCode::GATEWAY_TIMEOUT, Refusal::new(Code::Unavailable, cause))
+        Failure::new(StatusCode::FAILED_DEPENDENCY, Refusal::new(Code::Unavailable, cause))
     })??;
     Ok(if call.query.is_set("json") { present::as_json(reply, call.guest) } else { present::bare(reply, call.guest)? })
 }

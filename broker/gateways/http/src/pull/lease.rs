@@ -137,17 +137,16 @@ struct Lease {
 impl Lease {
     /// What it still holds at its end goes back as from a consumer that has died.
     async fn run(mut self) {
-        while let Some(&end) = self.held.values().max() {
+        while let Some(&end) = self.held.values().min() {
             let order = tokio::select! {
                 Some(order) = self.place.orders.recv() => order,
                 item = self.attachment.next() => if item.is_ok() { continue } else { return },
-                () = sleep_until(end + self.terms.grace()) => return,
+                () = sleep_until(end + self.terms.grace()) => if self.expire() { continue } else { return },
             };
-            let holds = |input: &Input| self.held.contains_key(input) && self.attachment.is_current(input);
+            let holds = |input: &Input| self.held.get(input).is_some_and(|&end| end > Instant::now());
             let is_done = order.judgement == Judgement::Done;
             // An acknowledgement may be repeated.
-            let is_fit =
-                order.inputs.iter().all(|input| holds(input) || (is_done && self.attachment.is_current(input)));
+            let is_fit = order.inputs.iter().all(|it| self.attachment.is_current(it) && (is_done || holds(it)));
             if !is_fit || order.identity.as_deref() != self.attachment.identity() {
                 continue;
             }
@@ -161,6 +160,16 @@ impl Lease {
             }
             let _ = order.done.send(());
         }
+    }
+
+    /// Gives up those whose time is over, unless that is all. Says whether any remain.
+    fn expire(&mut self) -> bool {
+        let (now, grace) = (Instant::now(), self.terms.grace());
+        let late: Vec<_> = self.held.extract_if(|_, end| *end + grace <= now).map(|(input, _)| input).collect();
+        if !self.held.is_empty() {
+            self.attachment.judge(Verdict::Retry("its consumer did not acknowledge it in time"), &late);
+        }
+        !self.held.is_empty()
     }
 
     fn obey(&mut self, Order { judgement, inputs, .. }: &Order) {

@@ -28,12 +28,10 @@ pub(crate) use self::ticket::reread_ticket;
 use crate::call::{Asking, Call, Named};
 use crate::failure::{Outcome, bad_request};
 use crate::gateway::Routes;
-use crate::query::unusable;
 use crate::read::{Feed, Gone, Message, Spout};
 use crate::{flags, reply};
 
-const MOST_MESSAGES: u32 = 1000;
-const USUAL_WAIT: Duration = Duration::from_secs(10);
+const USUAL_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub(crate) fn routes() -> Routes {
@@ -92,8 +90,7 @@ async fn take(
     let durable = selection.consumer.as_ref().map(|consumer| consumer.name.clone());
     let durable =
         durable.ok_or_else(|| bad_request("say what to pull from: `group=NAME`, `durable=NAME` or `queue`"))?;
-    let count = Some(query.parsed("count")?.unwrap_or(1)).filter(|count| (1..=MOST_MESSAGES).contains(count));
-    let count = count.ok_or_else(|| unusable("count", format_args!("give a number from 1 to {MOST_MESSAGES}")))?;
+    let count = query.parsed("count")?.unwrap_or(1);
     let wait = query.duration_within("wait", LONGEST_WAIT)?.unwrap_or(USUAL_WAIT);
     let wanted_lease = query.duration_within("lease", LONGEST_LEASE)?.filter(|time| !time.is_zero());
 

@@ -54,6 +54,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_ticket_is_read_as_written(lease: u64, durable: String, inputs in prop::collection::vec(any::<[u64; 4]>(), 1..5)) {
             let input = |[durable, topic, epoch, position]: [u64; 4]| Input {

@@ -23,7 +23,7 @@ const LONGEST_REASON: usize = 1024;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Acks {
+struct Acknowledged {
     /// The `ack` of each message; up to 1000.
     acks: Vec<String>,
 }
@@ -49,10 +49,10 @@ struct Extension {
 /// Acknowledge messages
 ///
 /// It may be repeated, and sent to any broker, even after the lease has ended.
-#[utoipa::path(post, path = "/v1/ack", tag = "consuming", request_body = Acks,
+#[utoipa::path(post, path = "/v1/ack", tag = "consuming", request_body = Acknowledged,
     responses((status = NO_CONTENT, description = "That is stored")))]
 pub(super) async fn ack(Asking(call, upload, _): Asking) -> Outcome<StatusCode> {
-    let Acks { acks } = upload.json().await?;
+    let Acknowledged { acks } = upload.json().await?;
     judge(call, &acks, Judgement::Done).await
 }
 

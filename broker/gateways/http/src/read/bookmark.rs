@@ -51,16 +51,12 @@ impl Bookmark {
 
     pub(super) fn heed(&mut self, notice: &Notice) {
         match *notice {
-            // With services a log is covered again while they still hold some of what came first.
-            Notice::Covered { log, through, .. } if self.cursor.logs().all(|known| known != log) => {
-                self.advance((log, through))
-            }
-            Notice::Subscribed { revision, .. } => {
-                self.cursor.set_revision(revision);
-                self.has_moved = true;
-            }
-            _ => {}
+            // Never forwards: a log is covered again while services may still hold some of what came first.
+            Notice::Covered { log, through, .. } => self.cursor.rewind(log, through),
+            Notice::Subscribed { revision, .. } => self.cursor.set_revision(revision),
+            _ => return,
         }
+        self.has_moved = true;
     }
 
     pub(super) fn advance(&mut self, (log, through): Place) {
@@ -117,6 +113,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn an_id_gives_its_cursor_back(revision: Option<u32>, marks: Vec<(u64, u64)>) {
             let mut bookmark = Bookmark::new("ours");

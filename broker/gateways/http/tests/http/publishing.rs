@@ -173,7 +173,7 @@ async fn a_connection_keeps_its_session_until_that_is_kicked() {
 #[tokio::test]
 async fn a_request_gets_the_reply_that_is_published_to_its_inbox() {
     let client = Client::start().await;
-    client.send("POST /v1/request/prices", "<ask/>").await.is_refused(404, "no_responder", "prices");
+    client.send("POST /v1/request/prices", "<ask/>").await.is_refused(424, "no_responder", "prices");
     let mut requests = client.subscribe("prices", None).await;
     let (asker, responder) = (client.another_connection(), async {
         let (_, request) = requests.next().await.unwrap();
@@ -184,5 +184,5 @@ async fn a_request_gets_the_reply_that_is_published_to_its_inbox() {
         (reply.text(), &reply.headers["content-type"]),
         ("<price>5</price>", &"application/xml".parse().unwrap())
     );
-    client.send("POST /v1/request/prices?deadline=50ms", "<ask/>").await.is_refused(504, "unavailable", "50ms");
+    client.send("POST /v1/request/prices?deadline=50ms", "<ask/>").await.is_refused(424, "unavailable", "50ms");
 }

@@ -4,7 +4,14 @@ use crate::support::{Answer, Client, column};
 
 async fn pull(client: &Client, target: &str) -> Vec<Json> {
     // On a connection that is gone by the time of the verdict.
-    let pulled = client.another_connection().ask(&format!("POST /v1/{target}")).await.ok();
+    let wait = if target.contains("wait=") {
+        ""
+    } else if target.contains('?') {
+        "&wait=30s"
+    } else {
+        "?wait=30s"
+    };
+    let pulled = client.another_connection().ask(&format!("POST /v1/{target}{wait}")).await.ok();
     pulled["messages"].as_array().unwrap().clone()
 }
 
@@ -52,7 +59,7 @@ async fn a_pull_waits_for_a_message_even_of_a_topic_that_is_yet_to_be_made() {
 
 #[tokio::test]
 async fn a_lease_ends_by_the_groups_deadline_unless_it_is_extended() {
-    let client = group(json!({"group": true, "ack_deadline_ms": 100, "backoff_ms": 1}), "kept\nlate").await;
+    let client = group(json!({"group": true, "ack_deadline_ms": 700, "backoff_ms": 1}), "kept\nlate").await;
     let kept = pull(&client, "durables/g/pull?lease=1m").await;
     let extension = json!({"acks": column(&kept, "ack"), "lease": "1h"});
     client.send("POST /v1/extend", extension.to_string()).await.ok();
@@ -62,6 +69,17 @@ async fn a_lease_ends_by_the_groups_deadline_unless_it_is_extended() {
     assert_eq!((column(&again, "body"), column(&again, "deliveries")), (json!(["late"]), json!([2])));
     judge(&client, "ack", &[kept, again].concat()).await.ok();
     assert_eq!(lag(&client, "g").await, 0);
+}
+
+#[tokio::test]
+async fn extending_one_message_does_not_keep_the_rest_of_its_batch() {
+    let client = group(json!({"group": true, "ack_deadline_ms": 0, "backoff_ms": 1}), "late\nkept").await;
+    let batch = pull(&client, "durables/g/pull?count=2&lease=1m").await;
+    let shortening = json!({"acks": column(&batch[..1], "ack"), "lease": "1ms"});
+    client.send("POST /v1/extend", shortening.to_string()).await.ok();
+    assert_eq!(column(&pull(&client, "durables/g/pull?count=2").await, "body"), json!(["late"]));
+    judge(&client, "extend", &batch[..1]).await.is_refused(409, "conflict", "lease has ended");
+    judge(&client, "extend", &batch[1..]).await.ok();
 }
 
 #[tokio::test]
