@@ -178,7 +178,10 @@ public class QueueCases extends Cases {
             holds(consumer, "early");
         }
         fails(InvalidDestinationException.class, "", () -> other.createConsumer(temporary));
-        MessageProducer producer = other.createProducer(temporary);
+        Message request = session.createMessage();
+        request.setJMSReplyTo(temporary);
+        // Another object, which does not know of the deletion.
+        MessageProducer producer = other.createProducer(passed(request).getJMSReplyTo());
         temporary.delete();
         fails(InvalidDestinationException.class, "", () -> producer.send(other.createMessage()));
     }

@@ -207,7 +207,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Handshake<'_, R, W> {
                 &connection,
             ]),
             frame_size: usize::from(open.max_frame_size).clamp(MIN_MAX_FRAME_SIZE, LARGEST_FRAME),
-            settles_what_it_saw: matches!(product, Some(Value::String(name)) if name == "QpidJMS"),
+            is_qpid_jms: matches!(product, Some(Value::String(name)) if name == "QpidJMS"),
             container: open.container_id,
             identity,
         };

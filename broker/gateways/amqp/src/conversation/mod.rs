@@ -52,8 +52,8 @@ pub(crate) struct Peer {
     pub(crate) origin: Origin,
     /// The most bytes in a frame to it.
     pub(crate) frame_size: usize,
-    /// It settles all that its application has seen before it ends a link, so the rest was only prefetched.
-    pub(crate) settles_what_it_saw: bool,
+    /// By its own word. It has habits that the protocol leaves open.
+    pub(crate) is_qpid_jms: bool,
 }
 
 /// What a frame needs of the core that takes a wait. Later frames wait for it.

@@ -254,7 +254,8 @@ impl Conversation<'_> {
 
     /// Returns the temporary destinations that end with them.
     pub(super) fn remove_outlets(&mut self, keys: &[u64], is_orderly: bool) -> Vec<u64> {
-        self.abandon_unsettled(keys, is_orderly && self.peer.settles_what_it_saw);
+        // Qpid JMS first settles all that its application has seen, so the rest was only prefetched.
+        self.abandon_unsettled(keys, is_orderly && self.peer.is_qpid_jms);
         self.pass_verdicts();
         let (mut subscriptions, mut nodes) = (Vec::new(), Vec::new());
         for &key in keys {

@@ -9,7 +9,9 @@ use tidings_wire::{Acknowledgement, Draft, Records, Refusal, Transaction, Verdic
 use super::settle::{FAILED, Unsettled};
 use super::{Arrival, Conversation, Errand, MOST_CHANNELS};
 use crate::codec::{Answer, Item, Outcome, State, code};
-use crate::fault::{DECODE_ERROR, Fault, LIMIT_EXCEEDED, NOT_IMPLEMENTED, ROLLED_BACK, UNKNOWN_TRANSACTION};
+use crate::fault::{
+    DECODE_ERROR, Fault, LIMIT_EXCEEDED, NOT_IMPLEMENTED, PRECONDITION_FAILED, ROLLED_BACK, UNKNOWN_TRANSACTION,
+};
 use crate::message::Sections;
 
 /// How many of the largest transactions a connection may have open together.
@@ -233,6 +235,10 @@ impl Conversation<'_> {
     pub(crate) fn discharged(&mut self, arrival: Arrival, outcome: Result<(), Fault>) {
         match outcome {
             Ok(()) => self.answer(arrival, 1, Answer::Accepted),
+            // Qpid JMS reports this one condition as in doubt, and any other as rolled back.
+            Err(fault) if fault.condition == ROLLED_BACK && self.peer.is_qpid_jms => {
+                self.reject(arrival, 1, Fault { condition: PRECONDITION_FAILED, ..fault });
+            }
             Err(fault) => self.reject(arrival, 1, fault),
         }
     }
