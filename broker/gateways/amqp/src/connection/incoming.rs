@@ -65,7 +65,7 @@ impl<'s, 'c> Incoming<'s, 'c> {
         tokio::select! {
             biased;
             received = self.input.fill(source) => if let Ok(true) = received { Continue(()) } else { Break(Parting::Broken) },
-            () = self.shared.until(Conversation::has_chores) => Continue(()),
+            () = self.shared.chores_due() => Continue(()),
             () = self.pulse.ticks(3) => {
                 let silence = show_duration(2 * IDLE_TIME_OUT);
                 let cause = format_args!("the client sent nothing for {silence}; it must keep to the broker's idle-time-out");
@@ -274,6 +274,12 @@ impl<'s, 'c> Incoming<'s, 'c> {
 }
 
 impl<'c> Shared<'c> {
+    async fn chores_due(&self) {
+        while !self.conversation.lock().has_chores() {
+            self.has_chores.notified().await;
+        }
+    }
+
     /// Waits until the writing half has made `is_so` true.
     async fn until(&self, is_so: impl Fn(&Conversation<'c>) -> bool) {
         while !is_so(&self.conversation.lock()) {

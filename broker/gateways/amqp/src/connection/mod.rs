@@ -25,6 +25,9 @@ struct Shared<'c> {
     conversation: Mutex<Conversation<'c>>,
     /// Tells the writing half that there is something to write.
     has_output: Notify,
+    /// Tells the reading half, while it listens, that events have left it something to do. That is rarer than
+    /// progress, and each signal costs the task another turn.
+    has_chores: Notify,
     /// Tells the reading half that events have been taken, or a write has ended.
     has_progressed: Notify,
 }
@@ -48,7 +51,8 @@ pub async fn serve(
         let Admitted { session, events, claim: _claim, peer, longest_silence, input, output } = *admitted;
         let handle = session.handle();
         let conversation = Mutex::new(Conversation::new(naming, broker.limits(), handle.clone(), peer, output));
-        let shared = Shared { conversation, has_output: Notify::new(), has_progressed: Notify::new() };
+        let (has_output, has_chores, has_progressed) = Default::default();
+        let shared = Shared { conversation, has_output, has_chores, has_progressed };
         let mut incoming = Incoming::new(session, input, &shared);
         let mut outgoing = Outgoing::new(events, Writer::new(&mut sink, longest_silence), &shared);
         handle.drive(pin!(incoming.run(&mut source)), pin!(outgoing.run())).await;

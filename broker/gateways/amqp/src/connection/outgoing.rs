@@ -72,6 +72,9 @@ impl<'s, 'c, W: AsyncWrite + Unpin> Outgoing<'s, 'c, W> {
             conversation.pump();
         }
         conversation.tend();
+        if conversation.has_chores() {
+            self.shared.has_chores.notify_waiters();
+        }
         std::mem::swap(&mut conversation.out, output);
     }
 }
