@@ -121,3 +121,14 @@ def test_clients_of_the_other_brokers_notice_nothing_when_the_leader_dies(start_
             first.kill()
     assert subscriber.bodies(200) == BODIES
     assert publisher.ends.empty() and subscriber.ends.empty()
+
+
+def test_a_cloud_publishes_the_wills_of_a_broker_that_dies(start_cloud):
+    first, second, third = start_cloud(MQTT)
+    second.run("topic", "create", "status", "--replicas", "3")
+    watcher, dying = Client().connect(first.address("mqtt")), Client("dying")
+    watcher.subscribe("status/#")
+    dying.paho.will_set("status/dying", "gone", qos=1)
+    dying.connect(third.address("mqtt"))
+    third.kill()
+    assert watcher.bodies(1) == ["gone"]

@@ -36,7 +36,7 @@ async fn see_to(due: &DueNote) -> Result<(), Refusal> {
     };
     let (key, note) = (due.key(), due.note());
     if NoteKeys::is_will(key) {
-        let Some(will) = Will::decode(&note.value) else { return discard(due, "it cannot be read").await };
+        let Some(mut will) = Will::decode(&note.value) else { return discard(due, "it cannot be read").await };
         return will.execute(&mut session, key, Some(note.version)).await;
     }
     let Ok(saved) = Saved::decode(&note.value) else { return discard(due, "it cannot be read").await };

@@ -7,11 +7,12 @@
 use std::time::Duration;
 
 use rmqtt_codec::v5::LastWill;
-use tidings_core::{Note, Session, StoredNote};
+use tidings_core::{Note, Notebook, Session, StoredNote};
 use tidings_services::time::HOST_CLOCK;
 use tidings_trust::{Policy, Rights};
 use tidings_wire::admin::Mode;
 use tidings_wire::{Code, INBOX, Record, Refusal, Timestamp, Transaction, topic_of};
+use tokio::time::sleep;
 
 use crate::codec::{Fault, Property, Publish, Reason};
 use crate::message::{Envelope, Workbench};
@@ -19,6 +20,8 @@ use crate::names::check_name;
 use crate::session::Terms;
 
 const VERSION: u8 = 1;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Will {
     /// Its time is when it was given. Its expiry counts from when it is published.
@@ -29,6 +32,8 @@ pub(crate) struct Will {
     is_waiting: bool,
     /// Notes are in clear, so one for a sealed topic has none.
     pub(crate) is_secret: bool,
+    /// That of its note as CONNECT wrote it.
+    pub(crate) version: u64,
 }
 
 impl Will {
@@ -57,13 +62,13 @@ impl Will {
         }
         let mut record = Vec::new();
         draft.encode(&mut record);
-        Ok(Self { record, delay, is_waiting: false, is_secret })
+        Ok(Self { record, delay, is_waiting: false, is_secret, version: 0 })
     }
 
     pub(crate) fn decode(note: &[u8]) -> Option<Self> {
         let (&[VERSION, is_waiting, a, b, c, d], record) = note.split_first_chunk()? else { return None };
         let (record, delay) = (Record::read(record).ok()?.as_bytes().to_vec(), u32::from_le_bytes([a, b, c, d]));
-        Some(Self { record, delay, is_waiting: is_waiting != 0, is_secret: false })
+        Some(Self { record, delay, is_waiting: is_waiting != 0, is_secret: false, version: 0 })
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -82,7 +87,7 @@ impl Will {
 
     /// Its connection has ended: publishes it, or starts its delay. With `version`, only if the note still has that.
     pub(crate) async fn execute(
-        mut self,
+        &mut self,
         session: &mut Session,
         key: &str,
         version: Option<u64>,
@@ -90,10 +95,29 @@ impl Will {
         if self.delay == 0 || self.is_waiting {
             return self.publish(session, key, version).await;
         }
+        self.start_delay(&session.notebook(), key, version).await
+    }
+
+    /// Its connection has ended while notes could not be written. Tries on, unless a later connection sees to it.
+    pub(crate) async fn defer(mut self, is_withdrawn: bool, notebook: Notebook, key: String) {
+        loop {
+            sleep(RETRY_PAUSE).await;
+            let outcome = match is_withdrawn {
+                true => settled(notebook.write(&[Note::removal(&key).replacing(self.version)]).await),
+                false => self.start_delay(&notebook, &key, Some(self.version)).await,
+            };
+            if !outcome.is_err_and(|refusal| is_worth_repeating(&refusal)) {
+                return;
+            }
+        }
+    }
+
+    /// Leaves it to `upkeep`.
+    async fn start_delay(&mut self, notebook: &Notebook, key: &str, version: Option<u64>) -> Result<(), Refusal> {
         self.is_waiting = true;
         let value = self.encode();
         let note = only_at(version, Note::new(key, &value).due(self.due_after(HOST_CLOCK.now())));
-        settled(session.notebook().write(&[note]).await)
+        settled(notebook.write(&[note]).await)
     }
 
     /// Publishes it and removes its note, in one step. One that can never be published is logged and removed.

@@ -79,13 +79,20 @@ impl Incoming<'_, '_> {
     async fn see_to_will(&mut self, is_withdrawn: bool) -> Result<(), Refusal> {
         let Some(mut will) = self.tenancy.will.take() else { return Ok(()) };
         let (session, key) = (&mut self.tenancy.session, self.tenancy.keys.will());
-        if is_withdrawn && !will.is_secret {
-            return session.notebook().write(&[Note::removal(&key)]).await.map(drop);
-        } else if is_withdrawn || (self.shared.stopping.is_cancelled() && !will.is_secret) {
-            return Ok(());
-        }
         will.limit_delay(self.shared.conversation.lock().expiry);
-        will.execute(session, &key, None).await
+        let (notebook, stopping) = (session.notebook(), self.shared.stopping);
+        let outcome = match (is_withdrawn, will.is_secret) {
+            (true, true) => return Ok(()),
+            (false, true) => return will.publish(session, &key, None).await,
+            (true, false) => notebook.write(&[Note::removal(&key)]).await.map(drop),
+            (false, false) if stopping.is_cancelled() => return Ok(()),
+            (false, false) => will.execute(session, &key, None).await,
+        };
+        if outcome.is_err() {
+            // No connection is admitted while notes cannot be read, so these are no more than there were connections.
+            tokio::spawn(stopping.clone().run_until_cancelled_owned(will.defer(is_withdrawn, notebook, key)));
+        }
+        outcome
     }
 
     /// Why a body was refused may quote what was to be sealed.

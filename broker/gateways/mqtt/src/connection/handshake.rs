@@ -139,7 +139,7 @@ impl Login {
         let (expiry, notebook) = (connect.session_expiry_interval_secs, session.notebook());
         let (limits, origin, client) = (broker.limits(), keys.origin(), handle.id());
         let terms = Terms { dialect, names, limits, origin, client, is_kept: expiry > 0 };
-        let will = read_will(&connect, &terms, broker, &session)?;
+        let mut will = read_will(&connect, &terms, broker, &session)?;
 
         let (session_key, will_key) = (keys.session(), keys.will());
         let claim = session.claim(&session_key, IfHeld::Displace).await?;
@@ -171,7 +171,8 @@ impl Login {
         ];
         let notes: Vec<_> = notes.into_iter().flatten().collect();
         if !notes.is_empty() {
-            notebook.write(&notes).await?;
+            let version = notebook.write(&notes).await?;
+            will.iter_mut().for_each(|will| will.version = version);
         }
 
         let keeper = terms.is_kept.then(|| Box::new(Keeper::new(notebook, session_key)));

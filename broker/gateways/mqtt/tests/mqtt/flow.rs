@@ -1,6 +1,6 @@
 use std::num::{NonZeroU16, NonZeroU32};
 
-use rmqtt_codec::v5;
+use rmqtt_codec::v5::{self, Packet};
 use tidings_wire::Draft;
 use tidings_wire::admin::{Answer, Request};
 
@@ -73,4 +73,17 @@ async fn a_reason_string_is_left_out_if_the_client_has_no_room_for_it() {
     assert_eq!(ack.user_properties, []);
     assert_eq!(client.publish(message("$share/a", 1, "")).await, (0x90, String::new()));
     assert_eq!(client.subscribe_with(&[("a+", options(0))], 0, &[]).await, (vec![0x8F], String::new()));
+}
+
+/// [MQTT-3.3.4-7]
+#[tokio::test]
+async fn a_client_that_passes_the_brokers_receive_maximum_is_disconnected() {
+    let gateway = Gateway::start().await;
+    let (mut client, ack) = gateway.connect(clean("")).await;
+    let publish = |id: u16| [&b"\x34\x06\0\x01a"[..], &id.to_be_bytes(), b"\0"].concat();
+    client.write(&(1..=ack.receive_max.get() + 1).flat_map(publish).collect::<Vec<_>>()).await;
+    for _ in 0..ack.receive_max.get() {
+        assert!(matches!(client.answer().await, Packet::PublishReceived(_)));
+    }
+    assert_eq!(client.dismissal().await.0, 0x93);
 }
