@@ -1,8 +1,10 @@
 """Other people's brokers, and a client for those that speak MQTT."""
 
+import contextlib
 import queue
 import socket
 import subprocess
+import threading
 
 import paho.mqtt.client as paho
 from rig import PATIENCE_SECONDS, until
@@ -47,6 +49,40 @@ class Peer:
     def kill(self):
         self.process.kill()
         self.process.wait(PATIENCE_SECONDS)
+
+
+class Relay:
+    """A port that leads to a peer, and that loses what its clients say while `is_deaf`."""
+
+    def __init__(self, peer):
+        self.peer, self.server, self.is_deaf = peer, socket.create_server(("127.0.0.1", 0)), False
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.server.shutdown(socket.SHUT_RDWR)
+        self.server.close()
+
+    def url(self, destination):
+        return f"{self.peer.scheme}://127.0.0.1:{self.server.getsockname()[1]}/{destination}"
+
+    def accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, far = self.server.accept()[0], socket.create_connection(self.peer.address())
+                for ends in ((near, far, True), (far, near, False)):
+                    threading.Thread(target=self.carry, args=ends, daemon=True).start()
+
+    def carry(self, source, sink, may_lose):
+        with source:
+            with contextlib.suppress(OSError):
+                while data := source.recv(1 << 16):
+                    if not (may_lose and self.is_deaf):
+                        sink.sendall(data)
+            with contextlib.suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)
 
 
 class Paho:

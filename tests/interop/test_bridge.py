@@ -32,10 +32,11 @@ def test_a_wrong_call_is_refused_before_anything_is_dialled(binary, flags, remed
 
 
 @pytest.mark.parametrize("flag", ["--source", "--target"])
-def test_two_clouds_that_each_bridge_to_the_other(flag, start_broker):
-    brokers = [start_broker(STOMP), start_broker(STOMP)]
+@pytest.mark.parametrize(("scheme", "destination"), [("stomp", "/topic/shared/**"), ("mqtt", "/shared/#")])
+def test_two_clouds_that_each_bridge_to_the_other(flag, scheme, destination, start_broker):
+    brokers = [start_broker(f"{scheme}://127.0.0.1:0") for _ in range(2)]
     for here, there in (brokers, reversed(brokers)):
-        url = there.url("stomp") + "/topic/shared/**"
+        url = there.url(scheme) + destination
         local = ["--to", "shared"] if flag == "--source" else ["--from", "shared/**"]
         here.run("bridge", "create", "link", flag, url, *local)
         shows(here, "link", state="running")

@@ -7,6 +7,7 @@ import time
 import pytest
 from bridges import first_of_each, numbered, publish, received, shows, stored
 from manual import run_page
+from peers import Relay
 from rig import CASES, need
 from stomp_client import Client
 
@@ -108,6 +109,24 @@ def test_bridges_both_ways_deliver_once_on_each_side(activemq, connect, start_br
     client.send("/topic/both", b"end")
     assert [client.message().body for _ in range(3)] == [b"theirs", b"ours", b"end"]
     assert sorted(it["body"] for it in received(broker, "both", 3)) == [b"end", b"ours", b"theirs"]
+
+
+def test_a_repeat_after_a_crash_is_not_stored_again(activemq, connect, start_broker, start_bridge):
+    broker, bodies = start_broker(), [b"same"] * 15
+    with Relay(activemq) as relay:
+        flags = ["--source", relay.url("topic/again"), "--to", "again"]
+        bridge = start_bridge(broker, *flags)
+        relay.is_deaf = True
+        send(connect(), "/topic/again", bodies)
+        bridge.shows(forwarded=15)
+        bridge.kill()
+        relay.is_deaf = False
+
+        bridge = start_bridge(broker, *flags)
+        send(connect(), "/topic/again", bodies)
+
+        bridge.shows(duplicates=15, forwarded=15)
+    assert stored(broker, "again") == bodies * 2
 
 
 def test_nothing_is_lost_whoever_is_killed(activemq, connect, start_broker, restart, start_bridge):

@@ -1,12 +1,13 @@
 """Bridges to and from a real Mosquitto."""
 
+import signal
 import subprocess
 
 import pytest
 from bridges import first_of_each, numbered, publish, received, shows, stored
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from peers import Paho, free_port
+from peers import Paho, Relay, free_port
 from rig import need, until
 
 pytest_plugins = ["bridge_fixtures"]
@@ -87,6 +88,25 @@ def test_a_source_keeps_what_the_bridge_is_not_there_for(version, mosquitto, sta
     until(lambda: first_of_each(stored(broker, "kept")) == bodies)
 
 
+@both_versions
+def test_a_repeat_after_a_crash_is_not_stored_again(version, mosquitto, start_broker, start_bridge):
+    broker, bodies = start_broker(), [b"same"] * 15
+    with Relay(mosquitto) as relay, Paho(mosquitto) as client:
+        flags = ["--source", relay.url(f"again?version={version}"), "--to", "again"]
+        bridge = start_bridge(broker, *flags)
+        relay.is_deaf = True
+        client.publish("again", *bodies)
+        bridge.shows(forwarded=15)
+        bridge.kill()
+        relay.is_deaf = False
+
+        bridge = start_bridge(broker, *flags)
+        client.publish("again", *bodies)
+
+        bridge.shows(duplicates=15, forwarded=15)
+    assert stored(broker, "again") == bodies * 2
+
+
 def test_tidings_keeps_what_a_target_is_not_there_for(mosquitto, start_broker, start_bridge):
     broker = start_broker()
     flags = ["--from", "kept", "--where", "wanted", "--target", mosquitto.url("kept")]
@@ -102,6 +122,14 @@ def test_tidings_keeps_what_a_target_is_not_there_for(mosquitto, start_broker, s
         bridge = start_bridge(broker, *flags)
         assert [client.message().payload for _ in range(500)] == numbered(500)
     until(lambda: bridge.shows(forwarded=500)["lag"] == 0)
+
+
+def test_a_source_that_freezes_is_given_up_and_dialled_again(mosquitto, start_broker, start_bridge):
+    bridge = start_bridge(start_broker(), "--source", mosquitto.url("a"), "--to", "a", "--heartbeat", "1s")
+    mosquitto.process.send_signal(signal.SIGSTOP)
+    bridge.says("no answer")
+    mosquitto.process.send_signal(signal.SIGCONT)
+    bridge.shows(state="running", connections=2)
 
 
 def test_what_either_side_refuses_is_a_dead_letter(start_mosquitto, start_broker, start_bridge):

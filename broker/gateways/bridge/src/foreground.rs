@@ -17,8 +17,8 @@ use crate::run::run;
 
 const USUAL_VARIABLE: &str = "TIDINGS_BRIDGE_PASSWORD";
 const LONGEST_NAME: usize = 128;
-/// How often a change of status is looked for.
-const REPORT_PERIOD: Duration = Duration::from_millis(250);
+/// How often counts are reported, if they have changed.
+const REPORT_PERIOD: Duration = Duration::from_millis(100);
 
 /// A bridge that is ready to run as a client of a broker.
 #[derive(Debug)]
@@ -90,6 +90,9 @@ async fn report(client: &Client, plan: &Plan, monitor: &Monitor) -> Error {
                 Err(_) => None,
             };
         }
-        period.tick().await;
+        tokio::select! {
+            _ = period.tick() => {}
+            () = monitor.news() => {}
+        }
     }
 }

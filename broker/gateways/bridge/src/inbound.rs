@@ -12,6 +12,7 @@ use crate::home::{Outcome, Store};
 use crate::monitor::Fate;
 use crate::names::Inwards;
 use crate::parcel::Parcel;
+use crate::recall::Memory;
 use crate::remote::{Heard, Line, PREFETCH};
 use crate::run::Context;
 use crate::sequence::Sequence;
@@ -64,16 +65,10 @@ pub(crate) fn sequence_number(mut headers: Headers<'_>, header: &str) -> Option<
 }
 
 impl<'a, S: Store> Inbound<'a, S> {
-    /// `last_number` is the one in the sequence header of the last message that an earlier run stored.
-    pub(crate) fn new(
-        context: &'a Context,
-        inwards: &'a Inwards,
-        line: Line,
-        store: S,
-        last_number: Option<u64>,
-    ) -> Self {
+    pub(crate) fn new(context: &'a Context, inwards: &'a Inwards, mut line: Line, store: S, memory: Memory) -> Self {
+        memory.ids.iter().for_each(|id| line.recall(id));
         let mut sequence = Sequence::new(context.plan.sequence_max());
-        if let Some(number) = last_number {
+        if let Some(number) = memory.last_number {
             sequence.observe(number, false);
             context.monitor.reached(number);
         }

@@ -23,6 +23,7 @@ mod outbound;
 mod parcel;
 mod password;
 mod plan;
+mod recall;
 mod remote;
 mod run;
 mod sequence;

@@ -9,6 +9,7 @@ use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::{BridgeState, BridgeStatus, SequenceGap};
 use tidings_wire::build;
 use tidings_wire::units::show_duration;
+use tokio::sync::Notify;
 
 use crate::sequence::Skipped;
 
@@ -33,6 +34,7 @@ struct Shared {
     name: String,
     announce: Box<dyn Fn(&str) + Send + Sync>,
     state: Mutex<State>,
+    news: Notify,
 }
 
 #[derive(Default)]
@@ -47,7 +49,8 @@ struct State {
 impl Monitor {
     /// `announce` gets the good news. The bad is logged.
     pub(crate) fn new(name: &str, announce: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared { name: name.to_owned(), announce: Box::new(announce), state: Mutex::default() }))
+        let (state, news) = Default::default();
+        Self(Arc::new(Shared { name: name.to_owned(), announce: Box::new(announce), state, news }))
     }
 
     pub(crate) fn status(&self) -> BridgeStatus {
@@ -62,7 +65,18 @@ impl Monitor {
         status
     }
 
+    /// Waits until something has been announced or logged.
+    pub(crate) async fn news(&self) {
+        self.0.news.notified().await;
+    }
+
+    fn warn(&self, news: impl Display) {
+        self.0.news.notify_one();
+        tracing::warn!(bridge = %self.0.name, "{news}");
+    }
+
     pub(crate) fn announce(&self, news: &str) {
+        self.0.news.notify_one();
         (self.0.announce)(news);
     }
 
@@ -97,7 +111,7 @@ impl Monitor {
             !(std::mem::replace(&mut state.is_logged, true) && is_same)
         });
         if is_news {
-            tracing::warn!(bridge = %self.0.name, "{cause}");
+            self.warn(cause);
         }
     }
 
@@ -116,7 +130,7 @@ impl Monitor {
             state.status.silent = true;
             state.status.silences += 1;
         });
-        tracing::warn!(bridge = %self.0.name, "silence: the source has sent nothing for {}", show_duration(time));
+        self.warn(format_args!("silence: the source has sent nothing for {}", show_duration(time)));
     }
 
     pub(crate) fn count(&self, fate: Fate) {
@@ -142,7 +156,7 @@ impl Monitor {
             }
             status.recent_gaps.push(build!(SequenceGap { from: from, to: to, time: HOST_CLOCK.now() }));
         });
-        tracing::warn!(bridge = %self.0.name, "gap in {series}: {count} missing, from {from} to {to}");
+        self.warn(format_args!("gap in {series}: {count} missing, from {from} to {to}"));
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

@@ -3,25 +3,22 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tidings_wire::{Code, Record, Refusal, Selection, Start, topic_of};
-use tokio::time::{sleep, timeout};
+use tidings_wire::{Code, Refusal};
+use tokio::time::sleep;
 
 use crate::back_off::BackOff;
 use crate::home::Home;
-use crate::inbound::{Inbound, sequence_number};
+use crate::inbound::Inbound;
 use crate::monitor::Monitor;
 use crate::outbound::{IN_FLIGHT, Outbound};
-use crate::parcel::TRAIL_HEADER;
 use crate::password::Password;
 use crate::plan::{Direction, Plan};
+use crate::recall::Memory;
 use crate::remote::Line;
-use crate::trail::{Mark, Trail};
+use crate::trail::Mark;
 
 /// How long a bridge that is told to stop waits for confirmations. What lacks one comes again.
 const STOPPING_TIME: Duration = Duration::from_millis(2500);
-/// How far back the last sequence number is looked for: a little, and then further.
-const RECALLED_POSITIONS: [u64; 2] = [16, 10_000];
-const RECALL_TIME: Duration = Duration::from_secs(10);
 
 /// What stays the same throughout a run.
 pub(crate) struct Context {
@@ -48,8 +45,8 @@ pub(crate) async fn run(
     let carrying = async {
         match &context.plan.direction {
             Direction::In(inwards) => {
-                let last_number = recall(&context, home, &inwards.to).await;
-                Inbound::new(&context, inwards, line, home.store()?, last_number).run(stop).await
+                let memory = Memory::recall(&context, home, &inwards.to).await;
+                Inbound::new(&context, inwards, line, home.store()?, memory).run(stop).await
             }
             Direction::Out(outwards) => {
                 let feed = tokio::select! {
@@ -85,36 +82,4 @@ async fn subscribe<H: Home>(home: &H, monitor: &Monitor) -> Result<H::Feed, Refu
         monitor.trouble(format_args!("cannot subscribe: {refusal}; trying again"));
         sleep(back_off.pause()).await;
     }
-}
-
-/// The number in the sequence header of the last message that this bridge stored. The log is its memory, so a gap is
-/// found even if it opens while no bridge runs.
-async fn recall(context: &Context, home: &impl Home, to: &str) -> Option<u64> {
-    let header = context.plan.bridge.sequence_header.as_deref()?;
-    let number_in = |record: &Record<'_>| {
-        let trail = Trail::read(&record.headers().get(TRAIL_HEADER)?.to_string());
-        sequence_number(record.headers(), header).filter(|_| trail.contains(context.mark))
-    };
-    let search = async {
-        let (last, mut found) = (home.last_position(topic_of(to)).await?, None);
-        for positions in RECALLED_POSITIONS {
-            let from = if last > positions { Start::Position(last - positions) } else { Start::Oldest };
-            let selection = Selection::replay(format!("{to}/**")).starting(from);
-            home.replay(selection, |record| found = number_in(record).or(found)).await?;
-            if found.is_some() || from == Start::Oldest {
-                break;
-            }
-        }
-        Ok::<_, Refusal>(found)
-    };
-    let cause = match timeout(RECALL_TIME, search).await {
-        Ok(Ok(found)) => return found,
-        Ok(Err(refusal)) if refusal.code == Code::NotFound => return None,
-        Ok(Err(refusal)) => refusal.message,
-        Err(late) => late.to_string(),
-    };
-    context
-        .monitor
-        .trouble(format_args!("cannot read the last {header}, so a gap just now would go unnoticed: {cause}"));
-    None
 }

@@ -56,6 +56,10 @@ impl Trail {
         self.0.contains(&mark)
     }
 
+    pub(crate) fn first_bridge(&self) -> Option<Mark> {
+        self.0.get(1).copied()
+    }
+
     /// The trail after a crossing, or `None` if that would be a loop.
     ///
     /// The place alone would do, if every broker had one name and no loop lengthened the path each time round.

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use tidings_core::duty::Duty;
 use tidings_core::{Closed, Event, Events, Session};
 use tidings_gateway::{LossKind, Message, Received, Receiver};
-use tidings_wire::admin::{Answer, Request};
+use tidings_wire::admin::{Answer, Request, TopicInfo};
 use tidings_wire::{Code, Draft, Notice, Record, Refusal, Selection, Verdict};
 
 use super::{Fed, Feed, Home, Outcome, Store};
@@ -36,10 +36,10 @@ impl Home for Duty {
         Receiver::open(session, events, selection, None).await
     }
 
-    async fn last_position(&self, topic: &str) -> Result<u64, Refusal> {
+    async fn topic(&self, name: &str) -> Result<TopicInfo, Refusal> {
         let (mut session, _events) = self.connect()?;
-        match session.administer(Request::ShowTopic { name: topic.to_owned() }).await? {
-            Answer::Topic(topic) => Ok(topic.last),
+        match session.administer(Request::ShowTopic { name: name.to_owned() }).await? {
+            Answer::Topic(topic) => Ok(topic),
             _ => Err(Refusal::new(Code::Protocol, "the broker answered another question")),
         }
     }

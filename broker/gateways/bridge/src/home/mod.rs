@@ -3,6 +3,7 @@
 mod door;
 mod sdk;
 
+use tidings_wire::admin::TopicInfo;
 use tidings_wire::{Draft, Record, Refusal, Selection, Verdict};
 
 pub(crate) use self::sdk::Sdk;
@@ -21,8 +22,7 @@ pub(crate) trait Home: Send + Sync {
     /// Consumes from the bridge's durable, with at most that many messages unacknowledged.
     fn feed(&self, in_flight: u32) -> impl Future<Output = Result<Self::Feed, Refusal>> + Send;
 
-    /// The newest position of a topic.
-    fn last_position(&self, topic: &str) -> impl Future<Output = Result<u64, Refusal>> + Send;
+    fn topic(&self, name: &str) -> impl Future<Output = Result<TopicInfo, Refusal>> + Send;
 
     fn replay(
         &self,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use futures_util::StreamExt;
-use tidings_client::{Client, Error, Item, Message, PendingReceipt, Publication, Subscription};
+use tidings_client::{Client, Error, Item, Message, PendingReceipt, Publication, Subscription, TopicInfo};
 use tidings_wire::{Code, Draft, Record, Refusal, Selection, Timestamp, Verdict};
 
 use super::{Fed, Feed, Home, Outcome, Store};
@@ -40,8 +40,8 @@ impl Home for Sdk {
         self.client.subscribe(selection).await.map_err(refusal)
     }
 
-    async fn last_position(&self, topic: &str) -> Result<u64, Refusal> {
-        Ok(self.client.admin().topic(topic).await.map_err(refusal)?.last)
+    async fn topic(&self, name: &str) -> Result<TopicInfo, Refusal> {
+        self.client.admin().topic(name).await.map_err(refusal)
     }
 
     async fn replay(&self, selection: Selection, mut visit: impl FnMut(&Record<'_>) + Send) -> Result<(), Refusal> {

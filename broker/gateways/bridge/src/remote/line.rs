@@ -127,6 +127,11 @@ impl Line {
         }
     }
 
+    /// See [`Conversation::recall`].
+    pub(crate) fn recall(&mut self, id: &str) {
+        self.conversation.recall(id);
+    }
+
     /// See [`Conversation::acknowledge`].
     pub(crate) fn acknowledge(&mut self) {
         if let State::Open { socket, .. } = &mut self.state {

@@ -26,6 +26,9 @@ const CLOUD: &str = "tidings-cloud";
 
 /// One side of a protocol, from connection to connection. Each method appends what it has to say to `out`.
 pub(crate) trait Conversation: Send + Sync {
+    /// Is told the id of a message that an earlier run heard, in case it has to make ids up.
+    fn recall(&mut self, _id: &str) {}
+
     /// Begins a new connection.
     fn begin(&mut self, password: Option<&str>, out: &mut Vec<u8>);
 

@@ -48,8 +48,8 @@ const PROTOCOLS_OWN: [&str; 16] = [
 const TIDINGS_OWN: [&str; 2] = ["position", "delivery-count"];
 
 /// An ERROR has no code. With one of these in it, it is about the broker or the user and not about the message.
-const NOT_THE_MESSAGE: [&str; 9] =
-    ["authoriz", "permission", "access", "denied", "usage", "full", "memory", "shut", "stopp"];
+const NOT_THE_MESSAGE: [&str; 10] =
+    ["authoriz", "security", "permission", "access", "denied", "usage", "full", "memory", "shut", "stopp"];
 
 pub(super) struct Stomp {
     /// The headers of CONNECT, but for the passcode.
@@ -283,8 +283,10 @@ fn read_message(frame: &Frame<'_, Answer>, server: Server) -> Parcel {
 
 fn read_error(frame: &Frame<'_, Answer>) -> Result<Heard, Break> {
     // The rest of the body may quote the frame that it answers, and so a passcode.
-    let first_line = || String::from_utf8_lossy(frame.body()).lines().next().unwrap_or_default().to_owned();
-    let reason = frame.header("message").map_or_else(first_line, str::to_owned);
+    let first_line = frame.body().split(|&byte| byte == b'\n').next().and_then(|line| str::from_utf8(line).ok());
+    let message = frame.header("message").unwrap_or_default();
+    // ActiveMQ's repeats the message after the name of the exception, which may say more.
+    let reason = first_line.filter(|line| line.contains(message)).unwrap_or(message).to_owned();
     let number = frame.header("receipt-id").and_then(|id| id.parse().ok());
     let code = frame.header("tidings-code").and_then(|code| serde_json::from_value::<Code>(code.into()).ok());
     let suspect = match (code, number) {

@@ -179,6 +179,20 @@ fn a_repeat_has_its_first_id_unless_it_could_be_another_message() {
 }
 
 #[test]
+fn a_later_run_knows_a_repeat_unless_the_session_is_new() {
+    let heard = |earlier: &str, connack: &[u8], is_repeat| {
+        let mut rig = Rig::source("mqtt://hub/t?version=3.1.1");
+        rig.conversation.recall(earlier);
+        rig.connect(connack).unwrap();
+        rig.message(&publish(is_repeat, 5, b'x')).id.unwrap()
+    };
+    let first = heard("", CONNACK_3, false);
+    assert_eq!(heard(&first, CONNACK_3, true), first);
+    assert_ne!(heard(&first, CONNACK_3, false), first);
+    assert_ne!(heard(&first, &[0x20, 2, 0, 0], true), first);
+}
+
+#[test]
 fn what_is_larger_than_the_target_takes_is_not_sent() {
     let mut rig = Rig::target("mqtt://hub/t");
     rig.connect(&[0x20, 8, 0, 0, 5, 0x27, 0, 0, 0, 200]).unwrap();

@@ -6,6 +6,12 @@
 //! ```text
 //! label = "1" LF  mark of the topic and the payload  LF  trail  LF  id
 //! ```
+//!
+//! Any other message gets an id that says what a later run needs, to know it if it comes again:
+//!
+//! ```text
+//! id = random number of the run  "-"  count  "."  packet id, or 0  "."  mark of the topic and the payload
+//! ```
 
 use std::collections::VecDeque;
 use std::num::NonZeroU16;
@@ -98,13 +104,28 @@ impl Identities {
         self.reuses_packet_ids |= earlier.is_some() && !publish.dup;
         let repeated = earlier.filter(|it| it.content == content && !self.reuses_packet_ids).cloned();
         let label = announced.or(repeated).unwrap_or_else(|| {
-            self.minted += 1;
-            let id = if is_state { "retained".to_owned() } else { format!("{:016x}-{}", self.run, self.minted) };
+            let id = if is_state { "retained".to_owned() } else { self.mint(publish.packet_id, content) };
             Label { content, trail: parcel.trail.clone(), id }
         });
         (parcel.id, parcel.trail) = (Some(label.id.clone()), label.trail.clone());
         if let Some(packet_id) = publish.packet_id {
             self.remember(packet_id, label);
+        }
+    }
+
+    fn mint(&mut self, packet_id: Option<NonZeroU16>, content: Mark) -> String {
+        self.minted += 1;
+        format!("{:016x}-{}.{}.{content}", self.run, self.minted, packet_id.map_or(0, NonZeroU16::get))
+    }
+
+    /// Remembers a message by the id that an earlier run has minted for it.
+    pub(super) fn recall(&mut self, id: &str) {
+        let mut parts = id.split('.').skip(1);
+        if let (Some(Ok(packet_id)), Some(content)) =
+            (parts.next().map(str::parse::<NonZeroU16>), parts.next().and_then(Mark::read))
+        {
+            self.reuses_packet_ids |= self.recent.contains_key(&packet_id);
+            self.remember(packet_id, Label { content, trail: Trail::default(), id: id.to_owned() });
         }
     }
 

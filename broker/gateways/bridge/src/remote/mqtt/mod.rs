@@ -201,6 +201,10 @@ impl Mqtt {
 }
 
 impl Conversation for Mqtt {
+    fn recall(&mut self, id: &str) {
+        self.identities.recall(id);
+    }
+
     fn begin(&mut self, password: Option<&str>, out: &mut Vec<u8>) {
         self.connection = Connection::new(self.negotiation.attempt());
         let is_source = self.filter.is_some();
