@@ -55,7 +55,8 @@ pub struct Found {
     pub position: u64,
 }
 
-/// Manages topics, durables, webhooks, bridges and the cloud, and inspects clients and subscriptions. Made by [`Client::admin`].
+/// Manages topics, durables, webhooks, bridges and the cloud, and inspects clients and subscriptions. Made by
+/// [`Client::admin`].
 #[derive(Clone, Debug)]
 pub struct Admin(pub(crate) Client);
 

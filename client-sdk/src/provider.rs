@@ -83,7 +83,7 @@ impl Request {
     /// Answers and acknowledges it, and waits until the broker has passed the answer on. The publication's path is
     /// ignored. If the broker refuses the answer, as one that is not well-formed, another can still be given.
     /// The answer to a signed or sealed request is protected as that was. A request's `correlation-id` header is added
-    /// to it, for callers in other protocols.
+    /// to an answer that has none, for callers in other protocols.
     ///
     /// It is no error that the caller has gone. Since it may be reconnecting, the answer is offered for a few seconds
     /// more in the background.
@@ -92,7 +92,7 @@ impl Request {
             self.message.ack();
             return Ok(());
         };
-        if let Some(id) = self.message.headers().get(CORRELATION) {
+        if let Some(id) = self.message.headers().get(CORRELATION).filter(|_| !publication.has_header(CORRELATION)) {
             publication = publication.header(CORRELATION, id);
         }
         let mut deflated = None;

@@ -130,6 +130,10 @@ impl<'a> Publication<'a> {
         self.draft.body
     }
 
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.headers.headers().get(name).is_some()
+    }
+
     pub(crate) fn with_body(mut self, body: &'a [u8]) -> Self {
         self.draft.body = body;
         self
