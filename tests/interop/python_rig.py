@@ -12,6 +12,8 @@ import pytest
 from rig import PATIENCE_SECONDS, give_up
 
 SMALL_LIMIT = '[limits]\nmessage_size = "64KiB"\n'
+# A background job inherits SIGINT as ignored.
+PRELUDE = "import signal, tidings\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
 
 if not importlib.util.find_spec("tidings"):
     with contextlib.suppress(pytest.skip.Exception):
@@ -46,11 +48,9 @@ def frozen(broker):
 
 
 @contextlib.contextmanager
-def program(source):
-    """Another interpreter that runs the source, with `tidings` imported."""
+def program(source, prelude=PRELUDE):
+    """Another interpreter that runs the source, by default with `tidings` imported."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    # A background job inherits SIGINT as ignored.
-    prelude = "import signal, tidings\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
     with subprocess.Popen([sys.executable, "-u", "-c", prelude + textwrap.dedent(source)], **pipes) as process:
         try:
             yield process

@@ -47,6 +47,37 @@ def test_text_stays_text_in_any_encoding(client):
         client.publish("t", documents[0].replace("é", "€"))
 
 
+def test_text_is_read_whatever_another_client_declared(client):
+    document = '<?xml version="1.0" encoding="{}"?><a>e</a>'.format
+    bodies = [
+        ("", b"", None),
+        ("é", "é".encode(), "text/plain; charset=UTF-8"),
+        ("Ã©", "é".encode(), "text/plain; charset=latin-1"),
+        ("e", b"e\0", "text/plain; charset=utf-16le"),
+        (document("UTF-16"), document("UTF-16").encode("utf-16-le"), None),
+        (document("UTF-16"), document("UTF-16").encode("utf-16-be"), None),
+        (document("UTF-16"), document("UTF-16").encode(), None),
+    ]
+    for _, body, content_type in bodies:
+        client.publish("text", body, raw=True, content_type=content_type)
+    assert texts(client.replay("text")) == [text for text, _, _ in bodies]
+
+    client.publish("other", b"e", content_type="text/plain; charset=martian")
+    client.publish("other", b"\xff", raw=True)
+    client.publish("other", gzip.compress(b"e"), raw=True)
+    for message, words in zip(client.replay("other"), ["martian", "0xff", "compressed"], strict=True):
+        with pytest.raises(ValueError, match=words):
+            texts([message])
+
+
+def test_a_call_without_a_result_returns_none(client):
+    client.publish("t", "<a/>")
+    transaction = client.transaction()
+    transaction.publish("t", "<a/>")
+    results = [transaction.commit(), client.flush(), client.subscribe("t").close(), client.admin.delete_topic("t")]
+    assert [*results, client.close()] == [None] * 5
+
+
 def test_a_failure_is_raised_once_by_whoever_waits_for_it(client):
     with pytest.raises(tidings.BadXml) as refusal:
         client.publish("t", "<a>")
@@ -127,14 +158,14 @@ def test_a_cursor_resumes_and_a_gap_is_in_the_stream(client, broker, restart):
         client.publish("t", f"<a>{n}</a>")
     with client.subscribe("t", from_="start") as first:
         take(first)
-    assert texts(client.subscribe("t", resume=first.cursor, count=2)) == ["<a>1</a>", "<a>2</a>"]
+    assert texts(take(client.subscribe("t", resume=first.cursor), 2)) == ["<a>1</a>", "<a>2</a>"]
 
     restart(broker)
     client.publish("t", "<after/>")
     gap, after = take(client.subscribe("t", resume=first.cursor), 2)
     assert (type(gap), gap.topic, gap.from_, gap.cause, after.text) == (tidings.Gap, "t", 2, "restart", "<after/>")
 
-    messages = client.subscribe("t", resume=first.cursor).messages()
+    messages = client.subscribe("t", resume=first.cursor, idle=PATIENCE_SECONDS).messages()
     with pytest.raises(tidings.Missed, match="missed positions 2 to") as missed:
         next(messages)
     assert (missed.value.item, next(messages).text) == (gap, "<after/>")
@@ -155,7 +186,7 @@ def test_services_and_compression(client):
     assert "<c>1</c>" in selected and "<b>" not in selected
     assert [it.events for it in client.replay("t/*", bundle={"count": 2, "time": 30.0})] == [2]
     client.publish("t/2", "<new/>")
-    assert texts(client.subscribe("t/2", latest_by="$path", count=1)) == ["<new/>"]
+    assert texts(take(client.subscribe("t/2", latest_by="$path"))) == ["<new/>"]
 
 
 def test_a_player_pauses_and_seeks(client):
@@ -239,6 +270,16 @@ def test_requests_are_answered_or_fail(client):
             client.call("quotes/salt", "<ask/>", deadline="50ms")
 
 
+def test_an_answer_has_one_correlation_id(client, broker, tmp_path):
+    (question := tmp_path / "question.xml").write_text("<q/>")
+    with client.serve("ask") as requests, ThreadPoolExecutor(1) as pool:
+        for given, expected in [({}, "theirs"), ({"correlation-id": "mine"}, "mine")]:
+            answer = pool.submit(broker.run, "request", "ask", question, "-H", "correlation-id=theirs", "--json")
+            take(requests)[0].reply("<a/>", headers=given)
+            assert answer.result().count(b"correlation-id") == 1
+            assert json.loads(answer.result())["headers"] == {"correlation-id": expected}
+
+
 def test_large_messages_go_in_fragments(client, tmp_path):
     body, reports = bytes(range(256)) * 1000, []
     (tmp_path / "scan").write_bytes(body[::-1])
@@ -289,7 +330,7 @@ def test_threads_share_a_client_and_a_subscription(client):
         for n in range(250):
             client.enqueue(f"t/{thread}", f"<a>{n}</a>")
 
-    shared = client.subscribe("t/*", count=1000)
+    shared = client.subscribe("t/*", count=1000, idle=PATIENCE_SECONDS)
     with ThreadPoolExecutor(7) as pool:
         readers = [pool.submit(list, shared) for _ in range(3)]
         list(pool.map(publish, range(4)))

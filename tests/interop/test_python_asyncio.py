@@ -40,7 +40,7 @@ def test_messages_requests_and_transactions(broker):
         assert (await client.admin.durable("d"))["lag"] == 0
 
         async with client.serve("ask") as requests:
-            answer = asyncio.create_task(client.call("ask", "<q/>"))
+            answer = asyncio.create_task(client.call("ask", "<q/>", deadline=PATIENCE_SECONDS))
             await (await requests.receive()).reply("<a/>")
             assert (await answer).text == "<a/>"
 
@@ -86,6 +86,24 @@ def test_a_task_that_never_waits_lets_the_loop_turn(broker):
         for _ in range(600):
             await client.enqueue("t", "<a/>")
         assert turned
+
+    run(scenario)
+
+
+def test_tasks_that_need_not_wait_keep_their_order(broker):
+    async def scenario(client):
+        order = []
+
+        async def enqueue(number):
+            await client.enqueue("t", "<a/>")
+            order.append(number)
+
+        # Each pair may get the addresses of an earlier one. The flush changes which of the two is asked to make way.
+        for first in range(0, 4000, 2):
+            await asyncio.gather(enqueue(first), enqueue(first + 1))
+            if first == 2000:
+                await client.flush()
+        assert order == sorted(order)
 
     run(scenario)
 

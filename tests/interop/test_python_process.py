@@ -18,7 +18,7 @@ BLOCKING_CALLS = [
     "client.enqueue('t', '<a/>').result()",
     "client.flush()",
     "client.subscribe('t')",
-    "client.call('t', '<a/>')",
+    "client.call('t', '<a/>', deadline='1h')",
     "client.admin.topics()",
     "client.send_file(tidings.__file__, 'files')",
     "[client.enqueue('t', bytes(60_000), raw=True) for _ in range(1000)]",
@@ -94,12 +94,32 @@ def test_exit_flushes_open_and_forgotten_clients_while_threads_wait(broker):
     assert (count(broker, "t/open"), count(broker, "t/forgotten")) == (2000, 1)
 
 
+def test_exit_dismisses_daemon_threads_before_the_interpreter_kills_them(broker):
+    # What is registered before the package is imported runs after it has wound up.
+    source = """
+        import atexit, threading
+        atexit.register(lambda: (gate.set(), thread.join()))
+        import tidings
+        def read():
+            gate.wait()
+            try:
+                print(pending.result())
+            except SystemExit:
+                print("dismissed")
+        gate, pending = threading.Event(), tidings.connect().enqueue("t", "<a/>")
+        (thread := threading.Thread(target=read, daemon=True)).start()
+    """
+    with program(source, prelude="") as process:
+        assert finish(process) == ("dismissed\n", "")
+
+
 def test_exit_says_what_may_be_lost(broker):
     source = """
         refused, unanswered = tidings.connect(), tidings.connect()
-        pending = refused.enqueue("t", "<a>")
-        while not pending.done(): pass
-        print("connected"), input()
+        try:
+            refused.enqueue("t", "<a>").result()
+        except tidings.BadXml:
+            print("connected"), input()
         unanswered.enqueue("t", "<a/>")
     """
     with program(source) as process:
@@ -107,7 +127,8 @@ def test_exit_says_what_may_be_lost(broker):
         with frozen(broker):
             errors = finish(process)[1].splitlines()
     losses = [line for line in errors if "may be lost" in line]
-    assert len(losses) == 2 and "well-formed" in losses[0] and "no broker answered" in losses[1]
+    assert len(losses) == 2
+    assert all(any(cause in line for line in losses) for cause in ("well-formed", "no broker answered")), losses
 
 
 def test_a_forked_child_needs_a_client_of_its_own(broker):

@@ -19,6 +19,7 @@ mod process;
 mod publishing;
 mod selecting;
 mod stream;
+mod text;
 mod values;
 
 #[pyo3::pymodule]

@@ -19,6 +19,7 @@ use crate::options::Options;
 use crate::process::{Local, Process};
 use crate::publishing::Letter;
 use crate::stream::{Ending, Source, Stream};
+use crate::text;
 use crate::values::{Json, Moment, Span, helper, word};
 
 #[derive(IntoPyObject)]
@@ -105,10 +106,14 @@ impl Message {
         self.body.get_or_init(py, || PyBytes::new(py, self.inner.body()).unbind()).bind(py).clone()
     }
 
-    /// The body, decoded as its byte-order mark, its media type or its XML declaration says, or else as UTF-8.
+    /// The body, decoded as its byte-order mark, its XML declaration or its media type says, or else as UTF-8.
     #[getter]
     fn text<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        helper(py, "decode")?.call1((self.body(py), self.inner.content_type()))
+        let content_type = self.inner.content_type();
+        match text::plain(self.inner.body(), content_type) {
+            Some(text) => text.into_bound_py_any(py),
+            None => helper(py, "decode")?.call1((self.body(py), content_type)),
+        }
     }
 
     /// Where it was published.

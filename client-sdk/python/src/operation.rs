@@ -3,6 +3,7 @@
 //! The caller's own thread polls the future, and nothing else does. A message therefore leaves its subscription only in
 //! the call that returns it, and to cancel is to drop the future.
 
+use std::any::TypeId;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -53,7 +54,12 @@ fn boxed<T>(work: impl Future<Output = Result<T, Failure>> + Send + 'static) -> 
 where
     T: for<'py> IntoPyObject<'py> + Send + 'static,
 {
-    Box::pin(work.map(|outcome| outcome.map(|value| Box::new(|py: Python<'_>| value.into_py_any(py)) as Value)))
+    Box::pin(work.map(|outcome| outcome.map(|value| Box::new(|py: Python<'_>| to_python(py, value)) as Value)))
+}
+
+/// `()` becomes `None`, where PyO3 would make an empty tuple of it.
+fn to_python<T: for<'py> IntoPyObject<'py> + 'static>(py: Python<'_>, value: T) -> PyResult<Py<PyAny>> {
+    if TypeId::of::<T>() == TypeId::of::<()>() { Ok(py.None()) } else { value.into_py_any(py) }
 }
 
 impl Operation {
@@ -91,6 +97,7 @@ impl Operation {
 
     fn step(&mut self, py: Python<'_>, waker: &Waker) -> PyResult<Option<Py<PyAny>>> {
         let (process, slot) = (self.work.process, self.work.get_mut()?.get_mut());
+        process.dismiss_daemon()?;
         let work = slot.as_mut().ok_or_else(|| PyRuntimeError::new_err("the operation is over"))?;
         let polled = process.within(|| work.poll_unpin(&mut Context::from_waker(waker)))?;
         if polled.is_ready() {
@@ -115,6 +122,7 @@ impl Operation {
             py.detach(|| if is_watchful == Some(false) { thread::park() } else { thread::park_timeout(GLANCE) });
             // Before the next poll, which may take a message that the exception would then discard.
             py.check_signals()?;
+            self.work.process.dismiss_daemon()?;
             if is_watchful.is_none() && parked.elapsed() >= GLANCE {
                 is_watchful = Some(self.progress.is_some() || helper(py, "handles_signals")?.call0()?.extract()?);
             }

@@ -1,11 +1,14 @@
 //! What the clients of one process share, and what becomes of it at a fork and at exit.
 
 use std::future::poll_fn;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
+use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
@@ -23,6 +26,8 @@ pub(crate) struct Process {
     /// This is the parent's, whose threads did not come along and may have left locks taken.
     is_inherited: AtomicBool,
     pub(crate) exiting: CancellationToken,
+    /// The one that winds it up. All others are daemons by then.
+    last_thread: OnceLock<ThreadId>,
     /// One task for each client, which ends when that is closed.
     pub(crate) keepers: TaskTracker,
     pub(crate) log: Log,
@@ -37,8 +42,9 @@ impl Process {
         }
         // One thread moves more messages than an interpreter can make. Long work goes to the blocking pool.
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("tidings").enable_all().build()?;
-        let (is_inherited, exiting, keepers) = Default::default();
-        Ok(current.insert(Box::leak(Box::new(Self { runtime, is_inherited, exiting, keepers, log: Log::install() }))))
+        let (is_inherited, exiting, last_thread, keepers) = Default::default();
+        let process = Self { runtime, is_inherited, exiting, last_thread, keepers, log: Log::install() };
+        Ok(current.insert(Box::leak(Box::new(process))))
     }
 
     /// Does something that does not wait, as a task of the runtime would: with timers, and a budget that makes a long
@@ -46,6 +52,17 @@ impl Process {
     pub(crate) fn within<T>(&self, mut work: impl FnMut() -> T) -> PyResult<T> {
         self.check()?;
         Ok(self.runtime.handle().block_on(poll_fn(|_| Poll::Ready(work()))))
+    }
+
+    /// Once the interpreter is exiting, ends a daemon thread without a traceback, and without running Python code.
+    ///
+    /// Before 3.14, CPython kills such a thread when it next wants the GIL. If that happens in Python code which Rust
+    /// has called, the process aborts.
+    pub(crate) fn dismiss_daemon(&self) -> PyResult<()> {
+        match self.last_thread.get() {
+            Some(last) if *last != thread::current().id() => Err(PySystemExit::new_err(())),
+            _ => Ok(()),
+        }
     }
 
     /// Fails in a child that has inherited it.
@@ -112,6 +129,7 @@ pub(crate) fn forked() {
 #[pyfunction]
 pub(crate) fn wind_up() -> PyResult<Operation> {
     let process = Process::current()?;
+    process.last_thread.get_or_init(|| thread::current().id());
     Ok(Operation::new(process, async move {
         process.exiting.cancel();
         process.keepers.close();

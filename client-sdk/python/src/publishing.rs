@@ -13,6 +13,7 @@ use crate::message::Message;
 use crate::operation::Operation;
 use crate::options::{Options, blame};
 use crate::process::{Local, Process};
+use crate::text::may_declare_encoding;
 use crate::values::{Body, Moment, Span, each_entry, from_python, helper, with_header, word};
 
 /// `True` for gzip, a format's name, or `False`.
@@ -121,13 +122,6 @@ impl Letter {
             None => it,
         }
     }
-}
-
-/// Whether the text might be misread if it were sent as UTF-8.
-fn may_declare_encoding(text: &str, content_type: Option<&str>) -> bool {
-    let declaration = text.strip_prefix("<?xml").and_then(|rest| rest.split('>').next());
-    let is_other = |place: &str, key| place.contains(key) && !place.contains("UTF-8") && !place.contains("utf-8");
-    declaration.is_some_and(|it| is_other(it, "encoding")) || content_type.is_some_and(|it| is_other(it, "="))
 }
 
 /// A message is stored.

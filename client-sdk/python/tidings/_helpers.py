@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from ._errors import BY_CODE, Closed, Error
+from ._errors import BY_CODE, Error
 from ._items import Attachment
 
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -25,13 +25,11 @@ MARKS = {
 UNMARKED = {b"<\0?\0": "utf-16-le", b"\0<\0?": "utf-16-be"}
 DECLARED = re.compile(r"""<\?xml\s[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 CHARSET = re.compile(r""";\s*charset="?([\w.-]+)""", re.IGNORECASE)
+WIDE = ("utf-16", "utf-32")
 LONGEST_DECLARATION = 256
 
 
 def exception(code: str, message: str) -> BaseException:
-    if code == Closed.code and threading.current_thread().daemon and not threading.main_thread().is_alive():
-        # The interpreter's exit has closed the client. This ends the thread without a traceback.
-        return SystemExit()
     return BY_CODE.get(code, Error)(message)
 
 
@@ -73,7 +71,15 @@ def decode(body: bytes, content_type: str | None) -> str:
             return body.decode(encoding)
     if body.startswith(b"\x1f\x8b"):
         raise ValueError("the body is compressed; subscribe with decompress=True, or read `body`")
-    return body.decode(declared_encoding(body[:LONGEST_DECLARATION].decode("latin-1"), content_type))
+    head = body[:LONGEST_DECLARATION].decode("latin-1")
+    encoding = declared_encoding(head, content_type)
+    if DECLARED.match(head) and encoding.lower().startswith(WIDE):
+        # A declaration that reads as ASCII is not in such an encoding. The text was converted after it was written.
+        encoding = "utf-8"
+    try:
+        return body.decode(encoding)
+    except LookupError:
+        raise ValueError(f"the body declares the unknown encoding {encoding}; read `body`") from None
 
 
 def attachments_of(given: Iterable[Attachment | str | os.PathLike[str]] | os.PathLike[str]) -> Iterator[Attachment]:

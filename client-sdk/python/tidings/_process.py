@@ -2,12 +2,19 @@
 
 import atexit
 import contextlib
+import json
 import logging
 import os
 import sys
 import threading
+import time
+import traceback
 
-from . import _tidings
+from . import _helpers, _tidings
+
+# What the native module calls. They are imported here, since exit could catch a daemon thread importing them.
+CALLED_BACK = (vars(_helpers), vars(json))
+LONGEST_CALLBACK = 0.5
 
 logger = logging.getLogger("tidings")
 # Of this process, once it has had a client.
@@ -30,8 +37,10 @@ def start() -> None:
 
 
 def _forward() -> None:
-    while line := _tidings.next_log().wait():
-        logger.log(line[0], "%s", line[1])
+    # At exit the forwarder is dismissed like any daemon thread, and `_wind_up` takes over.
+    with contextlib.suppress(SystemExit):
+        while line := _tidings.next_log().wait():
+            logger.log(line[0], "%s", line[1])
 
 
 def _wind_up() -> None:
@@ -40,6 +49,17 @@ def _wind_up() -> None:
         _forward()
         if forwarder.is_alive():
             forwarder.join()
+        _outwait_callbacks()
+
+
+def _outwait_callbacks() -> None:
+    """The process would abort if the interpreter killed a daemon thread in a function that Rust has called."""
+    deadline = time.monotonic() + LONGEST_CALLBACK
+    while time.monotonic() < deadline:
+        frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+        if not any(frame.f_globals is module for frame in frames for module in CALLED_BACK):
+            return
+        time.sleep(0.001)
 
 
 def _wind_up_worker() -> None:

@@ -74,7 +74,8 @@ class _Porter:
         self.bell = Bell()
         self.keys = itertools.count()
         self.waiters: dict[int, asyncio.Future[None]] = {}
-        self.busy_task = 0
+        # Not its id, which a later task may get.
+        self.busy_task: weakref.ref[asyncio.Task[Any]] | None = None
         loop.add_reader(self.bell.fileno(), self.answer)
 
     def answer(self) -> None:
@@ -84,8 +85,9 @@ class _Porter:
 
     def is_hogged(self) -> bool:
         """Whether the same task asked last time. Others are never held back, so that they keep their order."""
-        earlier, self.busy_task = self.busy_task, id(asyncio.current_task())
-        return earlier == self.busy_task
+        earlier, task = self.busy_task and self.busy_task(), asyncio.current_task()
+        self.busy_task = weakref.ref(task) if task else None
+        return earlier is task
 
 
 _porters: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Porter]] = weakref.WeakKeyDictionary()
