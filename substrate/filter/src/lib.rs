@@ -38,5 +38,6 @@ pub use selection::{Selection, SelectionForm};
 pub use split::take_body_conditions;
 pub use subject::{Subject, Verdict};
 pub use xml::{
-    Document, NodeKind, StreamError, XmlError, check_xml_stream, write_xml_attribute, write_xml_text, xml_can_hold,
+    Document, NodeKind, StreamError, XmlError, check_xml_stream, is_gzip, write_xml_attribute, write_xml_text,
+    xml_can_hold,
 };

@@ -8,7 +8,7 @@ use std::time::Instant;
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use serde::Deserialize;
-use tidings_filter::Content;
+use tidings_filter::{Content, is_gzip};
 use tidings_wire::Limits;
 
 use crate::{Event, Service};
@@ -20,8 +20,6 @@ const STRIDE: usize = 128 << 10;
 const SAMPLE: usize = 8 << 10;
 /// What a body must inflate to, unless it ends sooner, to be taken as compressed. Text that starts alike fails at once.
 const PROOF: usize = 1 << 10;
-
-const GZIP: [u8; 3] = [0x1F, 0x8B, 8];
 
 /// How a body is compressed. Readers tell the two apart by their first bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -137,7 +135,7 @@ impl Service for Decompress {
     fn take(&mut self, mut event: Event, _now: Instant) -> Option<Event> {
         match inflate(event.body(), self.limit) {
             // Text can begin as zlib does, but not as gzip does.
-            Ok(None) if event.body().starts_with(&GZIP) => {
+            Ok(None) if is_gzip(event.body()) => {
                 event.fail("its body is gzip data that is damaged or cut short");
                 return None;
             }

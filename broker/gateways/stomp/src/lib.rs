@@ -8,4 +8,3 @@ mod connection;
 mod session;
 
 pub use connection::serve;
-pub use tidings_gateway::Naming as Options;

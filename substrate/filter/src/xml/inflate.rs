@@ -13,8 +13,9 @@ const MOST_AT_ONCE: usize = 64 << 20;
 /// Deflate shrinks nothing further.
 const HIGHEST_RATIO: usize = 1032;
 
+/// Whether the body starts as gzip does, which no text does.
 #[inline]
-pub(super) fn is_gzip(body: &[u8]) -> bool {
+pub fn is_gzip(body: &[u8]) -> bool {
     body.starts_with(&[0x1F, 0x8B, 8])
 }
 

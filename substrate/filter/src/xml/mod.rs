@@ -27,6 +27,7 @@ pub use document::{Document, NodeKind};
 pub(crate) use encoding::{transcode, utf8};
 pub use error::XmlError;
 pub(crate) use error::{Brief, FRAGMENTED};
+pub use inflate::is_gzip;
 pub(crate) use inflate::{inflate, looks_compressed};
 pub(crate) use stream::{Piece, Stream};
 pub use stream::{StreamError, check_xml_stream};
