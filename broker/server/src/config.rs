@@ -192,6 +192,12 @@ impl Config {
             return Err(ConfigError("listen is empty; give a URL such as tcp://127.0.0.1:7450".to_owned()));
         }
         self.security.check()?;
+        if self.storage.retained_size.max(self.storage.notes_size) > StorageSettings::MOST_RETAINED {
+            let most = units::show_size(StorageSettings::MOST_RETAINED);
+            return Err(ConfigError(format!(
+                "storage.retained_size and storage.notes_size may each be {most} at most"
+            )));
+        }
         self.check_cloud()
     }
 

@@ -28,7 +28,7 @@ impl Tenant for Web {
 
     fn speaker(&self, subprotocol: &str) -> Option<Speaker> {
         let is_open = self.is_safe_for_tokens && !self.host.config.cloud.discovery_only;
-        let gateway = Gateway::named("mqtt").filter(|_| is_open && matches!(subprotocol, "mqtt" | "mqttv3.1"))?;
+        let gateway = (is_open && matches!(subprotocol, "mqtt" | "mqttv3.1")).then_some(Gateway::Mqtt)?;
         let (host, naming) = (self.host.clone(), self.naming.clone());
         let room = host.room.clone().try_acquire_owned().ok()?;
         Some(Speaker::new(Record::largest(host.broker.limits()), move |stream, ticket| {

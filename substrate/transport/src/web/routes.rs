@@ -43,7 +43,9 @@ async fn route(request: Request<Incoming>, visit: &Visit) -> Reply {
 async fn ask_tenant(mut request: Request<Incoming>, uri: Uri, visit: &Visit) -> Reply {
     // A broker that is starting keeps the request waiting, since an EventSource gives up for good at any error status.
     let Some(tenant) = visit.site.door.tenant().await else { return reply::empty(StatusCode::SERVICE_UNAVAILABLE) };
-    let spoken = websocket::offers(&request).find_map(|it| Some((tenant.speaker(it)?, it.parse().ok()?)));
+    let is_get = request.method() == Method::GET;
+    let spoken =
+        websocket::offers(&request).filter(|_| is_get).find_map(|it| Some((tenant.speaker(it)?, it.parse().ok()?)));
     if spoken.is_some() {
         return websocket::accept(request, visit, spoken);
     }
