@@ -83,6 +83,9 @@ pub struct StorageSettings {
     /// The bytes that gateways may store of their sessions, in the whole cloud.
     #[serde(deserialize_with = "units::size")]
     pub notes_size: u64,
+    /// The part of those that one identity may have.
+    #[serde(deserialize_with = "units::size")]
+    pub notes_per_identity: u64,
     /// How many brokers keep a disk topic, unless it says otherwise or there are fewer.
     pub replicas: u8,
 }
@@ -103,6 +106,7 @@ impl Default for StorageSettings {
             retained_size: 128 << 20,
             retained_budget: 2 << 30,
             notes_size: 256 << 20,
+            notes_per_identity: 64 << 20,
             replicas: 1,
         }
     }

@@ -14,7 +14,7 @@ use tidings_wire::{Refusal, Timestamp, Transaction};
 
 pub use self::due::DueNote;
 pub(crate) use self::due::Executor;
-pub(crate) use self::record::{NoteRecord, Trigger, is_note};
+pub(crate) use self::record::{NoteRecord, Trigger, is_note, owner_of_note};
 use crate::claims::displaced;
 use crate::client::Client;
 use crate::directory::Directory;
@@ -42,7 +42,7 @@ enum Due {
 }
 
 impl<'a> Note<'a> {
-    /// Gives the key this value, which is stored in clear.
+    /// Gives the key this value, which is stored in clear: never the body of a message for a sealed topic.
     pub fn new(key: &'a str, value: &'a [u8]) -> Self {
         Self { value: Some(value), ..Self::removal(key) }
     }

@@ -36,6 +36,11 @@ pub(crate) fn is_note(record: &Record<'_>) -> bool {
     topic_of(record.path()) == TOPIC
 }
 
+/// The identity whose note has this path. Without a KMC there is none.
+pub(crate) fn owner_of_note(path: &str) -> Option<&str> {
+    path.strip_prefix(TOPIC)?.split('/').nth(2).filter(|identity| !identity.is_empty())
+}
+
 pub(super) fn path_of(client: &Client, key: &str) -> Result<String, Refusal> {
     if key.len() > LONGEST_KEY {
         let cause = format_args!("a session's name may have {}; choose a shorter one", show_size(LONGEST_KEY as u64));

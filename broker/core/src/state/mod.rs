@@ -9,6 +9,7 @@ mod producers;
 mod progress;
 mod provenance;
 mod retained;
+mod shares;
 mod transfers;
 
 use std::ops::Range;
@@ -48,6 +49,8 @@ pub(crate) enum Novelty {
     Passed,
     /// It is new, and marked to be retained where there is no room for that.
     NoRoom,
+    /// It is new, and has notes for which their identity has no room.
+    OverShare,
     /// It is new, and would replace a note that has changed.
     Outdated,
 }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use tidings_wire::{Entry, Fields, Malformed, Pattern, Record, Records, Segment, Timestamp, Transaction};
 
 use super::agenda::Agenda;
+use super::shares::Shares;
 use super::{Novelty, put};
 use crate::notes::{NoteRecord, is_note};
 
@@ -38,6 +39,7 @@ pub(crate) struct Retained {
     by_path: BTreeMap<Arc<str>, Kept>,
     expiring: BTreeSet<(Timestamp, Arc<str>)>,
     pub(crate) agenda: Agenda,
+    pub(crate) shares: Shares,
     size: u64,
     /// In the order of their positions, and what they would add together.
     proposed: VecDeque<Proposed>,
@@ -142,14 +144,20 @@ impl Retained {
     pub(super) fn admit(&mut self, record: Record<'_>, position: u64, is_owed: bool, now: Timestamp) -> Novelty {
         // Its commit would do the same, but a topic that is full of expired messages might never come to one.
         self.shed(now);
+        let growth: u64 = if is_owed { 0 } else { marked(record).map(|it| self.growth(&it)).sum() };
         if marked(record).any(|it| self.is_outdated(&it)) {
             return Novelty::Outdated;
-        } else if !is_owed && self.excess(marked(record).map(|it| self.growth(&it)).sum(), self.ceiling) > 0 {
+        } else if self.excess(growth, self.ceiling) > 0 {
             return Novelty::NoRoom;
+        }
+        // A transaction's notes are all of one identity.
+        if marked(record).next().is_some_and(|first| !self.shares.has_room(first.path(), growth)) {
+            return Novelty::OverShare;
         }
         for record in marked(record) {
             let (growth, note) = (self.growth(&record), is_note(&record).then(|| record.path().into()));
             self.promised += growth;
+            self.shares.take(record.path(), growth);
             self.proposed.push_back(Proposed { position, growth, note });
         }
         Novelty::New
@@ -177,8 +185,13 @@ impl Retained {
     /// What was admitted from this position on will not be committed.
     pub(super) fn forget_from(&mut self, position: u64) {
         while let Some(proposed) = self.proposed.pop_back_if(|proposed| proposed.position >= position) {
-            self.promised -= proposed.growth;
+            self.release(proposed);
         }
+    }
+
+    fn release(&mut self, Proposed { growth, note, .. }: Proposed) {
+        self.promised -= growth;
+        note.into_iter().for_each(|path| self.shares.give_back(&path, growth));
     }
 
     /// The log has lost its entries from this position on.
@@ -196,12 +209,12 @@ impl Retained {
             }
         }
         while let Some(proposed) = self.proposed.pop_front_if(|proposed| proposed.position < entry.next_position()) {
-            self.promised -= proposed.growth;
+            self.release(proposed);
         }
     }
 
     #[inline]
-    pub(super) fn shed(&mut self, now: Timestamp) {
+    pub(crate) fn shed(&mut self, now: Timestamp) {
         while let Some((_, path)) = self.expiring.first().filter(|(expiry, _)| *expiry <= now).cloned() {
             self.remove(&path);
         }
@@ -213,6 +226,7 @@ impl Retained {
         if !record.removes_retained() {
             let path = Arc::<str>::from(record.path());
             self.size += Self::cost(&record);
+            self.shares.take(&path, Self::cost(&record));
             self.expiring.extend(record.expiry().map(|expiry| (expiry, path.clone())));
             self.agenda.enter(record, &path);
             self.by_path.insert(path, kept);
@@ -223,6 +237,7 @@ impl Retained {
         let Some((path, kept)) = self.by_path.remove_entry(path) else { return };
         let record = kept.record();
         self.size -= Self::cost(&record);
+        self.shares.give_back(&path, Self::cost(&record));
         self.agenda.strike(record, &path);
         if let Some(expiry) = record.expiry() {
             self.expiring.remove(&(expiry, path));

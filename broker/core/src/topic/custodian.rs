@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::{BrokerId, WhenFull};
 use tidings_wire::units::show_size;
 use tidings_wire::{Code, EntryKind, Refusal};
@@ -101,6 +102,10 @@ impl Custodian {
         }
     }
 
+    fn note_retained(&self) {
+        self.topic.publish_retained(self.scribe.state.retained.len(), self.scribe.state.retained.size());
+    }
+
     pub(super) async fn run(mut self: Box<Self>, steward: &mut Steward, readers: Vec<Reader>) -> Departure {
         let mut head = Box::new(Head::new(self.topic.clone()));
         if !readers.is_empty() {
@@ -118,6 +123,8 @@ impl Custodian {
                     if tidied.elapsed() >= self.idle_tick() {
                         (tidied, is_at_rest) = (Instant::now(), true);
                         self.topic.desk.ask_survey();
+                        self.scribe.state.retained.shed(HOST_CLOCK.estimate());
+                        self.note_retained();
                         if self.tenure.is_some() && self.stall.is_none() {
                             self.scribe.give_up_orphans(&self.topic);
                         }
@@ -353,7 +360,8 @@ impl Custodian {
             return self.scribe.propose_part(head, proposal, uploader);
         }
         if proposal.provenance.retains {
-            self.scribe.state.retained.ceiling = self.topic.retained_ceiling();
+            let (retained, storage) = (&mut self.scribe.state.retained, &self.topic.resources.storage);
+            (retained.ceiling, retained.shares.ceiling) = (self.topic.retained_ceiling(), storage.notes_per_identity);
         }
         let over_budget = self.topic.resources.budget(self.topic.storage).check(proposal.records.len()).err();
         self.scribe.propose(head, proposal, obstacle.or(over_budget.as_ref()));
@@ -412,7 +420,7 @@ impl Custodian {
         };
         self.scribe.commit(&head, &entries);
         self.note_transfers();
-        self.topic.publish_retained(self.scribe.state.retained.len(), self.scribe.state.retained.size());
+        self.note_retained();
         if self.tenure.is_some() {
             self.scribe.give_up_crowding(&self.topic);
         }

@@ -122,6 +122,7 @@ fn objection(topic: &Topic, novelty: Novelty) -> Option<Refusal> {
         Novelty::New | Novelty::StoredAt(_) => None,
         Novelty::Passed => Some(passed()),
         Novelty::NoRoom => Some(topic.no_room_to_retain()),
+        Novelty::OverShare => Some(topic.no_room_for_identity()),
         Novelty::Outdated => Some(Refusal::new(Code::Conflict, "the session's stored state has changed meanwhile")),
     }
 }
@@ -210,7 +211,7 @@ impl Ticket {
                     match *novelty {
                         Novelty::New => numbers.push(number),
                         Novelty::StoredAt(position) => duplicates.push((number, position)),
-                        Novelty::Passed | Novelty::Outdated => refused.push(number),
+                        Novelty::Passed | Novelty::OverShare | Novelty::Outdated => refused.push(number),
                         Novelty::NoRoom => crowded.push(number),
                     }
                 }

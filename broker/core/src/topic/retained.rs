@@ -118,6 +118,11 @@ impl Topic {
         Refusal::new(Code::Limit, cause)
     }
 
+    pub(super) fn no_room_for_identity(&self) -> Refusal {
+        let allowed = show_size(self.resources.storage.notes_per_identity);
+        Refusal::limit("the stored state of this identity's sessions", allowed, "storage.notes_per_identity")
+    }
+
     pub(crate) fn retained_count(&self) -> u64 {
         self.inventory.messages.load(Relaxed)
     }

@@ -85,7 +85,7 @@ impl Scribe {
         // A record that has a refusal of its own is better told that.
         let verdicts = verdicts.filter(|it| {
             proposal.unless_stored.is_none()
-                || !matches!(it[..], [Novelty::Passed | Novelty::NoRoom | Novelty::Outdated])
+                || !matches!(it[..], [Novelty::Passed | Novelty::NoRoom | Novelty::OverShare | Novelty::Outdated])
         });
         let unsifted = verdicts.map(|verdicts| Bytes::from(proposal.sift(verdicts)));
         let Proposal { mut records, count, provenance, tapes, mut ticket, unless_stored, .. } = proposal;

@@ -54,6 +54,37 @@ fn room_is_promised_until_a_proposal_fails_and_comes_back_with_expiry() {
     assert_eq!([9, 10].map(|now| admit(&mut retained, &other, 2, now)), [Novelty::NoRoom, Novelty::New]);
 }
 
+#[test]
+fn an_identity_that_has_used_its_share_of_the_notes_hinders_no_other() {
+    let noting = |path: &str, length| {
+        let (body, mut bytes) = ([Transaction::default().encode(), record(path, length, None)].concat(), Vec::new());
+        Draft::new(Transaction::PATH, &body).encode(&mut bytes);
+        bytes
+    };
+    let write = |retained: &mut Retained, position, path: &str, length| {
+        (retained.ceiling, retained.shares.ceiling) = (u64::MAX, 1000);
+        retained.admit(Record::read(&noting(path, length)).unwrap(), position, false, at(0))
+    };
+    let (mut retained, [first, second]) = (Retained::default(), ["$note/mqtt/ada/1", "$note/amqp/ada/2"]);
+
+    assert_eq!(write(&mut retained, 1, first, 500), Novelty::New);
+    assert_eq!(write(&mut retained, 2, second, 500), Novelty::OverShare);
+    assert_eq!(write(&mut retained, 2, "$note/mqtt/bob/1", 500), Novelty::New);
+    assert_eq!(write(&mut retained, 3, "$note/mqtt//nobody's", 5000), Novelty::New);
+    retained.forget_from(2);
+    assert_eq!(write(&mut retained, 2, "$note/mqtt/bob/2", 500), Novelty::New);
+    retained.commit(&entry(1, noting(first, 500)));
+
+    let mut section = Vec::new();
+    retained.encode(&mut section);
+    for mut retained in [retained, Retained::decode(Fields(&section)).unwrap()] {
+        assert_eq!(write(&mut retained, 3, second, 500), Novelty::OverShare);
+        assert_eq!(write(&mut retained, 3, first, 600), Novelty::New);
+        retained.commit(&entry(3, noting(first, 0)));
+        assert_eq!(write(&mut retained, 4, second, 500), Novelty::New);
+    }
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
 
