@@ -16,6 +16,7 @@ use crate::cast::Tunings;
 use crate::catalog::as_written;
 use crate::client::Client;
 use crate::durable::Consumer;
+use crate::session::Rounds;
 use crate::topic::Topic;
 
 // What a pass touches comes first, to share a cache line.
@@ -43,8 +44,8 @@ pub(crate) struct Subscription {
     unattached: AtomicU32,
     /// Of a replay, the topics that it has yet to finish, and one more until it is subscribed.
     unfinished: AtomicU32,
-    /// How often it has yet to be given its retained messages.
-    pub(crate) retained_rounds: AtomicU32,
+    /// Of its retained messages.
+    pub(crate) rounds: Rounds,
     role: Role,
     /// Its client has been told that it is subscribed.
     is_attached: AtomicBool,
@@ -130,7 +131,7 @@ impl Subscription {
             revision: revision.into(),
             unattached: AtomicU32::new(topics as u32 + 1),
             unfinished: AtomicU32::new(topics as u32 + 1),
-            retained_rounds: AtomicU32::new(0),
+            rounds: Rounds::default(),
             role,
             is_attached: AtomicBool::new(false),
             closed: AtomicBool::new(false),

@@ -98,6 +98,18 @@ async fn topics_share_the_brokers_budget() {
 }
 
 #[tokio::test]
+async fn a_topic_at_rest_gives_the_room_of_expired_ones_to_others() {
+    let site = Site::with(|settings| settings.storage.retained_budget = 200).await;
+    let (mut client, mut brief) = (site.client(), marked("idle", "1"));
+    client.create("idle", TopicOptions::new().keep(Duration::from_secs(1))).await;
+    brief.expiry = Some(Timestamp::now().after(Duration::from_millis(300)));
+    client.publish(&[brief]).await;
+
+    eventually(async || client.offer(&[marked("busy", "1")]).await.is_empty().then_some(())).await;
+    assert_eq!(client.show("idle").await.retained, 0);
+}
+
+#[tokio::test]
 async fn more_than_an_outbox_of_them_waits_for_room_and_is_not_overtaken() {
     let site = Site::alone().await;
     let (mut device, mut screen, body) = (site.client(), site.client(), "x".repeat(64 << 10));
@@ -155,6 +167,35 @@ async fn any_broker_serves_them_and_they_outlive_the_leader() {
     lost[0].stop().await;
     for site in others {
         assert_eq!(retained(site, "t/a/**").await, ["t/a=1", "t/a/b=2"]);
+    }
+}
+
+#[tokio::test]
+async fn those_of_a_topic_without_a_leader_follow_once_it_is_back() {
+    let [first, _second, third] = Site::cloud(|_| {}).await;
+    let (mut device, mut earlier, mut later) = (first.client(), first.client(), first.client());
+    device.create("near", TopicOptions::new()).await;
+    third.client().create("far", TopicOptions::new()).await;
+    device.publish(&[marked("near/a", "1"), marked("far/a", "1")]).await;
+    assert_eq!(earlier.retained(Selection::new("*/a")).await.len(), 2);
+
+    third.stop().await;
+    earlier.session.resend_retained(1);
+    assert_eq!(later.retained(Selection::new("*/a")).await, ["near/a=1"]);
+    assert_eq!(earlier.until(Notice::Retained).await, ["near/a=1"]);
+    device.publish(&[marked("near/a", "2")]).await;
+    let mut screens = [earlier, later];
+    for screen in &mut screens {
+        assert_eq!(screen.next_delivery().await, ["near/a=2 live"]);
+    }
+
+    let third = third.restart().await;
+    for screen in &mut screens {
+        assert_eq!(screen.next_delivery().await, ["far/a=1"]);
+    }
+    third.client().publish(&[marked("far/a", "2")]).await;
+    for screen in &mut screens {
+        assert_eq!(screen.next_delivery().await, ["far/a=2 live"]);
     }
 }
 

@@ -4,11 +4,14 @@
 //! between them and its live messages, and none of those overtakes them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tidings_filter::{Content, Subject, Verdict};
-use tidings_wire::{INBOX, Limits, Notes, Notice, Refusal, Selection, Unevaluated, build, topic_of};
+use tidings_wire::{Code, INBOX, Limits, Notes, Notice, Refusal, Selection, Unevaluated, build, topic_of};
+use tokio::time::sleep;
 
 use super::{Session, bad_request};
 use crate::client::RETAINED_PAGES;
@@ -17,6 +20,17 @@ use crate::state::{Kept, Page};
 use crate::subscription::{Place, Subscription};
 use crate::topic::{Query, Topic};
 use crate::{Delivery, Event};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// The times that a subscription is given its retained messages.
+#[derive(Default)]
+pub(crate) struct Rounds {
+    /// Asked for, and not yet over.
+    owed: AtomicU32,
+    begun: AtomicU32,
+    pauses: AtomicU32,
+}
 
 /// Whether the subscription has had any message yet.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +42,8 @@ enum Round {
 impl Session {
     /// As [`Session::subscribe`], but the retained messages that match come first, and then [`Notice::Retained`].
     ///
-    /// One that the subscription is going to read from the log anyway is left to that.
+    /// One that the subscription is going to read from the log anyway is left to that. Those of a topic without a
+    /// leader follow the notice, once it has one.
     pub async fn subscribe_retained(
         &mut self,
         key: u64,
@@ -67,64 +82,134 @@ impl Subscription {
 
     /// One that is closed in the middle of them stays so.
     pub(crate) fn is_owed_retained(&self) -> bool {
-        self.retained_rounds.load(Acquire) > 0
+        self.rounds.owed.load(Acquire) > 0
+    }
+
+    /// For a topic that had no leader at first, and is about to be read from `first`. Says whether it may be now.
+    pub(crate) async fn make_up_for_retained(self: &Arc<Self>, topic: &Arc<Topic>, first: u64) -> bool {
+        self.until_attached().await;
+        self.rounds.begun.load(Acquire) == 0 || Sweep::new(self, topic.clone(), Some(first)).run().await
+    }
+
+    async fn until_attached(&self) {
+        self.client.outbox.until(|| self.is_attached() || self.is_closed()).await;
+    }
+}
+
+/// Withholds a subscription's credit, for as long as there is any of these.
+struct Pause(Arc<Subscription>);
+
+impl Pause {
+    fn of(subscription: &Arc<Subscription>) -> Self {
+        if subscription.rounds.pauses.fetch_add(1, AcqRel) == 0 {
+            subscription.add_credit(-Subscription::UNLIMITED);
+        }
+        Self(subscription.clone())
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if self.0.rounds.pauses.fetch_sub(1, AcqRel) == 1 && !self.0.is_closed() {
+            self.0.add_credit(Subscription::UNLIMITED);
+        }
     }
 }
 
 /// One task serves all the rounds that a subscription is owed.
 fn begin(subscription: &Arc<Subscription>, mut round: Round) {
-    if subscription.retained_rounds.fetch_add(1, AcqRel) > 0 {
+    if subscription.rounds.owed.fetch_add(1, AcqRel) > 0 {
         return;
     }
-    subscription.add_credit(-Subscription::UNLIMITED);
-    let subscription = subscription.clone();
+    let pause = Pause::of(subscription);
     tokio::spawn(async move {
-        subscription.client.outbox.until(|| subscription.is_attached() || subscription.is_closed()).await;
+        let Pause(subscription) = &pause;
         loop {
-            let topics = stream::iter(subscription.places());
-            topics.for_each_concurrent(RETAINED_PAGES, |place| send_all(&subscription, place, round)).await;
+            let number = subscription.rounds.begun.fetch_add(1, AcqRel).wrapping_add(1);
+            subscription.until_attached().await;
+            let is_reading = round == Round::First && subscription.consumer().is_none();
+            let sweep = |Place { topic, first, .. }| async move {
+                let mut sweep = Sweep::new(subscription, topic, is_reading.then_some(first));
+                if !sweep.run().await {
+                    tokio::spawn(sweep.finish_later(number));
+                }
+            };
+            stream::iter(subscription.places()).for_each_concurrent(RETAINED_PAGES, sweep).await;
             if subscription.is_closed() {
                 break;
             }
             subscription.notify(Notice::Retained);
-            if subscription.retained_rounds.fetch_sub(1, AcqRel) == 1 {
-                break subscription.add_credit(Subscription::UNLIMITED);
+            if subscription.rounds.owed.fetch_sub(1, AcqRel) == 1 {
+                break;
             }
             round = Round::Later;
         }
     });
 }
 
-async fn send_all(subscription: &Arc<Subscription>, Place { topic, first, .. }: Place, round: Round) {
-    let (client, pattern, mut after) = (&subscription.client, subscription.filter.pattern(), None);
-    let read_from = match round == Round::First && subscription.consumer().is_none() {
-        true => first.max(topic.extent().first_position),
-        false => u64::MAX,
-    };
-    loop {
-        let _turn = client.retained_pages.acquire().await;
-        client.outbox.until(|| client.outbox.has_room() || subscription.is_closed()).await;
-        if subscription.is_closed() || client.outbox.is_closed() {
-            return;
+/// Goes through one topic's retained messages for one subscription.
+struct Sweep {
+    subscription: Arc<Subscription>,
+    topic: Arc<Topic>,
+    /// Those from this position on are left to the subscription's reader.
+    read_from: u64,
+    /// The last path that has been dealt with.
+    after: Option<String>,
+}
+
+impl Sweep {
+    fn new(subscription: &Arc<Subscription>, topic: Arc<Topic>, first_read: Option<u64>) -> Self {
+        let read_from = first_read.map_or(u64::MAX, |first| first.max(topic.extent().first_position));
+        Self { subscription: subscription.clone(), topic, read_from, after: None }
+    }
+
+    /// Says whether it is over. If not, the topic has no leader.
+    async fn run(&mut self) -> bool {
+        let (subscription, topic) = (&self.subscription, &self.topic);
+        let (client, pattern) = (&subscription.client, subscription.filter.pattern());
+        loop {
+            let _turn = client.retained_pages.acquire().await;
+            client.outbox.until(|| client.outbox.has_room() || subscription.is_closed()).await;
+            if subscription.is_closed() || client.outbox.is_closed() {
+                return true;
+            }
+            let query = Query::Matching { pattern: pattern.to_string(), after: self.after.clone() };
+            let Page { mut messages, next } = match topic.retained(&query).await {
+                Ok(page) => page,
+                Err(_) if topic.is_deleted() => return true,
+                Err(cause) if cause.code == Code::NoMajority => return false,
+                Err(cause) => {
+                    report(subscription, topic, format!("its retained messages are left out: {cause}"));
+                    return true;
+                }
+            };
+            messages.retain(|kept| kept.position < self.read_from);
+            let judged = judge(subscription, topic, messages).await;
+            // Its grants may have ended meanwhile.
+            if subscription.is_closed() {
+                return true;
+            }
+            judged.into_iter().for_each(|(kept, verdict)| send(subscription, topic, kept, verdict));
+            self.after = next;
+            if self.after.is_none() {
+                return true;
+            }
         }
-        let Page { mut messages, next } = match topic
-            .retained(&Query::Matching { pattern: pattern.to_string(), after })
-            .await
-        {
-            Ok(page) => page,
-            Err(_) if topic.is_deleted() => return,
-            Err(cause) => return report(subscription, &topic, format!("its retained messages are left out: {cause}")),
-        };
-        messages.retain(|kept| kept.position < read_from);
-        let judged = judge(subscription, &topic, messages).await;
-        // Its grants may have ended meanwhile.
-        if subscription.is_closed() {
-            return;
-        }
-        judged.into_iter().for_each(|(kept, verdict)| send(subscription, &topic, kept, verdict));
-        after = next;
-        if after.is_none() {
-            return;
+    }
+
+    /// Waits for a leader without holding up the other topics, unless a later round takes its place.
+    async fn finish_later(mut self, round: u32) {
+        loop {
+            sleep(PAUSE_AFTER_FAILURE).await;
+            let (is_back, subscription) = (self.topic.refresh().await.is_ok(), &self.subscription);
+            if subscription.is_closed() || self.topic.is_stopped() || subscription.rounds.begun.load(Acquire) != round {
+                return;
+            } else if is_back {
+                let _pause = Pause::of(subscription);
+                if self.run().await {
+                    return;
+                }
+            }
         }
     }
 }

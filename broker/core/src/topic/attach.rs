@@ -73,14 +73,15 @@ impl Attach {
         }
     }
 
-    /// Begins with what the topic has stored since it was asked, once that is back.
+    /// Begins with what the topic has stored since it was asked, and any retained messages before, once that is back.
     async fn await_return(mut self) {
         let topic = self.topic.clone();
-        while !topic.is_stopped() && self.subscription.as_ref().is_some_and(|it| !it.is_closed()) {
+        while let Some(subscription) = self.subscription.clone().filter(|it| !it.is_closed() && !topic.is_stopped()) {
             if topic.refresh().await.is_ok()
-                && let Ok(position) = topic.position_at(self.asked).await
+                && let Ok(first) = topic.position_at(self.asked).await.map(|position| position.min(topic.known_end()))
+                && subscription.make_up_for_retained(&topic, first).await
             {
-                self.origin = Origin::At(position.min(topic.known_end()));
+                self.origin = Origin::At(first);
                 return topic.attach(self).await;
             }
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
