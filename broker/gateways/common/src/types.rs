@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
 
+use smallvec::SmallVec;
 use tidings_wire::{Code, HeaderBlock, Refusal, Value};
 
 use crate::excerpt;
@@ -18,11 +19,10 @@ pub fn is_reserved(header: &str) -> bool {
     header.starts_with("tidings-")
 }
 
-/// Gathers the value of [`TYPES_HEADER`] while a message's headers are written. It costs nothing until one is typed.
+/// Gathers the value of [`TYPES_HEADER`] while a message's headers are written. A short list takes no allocation.
 #[derive(Debug, Default)]
 pub struct TypeList {
-    /// Without its closing brace.
-    json: Vec<u8>,
+    json: SmallVec<[u8; 192]>,
 }
 
 impl TypeList {
@@ -48,22 +48,25 @@ impl TypeList {
     }
 
     fn note(&mut self, name: &str, kind: &str) {
-        let lead = if self.json.is_empty() { b'{' } else { b',' };
-        self.json.reserve(name.len() + 64);
+        let lead = if self.json.pop().is_none() { b'{' } else { b',' };
         self.json.push(lead);
-        // Neither a string nor a vector can make this fail.
-        let _ = serde_json::to_writer(&mut self.json, name);
-        [":\"", kind, "\""].iter().for_each(|piece| self.json.extend_from_slice(piece.as_bytes()));
+        if name.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+            self.json.extend_from_slice(serde_json::Value::from(name).to_string().as_bytes());
+        } else {
+            ["\"", name, "\""].iter().for_each(|piece| self.json.extend_from_slice(piece.as_bytes()));
+        }
+        [":\"", kind, "\"}"].iter().for_each(|piece| self.json.extend_from_slice(piece.as_bytes()));
     }
 
     /// `None` if no header was typed.
     #[inline]
-    pub fn finish(mut self) -> Option<String> {
-        if self.json.is_empty() {
-            return None;
-        }
-        self.json.push(b'}');
-        String::from_utf8(self.json).ok()
+    pub fn text(&self) -> Option<&str> {
+        if self.json.is_empty() { None } else { str::from_utf8(&self.json).ok() }
+    }
+
+    /// The same, to keep.
+    pub fn finish(self) -> Option<String> {
+        self.text().map(str::to_owned)
     }
 }
 

@@ -220,8 +220,8 @@ fn put_publishers_headers(record: &Record<'_>, is_shaped: bool, naming: &Naming,
             types.show(name, value, |text| version.put_header(name, text, out));
         }
     }
-    if let Some(types) = types.finish() {
-        version.put_header(TYPES_HEADER, &types, out);
+    if let Some(types) = types.text() {
+        version.put_header(TYPES_HEADER, types, out);
     }
 }
 
