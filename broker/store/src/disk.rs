@@ -2,9 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
+
+/// Files hold users' messages, and the catalog's hold webhooks' secrets and archives' passwords.
+const OWNER_ONLY: u32 = 0o600;
 
 /// A file system.
 pub trait Disk: Send + Sync {
@@ -60,7 +63,8 @@ impl Disk for SystemDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(SystemFile(File::options().read(true).write(true).create(true).truncate(true).open(path)?)))
+        let file = File::options().read(true).write(true).create(true).truncate(true).mode(OWNER_ONLY).open(path)?;
+        Ok(Arc::new(SystemFile(file)))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
