@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-import signal
 import socket
 import ssl
 import subprocess
@@ -14,10 +13,8 @@ import pytest
 from manual import run_page
 from receiver import Receiver
 from rig import PATIENCE_SECONDS, need, until
-from standardwebhooks import Webhook, WebhookVerificationError
-
-QUICKLY = ("--backoff", "5ms", "--max-backoff", "20ms")
-PATIENTLY = (*QUICKLY, "--max-attempts", "0")
+from standardwebhooks import WebhookVerificationError
+from webhook_rig import PATIENTLY, QUICKLY, create, number, publish, refusal, show, verify
 
 
 @pytest.fixture
@@ -31,33 +28,6 @@ def broker(start_broker, receiver):
     broker = start_broker()
     broker.run("webhook", "allow", receiver.url)
     return broker
-
-
-def create(broker, name, url, *flags, pattern="orders/**"):
-    """Returns the secret."""
-    return broker.run("webhook", "create", name, pattern, "--to", url, *flags).decode().strip()
-
-
-def show(broker, name, *flags):
-    return json.loads(broker.run("webhook", "show", name, "--json", *flags))
-
-
-def refusal(broker, *arguments):
-    with pytest.raises(AssertionError) as failure:
-        broker.run(*arguments)
-    return str(failure.value)
-
-
-def publish(broker, *numbers, path="orders/eu"):
-    broker.run("pub", path, "--lines", stdin=b"".join(b"<n>%d</n>\n" % number for number in numbers))
-
-
-def number(post):
-    return int(post.body[3:-4])
-
-
-def verify(post, secret):
-    Webhook(secret).verify(post.body, dict(post.headers), json_parse=False)
 
 
 def dead_letters(broker, count):
@@ -164,10 +134,13 @@ def test_retry_after_is_heeded_and_delays_no_other_webhook(broker, receiver):
 def test_a_seek_passes_a_failing_message_and_a_deletion_takes_the_durable(broker, receiver):
     receiver.answer = lambda post: 500 if number(post) == 1 else 204
     create(broker, "hook", receiver.url, *PATIENTLY)
-    publish(broker, 1, 2, 3)
+    publish(broker, 1)
+    # Word of the seek comes behind these.
+    broker.run("pub", "orders/eu", "--lines", stdin=(b"<n>2" + b" " * 3_000_000 + b"</n>\n") * 3)
+    publish(broker, 3)
     receiver.next()
 
-    broker.run("durable", "seek", "webhook:hook", "--to", "3")
+    broker.run("durable", "seek", "webhook:hook", "--to", "5")
 
     assert number(receiver.next_accepted()) == 3
     assert "belongs to the webhook" in refusal(broker, "durable", "delete", "webhook:hook")
@@ -191,6 +164,34 @@ def test_a_gap_is_told(broker, receiver, restart):
     verify(notice, secret)
     assert (notice.headers["tidings-notice"], json.loads(notice.body)["from"]) == ("missed", 1)
     assert number(receiver.next()) == 2
+
+
+def test_a_topic_that_is_made_again_repeats_no_id_and_a_declined_notice_costs_nothing(broker, receiver):
+    receiver.answer = lambda post: 400 if "tidings-notice" in post.headers else 204
+    create(broker, "hook", receiver.url, "--backoff", "1h")
+    posts = []
+    for _ in range(2):
+        broker.run("pub", "orders/eu", "--id", "first", stdin=b"<n>1</n>")
+        posts.append(receiver.next())
+        broker.run("topic", "delete", "orders")
+        posts.append(receiver.next())
+
+    assert [post.headers["tidings-notice"] for post in posts] == [None, "deleted"] * 2
+    assert len({post.headers["webhook-id"] for post in posts}) == 4
+    assert show(broker, "hook")["status"]["failures"] == 0
+
+
+def test_word_of_a_deletion_outlasts_a_change(broker, receiver):
+    receiver.answer = lambda post: 503 if post.path == "/down" else 204
+    create(broker, "hook", f"{receiver.url}/down", *PATIENTLY)
+    publish(broker, 1)
+    receiver.next()
+    broker.run("topic", "delete", "orders")
+    first = until(lambda: "tidings-notice" in (post := receiver.next()).headers and post)
+
+    broker.run("webhook", "set", "hook", "--to", f"{receiver.url}/up")
+
+    assert receiver.next_accepted().headers["webhook-id"] == first.headers["webhook-id"]
 
 
 def test_a_secret_comes_from_a_file_and_is_rotated(broker, receiver, tmp_path):
@@ -270,6 +271,8 @@ def test_a_restart_loses_nothing_and_undoes_no_disallow(start_broker, restart, r
     assert posts[0].headers["webhook-id"] == first.headers["webhook-id"]
     verify(posts[0], secret)
     assert json.loads(broker.run("webhook", "allow", "--json")) == {"destination": receiver.url}
+    holding = [file for file in broker.data.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
+    assert {file.stat().st_mode & 0o777 for file in holding} == {0o600}
 
 
 def test_apply_declares_changes_and_prunes(start_broker, receiver, tmp_path):
@@ -293,59 +296,35 @@ def test_apply_declares_changes_and_prunes(start_broker, receiver, tmp_path):
     assert apply("other", "", "--prune") == pruned
 
 
-@pytest.mark.parametrize("fate", [signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP], ids=lambda fate: fate.name)
-def test_it_moves_when_its_broker_goes(start_cloud, receiver, tmp_path, fate):
-    (tmp_path / "tidings.toml").write_text(f'[webhooks]\nallow = ["{receiver.url}"]')
-    cloud = dict(zip(["b1", "b2", "b3"], start_cloud(flags=["--config", tmp_path / "tidings.toml"]), strict=True))
-    cloud["b2"].run("topic", "create", "orders", "--replicas", "3")
-    secret = create(cloud["b3"], "hook", receiver.url, *PATIENTLY)
-    publish(cloud["b1"], *range(20))
-    assert [number(receiver.next()) for _ in range(20)] == list(range(20))
-    for broker in cloud.values():
-        until(lambda broker=broker: (info := show(broker, "hook"))["status"]["delivered"] == 20 and info["lag"] == 0)
-    first = show(cloud["b1"], "hook")["broker"]
-    gone, other = cloud.pop(first), next(iter(cloud.values()))
+def test_apply_follows_the_secret_file(broker, receiver, tmp_path):
+    file = tmp_path / "broker.toml"
+    file.write_text(f'[webhooks.hook]\npattern = "orders/**"\nto = "{receiver.url}"\nsecret_file = "secret"')
+    old, new = (base64.b64encode(bytes([byte]) * 32).decode() for byte in (1, 2))
 
-    gone.is_killed = fate == signal.SIGKILL
-    gone.process.send_signal(fate)
-    try:
-        until(lambda: (info := show(other, "hook"))["broker"] != first and info["state"] == "running")
-    finally:
-        gone.process.send_signal(signal.SIGCONT)
-    publish(other, *range(20, 40))
+    def apply(secret):
+        (tmp_path / "secret").write_text(secret)
+        return broker.run("apply", file).decode()
 
-    posts = []
-    while len(posts) < 20:
-        # What the first broker had not stored of its acknowledgements may come again.
-        posts += [post for post in [receiver.next()] if number(post) >= 20 or fate == signal.SIGTERM]
-    assert [number(post) for post in posts] == list(range(20, 40))
-    assert len({post.client_port for post in posts}) == 1
-    verify(posts[-1], secret)
+    assert [apply(old), apply(f"whsec_{old}")] == ["create webhook hook\n", ""]
+    before = show(broker, "hook")["secret_fingerprint"]
+    assert apply(new) == f"change webhook hook: secret {before} -> {show(broker, 'hook')['secret_fingerprint']}\n"
+    assert apply(new) == ""
+    post = until(lambda: publish(broker, 1) or " " in (post := receiver.next()).headers["webhook-signature"] and post)
+    verify(post, old)
+    verify(post, new)
 
 
-def test_a_broker_that_is_cut_off_stops_until_it_is_back(start_cloud, receiver):
-    cloud = dict(zip(["b1", "b2", "b3"], start_cloud(), strict=True))
-    cloud["b1"].run("webhook", "allow", receiver.url)
-    create(cloud["b1"], "hook", receiver.url)
-    holder = cloud.pop(until(lambda: (info := show(cloud["b1"], "hook"))["state"] == "running" and info["broker"]))
-    # The topic is that broker's alone, so nothing but the lease keeps it from delivering.
-    publish(holder, 1)
-    assert number(receiver.next()) == 1
-
-    for other in cloud.values():
-        other.process.send_signal(signal.SIGSTOP)
-    try:
-        until(lambda: show(holder, "hook")["state"] == "waiting")
-        publish(holder, 2)
-        assert show(holder, "hook")["lag"] == 1 and receiver.posts.empty()
-    finally:
-        for other in cloud.values():
-            other.process.send_signal(signal.SIGCONT)
-
-    assert number(receiver.next()) == 2
-    # Stopping all at once, they would wait in vain for one to take over.
-    for broker in [holder, *cloud.values()]:
-        broker.kill()
+def test_apply_finds_a_faulty_webhook_before_it_changes_anything(broker, receiver, tmp_path):
+    file = tmp_path / "broker.toml"
+    for name, url, rest, cause in [
+        ("'a b'", receiver.url, "", "line 2: webhook `a b`: a webhook's name"),
+        ("hook", receiver.url, "concurrency = 0", "line 2: webhook `hook`: a webhook's concurrency"),
+        ("hook", receiver.url.replace("http", "https"), "", "not among the allowed"),
+        ("hook", receiver.url, "[destinations]\nallow = []", "not among the allowed"),
+    ]:
+        file.write_text(f'[topics.t]\n[webhooks.{name}]\npattern = "t"\nto = "{url}"\n{rest}')
+        assert cause in refusal(broker, "apply", file, "--prune")
+    assert broker.run("topic", "list", "--json") == b""
 
 
 def test_it_runs_as_its_owner(start_secure, receiver):
@@ -380,3 +359,19 @@ def test_it_runs_as_its_owner(start_secure, receiver):
     until(lambda: "revoked" in (show(broker, "hook")["error"] or ""))
     assert receiver.posts.empty()
     broker.run("webhook", "delete", "hook")
+
+
+def test_another_identity_redirects_it_only_knowingly_and_within_its_grants(start_secure, receiver, tmp_path):
+    broker = start_secure()
+    ada, eve = (("--identity", broker.identity(name)) for name in ("ada", "eve"))
+    broker.run("grant", "ada", "**", "--subscribe")
+    broker.run("grant", "eve", "**", "--admin")
+    broker.run("grant", "eve", "dead-letters/**", "--subscribe")
+    broker.run("webhook", "allow", receiver.url)
+    for name, pattern in [("hook", "orders/**"), ("letters", "dead-letters/**")]:
+        create(broker, name, receiver.url, *ada, pattern=pattern)
+        assert "no grant to subscribe" in refusal(broker, "webhook", "set", name, "--to", f"{receiver.url}/eve", *eve)
+
+    (tmp_path / "broker.toml").write_text(f'[webhooks.hook]\npattern = "orders/**"\nto = "{receiver.url}/admin"')
+    assert "belongs to `ada`" in refusal(broker, "apply", tmp_path / "broker.toml")
+    assert show(broker, "hook")["webhook"]["url"] == receiver.url

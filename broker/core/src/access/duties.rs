@@ -40,10 +40,11 @@ impl Standing {
         pattern: &Pattern,
         options: &DurableOptions,
     ) -> Result<Option<Box<Scope>>, Refusal> {
-        if owner != self.name && !self.rights.may_read_all(pattern) {
+        // A grant on dead letters shows only those whose origins are granted too.
+        if owner != self.name && !matches!(self.scope(pattern), Ok(None)) {
             return Err(denied(format_args!(
                 "whoever changes what `{owner}` has declared could send its messages anywhere, and `{}` has no grant to \
-                 subscribe to all of `{pattern}`",
+                 subscribe to all that `{pattern}` can hold",
                 self.name
             )));
         }

@@ -137,6 +137,9 @@ impl Directory {
         if !(is_allowed && (is_refiltered || is_promoted || filters != *known)) {
             return Ok(());
         }
+        if is_refiltered || is_promoted {
+            self.check_feeds_nothing(&wish.name)?;
+        }
         let options = if is_promoted { DurableOptions::new().group() } else { DurableOptions::new() };
         self.set_durable(&wish.name, Some(selection.pattern.clone()), Some(filters), options).await
     }

@@ -11,7 +11,7 @@ use tidings_wire::admin::{BridgeInfo, BrokerId, DutyInfo, WebhookInfo};
 use tidings_wire::build;
 
 use super::office::Report;
-use super::{Kind, Work};
+use super::{Kind, Work, fingerprint};
 use crate::access::Standing;
 use crate::catalog::DutyDefinition;
 use crate::directory::Directory;
@@ -29,7 +29,12 @@ pub(super) struct Description {
 impl Description {
     pub(super) fn into_webhook(self) -> Option<WebhookInfo> {
         let Work::Webhook(webhook) = self.work else { return None };
-        Some(build!(WebhookInfo { duty: self.info, webhook: webhook.settings, status: typed(self.status) }))
+        Some(build!(WebhookInfo {
+            duty: self.info,
+            secret_fingerprint: fingerprint(&webhook.secret),
+            webhook: webhook.settings,
+            status: typed(self.status)
+        }))
     }
 
     pub(super) fn into_bridge(self) -> Option<BridgeInfo> {

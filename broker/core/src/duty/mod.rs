@@ -29,7 +29,7 @@ pub(crate) use self::office::Office;
 use self::office::Progress;
 pub(crate) use self::requests::{answer, is_about_duties};
 pub use self::supervisor::Duties;
-pub use self::work::{Kind, SignedWebhook, Work};
+pub use self::work::{Kind, SignedWebhook, Work, fingerprint};
 use crate::catalog::DutyDefinition;
 use crate::{Broker, Caller, Credential, Events, Session};
 

@@ -11,6 +11,7 @@ use crate::session::bad_request;
 
 const LONGEST_NAME: usize = 128;
 const SECRET_BYTES: usize = 32;
+const FINGERPRINT_DIGITS: usize = 12;
 const USUAL_OVERLAP_MS: u64 = 24 * 3_600_000;
 
 /// A kind of duty. Each has names of its own.
@@ -40,7 +41,8 @@ impl Kind {
         key.split_once(':').map_or(key, |(_, name)| name)
     }
 
-    pub(super) fn check_name(self, name: &str) -> Result<(), Refusal> {
+    /// Refuses a name that no duty can have.
+    pub fn check_name(self, name: &str) -> Result<(), Refusal> {
         let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
         if name.len() <= LONGEST_NAME && name.chars().all(is_plain) && name.chars().any(char::is_alphanumeric) {
             return Ok(());
@@ -88,7 +90,7 @@ impl Work {
 pub struct SignedWebhook {
     /// Its settings.
     pub settings: Webhook,
-    secret: Secret,
+    pub(super) secret: Secret,
     /// The one before, and when it stops signing.
     retiring: Option<(Secret, Timestamp)>,
 }
@@ -145,6 +147,12 @@ impl SignedWebhook {
         (options.max_lag_ms, options.dead_letter) = (Some(self.settings.max_lag_ms), self.settings.dead_letter.clone());
         (selection, options)
     }
+}
+
+/// What tells a secret from any other, however it is spelt, and may be shown.
+pub fn fingerprint(secret: &Secret) -> String {
+    let digest = blake3::derive_key("tidings webhook secret fingerprint 1", &secret.key().unwrap_or_default());
+    blake3::Hash::from(digest).to_hex()[..FINGERPRINT_DIGITS].to_owned()
 }
 
 fn generate_secret() -> Result<Secret, Refusal> {

@@ -24,22 +24,38 @@ pub enum News {
 impl News {
     /// `None` if no client need hear of it. A connection with [`Consumers`](crate::Consumers) gives its notices to those.
     pub fn of(notice: Notice) -> Option<Self> {
-        let whole = |kind, topic, reason| Loss { kind, topic, from: 0, to: 0, reason, log: None };
+        let whole = |kind, log, topic, reason| Loss { kind, topic, from: 0, to: 0, reason, log, needs_verdict: false };
         Some(Self::Loss(match notice {
             Notice::Subscribed { .. } => return Some(Self::Subscribed),
             Notice::Refused(refusal) => return Some(Self::Refused(refusal)),
-            Notice::Deleted { topic: Some(topic), .. } => {
+            Notice::Deleted { topic: Some(topic), log } => {
                 let reason = format!("the topic `{topic}` was deleted, with any messages that waited in it");
-                whole(LossKind::Deleted, topic, reason)
+                whole(LossKind::Deleted, log, topic, reason)
             }
-            Notice::Sealed { topic, reason, .. } => whole(LossKind::Sealed, topic, reason),
+            Notice::Sealed { log, topic, reason } => whole(LossKind::Sealed, log, topic, reason),
             Notice::Gap { log, gap } => {
                 let reason = gap.to_string();
-                Loss { kind: LossKind::Missed, topic: gap.topic, from: gap.from, to: gap.to, reason, log: Some(log) }
+                Loss {
+                    kind: LossKind::Missed,
+                    topic: gap.topic,
+                    from: gap.from,
+                    to: gap.to,
+                    reason,
+                    log,
+                    needs_verdict: true,
+                }
             }
             Notice::Unevaluated { log, message } => {
                 let (reason, at) = (message.to_string(), message.position);
-                Loss { kind: LossKind::Unevaluated, topic: message.topic, from: at, to: at, reason, log: Some(log) }
+                Loss {
+                    kind: LossKind::Unevaluated,
+                    topic: message.topic,
+                    from: at,
+                    to: at,
+                    reason,
+                    log,
+                    needs_verdict: true,
+                }
             }
             _ => return None,
         }))
@@ -59,22 +75,24 @@ pub struct Loss {
     pub to: u64,
     /// All of that as a sentence, with the remedy if there is one.
     pub reason: String,
-    /// Only if a consumer must acknowledge it.
-    log: Option<LogName>,
+    /// Tells their topic from any other that has had its name.
+    pub log: LogName,
+    /// Whether a consumer must acknowledge it.
+    needs_verdict: bool,
 }
 
 impl Loss {
     /// For a consumer to [enter](crate::Consumers::enter) it as it would a message.
     pub fn source(&self) -> Source {
-        self.log.map_or(Source::None, |log| Source::Message(log, self.to))
+        if self.needs_verdict { Source::Message(self.log, self.to) } else { Source::None }
     }
 }
 
 impl From<Withheld> for Loss {
     fn from(withheld: Withheld) -> Self {
-        let (reason, Withheld { topic, position, is_large, .. }) = (withheld.to_string(), withheld);
+        let (reason, Withheld { log, topic, position, is_large, .. }) = (withheld.to_string(), withheld);
         let kind = if is_large { LossKind::Large } else { LossKind::Unevaluated };
-        Self { kind, topic, from: position, to: position, reason, log: None }
+        Self { kind, topic, from: position, to: position, reason, log, needs_verdict: false }
     }
 }
 
@@ -166,7 +184,15 @@ mod tests {
     #[test]
     fn neighbours_merge_and_the_excess_is_counted() {
         let mut losses = Losses::default();
-        let loss = |kind, from, to| Loss { kind, topic: "t".into(), from, to, reason: String::new(), log: None };
+        let loss = |kind, from, to| Loss {
+            kind,
+            topic: "t".into(),
+            from,
+            to,
+            reason: String::new(),
+            log: LogName::default(),
+            needs_verdict: false,
+        };
         losses.add(loss(LossKind::Missed, 1, 4));
         losses.add(loss(LossKind::Missed, 5, 6));
         (0..100).for_each(|step| losses.add(loss(LossKind::Unevaluated, 7 + 2 * step, 7 + 2 * step)));

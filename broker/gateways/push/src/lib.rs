@@ -9,4 +9,5 @@ mod webhook;
 
 pub use allow::{AllowList, Destination, Target};
 pub use sender::{Reply, Roots, SendError, Sender};
+pub use tidings_core::duty::fingerprint;
 pub use webhook::Webhooks;

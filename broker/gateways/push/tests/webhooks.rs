@@ -9,7 +9,7 @@ use tidings_core::duty::{Duties, Kind, Runners};
 use tidings_core::{Broker, Caller, Event, Events, Session, Settings};
 use tidings_push::Webhooks;
 use tidings_wire::admin::{Answer, Request, WebhookInfo, WebhookOptions};
-use tidings_wire::{Code, Draft, Refusal, Timestamp};
+use tidings_wire::{Code, Consumer, Draft, Refusal, Selection, Timestamp};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -152,6 +152,20 @@ async fn stopping_waits_for_the_request_that_is_under_way() {
 
     let shown = rig.session.administer(Request::ShowWebhook { name: "hook".to_owned() }).await.unwrap();
     assert!(matches!(shown, Answer::Webhook(info) if info.duty.lag == 1));
+}
+
+#[tokio::test]
+async fn no_consumer_changes_the_durable_while_its_webhook_is_away() {
+    let mut rig = Rig::start().await;
+    rig.create("hook", |_| {}).await.unwrap();
+    rig.duties.stop().await;
+
+    let promoting = Selection::new("orders/**").consumed_by(Consumer::group("webhook:hook"));
+    let refiltering = Selection::new("other").consumed_by(Consumer::durable("webhook:hook").change_filter());
+    for (key, selection) in [(1, promoting), (2, refiltering)] {
+        let refusal = rig.session.subscribe(key, selection, None).await.unwrap_err();
+        assert!(refusal.message.contains("belongs to the webhook"), "{refusal}");
+    }
 }
 
 #[tokio::test]

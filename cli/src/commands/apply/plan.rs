@@ -36,7 +36,7 @@ pub(super) async fn make(client: &Client, manifest: Manifest, prune: bool) -> an
     }
     let access = access::plan(&client.keys(), manifest.teams, manifest.grants).await?;
     steps.extend(access.changes);
-    let mut duties = manifest.webhooks.plan(client).await?;
+    let mut duties = manifest.webhooks.plan(client, prune).await?;
     manifest.bridges.plan(client, &mut duties).await?;
     steps.extend(duties.changes);
     durables.retain(|name, _| !duties.durables.contains(name));

@@ -38,6 +38,7 @@ impl Listed for WebhookInfo {
         fields.extend(duty.owner.clone().map(|owner| ("owner", owner)));
         fields.extend(show_settings(webhook));
         fields.extend([
+            ("secret-fingerprint", self.secret_fingerprint.clone()),
             ("durable", or_dash(duty.durable.as_ref())),
             ("state", if is_retrying { "retrying".to_owned() } else { duty.state.to_string() }),
             ("broker", or_dash(duty.broker.as_ref())),

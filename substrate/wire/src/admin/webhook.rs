@@ -199,6 +199,8 @@ pub struct WebhookInfo {
     pub webhook: Webhook,
     /// What the broker that runs it has seen.
     pub status: WebhookStatus,
+    /// Tells its secret from any other, and nothing else of it.
+    pub secret_fingerprint: String,
     /// Only in the answer to the request that has generated it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<Secret>,

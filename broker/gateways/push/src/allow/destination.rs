@@ -139,7 +139,9 @@ fn name_of(url: &Target) -> &str {
     url.host().strip_suffix('.').unwrap_or(url.host())
 }
 
-/// Some servers decode twice, take an escaped slash for a real one, or read `..;` as `..`.
+/// Some servers decode twice, take an escaped slash for a real one, read `..;` as `..`, or `%c0%ae` as a dot.
 fn may_climb(segment: &[u8]) -> bool {
-    segment.starts_with(b"..") || segment.iter().any(|byte| b"/\\%".contains(byte) || byte.is_ascii_control())
+    segment.starts_with(b"..")
+        || str::from_utf8(segment).is_err()
+        || segment.iter().any(|byte| b"/\\%".contains(byte) || byte.is_ascii_control())
 }

@@ -49,6 +49,7 @@ fn a_url_is_matched_by_its_parts() {
         "https://hooks.example.com/team/a/x%2f..%2f..%2fb",
         "https://hooks.example.com/team/a/%252e%252e/b",
         "https://hooks.example.com/team/a/..;/b",
+        "https://hooks.example.com/team/a/%c0%ae%c0%ae/b",
     ] {
         assert!(!allows(&entry, url), "{url}");
     }

@@ -10,10 +10,11 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::resolver::Resolver;
 use super::{Roots, SendError};
 use crate::{AllowList, Target};
 
@@ -33,8 +34,13 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(target: &Target, allowed: &AllowList, roots: &Roots) -> Result<Self, SendError> {
-        let (stream, address) = dial(&resolve(target, allowed).await?).await?;
+    pub(super) async fn open(
+        target: &Target,
+        allowed: &AllowList,
+        resolver: &Resolver,
+        roots: &Roots,
+    ) -> Result<Self, SendError> {
+        let (stream, address) = dial(&resolve(target, allowed, resolver).await?).await?;
         if target.is_secure() {
             Self::over(roots.secure(target, stream).await?, address).await
         } else {
@@ -68,12 +74,12 @@ impl Connection {
 }
 
 /// The host's addresses that may be dialled. They are dialled as they are, so a second lookup cannot give others.
-async fn resolve(target: &Target, allowed: &AllowList) -> Result<Vec<SocketAddr>, SendError> {
+async fn resolve(target: &Target, allowed: &AllowList, resolver: &Resolver) -> Result<Vec<SocketAddr>, SendError> {
     let mut addresses: Vec<_> = match target.address() {
         Some(address) => vec![SocketAddr::new(address, target.port())],
         None => {
-            let found = lookup_host((target.host(), target.port())).await;
-            found.map_err(|cause| SendError::during(&format!("resolve {}", target.host()), &cause))?.collect()
+            let found = resolver.look_up(target.host(), target.port()).await;
+            found.map_err(|cause| SendError::during(&format!("resolve {}", target.host()), &cause))?
         }
     };
     let mut refusal = None;

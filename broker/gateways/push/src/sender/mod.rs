@@ -2,6 +2,7 @@
 
 mod connection;
 mod reply;
+mod resolver;
 mod roots;
 
 use std::error::Error;
@@ -18,6 +19,7 @@ use tokio::time::timeout;
 
 use self::connection::Connection;
 pub use self::reply::Reply;
+use self::resolver::Resolver;
 pub use self::roots::Roots;
 use crate::{AllowList, Target};
 
@@ -45,6 +47,7 @@ impl SendError {
 /// Makes one request at a time. It follows no redirect, and uses no proxy.
 pub struct Sender {
     target: Target,
+    resolver: Resolver,
     roots: Roots,
     time_allowed: Duration,
     connection: Option<Connection>,
@@ -53,7 +56,21 @@ pub struct Sender {
 impl Sender {
     /// `time_allowed` is for each request, from resolving the host to the head of the answer.
     pub fn new(target: Target, roots: Roots, time_allowed: Duration) -> Self {
-        Self { target, roots, time_allowed, connection: None }
+        Self { target, resolver: Resolver::default(), roots, time_allowed, connection: None }
+    }
+
+    /// One that makes its requests beside this one's, on a connection of its own.
+    #[must_use]
+    pub fn another(&self) -> Self {
+        Self {
+            resolver: self.resolver.clone(),
+            ..Self::new(self.target.clone(), self.roots.clone(), self.time_allowed)
+        }
+    }
+
+    /// Where it posts.
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// Sends a request, if the list allows both the URL and the address that it leads to.
@@ -82,7 +99,7 @@ impl Sender {
         {
             return Ok((kept, response));
         }
-        let mut connection = Connection::open(&self.target, allowed, &self.roots).await?;
+        let mut connection = Connection::open(&self.target, allowed, &self.resolver, &self.roots).await?;
         let response = connection.send(self.request(headers, body)?).await;
         Ok((connection, response.map_err(|cause| SendError::during("get an answer", &cause))?))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidings_gateway::Receiver;
+use tidings_gateway::{Receiver, Tag};
 use tidings_services::time::HOST_CLOCK;
 use tidings_wire::Verdict;
 use tokio::time::timeout;
@@ -34,7 +34,7 @@ pub(super) struct Courier {
 
 impl Courier {
     pub(super) fn new(route: Arc<Route>) -> Self {
-        let (sender, pacing) = (route.sender(), route.pacing.clone());
+        let (sender, pacing) = (route.sender.another(), route.pacing.clone());
         Self { route, sender, pacing, parcel: None, fate: None, rest: Duration::ZERO }
     }
 
@@ -85,12 +85,12 @@ impl Courier {
         tokio::task::spawn_blocking(move || route.signer.sign(&id, &body, HOST_CLOCK.estimate())).await.ok()
     }
 
-    /// Tells the status and the durable what has happened, and lets go of a parcel that is done with.
-    pub(super) fn report(&mut self, receiver: &mut Receiver) {
-        let Some(parcel) = self.parcel.take() else { return };
+    /// Tells the status and the durable what has happened, and lets go of a parcel that is done with. Returns its tag.
+    pub(super) fn report(&mut self, receiver: &mut Receiver) -> Option<Tag> {
+        let parcel = self.parcel.take()?;
         let fate = self.fate.take();
         match &fate {
-            None => {}
+            None | Some(Fate::Declined) => {}
             Some(Fate::Delivered) => self.route.note_success(!parcel.is_notice()),
             Some(Fate::Expired) => self.route.note_expiry(),
             Some(Fate::Held(reason)) => self.route.note_failure(reason, false),
@@ -101,7 +101,7 @@ impl Courier {
         let verdict = match &fate {
             None | Some(Fate::Held(_) | Fate::Failed(_)) => {
                 self.parcel = Some(parcel).filter(|parcel| parcel.is_wanted(receiver));
-                return;
+                return None;
             }
             // The durable allows one failure, so this makes it a dead letter for the reason `attempts`.
             Some(Fate::Exhausted(reason)) if !parcel.is_notice() => Verdict::Retry(reason),
@@ -109,5 +109,6 @@ impl Courier {
             Some(_) => Verdict::Done,
         };
         receiver.judge(parcel.tag(), verdict);
+        Some(parcel.tag())
     }
 }

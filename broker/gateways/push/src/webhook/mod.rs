@@ -17,8 +17,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use tidings_core::duty::{Duty, Runner, SignedWebhook, Work};
-use tidings_gateway::{Received, Receiver};
+use tidings_core::duty::{Duty, Kind, Runner, SignedWebhook, Work};
+use tidings_gateway::{LossKind, Received, Receiver, Tag};
+use tidings_wire::admin::Webhook;
 use tidings_wire::{Code, Refusal, Verdict};
 use tokio::time::timeout;
 
@@ -27,8 +28,9 @@ use self::parcel::Parcel;
 use self::route::{Route, check_settings};
 use crate::AllowList;
 
-/// Messages, and their bytes, that are kept at hand for the next free courier.
-const AHEAD: u32 = 16;
+/// Messages that the durable gives beyond one for each courier.
+const AHEAD: u32 = 4;
+/// Of notices and resent messages, which the durable does not count.
 const AHEAD_BYTES: usize = 4 << 20;
 
 /// What requests under way are given when the webhook is to stop.
@@ -37,6 +39,14 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 /// The runner of webhooks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Webhooks;
+
+impl Webhooks {
+    /// Refuses what any broker would, whichever destinations are allowed.
+    pub fn check(name: &str, settings: &Webhook) -> Result<(), Refusal> {
+        Kind::Webhook.check_name(name)?;
+        check_settings(settings).map(drop)
+    }
+}
 
 impl Runner for Webhooks {
     fn check(&self, work: &Work, destinations: &[String]) -> Result<(), Refusal> {
@@ -60,7 +70,10 @@ fn no_webhook() -> Refusal {
 struct Depot {
     route: Arc<Route>,
     receiver: Receiver,
+    most_in_flight: u32,
     waiting: VecDeque<Parcel>,
+    /// The notices of deleted topics that the receiver has yet to answer.
+    untold_deletions: Vec<Tag>,
     /// The last has the warmest connection.
     idle: Vec<Courier>,
     busy: FuturesUnordered<BoxFuture<'static, Courier>>,
@@ -71,17 +84,26 @@ impl Depot {
         let webhook = webhook_in(duty.work())?;
         let (route, couriers) = (Arc::new(Route::new(duty, webhook)?), webhook.settings.concurrency);
         let mut selection = duty.feed().ok_or_else(no_webhook)?;
-        selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = u32::from(couriers) + AHEAD);
+        let most_in_flight = u32::from(couriers) + AHEAD;
+        selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = most_in_flight);
         let (session, events) = duty.connect()?;
         let receiver = Receiver::open(session, events, selection, None).await?;
         let idle = (0..couriers).map(|_| Courier::new(route.clone())).collect();
-        Ok(Self { route, receiver, waiting: VecDeque::new(), idle, busy: FuturesUnordered::new() })
+        Ok(Self {
+            route,
+            receiver,
+            most_in_flight,
+            waiting: VecDeque::new(),
+            untold_deletions: Vec::new(),
+            idle,
+            busy: FuturesUnordered::new(),
+        })
     }
 
     async fn run(mut self, duty: &Duty) -> Result<(), Refusal> {
         let mut ending = std::pin::pin!(duty.ending());
         loop {
-            let has_room = self.waiting.iter().map(Parcel::size).sum::<usize>() < AHEAD_BYTES;
+            let has_room = self.make_room();
             tokio::select! {
                 biased;
                 () = &mut ending => return self.close().await,
@@ -92,8 +114,19 @@ impl Depot {
         }
     }
 
+    /// There is always room for all that the durable gives, since word of a seek or of a revocation comes behind that.
+    fn make_room(&mut self) -> bool {
+        if self.waiting.len() <= self.most_in_flight as usize {
+            return true;
+        }
+        self.waiting.retain(|parcel| parcel.is_wanted(&self.receiver));
+        self.waiting.len() <= self.most_in_flight as usize
+            || self.waiting.iter().map(Parcel::size).sum::<usize>() < AHEAD_BYTES
+    }
+
     fn accept(&mut self, received: Received) {
-        if let Received::Loss(_, loss) = &received {
+        if let Received::Loss(tag, loss) = &received {
+            self.untold_deletions.extend((loss.kind == LossKind::Deleted).then_some(*tag));
             self.route.note_loss(loss);
         }
         self.waiting.push_back(Parcel::new(received));
@@ -101,8 +134,13 @@ impl Depot {
 
     /// Takes a courier back from one attempt, or one rest.
     fn welcome(&mut self, mut courier: Courier) {
-        courier.report(&mut self.receiver);
+        self.hear(&mut courier);
         if courier.is_free() { self.idle.push(courier) } else { self.busy.push(Box::pin(courier.advance())) }
+    }
+
+    fn hear(&mut self, courier: &mut Courier) {
+        let done = courier.report(&mut self.receiver);
+        self.untold_deletions.retain(|&tag| Some(tag) != done);
     }
 
     fn dispatch(&mut self) {
@@ -120,11 +158,12 @@ impl Depot {
     async fn close(mut self) -> Result<(), Refusal> {
         let returns = async {
             while let Some(mut courier) = self.busy.next().await {
-                courier.report(&mut self.receiver);
+                self.hear(&mut courier);
             }
         };
         let _ = timeout(TIME_TO_FINISH, returns).await;
         self.waiting.iter().for_each(|parcel| self.receiver.judge(parcel.tag(), Verdict::Release));
-        self.receiver.close().await
+        // Closing syncs, after which the durable tells no later consumer of those deletions.
+        if self.untold_deletions.is_empty() { self.receiver.close().await } else { Ok(()) }
     }
 }

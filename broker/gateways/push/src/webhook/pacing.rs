@@ -23,6 +23,8 @@ pub(super) enum Fate {
     Exhausted(String),
     /// The receiver will never take it.
     Rejected(String),
+    /// It is a notice, and the receiver has no use for it. That says nothing of how the receiver fares.
+    Declined,
 }
 
 /// One courier's patience. The back-off outlasts a message that is given up, so that a receiver which is down, or
@@ -58,13 +60,14 @@ impl Pacing {
                 self.streak = 0;
                 return (Fate::Delivered, Duration::ZERO);
             }
+            Ok(Reply { status, .. }) if is_notice && declines(status) => return (Fate::Declined, Duration::ZERO),
             Ok(Reply { status, retry_after }) => (describe(status), Some(status), retry_after),
             Err(SendError::NotAllowed(refusal)) => return (Fate::Held(refusal.message), LOOK_EVERY),
             Err(SendError::Failed(reason)) => (reason, None, None),
         };
         let wait = self.first_wait.saturating_mul(2_u32.saturating_pow(self.streak)).min(self.longest_wait);
         self.streak = self.streak.saturating_add(1);
-        let fate = if status.is_some_and(|status| is_final(status, is_notice)) {
+        let fate = if status == Some(StatusCode::UNPROCESSABLE_ENTITY) {
             Fate::Rejected(reason)
         } else if self.max_attempts > 0 && attempt >= self.max_attempts.into() {
             Fate::Exhausted(format!("{reason} (attempt {attempt} of {attempt})"))
@@ -75,10 +78,9 @@ impl Pacing {
     }
 }
 
-/// Most refusals may be the receiver's own fault, and pass. But one that knows nothing of notices must not be stuck.
-fn is_final(status: StatusCode, is_notice: bool) -> bool {
-    let is_busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-    status == StatusCode::UNPROCESSABLE_ENTITY || (is_notice && status.is_client_error() && !is_busy)
+/// A receiver that knows nothing of notices must be neither stuck nor slowed.
+fn declines(status: StatusCode) -> bool {
+    status.is_client_error() && !matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
 }
 
 fn describe(status: StatusCode) -> String {
@@ -128,7 +130,7 @@ mod tests {
         let mut pacing = Pacing::new(&Webhook::default());
         let forbidden = Err(SendError::NotAllowed(Refusal::new(Code::Denied, "no")));
         assert_eq!(pacing.judge(forbidden, u32::MAX, false).0, Fate::Held("no".into()));
-        assert!(matches!(pacing.judge(answer(415, None), 1, true).0, Fate::Rejected(_)));
+        assert_eq!(pacing.judge(answer(415, None), 1, true), (Fate::Declined, Duration::ZERO));
         assert!(matches!(pacing.judge(answer(429, None), 1, true).0, Fate::Failed(_)));
     }
 }

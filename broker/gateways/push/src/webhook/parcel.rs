@@ -57,10 +57,14 @@ impl Parcel {
     pub(super) fn id(&self, duty: &Duty) -> String {
         let (kind, own) = match &self.contents {
             Received::Message(message) => {
+                // A topic that is made again repeats positions, and its publishers may repeat their ids.
                 let record = message.record();
-                ("msg", format!("{}\n{}\n{}", message.position, record.path(), record.id()))
+                (
+                    "msg",
+                    format!("{}\n{}\n{}\n{}", message.position, record.time().as_micros(), record.path(), record.id()),
+                )
             }
-            Received::Loss(_, loss) => ("ntc", format!("{}\n{loss}", loss.kind.name())),
+            Received::Loss(_, loss) => ("ntc", format!("{}\n{}\n{loss}", loss.kind.name(), loss.log.topic)),
         };
         let hash = digest(&SHA256, format!("{}\n{}\n{own}", duty.broker().cloud(), duty.id()).as_bytes());
         format!("{kind}_{}", URL_SAFE_NO_PAD.encode(&hash.as_ref()[..ID_BYTES]))

@@ -40,9 +40,8 @@ pub(super) struct Route {
     pub(super) signer: Signer,
     /// As it is before any failure.
     pub(super) pacing: Pacing,
-    target: Target,
-    roots: Roots,
-    timeout: Duration,
+    /// Each courier has another like it.
+    pub(super) sender: Sender,
     /// The catalog's entries, and what has been made of them.
     allowed: Mutex<(Arc<[String]>, Arc<AllowList>)>,
     status: Arc<Mutex<WebhookStatus>>,
@@ -58,16 +57,10 @@ impl Route {
             duty: duty.clone(),
             signer: Signer::new(webhook.secrets())?,
             pacing: Pacing::new(&webhook.settings),
-            target,
-            roots,
-            timeout: Duration::from_millis(webhook.settings.timeout_ms),
+            sender: Sender::new(target, roots, Duration::from_millis(webhook.settings.timeout_ms)),
             allowed: Mutex::default(),
             status,
         })
-    }
-
-    pub(super) fn sender(&self) -> Sender {
-        Sender::new(self.target.clone(), self.roots.clone(), self.timeout)
     }
 
     /// As it is now.
@@ -94,7 +87,7 @@ impl Route {
         let status = &mut *self.status.lock();
         if status.failing_since.is_none() {
             status.failing_since = Some(HOST_CLOCK.estimate());
-            tracing::warn!(webhook = ?self.duty.name(), to = self.target.origin(), ?reason, "a delivery has failed");
+            tracing::warn!(webhook = ?self.duty.name(), to = self.sender.target().origin(), ?reason, "a delivery has failed");
         }
         status.failures += u64::from(was_attempt);
         status.last_error = Some(reason.to_owned());
