@@ -1,6 +1,7 @@
 //! The query parameters of each route, named as the command's flags. One table both checks and documents them.
 
 use utoipa::IntoParams;
+use utoipa::openapi::extensions::Extensions;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, RefOr, Required, Schema, Type};
 
@@ -64,7 +65,9 @@ impl Flag {
             Kind::Number(least, most) => of(Type::Integer).minimum(Some(least)).maximum(Some(most)).into(),
             Kind::Choice(words) => of(Type::String).enum_values(Some(words.iter().copied())).into(),
         };
-        let parameter = ParameterBuilder::new().name(self.name).parameter_in(ParameterIn::Query);
+        // It is part of OpenAPI 3.1, but the builder has no method for it.
+        let alone = (self.kind == Switch).then(|| Extensions::from_iter([("allowEmptyValue", true)]));
+        let parameter = ParameterBuilder::new().name(self.name).parameter_in(ParameterIn::Query).extensions(alone);
         let required = if self.is_required { Required::True } else { Required::False };
         parameter.required(required).description(Some(self.about)).schema(Some(schema)).build()
     }

@@ -9,6 +9,7 @@ mod compact;
 mod failure;
 mod flags;
 mod gateway;
+mod json;
 mod metrics;
 mod openapi;
 mod publish;
@@ -24,6 +25,7 @@ pub use gateway::{Api, Gateway, Mount};
 #[doc(hidden)]
 pub fn fuzz(input: &[u8]) {
     publish::reread_lines(input);
+    let _ = json::parse::<tidings_wire::admin::WebhookOptions>(input);
     let text = compact::Writer::raw(input).finish();
     read::bookmark::reread(&text);
     pull::reread_ticket(&text);

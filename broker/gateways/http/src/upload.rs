@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::failure::{Failure, Outcome, bad_request};
 use crate::gateway::Shared;
+use crate::json;
 
 /// A body up to this size needs no room, so that small messages never wait for large ones.
 const SMALL: usize = 64 << 10;
@@ -77,11 +78,11 @@ impl Upload {
         self.read(largest, "limits.message_size").await
     }
 
-    /// Whatever its content type, so that `curl -d` needs no more. An empty body is `null`.
+    /// Whatever its content type, so that `curl -d` needs no more.
     pub(crate) async fn json<T: DeserializeOwned + Send + 'static>(self) -> Outcome<T> {
         let largest = self.shared.broker.limits().schema_size.saturating_mul(2).saturating_add(JSON_BYTES);
         let body = self.read(largest.min(ROOM_BYTES), "limits.schema_size").await?;
-        Ok(off_thread_if_large(body, |body| parse(&body)).await?)
+        Ok(off_thread_if_large(body, |body| json::parse(&body)).await?)
     }
 
     async fn read(mut self, largest: usize, setting: &str) -> Outcome<Bytes> {
@@ -143,17 +144,4 @@ pub(crate) async fn off_thread_if_large<T: Send + 'static>(
         return work(body);
     }
     tokio::task::spawn_blocking(move || work(body)).await.map_err(|cause| Refusal::new(Code::Unavailable, cause))?
-}
-
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
-    if is_malformed {
-        return Err(bad_request("the request's body is not UTF-8"));
-    } else if text.trim().is_empty() {
-        return serde_json::from_str("null").map_err(|_| bad_request("the request has no body; send a JSON object"));
-    }
-    let mut reader = serde_json::Deserializer::from_str(&text);
-    let wrong = |cause: &dyn std::fmt::Display| bad_request(format_args!("the request's JSON will not do: {cause}"));
-    let value = serde_path_to_error::deserialize(&mut reader).map_err(|cause| wrong(&cause))?;
-    reader.end().map(|()| value).map_err(|cause| wrong(&cause))
 }

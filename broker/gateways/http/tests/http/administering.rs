@@ -31,6 +31,20 @@ async fn a_topic_is_made_changed_searched_and_deleted() {
 }
 
 #[tokio::test]
+async fn an_array_does_not_stand_for_an_object_at_any_depth() {
+    let client = Client::start().await;
+    for (line, body) in [
+        ("PUT /v1/topics/t", json!(["memory"])),
+        ("PUT /v1/topics/t", json!({"schema": [["n.xsd", SCHEMA]]})),
+        ("PUT /v1/durables/d", json!({"pattern": "t", "filters": [["/a"]]})),
+        ("PUT /v1/webhooks/w", json!({"pattern": "t", "filters": []})),
+        ("POST /v1/ack", json!([[]])),
+    ] {
+        client.send(line, body.to_string()).await.is_refused(400, "bad_request", "expected an object");
+    }
+}
+
+#[tokio::test]
 async fn a_durable_is_made_changed_moved_explained_and_deleted() {
     let client = Client::start().await;
     client.publish("t?lines", "<a/>\n<b/>\n<b/>").await;
