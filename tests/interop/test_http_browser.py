@@ -15,7 +15,11 @@ QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--no-proxy-server",
 ]
+
+# Chromium finds this name on loopback, but treats it as any other plain site, and so sends it no Sec-Fetch-Site.
+ALIAS = "broker.test"
 
 LISTEN = """url => new Promise((resolve, reject) => {
     window.bodies = [];
@@ -26,6 +30,8 @@ LISTEN = """url => new Promise((resolve, reject) => {
 
 # Each gives whether the page could read the answer.
 FETCH = "([url, options]) => fetch(url, options).then(answer => answer.ok, () => false)"
+
+SHOW = """src => new Promise(onerror => Object.assign(new Image(), {onerror, referrerPolicy: "no-referrer", src}))"""
 
 SUBMIT = """url => {
     const form = Object.assign(document.createElement("form"), {action: url, method: "post", enctype: "text/plain"});
@@ -48,7 +54,8 @@ class BlankPage(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=QUIET)
+        flags = [*QUIET, f"--host-resolver-rules=MAP {ALIAS} 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=flags)
 
 
 @pytest.fixture
@@ -105,6 +112,15 @@ def test_a_page_of_another_origin_can_neither_publish_read_nor_administer(page, 
 
     assert api.ok("GET", "/v1/topics/t")["last"] == 1
     assert api.ok("GET", "/v1/durables/queue:t")["delivered"] == 0
+
+
+def test_an_image_takes_no_messages_where_the_browser_does_not_name_its_page(page, start_broker):
+    broker = start_broker(f"{HTTP}?hosts={ALIAS}")
+    api, url = Api(broker), f"http://{ALIAS}:{broker.address('http')[1]}/v1/subscribe/t?queue&count=1"
+    api.publish("t?queue", "<job/>")
+    page.evaluate(SHOW, url)
+    assert api.ok("GET", "/v1/durables/queue:t")["delivered"] == 0
+    assert page.goto(url).json()["error"]["code"] == "denied"
 
 
 def test_a_body_that_is_a_page_is_downloaded_and_not_run(page, start_broker):

@@ -1,15 +1,35 @@
 //! A durable or a group as server-sent events. Its messages are acknowledged as the connection takes them.
 
 use axum::body::Body;
+use http::Method;
+use http::header::{ORIGIN, USER_AGENT};
 use tidings_core::Shaping;
 use tidings_gateway::{Received, Receiver, Tag};
-use tidings_wire::{Consumer, Selection, Verdict};
+use tidings_wire::{Code, Consumer, Refusal, Selection, Verdict};
 
 use super::item::{absence_of, put_event};
 use super::subscribe::{Pace, Waited, put_ending, put_greeting};
 use super::{Gone, Spout};
 use crate::call::Call;
-use crate::failure::Outcome;
+use crate::failure::{Outcome, bad_request};
+
+/// This is the only `GET` that changes anything, so it must not be one that was sent in the belief that none does.
+pub(super) fn check_intent(Call { headers, session, .. }: &Call, method: &Method) -> Result<(), Refusal> {
+    if method == Method::HEAD {
+        return Err(bad_request("HEAD would take messages and show none; use GET, or look at /v1/durables/NAME"));
+    }
+    // The listener's guard knows a foreign page by these headers. A browser sends neither for an image at a plain URL
+    // that it does not know for loopback, such as http://0.0.0.0. Every browser says Gecko, and no page can hide that.
+    let is_vetted =
+        session.identity().is_some() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site");
+    let is_browser = headers.get(USER_AGENT).and_then(|it| it.to_str().ok()).is_some_and(|it| it.contains("Gecko"));
+    if is_browser && !is_vetted {
+        let cause = "this would take messages, and the browser has not said which page asks; use https:// or \
+                     localhost, or POST to /v1/pull";
+        return Err(Refusal::new(Code::Denied, cause));
+    }
+    Ok(())
+}
 
 pub(super) async fn open(call: Call, mut selection: Selection, shaping: Option<Shaping>, pace: Pace) -> Outcome<Body> {
     if let Some(consumer) = selection.consumer.as_mut().filter(|_| pace.remaining < Consumer::GROUP_IN_FLIGHT.into()) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method};
 use tidings_wire::json::Absence;
 use tidings_wire::notation::Pos;
 use tidings_wire::{Refusal, Selection, Start};
@@ -44,11 +44,12 @@ const RETRY: &str = "retry: 1000\n";
 )]
 pub(super) async fn subscribe(
     Named(pattern): Named,
+    method: Method,
     headers: HeaderMap,
     asking: Outcome<Asking<flags::Subscribe>>,
 ) -> Outcome<Response> {
     let call = asking.map(|Asking(call, ..)| call);
-    let body = match async { open(call?, &pattern).await }.await {
+    let body = match async { open(call?, &method, &pattern).await }.await {
         // A browser comes back after a stream has ended, but never after an error.
         Err(failure) if is_passing(failure.refusal()) && headers.contains_key(LAST_EVENT_ID) => {
             Body::from(format!("{}{RETRY}\n", comment(failure.refusal())))
@@ -61,10 +62,11 @@ pub(super) async fn subscribe(
     Ok(response)
 }
 
-async fn open(call: Call, pattern: &str) -> Outcome<Body> {
+async fn open(call: Call, method: &Method, pattern: &str) -> Outcome<Body> {
     let mut selection = call.query.selection(pattern, call.session.identity())?;
     let (shaping, pace) = (call.query.shaping()?, Pace::read(&call.query)?);
     if selection.consumer.is_some() {
+        consume::check_intent(&call, method)?;
         return consume::open(call, selection, shaping, pace).await;
     }
     let mut bookmark = resume(&call, &mut selection)?;

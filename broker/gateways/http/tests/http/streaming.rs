@@ -117,6 +117,19 @@ async fn a_durables_stream_acknowledges_exactly_what_it_has_sent() {
 }
 
 #[tokio::test]
+async fn neither_a_head_nor_an_unknown_page_takes_messages() {
+    let client = Client::start().await;
+    client.publish("t?queue", "job").await;
+    assert_eq!(client.ask("HEAD /v1/subscribe/t?queue").await.status, 400);
+    let (take, browser) = ("GET /v1/subscribe/t?queue&count=1", ("user-agent", "Mozilla/5.0 Gecko/20100101"));
+    client.send_with(take, &[browser], ()).await.is_refused(403, "denied", "which page");
+    assert_eq!(client.ask("GET /v1/durables/queue:t").await.ok()["delivered"], 0);
+
+    let taken = client.send_with(take, &[browser, ("sec-fetch-site", "same-origin")], ()).await;
+    assert!(taken.text().contains(r#""body":"job""#), "{}", taken.text());
+}
+
+#[tokio::test]
 async fn a_replay_has_its_range_and_ends() {
     let client = Client::start().await;
     for (n, hour) in [(1, 12), (2, 10), (3, 11)] {
