@@ -1,14 +1,61 @@
 """Tokens over HTTP, against a broker with a KMC."""
 
+import base64
 import json
+import os
+import subprocess
+from datetime import UTC, datetime
 
 import pytest
 from http_client import HTTP, Api
+from rig import need
+
+# What comes before an Ed25519 secret in PKCS #8.
+KEY_PREFIX = bytes.fromhex("302e020100300506032b657004220420")
 
 
 @pytest.fixture
 def broker(start_secure):
     return start_secure(HTTP)
+
+
+def petition(identity_file, **order):
+    """Signs an order as the manual of the protocol says, with OpenSSL."""
+    identity = json.loads(identity_file.read_text())
+    key, signed = identity_file.with_suffix(".der"), identity_file.with_suffix(".petition")
+
+    def encode(octets):
+        return base64.urlsafe_b64encode(octets).decode().rstrip("=")
+
+    def openssl(*arguments):
+        return subprocess.run([need("openssl"), *arguments], capture_output=True, check=True).stdout
+
+    nonce, time = encode(os.urandom(16)), datetime.now(UTC).isoformat()
+    text = json.dumps({"kmc": identity["anchor"]["kmc"], "nonce": nonce, "time": time, "order": order})
+    key.write_bytes(KEY_PREFIX + base64.urlsafe_b64decode(identity["secret"] + "==")[:32])
+    signed.write_text(f"tidings 1 petition\n{text}")
+    signer = openssl("pkey", "-inform", "DER", "-in", key, "-pubout", "-outform", "DER")[-32:]
+    signature = openssl("pkeyutl", "-sign", "-rawin", "-keyform", "DER", "-inkey", key, "-in", signed)
+    return {"signer": encode(signer), "text": text, "signature": encode(signature)}
+
+
+def test_signed_petitions_reach_the_kmc_and_make_and_change_a_sealed_topic(broker):
+    admin, identity = Api(broker, broker.run("token", "new", "admin").decode().strip()), broker.data / "admin.identity"
+    ada = Api(broker, broker.token("ada", "pay/**", "--publish", "--subscribe"))
+
+    warrant = petition(identity, op="charter", topic="pay", protection={"mode": "sealed"})
+    assert admin.send("PUT", "/v1/topics/other/charter", json={"warrant": warrant}).status_code == 400
+    assert admin.ok("PUT", "/v1/topics/pay/charter", json={"warrant": warrant})["topic"]["charter"]["mode"] == "sealed"
+    broker.run("grant", "gate", "pay/**", "--subscribe")
+    assert ada.send("POST", "/v1/publish/pay", "<a/>").status_code == 403
+    warrant = petition(identity, op="amend_charter", topic="pay", protection={"vouch": True})
+    admin.ok("PATCH", "/v1/topics/pay/charter", json={"warrant": warrant})
+    assert ada.publish("pay", "<a/>")["position"] == 1
+
+    order = petition(identity, op="revoke_identity", name="ada")
+    assert ada.send("POST", "/v1/petitions", json=order).status_code == 403
+    assert "Ok" in json.loads(admin.ok("POST", "/v1/petitions", json=order)["text"])["outcome"]
+    assert ada.send("GET", "/v1/whoami").status_code == 401
 
 
 def test_a_token_has_its_identitys_grants_and_reaches_no_log(capfd, start_secure):
