@@ -82,6 +82,8 @@ pub(super) struct Drawer {
 pub(super) struct Agenda {
     pub(super) stirred: VecDeque<u64>,
     pub(super) dirty: Vec<u64>,
+    /// One of those delivers nothing until it is saved.
+    pub(super) awaits_saving: bool,
     /// In line for one of the few errands that run at once.
     pub(super) awaiting_errands: VecDeque<u64>,
     /// By the position that each needs on the shelf.
@@ -99,6 +101,7 @@ impl Agenda {
     }
 
     pub(super) fn note_unsaved(&mut self, drawer: &mut Drawer) {
+        self.awaits_saving |= drawer.queue.awaits_saving();
         if drawer.queue.has_unsaved() && !std::mem::replace(&mut drawer.is_dirty, true) {
             self.dirty.push(drawer.queue.durable.id());
         }

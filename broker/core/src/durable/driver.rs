@@ -29,6 +29,10 @@ const ERRANDS_AT_ONCE: usize = 4;
 /// A desk with nothing to do for this long gives up its shelf.
 const SHELF_LIFE: Duration = Duration::from_secs(2);
 
+/// How long steps that nobody waits for gather after a report. A report costs a sync, and without this a publisher
+/// that sends one message at a time would wait behind one for each acknowledgement.
+const GATHERING: Duration = Duration::from_millis(20);
+
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -56,6 +60,7 @@ pub(super) struct Saving {
     pub(super) forgotten: Vec<u64>,
     pub(super) holds: Holds,
     pub(super) surveyed: u64,
+    gathers_until: Option<Instant>,
     pause: Pause,
 }
 
@@ -109,6 +114,7 @@ pub(super) async fn drive(topic: Arc<Topic>, directory: Weak<Directory>) {
                 drawers.agenda.timers.first().map(|&(time, _)| time),
                 drawers.reading.pause.until,
                 drawers.saving.pause.until,
+                drawers.saving.gathers_until.filter(|_| !drawers.agenda.dirty.is_empty()),
                 (!drawers.shelf.is_empty()).then(|| last_served + SHELF_LIFE),
             ];
             (drawers.has_more(), times.into_iter().flatten().min().map(tokio::time::Instant::from_std))
@@ -228,7 +234,9 @@ impl Drawers {
         let Self { saving, agenda, queues, .. } = self;
         let survey = topic.desk.survey_asked.load(Relaxed);
         let is_asked = saving.surveyed < survey || !saving.waiting.is_empty();
-        let has_news = saving.is_due || !agenda.dirty.is_empty();
+        saving.gathers_until.take_if(|until| *until <= now);
+        let has_gathered = saving.gathers_until.is_none() || agenda.awaits_saving;
+        let has_news = saving.is_due || (has_gathered && !agenda.dirty.is_empty());
         if !((saving.pause.is_over(now) && has_news) || is_asked) || saving.under_way.is_some() || !self.is_opened {
             return None;
         }
@@ -248,6 +256,7 @@ impl Drawers {
         let (mut steps, forgotten) = (Steps::default(), std::mem::take(&mut saving.forgotten));
         forgotten.iter().for_each(|&durable| steps.extend(durable, [Step::Forget]));
         let durables = std::mem::take(&mut agenda.dirty);
+        agenda.awaits_saving = false;
         for durable in &durables {
             if let Some(drawer) = queues.get_mut(durable) {
                 drawer.is_dirty = false;
@@ -262,6 +271,7 @@ impl Drawers {
 
     fn finish_saving(&mut self, saved: Saved, outcome: &Result<(), Refusal>) {
         self.saving.pause.follow(outcome);
+        self.saving.gathers_until = Some(Instant::now() + GATHERING);
         self.saving.under_way.take().into_iter().flatten().for_each(|answer| _ = answer.send(outcome.clone()));
         if outcome.is_err() {
             self.saving

@@ -37,6 +37,10 @@ impl Queue {
         }
     }
 
+    pub(in crate::durable) fn awaits_saving(&self) -> bool {
+        self.opening == Opening::Unsaved
+    }
+
     pub(in crate::durable) fn has_unsaved(&self) -> bool {
         self.unsaved.as_ref().is_none_or(|steps| !steps.is_empty())
     }
