@@ -10,6 +10,7 @@ import pytest
 from amqp_client import connect, leader_and_follower  # noqa: F401
 from jms_client import jms  # noqa: F401
 from manual import run_page
+from rig import PATIENCE_SECONDS
 
 # ruff: noqa: F811
 
@@ -19,7 +20,7 @@ proton = pytest.importorskip("proton")
 from proton import Delivery, Described, Message, SSLDomain, symbol, ulong  # noqa: E402
 from proton.handlers import TransactionHandler  # noqa: E402
 from proton.reactor import AtMostOnce, Copy, DurableSubscription, Filter, Selector, Transaction  # noqa: E402
-from proton.utils import LinkDetached  # noqa: E402
+from proton.utils import ConnectionClosed, LinkDetached  # noqa: E402
 
 
 @pytest.fixture
@@ -105,6 +106,17 @@ def test_other_protocols_messages_are_text_only_if_declared_and_valid(broker, co
     assert (text.properties, text.content_type) == ({"n": 5, "s": "5"}, "application/xml")
     others = [receiver.receive(), receiver.receive()]
     assert [bytes(message.body) for message in others] == [latin, b"plain"]
+
+
+def test_a_string_is_read_as_text_whatever_encoding_it_declares(broker, connect):
+    client = connect(broker)
+    receiver = client.create_receiver("texts", options=Selector("XPATH '/a[. = \"é\"]'"))
+    cases = [("UTF-16", "é", "\ufeff"), ("ISO-8859-1", "é", "\ufeff"), ("ISO-8859-1", "&#233;", ""), ("utf-8", "é", "")]
+    texts = [f'<?xml version="1.0" encoding="{encoding}"?><a>{letter}</a>' for encoding, letter, _ in cases]
+    send(client, "texts", *texts, content_type="application/xml")
+    assert take(receiver, len(texts)) == texts
+    marked = "".join(f"{mark}{text}\n" for (*_, mark), text in zip(cases, texts, strict=True))
+    assert broker.run("replay", "texts").decode() == marked
 
 
 def test_a_gzipped_aviation_feed_is_filtered_and_kept_as_it_is(broker, connect):
@@ -261,6 +273,35 @@ def test_a_consumer_outlasts_its_topics_leader(start_cloud, connect):
     assert take(receiver, 5) == [2, 3, 4, 5, 6]
     client.close()
     assert json.loads(follower.run("durable", "show", "queue:jobs", "--json"))["lag"] == 0
+
+
+def test_a_client_id_is_one_connections_in_the_whole_cloud(start_cloud, connect):
+    def connect_alone(broker):
+        container = proton.reactor.Container()
+        container.container_id = "me"
+        return connect(broker, container=container, desired_capabilities=["sole-connection-for-container"])
+
+    first, second, third = start_cloud("amqp://127.0.0.1:0")
+    holder = connect_alone(first)
+    with pytest.raises(proton.ConnectionException, match="another connection has the client id"):
+        connect_alone(second).create_sender("news")
+    holder.close()
+    send(connect_alone(second), "news", "after a close")
+    second.kill()
+    send(connect_alone(third), "others", "after a crash")
+
+
+def test_a_stopping_broker_refuses_no_send_so_that_clients_fail_over(start_cloud, connect):
+    cloud = start_cloud("amqp://127.0.0.1:0")
+    cloud[0].run("topic", "create", "news", "--replicas", "3")
+    leader, _ = leader_and_follower(cloud, "news")
+    sender = connect(leader).create_sender("news")
+    sender.send(Message(body="first"))
+    leader.process.terminate()
+    with pytest.raises(ConnectionClosed, match="amqp:connection:forced"):
+        while True:
+            sender.send(Message(body="next"))
+    assert leader.process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_the_manuals_examples(broker, jms, tmp_path):

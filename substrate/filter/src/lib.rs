@@ -39,5 +39,5 @@ pub use split::take_body_conditions;
 pub use subject::{Subject, Verdict};
 pub use xml::{
     Document, NodeKind, StreamError, XmlError, check_xml_stream, is_gzip, write_xml_attribute, write_xml_text,
-    xml_can_hold,
+    xml_can_hold, xml_needs_mark,
 };

@@ -121,6 +121,20 @@ public class MessageCases extends Cases {
         holds(session.createConsumer(queue, "JMSPriority = 4 AND JMSDeliveryMode = 'PERSISTENT'"), "plain");
     }
 
+    public void aPropertyNamedTypeIsNotJmsType() throws Exception {
+        MessageConsumer byHeader = session.createConsumer(topic, "JMSType = 'header'");
+        MessageConsumer byProperty = session.createConsumer(topic, "type = 'property'");
+        MessageConsumer untyped = session.createConsumer(topic, "JMSType IS NULL");
+        Message both = session.createTextMessage("both");
+        both.setJMSType("header");
+        both.setStringProperty("type", "property");
+        session.createProducer(topic).send(both);
+        sendWith(topic, "property only", "type", "header");
+        holds(byHeader, "both");
+        holds(byProperty, "both");
+        holds(untyped, "property only");
+    }
+
     public void xpathSelectorsSeeTextAndBytes() throws Exception {
         Session lenient = connect("jms.validateSelector=false").createSession();
         MessageConsumer consumer = lenient.createConsumer(topic, "XPATH '/alarm[@level > 3]'");

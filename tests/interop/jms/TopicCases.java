@@ -28,6 +28,25 @@ public class TopicCases extends Cases {
         }
     }
 
+    public void aStalledSubscriberFillsATemporaryTopicWhileAnotherKeepsUp() throws Exception {
+        Session own = connect("jms.prefetchPolicy.all=1").createSession();
+        Topic temporary = own.createTemporaryTopic();
+        MessageConsumer lively = own.createConsumer(temporary);
+        MessageConsumer stalled = own.createConsumer(temporary);
+        List<String> sent = new ArrayList<>();
+        fails(ResourceAllocationException.class, "", () -> {
+            while (sent.size() < 24) {
+                String text = sent.size() + " ".repeat(1 << 20);
+                send(own, temporary, text);
+                delivered(lively, text, 1);
+                sent.add(text);
+            }
+        });
+        same(true, sent.size() >= 15 && sent.equals(drain(stalled)));
+        send(own, temporary, "again");
+        holds(stalled, "again");
+    }
+
     public void aPatternTakesManyTopics() throws Exception {
         MessageConsumer consumer = session.createConsumer(session.createTopic(name + "/**"));
         send(topic, "a");

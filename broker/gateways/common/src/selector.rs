@@ -50,8 +50,7 @@ pub fn read_selector(selector: &str) -> Result<Filters, Refusal> {
 /// JMS's names for headers. No header is wider than its name, so that the columns in errors hold.
 ///
 /// Those for a record's own fields, such as `JMSPriority`, are known to the core.
-const JMS_HEADERS: [(&str, &str); 3] =
-    [("JMSCorrelationID", "\"correlation-id\""), ("JMSType", "type"), ("JMSReplyTo", "\"reply-to\"")];
+const JMS_HEADERS: [(&str, &str); 2] = [("JMSCorrelationID", "\"correlation-id\""), ("JMSReplyTo", "\"reply-to\"")];
 
 /// JMS's names for what is neither a header nor a field here, and so would never match.
 const JMS_OTHERS: [&str; 3] = ["JMSDeliveryTime", "JMSRedelivered", "JMSDestination"];
@@ -118,9 +117,9 @@ mod tests {
     #[test]
     fn jms_names_become_headers_in_the_same_columns_but_not_within_quotes() {
         let written =
-            "JMSType='JMSType' OR JMSPriority>4 OR JMSReplyTo=JMSCorrelationID OR \"JMSRedelivered\"=JMSTypes";
+            "JMSType='JMSReplyTo' OR JMSPriority>4 OR JMSReplyTo=JMSCorrelationID OR \"JMSRedelivered\"=JMSTypes";
         let renamed =
-            "type   ='JMSType' OR JMSPriority>4 OR \"reply-to\"=\"correlation-id\" OR \"JMSRedelivered\"=JMSTypes";
+            "JMSType='JMSReplyTo' OR JMSPriority>4 OR \"reply-to\"=\"correlation-id\" OR \"JMSRedelivered\"=JMSTypes";
         assert_eq!(read_selector(written), Ok(Filters::new().selector(renamed)));
         assert_eq!(
             read_selector("XPATH '/JMSType/JMSDestination'"),

@@ -6,6 +6,9 @@ use tidings_wire::{Headers, Priority, Record, Timestamp, Value};
 
 use super::evaluate::boolean;
 
+/// The header that holds `JMSType`.
+pub(super) const TYPE: &str = "type";
+
 #[derive(Clone, Copy)]
 pub(super) enum Field {
     Id,
@@ -13,6 +16,7 @@ pub(super) enum Field {
     Priority,
     Expiry,
     DeliveryMode,
+    Type,
 }
 
 impl Field {
@@ -24,6 +28,7 @@ impl Field {
             "Priority" => Self::Priority,
             "Expiration" => Self::Expiry,
             "DeliveryMode" => Self::DeliveryMode,
+            "Type" => Self::Type,
             _ => return None,
         })
     }
@@ -63,6 +68,7 @@ impl<'a> Properties<'a> {
                 let is_fleeting = amqp.is_fleeting() || self.headers.get("persistent").and_then(boolean) == Some(false);
                 Value::String(if is_fleeting { "NON_PERSISTENT" } else { "PERSISTENT" })
             }
+            Field::Type => self.headers.filter(|(name, _)| *name == TYPE).nth(amqp.has_own_type().into())?.1,
         })
     }
 }
@@ -76,7 +82,9 @@ impl<'a> From<Headers<'a>> for Properties<'a> {
 /// What a JMS sender says that a record has no field for. Anybody may have forged it.
 ///
 /// ```text
-/// version: u8 = 1 | flags: u8, bit 0 for not durable | offset: u16 and length: u16 of the sender's id | …
+/// version: u8 = 1 | flags: u8 | offset: u16 and length: u16 of the sender's id | …
+///
+/// flags = 1 if it is not durable, + 4 if its first header `type` is a property of that name
 /// ```
 #[derive(Clone, Copy)]
 struct AmqpSection<'a>(&'a [u8]);
@@ -84,6 +92,10 @@ struct AmqpSection<'a>(&'a [u8]);
 impl<'a> AmqpSection<'a> {
     fn is_fleeting(self) -> bool {
         matches!(self.0, [1, flags, ..] if flags & 1 != 0)
+    }
+
+    fn has_own_type(self) -> bool {
+        matches!(self.0, [1, flags, ..] if flags & 4 != 0)
     }
 
     fn message_id(self) -> Option<&'a str> {

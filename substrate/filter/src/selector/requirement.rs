@@ -4,7 +4,7 @@ use tidings_wire::Value;
 
 use super::evaluate::{Number, number};
 use super::like::Like;
-use super::properties::Field;
+use super::properties::{Field, TYPE};
 use super::tree::{Comparison, Expression, Kind, Test};
 
 /// A condition on headers that every match meets. A variant's first field is the header's name.
@@ -51,7 +51,7 @@ impl<'a> Requirement<'a> {
             }
             Kind::Test { subject, test, negated } => match (header_name(subject), &**test) {
                 (_, Test::Null) if wanted != *negated => Self::Nothing,
-                (Some(name), _) if wanted && !negated => Self::tested(name, test),
+                (Some(name), _) if wanted && !negated => Self::under(name, |name| Self::tested(name, test)),
                 _ => Self::known(subject),
             },
             _ => Self::known(condition),
@@ -61,7 +61,7 @@ impl<'a> Requirement<'a> {
     /// What must hold for the expression not to be NULL.
     fn known(expression: &'a Expression) -> Self {
         match &expression.kind {
-            Kind::Header(_) => header_name(expression).map_or(Self::Nothing, Self::Present),
+            Kind::Header(_) => header_name(expression).map_or(Self::Nothing, |name| Self::under(name, Self::Present)),
             Kind::Arithmetic(first, steps) => {
                 Self::all([&**first].into_iter().chain(steps.iter().map(|(_, operand)| operand)).map(Self::known))
             }
@@ -78,17 +78,21 @@ impl<'a> Requirement<'a> {
     ) -> Option<Self> {
         let name = header_name(header)?;
         if let (Comparison::Equal, Kind::Text(text)) = (comparison, &literal.kind) {
-            return Some(Self::Text(name, text));
+            return Some(Self::under(name, |name| Self::Text(name, text)));
         }
         let bound = bound(literal)?;
-        match comparison {
-            Comparison::Equal => Some(Self::Range(name, bound, bound)),
-            Comparison::Unequal => None,
-            _ if matches!(comparison, Comparison::Less | Comparison::AtMost) != swapped => {
-                Some(Self::Range(name, f64::NEG_INFINITY, bound))
-            }
-            _ => Some(Self::Range(name, bound, f64::INFINITY)),
-        }
+        let (low, high) = match comparison {
+            Comparison::Equal => (bound, bound),
+            Comparison::Unequal => return None,
+            _ if matches!(comparison, Comparison::Less | Comparison::AtMost) != swapped => (f64::NEG_INFINITY, bound),
+            _ => (bound, f64::INFINITY),
+        };
+        Some(Self::under(name, |name| Self::Range(name, low, high)))
+    }
+
+    /// The same of each header that the name can stand for.
+    fn under(name: &'a str, of: impl Fn(&'a str) -> Self) -> Self {
+        if Field::named(name).is_some() { Self::any([name, TYPE].map(of)) } else { of(name) }
     }
 
     fn tested(name: &'a str, test: &'a Test) -> Self {
@@ -125,10 +129,10 @@ impl<'a> Requirement<'a> {
     }
 }
 
-/// The index sees only headers, so the name of a record's field is none.
+/// The index sees only headers, so the name of a record's field is none. `JMSType` is always a header.
 fn header_name(expression: &Expression) -> Option<&str> {
     match &expression.kind {
-        Kind::Header(name) if Field::named(name).is_none() => Some(name),
+        Kind::Header(name) if matches!(Field::named(name), None | Some(Field::Type)) => Some(name),
         _ => None,
     }
 }

@@ -115,6 +115,18 @@ fn jms_names_stand_for_the_fields_of_a_record() {
         assert!(holds_of(&draft, &format!("JMSMessageID = '{id}'")));
     }
 
+    let mut types = tidings_wire::HeaderBlock::default();
+    ["property", "subject"].into_iter().for_each(|value| types.push("type", value));
+    let typed = |section| {
+        let mut draft = Draft::new("t", b"");
+        (draft.headers, draft.amqp) = (types.headers(), section);
+        draft
+    };
+    assert!(holds_of(&typed(Some(&[1, 4])), "JMSType = 'subject' AND type = 'property' OR JMSPriority = 0"));
+    assert!(holds_of(&typed(None), "JMSType = 'property' OR JMSPriority = 0"));
+    let either = ["JMSType", "type"].map(|name| Requirement::Text(name, "t"));
+    assert_eq!(compile("JMSType = 't'").requirement(), Requirement::Any(either.into()));
+
     let headers = [("persistent", Value::Untyped("false")), ("JMSPriority", 1.into())];
     assert!(holds("JMSDeliveryMode = 'NON_PERSISTENT' AND JMSPriority = 1 AND JMSMessageID IS NULL", &headers));
 }

@@ -29,10 +29,20 @@ pub(super) fn utf16(bytes: &[u8]) -> Option<(&'static Encoding, &[u8])> {
 pub(crate) fn transcode(bytes: &[u8], out: &mut String) -> Result<bool, XmlError> {
     out.clear();
     match Decoding::of(bytes)? {
-        Some((decoding, _)) if decoding.decoder.encoding().is_ascii_compatible() && bytes.is_ascii() => Ok(false),
+        Some((decoding, _)) if decoding.keeps(bytes) => Ok(false),
         Some((mut decoding, rest)) => decoding.decode(rest, true, out).map(|()| true),
         None => Ok(false),
     }
+}
+
+/// Whether text in UTF-8 would be misread or refused for the encoding that it declares, without a byte order mark.
+#[inline]
+pub fn xml_needs_mark(text: &[u8]) -> bool {
+    text.starts_with(b"<?xml")
+        && match Decoding::of(text) {
+            Ok(decoding) => decoding.is_some_and(|(decoding, _)| !decoding.keeps(text)),
+            Err(_) => true,
+        }
 }
 
 /// Turns a document into UTF-8, at once or a part at a time.
@@ -96,6 +106,12 @@ impl<'a> Decoding<'a> {
                 .then_some(Subset::WithControls)
         };
         Ok((encoding != UTF_8).then(|| Self { label, subset, ..Self::new(encoding) }))
+    }
+
+    /// Whether these bytes are the same in UTF-8.
+    #[inline]
+    fn keeps(&self, bytes: &[u8]) -> bool {
+        self.decoder.encoding().is_ascii_compatible() && bytes.is_ascii()
     }
 
     pub(super) fn into_owned(self) -> Decoding<'static> {

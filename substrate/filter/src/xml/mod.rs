@@ -24,6 +24,7 @@ use tidings_wire::Limits;
 
 pub(crate) use document::XML_NAMESPACE;
 pub use document::{Document, NodeKind};
+pub use encoding::xml_needs_mark;
 pub(crate) use encoding::{transcode, utf8};
 pub use error::XmlError;
 pub(crate) use error::{Brief, FRAGMENTED};

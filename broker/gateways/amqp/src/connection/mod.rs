@@ -50,7 +50,8 @@ pub async fn serve(
         };
         let Admitted { session, events, claim: _claim, peer, longest_silence, input, output } = *admitted;
         let handle = session.handle();
-        let conversation = Mutex::new(Conversation::new(naming, broker.limits(), handle.clone(), peer, output));
+        let conversation =
+            Mutex::new(Conversation::new(naming, broker.limits(), stopping, handle.clone(), peer, output));
         let (has_output, has_chores, has_progressed) = Default::default();
         let shared = Shared { conversation, has_output, has_chores, has_progressed };
         let mut incoming = Incoming::new(session, input, &shared);

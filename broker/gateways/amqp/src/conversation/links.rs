@@ -42,6 +42,9 @@ impl Conversation<'_> {
     }
 
     pub(crate) fn refuse_link(&mut self, channel: u16, attach: Attach, fault: &Fault) {
+        if self.fail_over(fault) {
+            return;
+        }
         let handle = attach.handle.0;
         put_frame(FrameKind::Amqp, channel, &refusal_of(answer_to(attach)), &mut self.out);
         self.put_detach(channel, handle, true, Some(fault));
@@ -74,7 +77,7 @@ impl Conversation<'_> {
 
     /// Ends a link of the broker's own accord.
     pub(crate) fn dismiss(&mut self, key: u64, fault: &Fault) {
-        let Some((channel, handle)) = self.place_of(key) else { return };
+        let Some((channel, handle)) = self.place_of(key).filter(|_| !self.fail_over(fault)) else { return };
         if let Some(answer) = self.outlets.get_mut(&key).and_then(|outlet| outlet.answer.take()) {
             put_frame(FrameKind::Amqp, channel, &refusal_of(*answer), &mut self.out);
         }

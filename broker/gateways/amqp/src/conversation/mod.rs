@@ -25,6 +25,7 @@ use hashbrown::HashMap;
 use tidings_core::{Handle, Session};
 use tidings_gateway::{Consumers, Consuming, Naming};
 use tidings_wire::{Limits, Refusal};
+use tokio_util::sync::CancellationToken;
 
 use self::channel::Channel;
 pub(crate) use self::channel::MOST_CHANNELS;
@@ -84,6 +85,7 @@ pub(crate) enum Chore {
 pub(crate) struct Conversation<'c> {
     naming: &'c Naming,
     limits: &'c Limits,
+    stopping: &'c CancellationToken,
     handle: Handle,
     pub(crate) peer: Peer,
     /// The frames that are yet to be written.
@@ -120,10 +122,18 @@ impl Consuming for Conversation<'_> {
 
 impl<'c> Conversation<'c> {
     /// `out` is what the handshake has left to be written.
-    pub(crate) fn new(naming: &'c Naming, limits: &'c Limits, handle: Handle, peer: Peer, out: Vec<u8>) -> Self {
+    pub(crate) fn new(
+        naming: &'c Naming,
+        limits: &'c Limits,
+        stopping: &'c CancellationToken,
+        handle: Handle,
+        peer: Peer,
+        out: Vec<u8>,
+    ) -> Self {
         Self {
             naming,
             limits,
+            stopping,
             handle,
             peer,
             out,
@@ -232,6 +242,16 @@ impl<'c> Conversation<'c> {
     pub(crate) fn fail(&mut self, fault: Fault) {
         self.handle.close(Some(fault.to_refusal()));
         self.last_fault.get_or_insert(fault);
+    }
+
+    /// Ends the connection if the fault is only that the broker is stopping, and says so. The client is then to have no
+    /// other answer: one that fails over asks the next broker for whatever is unanswered, but gives up what is refused.
+    fn fail_over(&mut self, fault: &Fault) -> bool {
+        let is_due_to_stop = fault.condition == INTERNAL_ERROR && self.stopping.is_cancelled();
+        if is_due_to_stop {
+            self.fail(Fault { condition: FORCED, ..fault.clone() });
+        }
+        is_due_to_stop
     }
 
     /// Appends the last frame. `reason` is why the session was closed.

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 use fe2o3_amqp_types::definitions::SenderSettleMode;
 use fe2o3_amqp_types::performatives::Attach;
+use hashbrown::HashMap;
 use tidings_core::Backlog;
 use tidings_gateway::{Losses, Mode, Tag};
 use tidings_wire::{Selection, check_path};
@@ -107,6 +108,8 @@ pub(super) struct Credits {
     /// The charges of the parcels that wait.
     pub(super) held: usize,
     growth: u32,
+    /// By the keys of temporary topics: the charges for copies, which the core has not made and is not to be repaid.
+    overdrafts: HashMap<u64, u64>,
 }
 
 impl Credits {
@@ -128,9 +131,26 @@ impl Credits {
         }
     }
 
-    pub(super) fn repay_at_once(&mut self, key: u64, charge: u32, chores: &mut Vec<Chore>) {
+    /// One more copy waits in a temporary topic. Each takes room there, so that its slowest receiver bounds it.
+    pub(super) fn overdraw(&mut self, key: u64, charge: u32) {
+        self.held += charge as usize;
+        *self.overdrafts.entry(key).or_default() += u64::from(charge);
+    }
+
+    /// A temporary destination has ended, and with it these parcels.
+    pub(super) fn write_off<'p>(&mut self, key: u64, parcels: impl Iterator<Item = &'p Parcel>) {
+        self.held -= parcels.map(|parcel| parcel.charge as usize).sum::<usize>();
+        self.overdrafts.remove(&key);
+    }
+
+    pub(super) fn repay_at_once(&mut self, key: u64, mut charge: u32, chores: &mut Vec<Chore>) {
         self.held -= charge as usize;
+        if let Some(overdraft) = self.overdrafts.get_mut(&key) {
+            let cleared = u64::from(charge).min(*overdraft);
+            (*overdraft, charge) = (*overdraft - cleared, charge - cleared as u32);
+        }
         match chores.last_mut() {
+            _ if charge == 0 => {}
             Some(Chore::Grant(last, bytes)) if *last == key => *bytes = bytes.saturating_add(charge),
             _ => chores.push(Chore::Grant(key, charge)),
         }

@@ -139,6 +139,9 @@ impl Conversation<'_> {
         if let Some(id) = first.transaction {
             self.transactions.doom(id, &fault);
         }
+        if self.fail_over(&fault) {
+            return;
+        }
         if !first.is_settled {
             self.answer(first, count, Answer::Rejected(&fault.to_error(self.peer.frame_size)));
         } else if fault.condition != NOT_FOUND {

@@ -104,7 +104,7 @@ impl Conversation<'_> {
 
     pub(crate) fn remove_node(&mut self, key: u64) {
         let Some(node) = self.nodes.remove(&key) else { return };
-        self.credits.held -= node.queue.values().map(|parcel| parcel.charge as usize).sum::<usize>();
+        self.credits.write_off(key, node.queue.values());
         let deleted = Fault::new(RESOURCE_DELETED, "the temporary destination was deleted");
         node.taps.into_iter().for_each(|tap| self.dismiss(tap, &deleted));
         self.chores.push(Chore::Unsubscribe(key));
@@ -149,7 +149,7 @@ impl Conversation<'_> {
         tap.is_owner.then_some(tap.node)
     }
 
-    pub(super) fn deliver_to_node(&mut self, key: u64, mut parcel: Parcel) {
+    pub(super) fn deliver_to_node(&mut self, key: u64, parcel: Parcel) {
         let Some(node) = self.nodes.get(&key) else { return };
         self.credits.held += parcel.charge as usize;
         if !node.is_topic {
@@ -161,10 +161,9 @@ impl Conversation<'_> {
                 && matches!(&outlet.feed, Feed::Temporary(tap) if tap.selects(&parcel, self.limits))
                 && !(is_local && outlet.wish.is_no_local)
             {
-                // The copies share their bytes, so only the first is charged.
+                self.credits.overdraw(key, parcel.charge);
                 outlet.waiting.push_back(parcel.clone());
                 outlet.wake(*tap, &mut self.ready);
-                parcel.charge = 0;
             }
         }
         self.credits.repay_at_once(key, parcel.charge, &mut self.chores);

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use tidings_filter::xml_needs_mark;
 use tidings_gateway::Naming;
 use tidings_services::time::HOST_CLOCK;
 use tidings_wire::units::show_size;
@@ -66,6 +67,7 @@ impl<'a> Inbound<'a> {
 
         headers.clear();
         self.read_application_properties(&mut draft, headers, text)?;
+        let has_own_type = headers.headers().get(SUBJECT).is_some();
         self.read_properties(headers, text);
         draft.headers = headers.headers();
         draft.content_type = self.text(property::CONTENT_TYPE).or((form == Form::Encoded).then_some(ENCODED_BODY));
@@ -85,7 +87,8 @@ impl<'a> Inbound<'a> {
         let is_bytes = form == Form::Data
             && self.text(property::CONTENT_ENCODING).is_some_and(|encoding| !is_unencoded(encoding))
             && self.sections.annotation(JMS_TYPE).is_none();
-        let summary = Summary { is_durable: durable.flag()?, is_bytes, form, priority, time_to_live, origin };
+        let summary =
+            Summary { is_durable: durable.flag()?, is_bytes, has_own_type, form, priority, time_to_live, origin };
         section.clear();
         summary.put(&self.sections, self.properties[property::MESSAGE_ID].string(), section);
         draft.amqp = Some(section);
@@ -133,6 +136,10 @@ impl<'a> Inbound<'a> {
                 (Form::Data, joined)
             }
             Some((code::VALUE, value)) => match (value.string(), value.binary()) {
+                (Some(text), _) if xml_needs_mark(text) => {
+                    *joined = [BYTE_ORDER_MARK.as_bytes(), text].concat();
+                    (Form::MarkedString, joined.as_slice())
+                }
                 (Some(text), _) => (Form::String, text),
                 (_, Some(bytes)) => (Form::Binary, bytes),
                 _ if value.is_null() => (Form::Null, &[]),

@@ -28,5 +28,7 @@ const CONTENT_ENCODING: &str = "content-encoding";
 const GROUP_ID: &str = "JMSXGroupID";
 const GROUP_SEQUENCE: &str = "JMSXGroupSeq";
 
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
 /// The application property that stands for a record's parent.
 const PARENT_ID: &str = "parent-id";

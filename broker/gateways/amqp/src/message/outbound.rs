@@ -303,6 +303,9 @@ fn put_headers<'a>(
 fn put_body(form: Form, body: &[u8], out: &mut Vec<u8>) {
     match form {
         Form::String if let Ok(text) = str::from_utf8(body) => put_text_body(text, out),
+        Form::MarkedString if let Ok(text) = str::from_utf8(body) => {
+            put_text_body(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text), out);
+        }
         Form::Absent if body.is_empty() => {}
         Form::Null if body.is_empty() => {
             put::descriptor(code::VALUE, out);

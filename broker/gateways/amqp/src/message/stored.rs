@@ -7,10 +7,10 @@
 //! 4  u16  its length, or 0                   20  message annotations, properties, application properties
 //! 6  u8   the body's form                        and footer, as they were encoded
 //!
-//! flags = 1 if it is not durable, + 2 if JMS must be told that it is bytes
+//! flags = 1 if it is not durable, + 2 if JMS must be told that it is bytes, + 4 if it has a property `type`
 //! ```
 //!
-//! Numbers are little-endian. Selectors read the first six bytes too, for JMSDeliveryMode and JMSMessageID.
+//! Numbers are little-endian. Selectors read the first six bytes too, for JMSDeliveryMode, JMSMessageID and JMSType.
 
 use tidings_wire::Record;
 
@@ -20,6 +20,7 @@ const VERSION: u8 = 1;
 const FIXED_LENGTH: usize = 20;
 const NOT_DURABLE: u8 = 1;
 const IS_BYTES: u8 = 2;
+const HAS_OWN_TYPE: u8 = 4;
 
 /// What a record's body was in the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub(super) enum Form {
     Null = 4,
     /// Any other value, or sequences: the sections themselves.
     Encoded = 5,
+    /// A string after a byte order mark, which overrules the encoding that its XML declaration names.
+    MarkedString = 6,
 }
 
 /// Stands for a sender, so that it can be spared its own messages.
@@ -56,6 +59,8 @@ impl Origin {
 pub(super) struct Summary {
     pub(super) is_durable: bool,
     pub(super) is_bytes: bool,
+    /// Its first header `type` is an application property, and not the subject.
+    pub(super) has_own_type: bool,
     pub(super) form: Form,
     pub(super) priority: u8,
     pub(super) time_to_live: u32,
@@ -69,10 +74,12 @@ impl Summary {
         let (&[VERSION, flags, _, _, _, _, form, priority], rest) = section.split_first_chunk()? else { return None };
         let (time_to_live, rest) = rest.split_first_chunk()?;
         let (origin, sections) = rest.split_first_chunk()?;
-        let forms = [Form::Absent, Form::Data, Form::String, Form::Binary, Form::Null, Form::Encoded];
+        let forms =
+            [Form::Absent, Form::Data, Form::String, Form::Binary, Form::Null, Form::Encoded, Form::MarkedString];
         let summary = Self {
             is_durable: flags & NOT_DURABLE == 0,
             is_bytes: flags & IS_BYTES != 0,
+            has_own_type: flags & HAS_OWN_TYPE != 0,
             form: *forms.get(usize::from(form))?,
             priority,
             time_to_live: u32::from_le_bytes(*time_to_live),
@@ -89,8 +96,8 @@ impl Summary {
             let start = FIXED_LENGTH + sections.annotations.encoded.len() + within;
             Some([u16::try_from(start).ok()?, u16::try_from(id.len()).ok()?])
         };
-        let flags = if self.is_durable { 0 } else { NOT_DURABLE } | if self.is_bytes { IS_BYTES } else { 0 };
-        out.extend_from_slice(&[VERSION, flags]);
+        let flags = [(!self.is_durable, NOT_DURABLE), (self.is_bytes, IS_BYTES), (self.has_own_type, HAS_OWN_TYPE)];
+        out.extend_from_slice(&[VERSION, flags.into_iter().map(|(is_set, flag)| u8::from(is_set) * flag).sum()]);
         out.extend_from_slice(id.and_then(place).unwrap_or_default().map(u16::to_le_bytes).as_flattened());
         out.extend_from_slice(&[self.form as u8, self.priority]);
         out.extend_from_slice(&self.time_to_live.to_le_bytes());
