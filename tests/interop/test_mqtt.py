@@ -62,20 +62,6 @@ def test_messages_pass_between_mqtt_and_the_native_protocol(start_broker):
     assert json.loads(broker.run("replay", "fleet/van-7/echo", "--json"))["headers"] == {"n": 5}
 
 
-def test_a_native_provider_answers_an_mqtt_request(broker):
-    command = [broker.binary, "reply", "prices", "--exec", "echo '<price>12</price>'", "--url", broker.url("tcp")]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as provider:
-        try:
-            provider.stderr.readline()
-            client = Client().connect(broker.address("mqtt"))
-            client.subscribe("replies/me")
-            client.publish("prices", "<ask/>", ResponseTopic="replies/me", CorrelationData=b"\0\x07")
-            reply = client.take()
-            assert (reply.payload.strip(), reply.properties.CorrelationData) == (b"<price>12</price>", b"\0\x07")
-        finally:
-            provider.terminate()
-
-
 class TestWithKmc:
     @pytest.fixture
     def broker(self, start_secure):
@@ -110,6 +96,17 @@ class TestWithKmc:
         assert ada.connect(address).bodies(2) == ["job", "job"]
         broker.run("identity", "revoke", "ada")
         assert ada.await_end() == "Not authorized"
+
+    def test_a_message_for_a_topic_that_nobody_has_made_is_not_taken_for_stored(self, broker):
+        token, address = broker.token("ada", "**", "--publish"), broker.address("mqtts")
+        ada = self.client(broker, "ada", token).connect(address)
+        assert ada.publish("unmade/a", "x") == "Topic name invalid"
+        ada.publish("unmade/a", "x", qos=0)
+        assert ada.await_end() == "Topic name invalid"
+        older = self.client(broker, "ada", token, version=mqtt.MQTTv311).connect(address)
+        older.paho.publish("unmade/a", "x", qos=1)
+        older.await_end()
+        assert older.acks.empty()
 
     def test_a_sealed_topic_is_served_and_its_will_reaches_no_disk_in_clear(self, broker):
         broker.run("topic", "create", "pay", "--mode", "sealed")

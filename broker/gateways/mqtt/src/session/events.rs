@@ -64,9 +64,11 @@ impl Conversation<'_> {
 
     fn note_rejection(&mut self, Rejection { number, count, refusal }: Rejection) {
         let fault = match refusal.code {
-            // A reply whose requester has gone.
-            Code::NotFound | Code::NoResponder => return self.note_taken(number, count, Reason::NO_SUBSCRIBER),
-            Code::BadRequest => Fault::or(refusal, Reason::TOPIC_NAME),
+            // A requester that has gone, or takes no more, must not cost a responder its connection.
+            Code::NotFound | Code::Limit if self.receipts.is_reply(number) => {
+                return self.note_taken(number, count, Reason::NO_SUBSCRIBER);
+            }
+            Code::BadRequest | Code::NotFound => Fault::or(refusal, Reason::TOPIC_NAME),
             _ => refusal.into(),
         };
         // What may yet be stored gets no answer, so that the client sends it again, and at QoS 2 under the same id.

@@ -1,6 +1,6 @@
 //! The PUBACKs and PUBRECs that a client is owed. They go out in the order of its messages, whichever is stored first.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::codec::{Ack, AckKind, Dialect, Fault, Reason};
 
@@ -10,6 +10,8 @@ pub(super) struct Receipts {
     owed: VecDeque<Owed>,
     /// How many have no outcome yet.
     awaited: usize,
+    /// The core's numbers for the messages to inboxes, at any QoS, that have no outcome yet.
+    to_inboxes: BTreeSet<u64>,
 }
 
 struct Owed {
@@ -36,6 +38,15 @@ impl Receipts {
         self.owed.push_back(Owed { number, id, kind, outcome: Outcome::Awaited });
     }
 
+    pub(super) fn note_reply(&mut self, number: u64) {
+        self.to_inboxes.insert(number);
+    }
+
+    /// Whether a message that has no outcome yet went to an inbox.
+    pub(super) fn is_reply(&self, number: u64) -> bool {
+        self.to_inboxes.contains(&number)
+    }
+
     /// For a message that the gateway has judged itself.
     pub(super) fn owe(&mut self, kind: AckKind, id: u16, outcome: Outcome) {
         let number = self.owed.back().map_or(0, |last| last.number);
@@ -46,6 +57,9 @@ impl Receipts {
     #[inline]
     pub(super) fn settle(&mut self, first: u64, count: u32, outcome: &Outcome, mut show: impl FnMut(u16)) -> usize {
         let (start, end) = (self.owed.partition_point(|owed| owed.number < first), first + u64::from(count));
+        while let Some(&number) = self.to_inboxes.range(first..end).next() {
+            self.to_inboxes.remove(&number);
+        }
         let mut settled = 0;
         for owed in self.owed.range_mut(start..).take_while(|owed| owed.number < end) {
             if matches!(owed.outcome, Outcome::Awaited) {

@@ -2,6 +2,7 @@
 
 use rmqtt_codec::v5;
 use tidings_core::Session;
+use tidings_gateway::Inbox;
 use tidings_wire::Verdict;
 
 use super::receipts::Outcome;
@@ -70,12 +71,18 @@ impl Conversation<'_> {
             return Ok(());
         }
         match envelope.draft(&Publish { topic, ..publish }, terms.origin, terms.names, terms.limits, bench) {
-            Ok(draft) if publish.qos == QoS::AtMostOnce => _ = session.publish(draft),
             Ok(mut draft) => {
                 if kind == AckKind::Received {
                     draft.id = self.unreleased.offer(publish.id, id);
                 }
-                self.receipts.await_outcome(session.publish(draft), kind, publish.id);
+                let is_reply = Inbox::name_of(draft.path).is_some();
+                let number = session.publish(draft);
+                if is_reply {
+                    self.receipts.note_reply(number);
+                }
+                if publish.qos != QoS::AtMostOnce {
+                    self.receipts.await_outcome(number, kind, publish.id);
+                }
             }
             Err(fault) if publish.qos == QoS::AtMostOnce || terms.dialect.version == Version::V3 => return Err(fault),
             Err(fault) => {
