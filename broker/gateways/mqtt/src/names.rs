@@ -4,7 +4,8 @@
 //! for the result.
 
 use tidings_gateway::{Inbox, Naming, excerpt};
-use tidings_wire::topic_of;
+use tidings_wire::units::show_size;
+use tidings_wire::{Limits, Refusal, topic_of};
 
 use crate::codec::{Fault, Reason};
 
@@ -126,6 +127,16 @@ pub(crate) fn check_name(name: &str) -> Result<(), Fault> {
     } else {
         Ok(())
     }
+}
+
+/// The core would refuse such a path or pattern too, but as it does a quota, which clients wait out.
+#[inline]
+pub(crate) fn check_length(path: &str, limits: &Limits, reason: Reason) -> Result<(), Fault> {
+    if path.len() <= limits.path_size {
+        return Ok(());
+    }
+    let refusal = Refusal::limit("a topic name or filter", show_size(limits.path_size as u64), "limits.path_size");
+    Err(Fault { reason, refusal })
 }
 
 /// Whether the filter begins with a wildcard, and so does not match names that begin with `$`.

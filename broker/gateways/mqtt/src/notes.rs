@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use tidings_core::Note;
+use tidings_core::{Note, Notebook};
 use tidings_services::time::HOST_CLOCK;
+use tidings_wire::{Code, Refusal};
+use tokio::time::sleep;
 
 use crate::message::Origin;
 
@@ -11,6 +13,8 @@ use crate::message::Origin;
 const NEVER: u32 = u32::MAX;
 
 const WILL: &str = "will:";
+
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// A digest of a client id, which may be longer than a key, and of whose it is.
 #[derive(Clone, Copy)]
@@ -52,4 +56,20 @@ pub(crate) fn of_absent_session<'a>(key: &'a str, value: &'a [u8], expiry: u32) 
         NEVER => Note::new(key, value),
         seconds => Note::new(key, value).expiring(HOST_CLOCK.now().after(Duration::from_secs(seconds.into()))),
     }
+}
+
+/// Writes a connection's last note once that is possible again, unless another has replaced that version meanwhile.
+///
+/// No connection is admitted while notes cannot be read, so no more of these wait than there were notes.
+pub(crate) async fn write_after_outage(notebook: &Notebook, note: Note<'_>, version: u64) {
+    loop {
+        sleep(RETRY_PAUSE).await;
+        if !notebook.write(&[note.replacing(version)]).await.is_err_and(|refusal| is_worth_repeating(&refusal)) {
+            return;
+        }
+    }
+}
+
+pub(crate) fn is_worth_repeating(refusal: &Refusal) -> bool {
+    matches!(refusal.code, Code::Unavailable | Code::NoMajority | Code::NotLeader | Code::Storage)
 }

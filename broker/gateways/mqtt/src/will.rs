@@ -12,16 +12,14 @@ use tidings_services::time::HOST_CLOCK;
 use tidings_trust::{Policy, Rights};
 use tidings_wire::admin::Mode;
 use tidings_wire::{Code, INBOX, Record, Refusal, Timestamp, Transaction, topic_of};
-use tokio::time::sleep;
 
 use crate::codec::{Fault, Property, Publish, Reason};
 use crate::message::{Envelope, Workbench};
 use crate::names::check_name;
+use crate::notes::{is_worth_repeating, write_after_outage};
 use crate::session::Terms;
 
 const VERSION: u8 = 1;
-
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Will {
     /// Its time is when it was given. Its expiry counts from when it is published.
@@ -100,16 +98,10 @@ impl Will {
 
     /// Its connection has ended while notes could not be written. Tries on, unless a later connection sees to it.
     pub(crate) async fn defer(mut self, is_withdrawn: bool, notebook: Notebook, key: String) {
-        loop {
-            sleep(RETRY_PAUSE).await;
-            let outcome = match is_withdrawn {
-                true => settled(notebook.write(&[Note::removal(&key).replacing(self.version)]).await),
-                false => self.start_delay(&notebook, &key, Some(self.version)).await,
-            };
-            if !outcome.is_err_and(|refusal| is_worth_repeating(&refusal)) {
-                return;
-            }
-        }
+        self.is_waiting = true;
+        let (value, due) = (self.encode(), self.due_after(HOST_CLOCK.now()));
+        let note = if is_withdrawn { Note::removal(&key) } else { Note::new(&key, &value).due(due) };
+        write_after_outage(&notebook, note, self.version).await;
     }
 
     /// Leaves it to `upkeep`.
@@ -169,8 +161,4 @@ fn settled(outcome: Result<u64, Refusal>) -> Result<(), Refusal> {
         Err(refusal) if !matches!(refusal.code, Code::Conflict | Code::Displaced) => Err(refusal),
         _ => Ok(()),
     }
-}
-
-fn is_worth_repeating(refusal: &Refusal) -> bool {
-    matches!(refusal.code, Code::Unavailable | Code::NoMajority | Code::NotLeader | Code::Storage)
 }

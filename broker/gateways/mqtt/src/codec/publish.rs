@@ -127,7 +127,7 @@ pub enum Property<'a> {
 }
 
 impl<'a> Property<'a> {
-    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
+    pub(super) fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
         Ok(match fields.u8()? {
             PAYLOAD_FORMAT => match fields.u8()? {
                 format @ (0 | 1) => Self::PayloadIsUtf8(format == 1),
@@ -140,7 +140,7 @@ impl<'a> Property<'a> {
             SUBSCRIPTION_ID => Self::SubscriptionId(fields.varint()?),
             TOPIC_ALIAS => Self::TopicAlias(fields.u16()?),
             USER => Self::User(fields.text()?, fields.text()?),
-            other => return Err(Fault::malformed(format_args!("a PUBLISH cannot have the property {other:#04x}"))),
+            other => return Err(Fault::malformed(format_args!("a message cannot have the property {other:#04x}"))),
         })
     }
 

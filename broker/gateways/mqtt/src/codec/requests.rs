@@ -7,7 +7,7 @@ use rmqtt_codec::{v3, v5};
 use tokio_util::codec::Decoder;
 
 use super::frame::{Fields, check_text, too_large};
-use super::{Fault, Frame, Reason, Version};
+use super::{Fault, Frame, Property, Reason, Version};
 
 /// The most bytes of any packet but a PUBLISH.
 const LARGEST_REQUEST: usize = 512 << 10;
@@ -23,6 +23,8 @@ const WILL: u8 = 0b0000_0100;
 const WILL_OPTIONS: u8 = 0b0011_1000;
 const PASSWORD: u8 = 0b0100_0000;
 const USER_NAME: u8 = 0b1000_0000;
+
+const WILL_DELAY: u8 = 0x18;
 
 /// What a connected client may send besides a PUBLISH and its acknowledgements.
 #[derive(Debug)]
@@ -102,24 +104,61 @@ pub fn read_connect(unread: &mut &[u8], version: &mut Version) -> Result<Option<
     } else if *version == Version::V3 && flags & (USER_NAME | PASSWORD) == PASSWORD {
         return Err(Fault::malformed("CONNECT has a password without a user name; give one, which may be empty"));
     }
+    let after_zero_expiry = check_payload(fields, flags, *version)?;
     let connect = match version {
         Version::V3 => match decode(v3::Codec::default(), frame.whole).map_err(undecoded)? {
             v3::Packet::Connect(connect) => renew(*connect),
             _ => return Err(out_of_place(&frame)),
         },
         Version::V5 => {
-            // The codec refuses an empty client id without Clean Start, which MQTT 5 allows.
+            // The codec refuses two things that MQTT 5 allows: an empty client id without Clean Start, and a will with an
+            // expiry interval of 0, which means the same here as one of 1.
             let mut whole = frame.whole.to_vec();
             whole[flags_at] |= CLEAN_START;
+            if let Some(after) = after_zero_expiry {
+                whole[frame.whole.len() - after - 1] = 1;
+            }
             match decode(v5::Codec::default(), &whole).map_err(undecoded)? {
                 v5::Packet::Connect(connect) => v5::Connect { clean_start: flags & CLEAN_START != 0, ..*connect },
                 _ => return Err(out_of_place(&frame)),
             }
         }
     };
-    let texts = [&connect.client_id].into_iter().chain(&connect.username);
-    check_texts(texts.chain(connect.last_will.as_ref().map(|will| &will.topic)), &connect.user_properties)?;
+    check_texts([], &connect.user_properties)?;
     Ok(Some(connect))
+}
+
+/// Checks that CONNECT has the fields that its flags name, and no more. `fields` are those after the flags.
+///
+/// If its will has an expiry interval of 0, returns how many bytes follow that.
+fn check_payload<'a>(mut fields: Fields<'a>, flags: u8, version: Version) -> Result<Option<usize>, Fault> {
+    let properties = |fields: &mut Fields<'a>| match version {
+        Version::V3 => Ok(Fields(&[])),
+        Version::V5 => fields.properties().map(Fields),
+    };
+    let (_keep_alive, _properties, _client_id) = (fields.u16()?, properties(&mut fields)?, fields.text()?);
+    let mut after_zero_expiry = None;
+    if flags & WILL != 0 {
+        let mut of_will = properties(&mut fields)?;
+        while let Some(&kind) = of_will.0.first() {
+            if kind == WILL_DELAY {
+                of_will.bytes(1 + size_of::<u32>())?;
+            } else if Property::read(&mut of_will)? == Property::ExpiryInterval(0) {
+                after_zero_expiry = Some(of_will.0.len() + fields.0.len());
+            }
+        }
+        let (_topic, _payload) = (fields.text()?, fields.binary()?);
+    }
+    if flags & USER_NAME != 0 {
+        fields.text()?;
+    }
+    if flags & PASSWORD != 0 {
+        fields.binary()?;
+    }
+    match fields.0 {
+        [] => Ok(after_zero_expiry),
+        _ => Err(Fault::malformed("CONNECT has more fields than its flags name")),
+    }
 }
 
 fn renew(connect: v3::Connect) -> v5::Connect {

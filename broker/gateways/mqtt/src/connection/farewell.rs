@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tidings_core::Note;
 use tidings_gateway::Consuming;
+use tidings_transport::stream::ReadBuffer;
 use tidings_wire::{Code, Refusal};
-use tokio::time::{Instant, timeout_at};
+use tokio::io::AsyncRead;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::incoming::{Ending, Incoming};
 use crate::codec::{Fault, Reason};
@@ -13,6 +15,19 @@ use crate::session::Conversation;
 
 /// How long the writing half may take over the last outcomes. A successor waits little longer for the claim.
 const LAST_OUTCOMES: Duration = Duration::from_millis(750);
+
+/// How long a client may go on sending after the broker's last packet, and how long it may pause in that.
+const LONGEST_HEARING: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// Discards input while it keeps coming. A client may have thousands of packets to answer before it comes to DISCONNECT,
+/// and would never read that if an answer met a closed socket.
+pub(super) async fn hear_out(source: &mut (impl AsyncRead + Unpin)) {
+    let (mut input, deadline) = (ReadBuffer::default(), Instant::now() + LONGEST_HEARING);
+    while Instant::now() < deadline && matches!(timeout(LONGEST_PAUSE, input.fill(source)).await, Ok(Ok(true))) {
+        input.keep_last(0);
+    }
+}
 
 impl Incoming<'_, '_> {
     pub(super) async fn wind_up(&mut self, ending: Ending) {
@@ -24,7 +39,7 @@ impl Incoming<'_, '_> {
 
         let mut outcome = Ok(());
         if let Some(keeper) = &self.shared.keeper {
-            outcome = keeper.close(&self.shared.conversation).await;
+            outcome = keeper.close(&self.shared.conversation, self.shared.stopping).await;
         }
         // A broker that stops leaves both notes to whichever runs next.
         if let Err(refusal) = outcome.and(self.see_to_will(is_polite).await)
@@ -89,7 +104,6 @@ impl Incoming<'_, '_> {
             (false, false) => will.execute(session, &key, None).await,
         };
         if outcome.is_err() {
-            // No connection is admitted while notes cannot be read, so these are no more than there were connections.
             tokio::spawn(stopping.clone().run_until_cancelled_owned(will.defer(is_withdrawn, notebook, key)));
         }
         outcome

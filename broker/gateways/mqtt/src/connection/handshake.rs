@@ -170,12 +170,10 @@ impl Login {
             of_will.or(old_will.map(|_| Note::removal(&will_key))),
         ];
         let notes: Vec<_> = notes.into_iter().flatten().collect();
-        if !notes.is_empty() {
-            let version = notebook.write(&notes).await?;
-            will.iter_mut().for_each(|will| will.version = version);
-        }
+        let version = if notes.is_empty() { 0 } else { notebook.write(&notes).await? };
+        will.iter_mut().for_each(|will| will.version = version);
 
-        let keeper = terms.is_kept.then(|| Box::new(Keeper::new(notebook, session_key)));
+        let keeper = terms.is_kept.then(|| Box::new(Keeper::new(notebook, session_key, version)));
         let (conversation, [news, summons, progress]) = (Mutex::new(conversation), [(); 3].map(|()| Notify::new()));
         let shared = Box::new(Shared { conversation, keeper, handle, broker, stopping, news, summons, progress });
         let keep_alive = Duration::from_secs(connect.keep_alive.into());

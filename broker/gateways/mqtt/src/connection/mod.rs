@@ -85,4 +85,5 @@ pub async fn serve(
         join(incoming.run(&mut source), writing).await;
     }
     Box::pin(hang_up(&mut source, &mut sink)).await;
+    Box::pin(stopping.run_until_cancelled(farewell::hear_out(&mut source))).await;
 }

@@ -7,7 +7,7 @@ use tidings_wire::{Code, Cursor, Refusal, Selection};
 use super::groups::Group;
 use super::incoming::Incoming;
 use crate::codec::{Fault, Reason};
-use crate::names::{Target, split_share};
+use crate::names::{Target, check_length, split_share};
 use crate::session::{Standing, Wish, read_filters};
 
 impl Incoming<'_, '_> {
@@ -48,7 +48,11 @@ impl Incoming<'_, '_> {
 
     async fn subscribe_to(&mut self, wish: Wish, handling: RetainHandling) -> Result<u64, Fault> {
         let terms = self.shared.conversation.lock().terms;
-        let has_retained = matches!(terms.names.target(&wish.filter)?, Target::Pattern(_));
+        let target = terms.names.target(&wish.filter)?;
+        if let Target::Pattern(pattern) | Target::Share { pattern, .. } = &target {
+            check_length(pattern, terms.limits, Reason::TOPIC_FILTER)?;
+        }
+        let has_retained = matches!(target, Target::Pattern(_));
         let always_retained = has_retained && handling == RetainHandling::AtSubscribe;
         let renewed = self.shared.conversation.lock().subscriptions.renew(&wish, always_retained);
         if let Some(key) = renewed {

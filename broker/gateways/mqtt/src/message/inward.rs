@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tidings_gateway::{TYPES_HEADER, apply_types};
 use tidings_services::time::HOST_CLOCK;
-use tidings_wire::units::show_size;
-use tidings_wire::{Draft, HeaderBlock, Limits, Refusal, Value};
+use tidings_wire::{Draft, HeaderBlock, Limits, Value};
 
 use super::{Mark, Origin, correlation};
 use crate::codec::{Fault, Property, Publish, Reason};
-use crate::names::{Names, check_name};
+use crate::names::{Names, check_length, check_name};
 
 /// What a draft borrows besides its packet. One serves all the packets of a read.
 #[derive(Default)]
@@ -25,8 +24,7 @@ pub(crate) struct Workbench {
 pub(crate) struct Envelope<'a> {
     pub(crate) alias: Option<u16>,
     is_utf8: bool,
-    /// 0 is none: a message could never be delivered within it.
-    expiry_seconds: u32,
+    expiry_seconds: Option<u32>,
     content_type: Option<&'a str>,
     response_topic: Option<&'a str>,
     correlation: Option<&'a [u8]>,
@@ -40,7 +38,8 @@ impl<'a> Envelope<'a> {
         let (mut envelope, mut has_subscription_id) = (Self::default(), false);
         publish.each_property(|property| match property {
             Property::PayloadIsUtf8(is_utf8) => envelope.is_utf8 = is_utf8,
-            Property::ExpiryInterval(seconds) => envelope.expiry_seconds = seconds,
+            // With 0 it would expire while it is stored, before it could reach those who are connected.
+            Property::ExpiryInterval(seconds) => envelope.expiry_seconds = Some(seconds.max(1)),
             Property::ContentType(name) => envelope.content_type = Some(name),
             Property::ResponseTopic(name) => envelope.response_topic = Some(name),
             Property::CorrelationData(data) => envelope.correlation = Some(data),
@@ -67,17 +66,15 @@ impl<'a> Envelope<'a> {
     ) -> Result<Draft<'a>, Fault> {
         let Workbench { path, reply_to, headers, mark } = bench;
         let mut draft = Draft::new(names.path(publish.topic, path)?, publish.payload);
-        if draft.path.len() > limits.path_size {
-            return Err(too_long(limits));
-        }
+        check_length(draft.path, limits, Reason::TOPIC_NAME)?;
         if !publish.properties.is_empty() {
             self.fill(headers, publish)?;
             draft.headers = headers.headers();
             draft.content_type = self.content_type;
             draft.reply_to = self.response_topic.map(|name| names.path(name, reply_to)).transpose()?;
-            if self.expiry_seconds > 0 {
+            if let Some(seconds) = self.expiry_seconds {
                 draft.time = HOST_CLOCK.now();
-                draft.expiry = Some(draft.time.after(Duration::from_secs(self.expiry_seconds.into())));
+                draft.expiry = Some(draft.time.after(Duration::from_secs(seconds.into())));
             }
         }
         let is_correlated = self.correlation.is_some();
@@ -97,10 +94,4 @@ impl<'a> Envelope<'a> {
         })?;
         Ok(self.types.map_or(Ok(()), |types| apply_types(types, headers))?)
     }
-}
-
-#[cold]
-fn too_long(limits: &Limits) -> Fault {
-    let refusal = Refusal::limit("a topic name", show_size(limits.path_size as u64), "limits.path_size");
-    Fault { reason: Reason::TOPIC_NAME, refusal }
 }

@@ -64,7 +64,7 @@ fn put_headers(record: &Record<'_>, mark: Option<Mark>, out: &mut Vec<u8>) {
     for (name, value) in headers.filter(|(name, _)| !is_reserved(name)) {
         types.show(name, value, |text| Property::User(name, text).put(out));
     }
-    if let Some(types) = types.finish() {
-        Property::User(TYPES_HEADER, &types).put(out);
+    if let Some(types) = types.text() {
+        Property::User(TYPES_HEADER, types).put(out);
     }
 }

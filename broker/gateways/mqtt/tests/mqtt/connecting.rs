@@ -17,12 +17,13 @@ async fn a_client_without_an_id_is_given_one_under_which_it_can_return() {
 #[tokio::test]
 async fn a_faulty_connect_gets_the_answer_that_its_version_has() {
     let gateway = Gateway::start().await;
-    let cases: [(&str, &[u8], &[u8]); 7] = [
+    let cases: [(&str, &[u8], &[u8]); 8] = [
         ("3.1.1 [MQTT-3.1.0-1]", b"\xc0\0", b""),
         ("3.1.1 [MQTT-3.1.2-1]", b"\x10\x0c\0\x04MQTX\x04\x02\0\0\0\0", b""),
         ("3.1.1 [MQTT-3.1.2-2]", b"\x10\x0c\0\x04MQTT\x06\x02\0\0\0\0", b"\x20\x02\0\x01"),
         ("3.1.1 [MQTT-3.1.2-3]", b"\x10\x0c\0\x04MQTT\x04\x03\0\0\0\0", b""),
         ("3.1.1 [MQTT-3.1.2-13]", b"\x10\x0c\0\x04MQTT\x04\x0a\0\0\0\0", b""),
+        ("3.1.1 [MQTT-3.1.2-18]", b"\x10\x0f\0\x04MQTT\x04\x02\0\0\0\0\0\x01u", b""),
         ("3.1.1 [MQTT-3.1.2-22]", b"\x10\x0e\0\x04MQTT\x04\x42\0\0\0\0\0\0", b""),
         ("3.1.1 [MQTT-3.1.3-8]", b"\x10\x0c\0\x04MQTT\x04\0\0\0\0\0", b"\x20\x02\0\x02"),
     ];

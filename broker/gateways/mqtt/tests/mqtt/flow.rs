@@ -1,10 +1,11 @@
 use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
 
 use rmqtt_codec::v5::{self, Packet};
 use tidings_wire::Draft;
 use tidings_wire::admin::{Answer, Request};
 
-use crate::support::{Gateway, body, clean, message, options, pairs, properties, puback, soon};
+use crate::support::{Gateway, body, clean, message, options, pairs, properties, puback, pubrel, soon};
 
 /// [MQTT-3.3.4-9], [MQTT-3.3.4-10], [MQTT-4.9.0-3]
 #[tokio::test]
@@ -75,15 +76,28 @@ async fn a_reason_string_is_left_out_if_the_client_has_no_room_for_it() {
     assert_eq!(client.subscribe_with(&[("a+", options(0))], 0, &[]).await, (vec![0x8F], String::new()));
 }
 
+#[tokio::test]
+async fn a_name_or_a_filter_that_is_too_long_is_faulty_and_no_matter_of_quota() {
+    let gateway = Gateway::start().await;
+    let (mut client, long) = (gateway.client().await, "x".repeat(2000));
+    assert_eq!(client.publish(message(&long, 1, "")).await.0, 0x90);
+    assert_eq!(client.subscribe(&long, options(0)).await, 0x8F);
+    assert_eq!(client.subscribe(&format!("$share/g/{long}"), options(0)).await, 0x8F);
+}
+
 /// [MQTT-3.3.4-7]
 #[tokio::test]
-async fn a_client_that_passes_the_brokers_receive_maximum_is_disconnected() {
+async fn a_client_that_passes_the_brokers_receive_maximum_is_told_though_it_is_slow_to_get_there() {
     let gateway = Gateway::start().await;
     let (mut client, ack) = gateway.connect(clean("")).await;
     let publish = |id: u16| [&b"\x34\x06\0\x01a"[..], &id.to_be_bytes(), b"\0"].concat();
     client.write(&(1..=ack.receive_max.get() + 1).flat_map(publish).collect::<Vec<_>>()).await;
-    for _ in 0..ack.receive_max.get() {
-        assert!(matches!(client.answer().await, Packet::PublishReceived(_)));
+    for nth in 0..ack.receive_max.get() {
+        let Packet::PublishReceived(received) = client.answer().await else { panic!("no PUBREC") };
+        if nth >= ack.receive_max.get() - 30 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            client.send(pubrel(received.packet_id)).await;
+        }
     }
     assert_eq!(client.dismissal().await.0, 0x93);
 }

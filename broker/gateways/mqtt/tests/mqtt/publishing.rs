@@ -167,7 +167,9 @@ async fn a_native_request_is_answered_at_its_response_topic() {
     };
     assert_eq!(delivery.get(0).unwrap().record().unwrap().body(), b"12");
     session.unsubscribe(1).await;
+    responder.publish(Publish { qos: v5::QoS::AtMostOnce, ..reply.clone() }).await;
     assert_eq!(responder.publish(reply).await.0, 0x10);
+    responder.ping().await;
 }
 
 #[tokio::test]
@@ -176,4 +178,23 @@ async fn a_request_that_nobody_takes_is_stored_like_any_message() {
     let asking = PublishProperties { response_topic: Some("replies".into()), ..Default::default() };
     assert_eq!(gateway.client().await.publish(with(asking, message("a", 1, ""))).await.0, 0);
     assert_eq!(Record::read(&gateway.stored("a").await[0]).unwrap().reply_to(), Some("replies"));
+}
+
+/// [MQTT-3.3.2-5]
+#[tokio::test]
+async fn a_message_or_a_will_with_an_expiry_interval_of_0_lasts_a_second() {
+    let gateway = Gateway::start().await;
+    let mut client = gateway.dial();
+    client.write(b"\x10\x1f\0\x04MQTT\x05\x06\0\0\0\0\x01c\x0a\x02\0\0\0\0\x18\0\0\0\0\0\x01a\0\x01w").await;
+    assert!(matches!(client.answer().await, Packet::ConnectAck(ack) if ack.reason_code as u8 == 0));
+    client.write(b"\x32\x0c\0\x01a\0\x01\x05\x02\0\0\0\0m").await;
+    assert_eq!(client.answer().await, puback(NonZeroU16::MIN));
+    gateway.connect(clean("c")).await;
+
+    let stored = gateway.stored("a").await;
+    let lifetimes = stored
+        .iter()
+        .map(|bytes| Record::read(bytes).unwrap())
+        .map(|record| (record.body(), record.expiry().map(|expiry| expiry.since(record.time()).as_millis())));
+    assert_eq!(lifetimes.collect::<Vec<_>>(), [(&b"m"[..], Some(1000)), (&b"w"[..], Some(1000))]);
 }
