@@ -1,10 +1,13 @@
 """MQTT sessions across pulled cables, killed brokers and moves within a cloud."""
 
 import contextlib
+import socket
+import time
 
 import pytest
-from mqtt_rig import Cable, Client, both_versions
+from mqtt_rig import Cable, Client, both_versions, properties
 from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
 from rig import until
 
 MQTT = "mqtt://127.0.0.1:0"
@@ -132,3 +135,27 @@ def test_a_cloud_publishes_the_wills_of_a_broker_that_dies(start_cloud):
     dying.connect(third.address("mqtt"))
     third.kill()
     assert watcher.bodies(1) == ["gone"]
+
+
+def test_a_will_is_published_and_a_session_ends_after_an_outage_in_which_they_were_left(start_cloud, restart, capfd):
+    first, *others = start_cloud(MQTT)
+    first.run("topic", "create", "status", "--replicas", "3")
+    dying, leaving = Client("dying"), Client("leaving", kept=True).connect(first.address("mqtt"))
+    dying.paho.will_set("status/dying", "gone", qos=1)
+    dying.connect(first.address("mqtt"))
+    for broker in others:
+        broker.kill()
+    until(lambda: not is_served(first))
+
+    leaving.paho.disconnect(properties=properties(PacketTypes.DISCONNECT, SessionExpiryInterval=0))
+    leaving.await_end()
+    dying.paho.socket().shutdown(socket.SHUT_RDWR)
+    log = []
+    until(lambda: log.append(capfd.readouterr().err) or "".join(log).count("could not be stored") == 2)
+    for broker in others:
+        restart(broker)
+    until(lambda: is_served(first))
+    assert until(lambda: first.run("replay", "status/**")) == b"gone\n"
+    # Nothing announces a session's end, and to ask would renew it. Its write is tried every 2 s, as the will's was.
+    time.sleep(3)
+    assert not leaving.connect(first.address("mqtt")).session_present
