@@ -1,11 +1,12 @@
 """Real ActiveMQ and Mosquitto on free loopback ports, and bridges. A test module names this in `pytest_plugins`."""
 
 import getpass
+import subprocess
 from pathlib import Path
 
 import pytest
 from bridges import Bridge
-from peers import Peer, free_port
+from peers import Peer, certify, free_port
 from rig import give_up, need
 
 ACTIVEMQ = Path("/usr/share/activemq")
@@ -16,7 +17,10 @@ ACTIVEMQ_CONFIG = """\
     http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
   <broker xmlns="http://activemq.apache.org/schema/core" dataDirectory="data" useJmx="false" advisorySupport="false">
     <persistenceAdapter><kahaDB directory="data/kahadb" journalMaxFileLength="4mb"/></persistenceAdapter>
-    <transportConnectors><transportConnector uri="stomp://127.0.0.1:{port}"/></transportConnectors>
+    <transportConnectors>
+      <transportConnector uri="stomp://127.0.0.1:{port}"/>
+      <transportConnector uri="stomp+ssl://127.0.0.1:{tls_port}"/>
+    </transportConnectors>
   </broker>
 </beans>
 """
@@ -31,15 +35,20 @@ max_queued_messages 100000
 
 @pytest.fixture(scope="session")
 def activemq(tmp_path_factory):
-    """ActiveMQ with a STOMP listener. Tests share it, so each uses destinations of its own."""
+    """ActiveMQ with STOMP, also on a `tls_port`. Tests share it, so each uses destinations of its own."""
     java, jar = need("java"), ACTIVEMQ / "bin" / "activemq.jar"
     if not jar.exists():
         give_up("ActiveMQ is not installed")
-    folder, port = tmp_path_factory.mktemp("activemq"), free_port()
-    (folder / "activemq.xml").write_text(ACTIVEMQ_CONFIG.format(port=port))
+    folder, port, tls_port = tmp_path_factory.mktemp("activemq"), free_port(), free_port()
+    certificate, key = certify(folder)
+    export = ["pkcs12", "-export", "-in", certificate, "-inkey", key, "-out", "keys.p12", "-passout", "pass:sesame"]
+    subprocess.run([need("openssl"), *export], cwd=folder, check=True)
+    (folder / "activemq.xml").write_text(ACTIVEMQ_CONFIG.format(port=port, tls_port=tls_port))
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Dactivemq.home={ACTIVEMQ}"]
+    options += ["-Djavax.net.ssl.keyStore=keys.p12", "-Djavax.net.ssl.keyStorePassword=sesame"]
     command = [java, *options, "-Dactivemq.base=.", "-jar", jar, "start", f"xbean:file:{folder}/activemq.xml"]
     peer = Peer("stomp", command, folder, port)
+    peer.tls_port, peer.certificate = tls_port, certificate
     yield peer
     peer.kill()
 

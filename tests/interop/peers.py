@@ -7,12 +7,21 @@ import subprocess
 import threading
 
 import paho.mqtt.client as paho
-from rig import PATIENCE_SECONDS, until
+from rig import PATIENCE_SECONDS, need, until
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def certify(folder):
+    """Makes a certificate for 127.0.0.1, and returns its file and its key's."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=peer"
+    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run([need("openssl"), *request.split(), "-out", certificate, "-keyout", key], check=True)
+    return certificate, key
 
 
 class Peer:
@@ -52,9 +61,13 @@ class Peer:
 
 
 class Relay:
-    """A port that leads to a peer, and that loses what its clients say while `is_deaf`."""
+    """A port that leads to a peer, and that loses what its clients say while `is_deaf`.
 
-    def __init__(self, peer):
+    With `answer_to_5`, it says that to a client of MQTT 5 and hangs up, as an older broker would.
+    """
+
+    def __init__(self, peer, answer_to_5=None):
+        self.answer_to_5 = answer_to_5
         self.peer, self.server, self.is_deaf = peer, socket.create_server(("127.0.0.1", 0)), False
         threading.Thread(target=self.accept, daemon=True).start()
 
@@ -71,7 +84,13 @@ class Relay:
     def accept(self):
         with contextlib.suppress(OSError):
             while True:
-                near, far = self.server.accept()[0], socket.create_connection(self.peer.address())
+                near = self.server.accept()[0]
+                if self.answer_to_5 is not None and b"MQTT\x05" in near.recv(1 << 16, socket.MSG_PEEK):
+                    with near:
+                        near.recv(1 << 16)
+                        near.sendall(self.answer_to_5)
+                    continue
+                far = socket.create_connection(self.peer.address())
                 for ends in ((near, far, True), (far, near, False)):
                     threading.Thread(target=self.carry, args=ends, daemon=True).start()
 

@@ -51,6 +51,15 @@ def test_two_clouds_that_each_bridge_to_the_other(flag, scheme, destination, sta
         assert (messages, len(stored(broker, "shared/**"))) == ([("shared/0", 0), ("shared/1", 1)], 2)
 
 
+def test_a_target_that_hangs_up_on_labels_gets_messages_without(start_broker, start_bridge):
+    here, there = start_broker(), start_broker("mqtt://127.0.0.1:0")
+    bridge = start_bridge(here, "--from", "a", "--target", there.url("mqtt") + "/a?version=3.1.1")
+    publish(here, "a", *numbered(20))
+    bridge.says("hangs up on labels")
+    bridge.shows(forwarded=20, dead_letters=0)
+    assert stored(there, "a") == numbered(20)
+
+
 def test_a_schema_on_either_side_makes_dead_letters(start_broker, tmp_path):
     here, there, schema = start_broker(), start_broker(STOMP), tmp_path / "n.xsd"
     schema.write_text(SCHEMA)

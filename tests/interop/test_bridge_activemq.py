@@ -56,6 +56,18 @@ def test_a_message_goes_there_and_back_as_it_was(activemq, connect, start_broker
         assert (headers | {"persistent": "true"}).items() <= back.headers.items()
 
 
+def test_tls_both_ways(activemq, start_broker, start_bridge):
+    broker, url = start_broker(), f"stomps://127.0.0.1:{activemq.tls_port}/queue/safe"
+    start_bridge(broker, "--source", url, "--to", "safe", awaiting="certificate").stop()
+    url += f"?ca={activemq.certificate}"
+    start_bridge(broker, "--from", "out", "--target", url)
+    start_bridge(broker, "--source", url, "--to", "safe")
+
+    publish(broker, "out", *numbered(20))
+
+    assert [it["body"] for it in received(broker, "safe", 20)] == numbered(20)
+
+
 def test_a_gzipped_feed_is_filtered_and_passed_on_byte_for_byte(activemq, connect, start_broker, start_bridge):
     broker, client = start_broker(), connect()
     documents = [PORT.format(it).encode() for it in ("<Location/>", "<LateReason>100</LateReason>")]

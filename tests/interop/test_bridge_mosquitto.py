@@ -7,7 +7,7 @@ import pytest
 from bridges import first_of_each, numbered, publish, received, shows, stored
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from peers import Paho, Relay, free_port
+from peers import Paho, Relay, certify, free_port
 from rig import need, until
 
 pytest_plugins = ["bridge_fixtures"]
@@ -107,6 +107,36 @@ def test_a_repeat_after_a_crash_is_not_stored_again(version, mosquitto, start_br
     assert stored(broker, "again") == bodies * 2
 
 
+@pytest.mark.parametrize("answer", [b"\x20\x02\x00\x01", b""], ids=["refuses", "hangs up"])
+def test_a_broker_without_5_is_spoken_to_in_3_1_1(answer, mosquitto, start_broker, start_bridge):
+    broker = start_broker()
+    with Relay(mosquitto, answer_to_5=answer) as older:
+        inbound = start_bridge(broker, "--source", older.url("old"), "--to", "in")
+        outbound = start_bridge(broker, "--from", "out", "--target", older.url("old"))
+        publish(broker, "out", *numbered(30))
+        for bridge in (inbound, outbound):
+            bridge.shows(protocol="MQTT 3.1.1", forwarded=30)
+    assert stored(broker, "in") == numbered(30)
+
+
+def test_what_a_source_retains_after_losing_its_session_is_stored(mosquitto, start_broker, start_bridge):
+    broker, flags = start_broker(), ["--source", mosquitto.url("lamp?version=3.1.1"), "--to", "lamp"]
+    with Paho(mosquitto) as client:
+        client.publish("lamp", b"on", retain=True)
+        bridge = start_bridge(broker, *flags)
+        client.publish("lamp", b"off", retain=True)
+    bridge.shows(forwarded=2)
+    bridge.stop()
+    mosquitto.kill()
+    mosquitto.start()
+    with Paho(mosquitto) as client:
+        client.publish("lamp", b"on", retain=True)
+
+    start_bridge(broker, *flags).shows(forwarded=1)
+
+    assert stored(broker, "lamp") == [b"on", b"off", b"on"]
+
+
 def test_tidings_keeps_what_a_target_is_not_there_for(mosquitto, start_broker, start_bridge):
     broker = start_broker()
     flags = ["--from", "kept", "--where", "wanted", "--target", mosquitto.url("kept")]
@@ -151,10 +181,7 @@ def test_what_either_side_refuses_is_a_dead_letter(start_mosquitto, start_broker
 
 
 def test_tls_and_a_password(start_mosquitto, start_broker, start_bridge, tmp_path):
-    certificate, key, users, port = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "users", free_port()
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=peer"
-    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-    subprocess.run([need("openssl"), *request.split(), "-out", certificate, "-keyout", key], check=True)
+    (certificate, key), users, port = certify(tmp_path), tmp_path / "users", free_port()
     subprocess.run([need("mosquitto_passwd"), "-c", "-b", users, "ada", "sesame"], check=True)
     tls = [f"listener {port} 127.0.0.1", f"certfile {certificate}", f"keyfile {key}"]
     peer, broker = start_mosquitto(f"password_file {users}", *tls), start_broker()

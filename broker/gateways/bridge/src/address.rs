@@ -26,7 +26,7 @@ pub(crate) enum MqttVersion {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Stomp { vhost: Option<String> },
-    Mqtt { version: Option<MqttVersion>, marks_topic: Option<String> },
+    Mqtt { version: Option<MqttVersion>, marks_topic: Option<String>, keeps_repeats: bool },
 }
 
 #[derive(Clone, Debug)]
@@ -47,9 +47,18 @@ impl Address {
         matches!(self.protocol, Protocol::Stomp { .. })
     }
 
-    pub(crate) fn is_loopback(&self) -> bool {
-        let host = self.endpoint.host();
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    /// What the broker is called in trails. Two must never share a name, or messages between them pass for echoes.
+    pub(crate) fn broker(&self, this_machine: &str) -> String {
+        let (host, port) = (self.endpoint.host().to_ascii_lowercase(), self.endpoint.port());
+        let host = match host.as_str() {
+            "localhost" | "127.0.0.1" | "::1" => this_machine.to_owned(),
+            _ if host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) => format!("{this_machine} {host}"),
+            _ => host,
+        };
+        match &self.protocol {
+            Protocol::Stomp { vhost: Some(vhost) } => format!("{host}:{port}/{vhost}"),
+            _ => format!("{host}:{port}"),
+        }
     }
 }
 
@@ -90,7 +99,7 @@ impl FromStr for Address {
 /// The protocol, its transport and its usual port.
 fn read_scheme(scheme: &str) -> Result<(Protocol, &'static str, u16), Refusal> {
     let stomp = Protocol::Stomp { vhost: None };
-    let mqtt = Protocol::Mqtt { version: None, marks_topic: Some(USUAL_MARKS_TOPIC.to_owned()) };
+    let mqtt = Protocol::Mqtt { version: None, marks_topic: Some(USUAL_MARKS_TOPIC.to_owned()), keeps_repeats: false };
     match scheme {
         "stomp" | "stomp+nio" => Ok((stomp, "tcp", 61613)),
         "stomps" | "stomp+ssl" | "stomp+nio+ssl" => Ok((stomp, "tls", 61614)),
@@ -115,10 +124,17 @@ impl Protocol {
                 return Err(bad_request("?marks= takes a topic without wildcards, or nothing"));
             }
             (Self::Mqtt { marks_topic, .. }, "marks") => *marks_topic = Some(value).filter(|topic| !topic.is_empty()),
+            (Self::Mqtt { keeps_repeats, .. }, "repeats") => {
+                *keeps_repeats = match value.as_str() {
+                    "keep" => true,
+                    "drop" => false,
+                    _ => return Err(bad_request("MQTT's ?repeats= is drop or keep")),
+                };
+            }
             _ => {
                 return Err(bad_request(
-                    "the URL has an unknown option: STOMP has ?vhost=, MQTT ?version= and ?marks=, and stomps:// and \
-                     mqtts:// ?ca=; write %3F for a question mark in a name",
+                    "the URL has an unknown option: STOMP has ?vhost=, MQTT ?version=, ?marks= and ?repeats=, and \
+                     stomps:// and mqtts:// ?ca=; write %3F for a question mark in a name",
                 ));
             }
         }
@@ -187,6 +203,14 @@ mod tests {
         assert!(read("mqtt://hub/a/#/b").contains("comes last"));
         assert!(read("mqtt://hub/a?ca=file").contains("mqtts://"));
         assert!(read("stomp://amq/a%0Ab").contains("control"));
+    }
+
+    #[test]
+    fn only_one_broker_has_a_name() {
+        let name = |url: &str| url.parse::<Address>().unwrap().broker("here");
+        assert_eq!(name("mqtt://LocalHost/a"), name("mqtt://127.0.0.1:1883/b"));
+        assert_ne!(name("mqtt://127.0.0.2/a"), name("mqtt://127.0.0.1/a"));
+        assert_ne!(name("stomp://mq/a?vhost=live"), name("stomp://mq/a?vhost=test"));
     }
 
     #[test]

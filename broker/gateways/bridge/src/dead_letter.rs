@@ -62,7 +62,7 @@ mod tests {
         let letters = of(&parcel, "in", "feed", &bad_request("too large"), 4);
 
         assert_eq!(letters.iter().map(|it| it.body.clone()).collect::<Vec<_>>(), ["aaaa", "aaaa", "b"]);
-        assert_ne!(letters[0].id_at("dead"), letters[1].id_at("dead"));
+        assert_ne!(letters[0].id_at("dead", &parcel.trail), letters[1].id_at("dead", &parcel.trail));
         let headers = letters[2].headers.headers();
         assert_eq!(headers.get("dead-part"), Some(Value::Untyped("3/3")));
         assert_eq!((headers.get("huge"), headers.get("small")), (None, Some(Value::Integer(5))));

@@ -230,7 +230,7 @@ impl<'a, S: Store> Inbound<'a, S> {
 }
 
 async fn publish(store: &mut impl Store, number: u64, parcel: &Parcel, path: &str) {
-    let (id, mut headers) = (parcel.id_at(path), HeaderBlock::default());
+    let (id, mut headers) = (parcel.id_at(path, &parcel.trail), HeaderBlock::default());
     parcel.put_headers(&mut headers);
     store.publish(number, parcel.draft(path, id.as_deref(), &headers)).await;
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tidings_gateway::{TYPES_HEADER, TypeList, apply_types, is_reserved};
 use tidings_wire::{Draft, HeaderBlock, Priority, Record, Timestamp, Value};
 
-use crate::trail::{Mark, Trail};
+use crate::trail::Trail;
 
 // Neither begins with `tidings-`, or the gateways of a Tidings broker on the way would keep it back.
 pub(crate) const TRAIL_HEADER: &str = "bridge-via";
@@ -87,12 +87,12 @@ impl Parcel {
         own.iter().for_each(|(name, text)| text.iter().for_each(|text| put(name, text)));
     }
 
-    /// The id by which a broker knows it again at that place.
+    /// The id by which a broker knows it again at that place, where this trail ends.
     ///
     /// The first id alone would pass for a repeat at a second path of the same topic, when a program has copied it onto
-    /// another message, or when the source counts from 1 again.
-    pub(crate) fn id_at(&self, place: &str) -> Option<String> {
-        self.id.as_ref().map(|id| format!("{id}@{}", Mark::of_content(place, &self.body)))
+    /// another message, when the source counts from 1 again, or when two sources count alike.
+    pub(crate) fn id_at(&self, place: &str, trail: &Trail) -> Option<String> {
+        self.id.as_ref().map(|id| format!("{id}@{}", trail.arrival(place, &self.body)))
     }
 
     /// Appends the headers with which it is stored, which are the publisher's and the bridge's.

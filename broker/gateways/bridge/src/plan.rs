@@ -66,9 +66,10 @@ impl Plan {
         matches!(self.direction, Direction::In(_))
     }
 
-    /// Stands for the bridge in the trails of its messages.
+    /// Stands for the bridge in the trails of its messages. Its name would not do, since those in the foreground may share one.
     pub(crate) fn mark(&self, cloud: &str) -> Mark {
-        Mark::of(["bridge", cloud, &self.name])
+        let way = if self.is_inbound() { "bridge in" } else { "bridge out" };
+        Mark::of([way, cloud, &self.name, &self.address.destination])
     }
 
     /// A source keeps its subscription under this, so it survives a change of address, and of foreground for declared.
@@ -179,6 +180,14 @@ mod tests {
         assert_eq!(usual, id("ours", "mqtts://me:pw@b:1/x/%23", "x/**"));
         assert_ne!(usual, id("theirs", "mqtt://a/x/#", "x"));
         assert_ne!(usual, id("ours", "mqtt://a/x/#", "y"));
+    }
+
+    #[test]
+    fn bridges_that_share_a_name_have_marks_of_their_own() {
+        let mark = |bridge| Plan::new(Some("link"), &serde_json::from_value(bridge).unwrap()).unwrap().mark("ours");
+        let inbound = mark(json!({"source": "mqtt://a/x", "to": "x"}));
+        assert_ne!(inbound, mark(json!({"from": "x", "target": "mqtt://b/x"})));
+        assert_ne!(inbound, mark(json!({"source": "mqtt://a/y", "to": "y"})));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// The most marks that are read from a header.
 const MOST_MARKS: usize = 256;
-/// Hashing more of a body would hold up an async thread.
+/// Hashing more of a body would hold up an async thread. The rest gets a checksum, which is as quick as a copy.
 const HASHED_BYTES: usize = 64 << 10;
 
 /// A short digest. It stands for a place, a bridge or a message's content, and gives no name away.
@@ -16,7 +16,11 @@ impl Mark {
         let mut hasher = blake3::Hasher::new();
         for part in parts {
             let part = part.as_ref();
-            hasher.update(&(part.len() as u64).to_le_bytes()).update(&part[..part.len().min(HASHED_BYTES)]);
+            let (head, rest) = part.split_at(part.len().min(HASHED_BYTES));
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(head);
+            if !rest.is_empty() {
+                hasher.update(&crc32fast::hash(rest).to_le_bytes());
+            }
         }
         let mut first = [0; 8];
         hasher.finalize_xof().fill(&mut first);
@@ -56,6 +60,12 @@ impl Trail {
         self.0.contains(&mark)
     }
 
+    /// Stands for a message that began this trail, has this body, and is now at that place.
+    pub(crate) fn arrival(&self, place: &str, body: &[u8]) -> Mark {
+        let origin = self.0.first().map_or(0, |origin| origin.0).to_be_bytes();
+        Mark::of([&origin[..], place.as_bytes(), body])
+    }
+
     pub(crate) fn first_bridge(&self) -> Option<Mark> {
         self.0.get(1).copied()
     }
@@ -92,6 +102,22 @@ mod tests {
         assert_eq!(arrived.crossing(here, outbound, feed), None);
         let passed_on = arrived.crossing(here, outbound, filtered).unwrap();
         assert_eq!(passed_on.crossing(filtered, inbound, Mark::of(["a longer path"])), None);
+    }
+
+    #[test]
+    fn bodies_that_differ_only_at_the_end_have_different_marks() {
+        let [one, other] = [1, 2].map(|last| Mark::of_content("a", &[vec![0_u8; HASHED_BYTES], vec![last]].concat()));
+        assert_ne!(one, other);
+    }
+
+    #[test]
+    fn like_messages_from_two_origins_arrive_as_two() {
+        let arrival = |origin, bridge| {
+            let trail = Trail::default().crossing(Mark::of([origin]), Mark::of([bridge]), Mark::of(["here"]));
+            trail.unwrap().arrival("here", b"same")
+        };
+        assert_ne!(arrival("north", "a"), arrival("south", "a"));
+        assert_eq!(arrival("north", "a"), arrival("north", "b"));
     }
 
     proptest! {

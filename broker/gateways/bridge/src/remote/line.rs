@@ -51,10 +51,7 @@ impl Line {
         let endpoint = plan.address.endpoint.clone();
         let peer = match &plan.bridge.peer_name {
             Some(name) => Peer::Given(name.clone()),
-            None if plan.address.is_loopback() => {
-                Peer::Address(format!("{}:{}", this_machine().await, endpoint.port()))
-            }
-            None => Peer::Address(endpoint.authority().to_ascii_lowercase()),
+            None => Peer::Address(plan.address.broker(&this_machine().await)),
         };
         Self {
             conversation: conversation(plan, cloud),

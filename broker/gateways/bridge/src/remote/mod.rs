@@ -50,8 +50,8 @@ pub(crate) trait Conversation: Send + Sync {
 fn conversation(plan: &Plan, cloud: &str) -> Box<dyn Conversation> {
     match &plan.address.protocol {
         Protocol::Stomp { vhost } => Box::new(stomp::Stomp::new(plan, cloud, vhost.as_deref())),
-        Protocol::Mqtt { version, marks_topic } => {
-            Box::new(mqtt::Mqtt::new(plan, cloud, *version, marks_topic.clone()))
+        Protocol::Mqtt { version, marks_topic, keeps_repeats } => {
+            Box::new(mqtt::Mqtt::new(plan, cloud, *version, marks_topic.clone(), *keeps_repeats))
         }
     }
 }

@@ -186,7 +186,7 @@ impl Conversation for Stomp {
             ("timestamp", parcel.time.map(millis)),
             ("expires", parcel.expiry.map(millis)),
             ("parent-id", parcel.parent.clone()),
-            (DUPLICATE_ID, parcel.id_at(bare(&parcel.name))),
+            (DUPLICATE_ID, parcel.id_at(bare(&parcel.name), trail)),
         ];
         out.extend_from_slice(b"SEND\n");
         fields.iter().for_each(|(name, value)| value.iter().for_each(|value| version.put_header(name, value, out)));

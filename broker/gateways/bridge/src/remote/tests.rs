@@ -7,6 +7,7 @@ use crate::trail::Mark;
 
 const CONNECTED: &[u8] = b"CONNECTED\nversion:1.2\nserver:ActiveMQ/5.17.2\nheart-beat:20000,0\n\n\0\n";
 const CONNACK_3: &[u8] = &[0x20, 2, 1, 0];
+const CONNACK_3_AFRESH: &[u8] = &[0x20, 2, 0, 0];
 const CONNACK_5: &[u8] = &[0x20, 3, 1, 0, 0];
 
 struct Rig {
@@ -178,18 +179,41 @@ fn a_repeat_has_its_first_id_unless_it_could_be_another_message() {
     assert_ne!(rig.message(&publish(true, 1, b'x')).id, reused);
 }
 
-#[test]
-fn a_later_run_knows_a_repeat_unless_the_session_is_new() {
-    let heard = |earlier: &str, connack: &[u8], is_repeat| {
-        let mut rig = Rig::source("mqtt://hub/t?version=3.1.1");
-        rig.conversation.recall(earlier);
+/// Which of the messages of a second connection get the id of one of the first. A later run must agree.
+fn taken_for_repeats(option: &str, first: &[[u8; 8]], connack: &[u8], second: &[[u8; 8]]) -> Vec<bool> {
+    let [mut rig, mut later] = [(); 2].map(|()| Rig::source(&format!("mqtt://hub/t?version=3.1.1&{option}")));
+    rig.connect(CONNACK_3).unwrap();
+    let ids: Vec<_> = first.iter().map(|it| rig.message(it).id.unwrap()).collect();
+    ids.iter().for_each(|id| later.conversation.recall(id));
+    let [answer, later_answer] = [rig, later].map(|mut rig| {
         rig.connect(connack).unwrap();
-        rig.message(&publish(is_repeat, 5, b'x')).id.unwrap()
-    };
-    let first = heard("", CONNACK_3, false);
-    assert_eq!(heard(&first, CONNACK_3, true), first);
-    assert_ne!(heard(&first, CONNACK_3, false), first);
-    assert_ne!(heard(&first, &[0x20, 2, 0, 0], true), first);
+        second.iter().map(|it| ids.contains(&rig.message(it).id.unwrap())).collect::<Vec<_>>()
+    });
+    assert_eq!(answer, later_answer);
+    answer
+}
+
+#[test]
+fn in_any_doubt_a_message_is_no_repeat() {
+    let (new, again) = (|id| publish(false, id, b'x'), |id| publish(true, id, b'x'));
+    let after_two = |second: &[[u8; 8]]| taken_for_repeats("", &[new(1), new(2)], CONNACK_3, second);
+
+    assert_eq!(after_two(&[again(1), again(2), again(3)]), [true, true, false]);
+    assert_eq!(after_two(&[new(2)]), [false]);
+    assert_eq!(after_two(&[again(2), again(2)]), [true, false], "it is repeated once");
+    assert_eq!(after_two(&[new(3), again(2)]), [false, false], "repeats come first");
+    assert_eq!(after_two(&[publish(true, 1, b'y'), again(2)]), [false, false], "packet ids are used again");
+    assert_eq!(taken_for_repeats("", &[new(1)], CONNACK_3, &[again(1)]), [false], "it may always use that one");
+    assert_eq!(taken_for_repeats("", &[new(9), new(4), new(5)], CONNACK_3, &[again(5)]), [false], "it does not count");
+    assert_eq!(taken_for_repeats("", &[new(1), new(2)], CONNACK_3_AFRESH, &[again(2)]), [false]);
+    assert_eq!(taken_for_repeats("repeats=keep", &[new(1), new(2)], CONNACK_3, &[again(2)]), [false]);
+}
+
+#[test]
+fn a_retained_message_is_a_repeat_only_within_its_session() {
+    let retained = [[0x33, 6, 0, 1, b't', 0, 1, b'x']];
+    assert_eq!(taken_for_repeats("", &retained, CONNACK_3, &retained), [true]);
+    assert_eq!(taken_for_repeats("", &retained, CONNACK_3_AFRESH, &retained), [false]);
 }
 
 #[test]

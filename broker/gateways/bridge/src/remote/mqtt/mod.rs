@@ -2,6 +2,7 @@
 
 mod codec;
 mod identity;
+mod label;
 mod message;
 mod version;
 
@@ -16,7 +17,8 @@ use rmqtt_codec::types::{Publish, QoS};
 use rmqtt_codec::v5::{self, ConnectAckReason, DisconnectReasonCode, Packet, PublishAckReason, SubscribeAckReason};
 
 use self::codec::Codec;
-use self::identity::{Identities, Label};
+use self::identity::Identities;
+use self::label::{Label, Labelling};
 use self::version::Negotiation;
 use super::{Break, CLOUD, Conversation, Heard, PREFETCH, Suspect, Terms};
 use crate::address::MqttVersion;
@@ -37,6 +39,7 @@ pub(super) struct Mqtt {
     /// What it subscribes to, if the broker is a source.
     filter: Option<String>,
     marks_topic: Option<String>,
+    labelling: Labelling,
     negotiation: Negotiation,
     identities: Identities,
     connection: Connection,
@@ -97,15 +100,22 @@ impl Connection {
 }
 
 impl Mqtt {
-    pub(super) fn new(plan: &Plan, cloud: &str, version: Option<MqttVersion>, marks_topic: Option<String>) -> Self {
+    pub(super) fn new(
+        plan: &Plan,
+        cloud: &str,
+        version: Option<MqttVersion>,
+        marks_topic: Option<String>,
+        keeps_repeats: bool,
+    ) -> Self {
         Self {
             client_id: plan.client_id(cloud),
             login: plan.bridge.login.clone(),
             keep_alive: plan.heartbeat().as_millis().div_ceil(1000).try_into().unwrap_or(u16::MAX),
             filter: plan.is_inbound().then(|| plan.address.destination.clone()),
             marks_topic: marks_topic.map(|topic| topic + "/"),
+            labelling: Labelling::default(),
             negotiation: Negotiation::new(version),
-            identities: Identities::new(),
+            identities: Identities::new(keeps_repeats),
             connection: Connection::new(MqttVersion::V5),
         }
     }
@@ -133,9 +143,7 @@ impl Mqtt {
         }
         (self.connection.is_accepted, self.connection.can_retain) = (true, ack.retain_available);
         self.connection.codec.largest = ack.max_packet_size.unwrap_or(0);
-        if !ack.session_present {
-            self.identities.forget();
-        }
+        self.identities.connected(ack.session_present);
         self.subscribe(out);
         let keep_alive = ack.server_keepalive_sec.filter(|&seconds| seconds > 0).unwrap_or(self.keep_alive);
         let keep_alive = Duration::from_secs(keep_alive.into());
@@ -184,6 +192,7 @@ impl Mqtt {
     }
 
     fn answered(&mut self, ack: &v5::PublishAck) -> Result<Option<Heard>, Break> {
+        self.labelling.answered();
         let Some(number) = self.connection.awaited.remove(&ack.packet_id) else { return Ok(None) };
         let why = || reason(ack.reason_code, ack.reason_string.as_ref());
         let suspect = match ack.reason_code {
@@ -207,6 +216,7 @@ impl Conversation for Mqtt {
 
     fn begin(&mut self, password: Option<&str>, out: &mut Vec<u8>) {
         self.connection = Connection::new(self.negotiation.attempt());
+        self.labelling.begin_connection();
         let is_source = self.filter.is_some();
         let connect = v5::Connect {
             // What a target has not confirmed is kept by Tidings, so only a source needs a session.
@@ -223,6 +233,10 @@ impl Conversation for Mqtt {
     }
 
     fn hear(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Heard>, Break> {
+        if self.labelling.is_newly_given_up() {
+            let notice = "it hangs up on labels, so messages go without, and may loop; name another topic with ?marks=";
+            return Ok(Some(Heard::Notice(notice.to_owned())));
+        }
         loop {
             let is_accepted = self.connection.is_accepted;
             match **input {
@@ -264,7 +278,7 @@ impl Conversation for Mqtt {
 
     fn send(&mut self, number: u64, parcel: &Parcel, trail: &Trail, out: &mut Vec<u8>) -> Result<(), String> {
         let connection = &mut self.connection;
-        if let Some(topic) = self.marks_topic.as_ref().filter(|_| connection.is_older()) {
+        if let Some(topic) = self.marks_topic.as_ref().filter(|_| connection.is_older() && self.labelling.sending()) {
             let (topic, label) = (format!("{topic}{}", parcel.name), Label::write(parcel, trail));
             let publish = message::plain(&topic, label.into(), connection.packet_id());
             connection.put(Packet::Publish(publish), out);
