@@ -1,14 +1,14 @@
 //! A large file through three brokers, while its ends and a broker fail. `TIDINGS_LARGE_SIZE` sets its size.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use tidings_wire::units::parse_size;
 use walkdir::WalkDir;
 
-use crate::harness::{Outcome, Process, Shell, eventually};
+use crate::harness::{Outcome, Process, Shell, eventually, peak_mebibytes};
 use crate::rig::{Cloud, numbered};
 
 const MOST_MEBIBYTES: u64 = 150;
@@ -50,7 +50,7 @@ impl Scene {
         while written < self.size * sixths / 6 {
             eventually("more is written", async || self.written() > written).await;
             written = written.max(self.written());
-            self.peak = ends.into_iter().filter_map(peak_mebibytes).fold(self.peak, u64::max);
+            self.peak = ends.into_iter().filter_map(|end| peak_mebibytes(end.id())).fold(self.peak, u64::max);
         }
     }
 
@@ -67,13 +67,6 @@ impl Scene {
 
 fn hash(file: &Path) -> blake3::Hash {
     blake3::Hasher::new().update_reader(File::open(file).unwrap()).unwrap().finalize()
-}
-
-/// Where the system tells, and while it runs.
-fn peak_mebibytes(process: &Process) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10)
 }
 
 fn bytes_by_broker(sender: &Outcome) -> BTreeMap<String, u64> {

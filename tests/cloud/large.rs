@@ -47,12 +47,10 @@ impl Watched {
     /// `None` once it has ended.
     fn look(&mut self) -> Option<()> {
         let id = self.process.id();
-        let number = |file: &str, name: &str| {
-            let text = fs::read_to_string(format!("/proc/{id}/{file}")).ok()?;
-            text.lines().find_map(|line| line.strip_prefix(name))?.trim_end_matches("kB").trim().parse::<u64>().ok()
-        };
-        self.peak_mebibytes = number("status", "VmHWM:")? >> 10;
-        (self.read, self.written) = (number("io", "rchar:")?, number("io", "wchar:")?);
+        self.peak_mebibytes = crate::harness::peak_mebibytes(id)?;
+        let traffic = fs::read_to_string(format!("/proc/{id}/io")).ok()?;
+        let number = |name| traffic.lines().find_map(|line| line.strip_prefix(name))?.parse::<u64>().ok();
+        (self.read, self.written) = (number("rchar: ")?, number("wchar: ")?);
         assert!(self.peak_mebibytes < MOST_MEBIBYTES, "a client grew to {} MiB", self.peak_mebibytes);
         Some(())
     }

@@ -1,6 +1,5 @@
 //! `pub --split`
 
-use std::fs;
 use std::io::Write;
 
 use flate2::Compression;
@@ -128,19 +127,16 @@ async fn memory_does_not_grow_with_the_document() {
     broker.write("dump.gz", [part("<r>"), record.repeat(RECORDS), part("<a>last</a></r>")].concat());
 
     let mut process = broker.launch("pub t dump.gz --split /r/a");
-    let status = format!("/proc/{}/status", process.id());
     let mut peak = None;
     eventually("it ends", async || {
-        let status = fs::read_to_string(&status).unwrap_or_default();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kibibytes = line.map(|line| line.trim_end_matches("kB").trim().parse::<u64>().unwrap());
-        peak = peak.max(kibibytes);
-        kibibytes.is_none()
+        let so_far = crate::harness::peak_mebibytes(process.id());
+        peak = peak.max(so_far);
+        so_far.is_none()
     })
     .await;
     assert_eq!(process.wait().await.ok().lines().len(), RECORDS + 1);
     match peak {
-        Some(kibibytes) => assert!(kibibytes < 80 << 10, "it grew to {kibibytes} KiB"),
+        Some(peak) => assert!(peak < 80, "it grew to {peak} MiB"),
         None => crate::skip::say("the check of memory needs /proc"),
     }
 }

@@ -188,9 +188,7 @@ impl Member {
 
     /// The most resident memory that this run has had, where the system tells.
     pub(crate) fn peak_mebibytes(&self) -> Option<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.runs.last()?.id())).ok()?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10)
+        crate::harness::peak_mebibytes(self.runs.last()?.id())
     }
 }
 

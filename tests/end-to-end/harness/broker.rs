@@ -103,11 +103,9 @@ impl Broker {
     /// Requires that its resident memory has never passed this, where the system tells.
     #[track_caller]
     pub(crate) fn assert_peak_memory_below(&self, mebibytes: u64) {
-        let Ok(status) = fs::read_to_string(format!("/proc/{}/status", self.process_id())) else {
+        let Some(peak) = super::peak_mebibytes(self.process_id()) else {
             return crate::skip::say("the check of memory needs /proc");
         };
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let peak = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10;
         assert!(peak < mebibytes, "the broker grew to {peak} MiB");
     }
 

@@ -3,6 +3,7 @@
 mod broker;
 pub(crate) mod consuming;
 mod items;
+mod memory;
 mod proxy;
 mod shell;
 mod socket;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::broker::Broker;
 pub(crate) use self::items::{messages, next, publish, refusal, replay, story, tell, until_end};
+pub(crate) use self::memory::peak_mebibytes;
 pub(crate) use self::proxy::Proxy;
 pub(crate) use self::shell::{Outcome, Process, Shell};
 pub(crate) use self::socket::Socket;
