@@ -5,7 +5,6 @@ use std::sync::Arc;
 use tidings_gateway::Naming;
 use tidings_transport::Ticket;
 use tidings_transport::stream::ByteStream;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -21,7 +20,12 @@ pub(crate) enum Gateway {
 /// What a caller has connected by.
 pub(crate) enum Stream {
     Plain(TcpStream),
-    /// Its TLS handshake is still to come.
+    Layered(Layers),
+}
+
+/// These give one type of stream, so that each protocol is compiled once for both.
+pub(crate) enum Layers {
+    /// Its handshake is still to come.
     Tls(TcpStream),
     WebSocket(Box<dyn ByteStream>),
 }
@@ -44,97 +48,46 @@ impl Gateway {
         }
     }
 
-    pub(crate) fn spawn(self, stream: Stream, caller: Caller) {
-        match self {
-            Self::Stomp => spawn::<Stomp>(stream, caller),
-            Self::Mqtt => spawn::<Mqtt>(stream, caller),
-            Self::Amqp => spawn::<Amqp>(stream, caller),
+    /// Each kind of connection is a task of its own type, so that none carries room for another.
+    pub(crate) fn spawn(self, stream: Stream, Caller { ticket, naming, room, host }: Caller) {
+        let tasks = host.tasks.clone();
+        macro_rules! spawn {
+            ($serve:path) => {
+                match stream {
+                    Stream::Plain(mut stream) => tasks.spawn(async move {
+                        // Writes are batched by the gateway, and never wait on a timer.
+                        if stream.set_nodelay(true).is_ok() {
+                            let (source, sink) = stream.split();
+                            $serve(source, sink, ticket, &host.broker, &naming, &host.stopping).await;
+                        }
+                        drop(room);
+                    }),
+                    Stream::Layered(layers) => tasks.spawn(async move {
+                        if let Some(stream) = Box::pin(layers.open(&ticket, &host)).await {
+                            let (source, sink) = tokio::io::split(stream);
+                            $serve(source, sink, ticket, &host.broker, &naming, &host.stopping).await;
+                        }
+                        drop(room);
+                    }),
+                }
+            };
         }
+        match self {
+            Self::Stomp => spawn!(tidings_stomp::serve),
+            Self::Mqtt => spawn!(tidings_mqtt::serve),
+            Self::Amqp => spawn!(tidings_amqp::serve),
+        };
     }
 }
 
-trait Protocol: 'static {
-    fn serve(
-        source: impl AsyncRead + Send + Unpin,
-        sink: impl AsyncWrite + Send + Unpin,
-        ticket: Box<Ticket>,
-        naming: &Naming,
-        host: &Host,
-    ) -> impl Future<Output = ()> + Send;
-}
-
-struct Stomp;
-
-impl Protocol for Stomp {
-    fn serve(
-        source: impl AsyncRead + Send + Unpin,
-        sink: impl AsyncWrite + Send + Unpin,
-        ticket: Box<Ticket>,
-        naming: &Naming,
-        host: &Host,
-    ) -> impl Future<Output = ()> + Send {
-        tidings_stomp::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
+impl Layers {
+    async fn open(self, ticket: &Ticket, host: &Host) -> Option<Box<dyn ByteStream>> {
+        let stream = match self {
+            Self::Tls(stream) => stream,
+            Self::WebSocket(stream) => return Some(stream),
+        };
+        let acceptor = host.entrance.acceptor.as_ref().expect("a plan with TLS has a certificate");
+        let securing = ticket.shake_hands(host.broker.limits().handshake_time, acceptor.accept_stream(stream));
+        Some(Box::new(host.stopping.run_until_cancelled(securing).await??))
     }
-}
-
-struct Mqtt;
-
-impl Protocol for Mqtt {
-    fn serve(
-        source: impl AsyncRead + Send + Unpin,
-        sink: impl AsyncWrite + Send + Unpin,
-        ticket: Box<Ticket>,
-        naming: &Naming,
-        host: &Host,
-    ) -> impl Future<Output = ()> + Send {
-        tidings_mqtt::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
-    }
-}
-
-struct Amqp;
-
-impl Protocol for Amqp {
-    fn serve(
-        source: impl AsyncRead + Send + Unpin,
-        sink: impl AsyncWrite + Send + Unpin,
-        ticket: Box<Ticket>,
-        naming: &Naming,
-        host: &Host,
-    ) -> impl Future<Output = ()> + Send {
-        tidings_amqp::serve(source, sink, ticket, &host.broker, naming, &host.stopping)
-    }
-}
-
-/// Each kind of connection is a task of its own type, so that none carries room for another.
-fn spawn<P: Protocol>(stream: Stream, Caller { ticket, naming, room, host }: Caller) {
-    let tasks = host.tasks.clone();
-    match stream {
-        Stream::Plain(mut stream) => tasks.spawn(async move {
-            // Writes are batched by the gateway, and never wait on a timer.
-            if stream.set_nodelay(true).is_ok() {
-                let (source, sink) = stream.split();
-                P::serve(source, sink, ticket, &naming, &host).await;
-            }
-            drop(room);
-        }),
-        Stream::Tls(stream) => tasks.spawn(async move {
-            if let Some(stream) = Box::pin(secure(stream, &ticket, &host)).await {
-                let (source, sink) = tokio::io::split(stream);
-                P::serve(source, sink, ticket, &naming, &host).await;
-            }
-            drop(room);
-        }),
-        Stream::WebSocket(stream) => tasks.spawn(async move {
-            let (source, sink) = tokio::io::split(stream);
-            P::serve(source, sink, ticket, &naming, &host).await;
-            drop(room);
-        }),
-    };
-}
-
-/// Boxed as a WebSocket is, so that each protocol is compiled once for both.
-async fn secure(stream: TcpStream, ticket: &Ticket, host: &Host) -> Option<Box<dyn ByteStream>> {
-    let acceptor = host.entrance.acceptor.as_ref().expect("a plan with TLS has a certificate");
-    let securing = ticket.shake_hands(host.broker.limits().handshake_time, acceptor.accept_stream(stream));
-    Some(Box::new(host.stopping.run_until_cancelled(securing).await??))
 }

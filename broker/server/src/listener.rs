@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::gateways::{Caller, Gateway, Stream};
+use crate::gateways::{Caller, Gateway, Layers, Stream};
 use crate::web::Web;
 use crate::{Config, ConfigError, StartError, native};
 
@@ -186,7 +186,11 @@ impl Listener {
                     }
                     Callers::Gateway(socket, gateway) => {
                         let (stream, ticket) = tcp::accept(socket, &host.entrance.foyer).await;
-                        let stream = if self.endpoint.is_tls() { Stream::Tls(stream) } else { Stream::Plain(stream) };
+                        let stream = if self.endpoint.is_tls() {
+                            Stream::Layered(Layers::Tls(stream))
+                        } else {
+                            Stream::Plain(stream)
+                        };
                         let (ticket, naming, host) = (Box::new(ticket), self.naming.clone(), host.clone());
                         gateway.spawn(stream, Caller { ticket, naming, room, host });
                     }

@@ -10,7 +10,7 @@ use tidings_http::Api;
 use tidings_transport::web::{Body, Speaker, Tenant};
 use tidings_wire::Record;
 
-use crate::gateways::{Caller, Gateway, Stream};
+use crate::gateways::{Caller, Gateway, Layers, Stream};
 use crate::listener::Host;
 
 pub(crate) struct Web {
@@ -32,7 +32,10 @@ impl Tenant for Web {
         let (host, naming) = (self.host.clone(), self.naming.clone());
         let room = host.room.clone().try_acquire_owned().ok()?;
         Some(Speaker::new(Record::largest(host.broker.limits()), move |stream, ticket| {
-            gateway.spawn(Stream::WebSocket(stream), Caller { ticket: Box::new(ticket), naming, room, host });
+            gateway.spawn(
+                Stream::Layered(Layers::WebSocket(stream)),
+                Caller { ticket: Box::new(ticket), naming, room, host },
+            );
         }))
     }
 }
