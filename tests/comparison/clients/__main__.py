@@ -19,16 +19,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="how often to run everything")
     parser.add_argument("--seconds", type=float, default=3, help="the length of a run")
     parser.add_argument("--profile", choices=("release", "profiling"), default="release", help="how to build Tidings")
-    parser.add_argument("--programs", type=absolute, metavar="DIR", help="take `tidings` from this target/PROFILE")
+    parser.add_argument("--programs", type=absolute, metavar="DIR", help="build nothing, and use this target/PROFILE")
     options = parser.parse_args()
     if unknown := [name for name in options.only if name not in SCENARIOS]:
         parser.error(f"there is no scenario {unknown[0]}")
 
     TOOLS.mkdir(parents=True, exist_ok=True)
     if not options.programs:
-        output(
-            "cargo", "build", "--profile", options.profile, "--locked", "-p", "tidings", "--target-dir", TOOLS.parent
-        )
+        packages = ("--package=tidings", "--package=tidings-python")
+        output("cargo", "build", "--profile", options.profile, "--locked", *packages, "--target-dir", ROOT / "target")
     rig = Rig(options.programs or ROOT / "target" / options.profile, options.rounds, options.seconds)
     rows: list[list[str]] = []
     for name in options.only or SCENARIOS:

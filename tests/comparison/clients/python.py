@@ -1,5 +1,6 @@
 """The Python SDK beside Paho, both publishing to one Tidings broker."""
 
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ SDK, PAHO_1, PAHO_0 = "Tidings SDK", "Paho, QoS 1", "Paho, QoS 0"
 
 
 def compare(rig: Rig) -> Iterator[Row]:
-    python = install()
+    python = install(rig)
 
     def measure(side: str) -> Figures:
         with tidings(rig, "mqtt", "disk") as broker:
@@ -31,11 +32,14 @@ def compare(rig: Rig) -> Iterator[Row]:
         yield rate("Python, pipelined, to disk", {side: samples[side] for side in (SDK, paho)}, 3)
 
 
-def install() -> Path:
-    """An interpreter with Paho, and a wheel of the SDK as users get it."""
+def install(rig: Rig) -> Path:
+    """An interpreter with Paho, and with what the wheel holds: maturin would compile the SDK a second time."""
     python = ENVIRONMENT / "bin" / "python"
     if not python.exists():
         output(sys.executable, "-m", "venv", ENVIRONMENT)
     pinned = ("--constraint", ROOT / "tests" / "requirements.txt")
-    output(python, "-m", "pip", "install", "--quiet", *pinned, "paho-mqtt", ROOT / "client-sdk" / "python")
+    output(python, "-m", "pip", "install", "--quiet", *pinned, "paho-mqtt")
+    package = Path(output(python, "-c", "import site; print(site.getsitepackages()[0])"), "tidings")
+    shutil.copytree(ROOT / "client-sdk" / "python" / "tidings", package, dirs_exist_ok=True)
+    shutil.copy(rig.programs / "lib_tidings.so", package / "_tidings.abi3.so")
     return python
