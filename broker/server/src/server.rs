@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tidings_archive::SqlArchives;
 use tidings_cloud::{DEFAULT_NAME, Node, Setup};
 use tidings_core::Settings;
@@ -72,15 +72,20 @@ impl Server {
     }
 
     /// As [`Server::start`], on a file system that a test can make fail.
+    ///
+    /// The box has the broker compiled here, and not again in every program that awaits it.
     #[doc(hidden)]
-    pub async fn start_on(disk: Arc<dyn Disk>, config: Config) -> Result<Self, StartError> {
-        let mut doors = Vec::new();
-        let outcome = Self::assemble(disk, config, &mut doors).await;
-        if outcome.is_err() {
-            // So that the ports are free for another try.
-            join_all(doors.iter().map(Door::finish)).await;
-        }
-        outcome
+    #[inline(never)]
+    pub fn start_on(disk: Arc<dyn Disk>, config: Config) -> BoxFuture<'static, Result<Self, StartError>> {
+        Box::pin(async move {
+            let mut doors = Vec::new();
+            let outcome = Self::assemble(disk, config, &mut doors).await;
+            if outcome.is_err() {
+                // So that the ports are free for another try.
+                join_all(doors.iter().map(Door::finish)).await;
+            }
+            outcome
+        })
     }
 
     async fn assemble(disk: Arc<dyn Disk>, config: Config, doors: &mut Vec<Door>) -> Result<Self, StartError> {

@@ -31,7 +31,7 @@ public class JmsLoad implements CompletionListener {
     JmsLoad(String scenario, String url) throws JMSException {
         this.scenario = scenario;
         elements = scenario.equals("xpath") ? SELECTORS : 1;
-        window = elements > 1 ? 128 : 4096;
+        window = elements > 1 ? 32 : 4096;
         undelivered = new Semaphore(window);
         var factory = new JmsConnectionFactory(url + "?jms.validateSelector=false");
         boolean isPersistent = scenario.equals("queue") || scenario.equals("waiting");
