@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import time
 
 import pytest
 from mqtt_rig import Cable, Client, both_versions, properties
@@ -156,6 +155,5 @@ def test_a_will_is_published_and_a_session_ends_after_an_outage_in_which_they_we
         restart(broker)
     until(lambda: is_served(first))
     assert until(lambda: first.run("replay", "status/**")) == b"gone\n"
-    # Nothing announces a session's end, and to ask would renew it. Its write is tried every 2 s, as the will's was.
-    time.sleep(3)
+    until(lambda: log.append(capfd.readouterr().err) or "".join(log).count("no longer waits to be stored") == 2)
     assert not leaving.connect(first.address("mqtt")).session_present

@@ -65,7 +65,7 @@ pub(crate) async fn write_after_outage(notebook: &Notebook, note: Note<'_>, vers
     loop {
         sleep(RETRY_PAUSE).await;
         if !notebook.write(&[note.replacing(version)]).await.is_err_and(|refusal| is_worth_repeating(&refusal)) {
-            return;
+            return tracing::info!("an MQTT client's session or will no longer waits to be stored");
         }
     }
 }
