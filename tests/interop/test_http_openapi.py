@@ -10,9 +10,8 @@ from rig import PATIENCE_SECONDS
 # These would make the broker call others, or leave its cloud.
 UNSAFE = {"create_webhook", "set_webhook", "allow_destination", "create_bridge", "set_bridge", "leave_cloud"}
 
-# A schema cannot say that a string is a valid XPath, duration or pattern. And the API takes more than the document
-# promises: an empty switch as true, and an object's fields as an array.
-UNCHECKED = "positive_data_acceptance,negative_data_rejection"
+# A schema cannot say that a string is a valid XPath, duration or pattern.
+UNCHECKED = "positive_data_acceptance"
 
 HOOKS = """
 import schemathesis

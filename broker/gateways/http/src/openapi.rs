@@ -1,6 +1,7 @@
 //! Completes the OpenAPI document that the routes make of themselves.
 
 use bytes::Bytes;
+use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder, Server};
@@ -39,7 +40,22 @@ pub(crate) fn document(routes: openapi::OpenApi, base: &str) -> Bytes {
         // OpenAPI has no word for a parameter that spans segments.
         document.paths.paths.insert(path.replace("{*", "{"), item);
     }
-    let mut text = Vec::new();
-    reply::put_json(&document, &mut text);
-    text.into()
+    let mut document = json!(document);
+    mark_unsigned(&mut document);
+    document.to_string().into()
+}
+
+/// Utoipa calls a `u64` an `int64` from 0, which leaves out half of its values, and so half of all random ids.
+fn mark_unsigned(json: &mut Value) {
+    if json["minimum"] == 0
+        && let Some(Value::String(format)) = json.get_mut("format")
+        && format.starts_with("int")
+    {
+        format.insert(0, 'u');
+    }
+    match json {
+        Value::Object(fields) => fields.values_mut().for_each(mark_unsigned),
+        Value::Array(items) => items.iter_mut().for_each(mark_unsigned),
+        _ => {}
+    }
 }
