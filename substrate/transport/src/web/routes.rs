@@ -31,7 +31,8 @@ pub(super) async fn answer(request: Request<Incoming>, visit: &Visit) -> Reply {
 async fn route(request: Request<Incoming>, visit: &Visit) -> Reply {
     let prefix = visit.site.endpoint.path();
     let Some(uri) = below(prefix, request.uri()) else {
-        return reply::text(StatusCode::NOT_FOUND, &format!("this is a Tidings broker, which serves below {prefix}/"));
+        let words = format!("this is a Tidings broker, which serves below {prefix}/, and links at {prefix}{LINK_PATH}");
+        return reply::text(StatusCode::NOT_FOUND, &words);
     };
     match (request.method(), uri.path()) {
         (&Method::GET, LINK_PATH) => websocket::accept(request, visit, None),
