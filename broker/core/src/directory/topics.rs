@@ -212,7 +212,10 @@ impl Directory {
         let is_bereft = |durable: &Arc<Durable>| {
             let tally =
                 topic.desk.tally(topic, durable.id()).filter(|tally| tally.floor < topic.extent().next_position);
-            let Some(tally) = tally.filter(|_| durable.life.attendance.lock().consumers.is_empty()) else {
+            // A duty only passes the word on, which it may not manage before it is changed or stopped.
+            let is_a_dutys = self.check_feeds_nothing(&durable.name).is_err();
+            let Some(tally) = tally.filter(|_| is_a_dutys || durable.life.attendance.lock().consumers.is_empty())
+            else {
                 return false;
             };
             tracing::warn!(durable = ?durable.name, topic = ?topic.name, tally.lag, "a durable loses its backlog with its topic");
