@@ -193,6 +193,7 @@ class _Generated(TypedDict, total=False):
 
 class Webhook(_Duty, _Generated):
     webhook: dict[str, Any]
+    secret_fingerprint: str
 
 
 class _Foreground(TypedDict, total=False):
