@@ -16,7 +16,11 @@ const ORDERS_A_ROUND: u64 = 100;
 /// Cargo tells a test nothing of examples. After `cargo test` on the workspace this one is already built.
 fn build_example() -> PathBuf {
     let folder = Path::new(env!("CARGO_BIN_EXE_tidings")).parent().and_then(Path::file_name).unwrap();
+    // Build scripts watch the variables that cargo gives a test, and would have all that depends on them compiled again.
+    let is_the_tests = |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|it| name.starts_with(it));
     let built = Command::new(env!("CARGO"))
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(is_the_tests)))
         .args(["build", "--offline", "--workspace", "--example", "transform", "--message-format=json", "--profile"])
         .arg(if folder == "debug" { "dev".as_ref() } else { folder })
         .output()

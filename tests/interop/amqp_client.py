@@ -22,11 +22,13 @@ def connect(brokers):
 
     def connect_to(broker, scheme="amqp", **options):
         host, port = broker.address(scheme)
-        made.append(BlockingConnection(f"{scheme}://{host}:{port}", timeout=PATIENCE_SECONDS, **options))
-        return made[-1]
+        connection = BlockingConnection(f"{scheme}://{host}:{port}", timeout=PATIENCE_SECONDS, **options)
+        made.append((broker, connection))
+        return connection
 
     yield connect_to
-    for connection in made:
+    # Proton would wait for a dead broker's answer.
+    for connection in (connection for broker, connection in made if not broker.is_killed):
         with contextlib.suppress(ProtonException):
             connection.close()
 
