@@ -11,7 +11,7 @@ from jms_client import jms  # noqa: F401
 from rig import CASES
 from speakers import Http, Jms, Mqtt, Proton, Sdk, Stomp
 
-# How many of the filters that match anything are tried. All take some minutes.
+# How many of the filters that match anything are tried. Some clients need a connection for each.
 FILTERS = int(os.environ.get("TIDINGS_MATRIX_FILTERS", "24"))
 HEADERS = {"site": "Zürich: a\\b", "level": 5, "big": -(2**53) - 1, "load": 5.0, "cleared": False, "digits": "5"}
 

@@ -199,6 +199,36 @@ public class QueueCases extends Cases {
         same("hi!", new QueueRequestor(asking, queue).request(asking.createTextMessage("hi")).getBody(String.class));
     }
 
+    public void aConnectionConsumerFeedsAServerSession() throws Exception {
+        Session pooled = connection.createSession();
+        var received = new CompletableFuture<Message>();
+        pooled.setMessageListener(received::complete);
+        connection.createConnectionConsumer(queue, null, () -> new ServerSession() {
+            public Session getSession() {
+                return pooled;
+            }
+
+            public void start() {
+                new Thread(pooled).start();
+            }
+        }, 1);
+        send(session, queue, "hi");
+        same("hi", received.get(PATIENCE, TimeUnit.MILLISECONDS).getBody(String.class));
+    }
+
+    public void administeredObjectsComeFromJndiAndIdsCanBeLeftOut() throws Exception {
+        var naming = new javax.naming.InitialContext(new Hashtable<>(Map.of(
+                "java.naming.factory.initial", "org.apache.qpid.jms.jndi.JmsInitialContextFactory",
+                "connectionfactory.tidings", url,
+                "queue.jobs", queue.getQueueName())));
+        try (JMSContext context = ((ConnectionFactory) naming.lookup("tidings")).createContext()) {
+            context.createProducer().setDisableMessageID(true).send((Queue) naming.lookup("jobs"), "hi");
+        }
+        Message message = session.createConsumer(queue).receive(PATIENCE);
+        same("hi", message.getBody(String.class));
+        same(null, message.getJMSMessageID());
+    }
+
     public void presettledSendsAreStored() throws Exception {
         try (Connection careless = connect("jms.presettlePolicy.presettleProducers=true")) {
             send(careless.createSession(), queue, "a", "b");
