@@ -1,0 +1,1 @@
+//! Web services: SOAP and the WS-* specifications, translated onto the core's door.
