@@ -110,7 +110,7 @@ pub(crate) async fn carry_out(
         Request::Why { subscription, about } => {
             Answer::Diagnosis(why::diagnose(directory, subscription, about, viewer).await?)
         }
-        _ => return Err(Refusal::new(Code::BadRequest, "this broker does not know that request")),
+        _ => return Err(Refusal::bad_request("this broker does not know that request")),
     })
 }
 

@@ -10,7 +10,6 @@ use tidings_wire::{Code, End, Limits, Notes, Notice, Record, Refusal, Selection,
 
 use crate::directory::{Directory, is_stand_in};
 use crate::remote::Call;
-use crate::session::bad_request;
 use crate::subscription::Subscription;
 use crate::topic::stopping;
 use crate::{Caller, Delivery, Event, Events, Session};
@@ -44,7 +43,7 @@ pub(crate) async fn resend_here(
 ) -> Result<Answer, Refusal> {
     let target = addressee(directory, &to)?;
     if selection.consumer.is_some() {
-        return Err(bad_request("what is resent is a replay, and has no durable of its own"));
+        return Err(Refusal::bad_request("what is resent is a replay, and has no durable of its own"));
     }
     selection.to.get_or_insert(End::Newest);
     let client = directory.own_client(Caller::new("resend", String::new(), &format!("resending to {to}")));
@@ -94,10 +93,10 @@ fn addressee(directory: &Directory, to: &Subscriber) -> Result<Arc<Subscription>
             );
             first.ok_or_else(|| Refusal::new(Code::NotFound, cause))?
         }
-        _ => return Err(bad_request("this broker does not know that kind of subscriber")),
+        _ => return Err(Refusal::bad_request("this broker does not know that kind of subscriber")),
     };
     if subscription.consumer().is_some_and(|consumer| consumer.name.starts_with('$')) {
-        return Err(bad_request("nothing can be sent to the broker's own durables"));
+        return Err(Refusal::bad_request("nothing can be sent to the broker's own durables"));
     }
     Ok(subscription)
 }

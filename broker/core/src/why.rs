@@ -16,7 +16,7 @@ use crate::directory::Directory;
 use crate::durable::Durable;
 use crate::log::storage_failure;
 use crate::remote::Call;
-use crate::session::{bad_request, check_position};
+use crate::session::{check_position};
 use crate::subscription::{Place, Subscription};
 use crate::topic::Topic;
 
@@ -99,7 +99,7 @@ impl Party {
                 directory.durable(&consumer.name)?
             }
             Subscriber::Durable(name) => directory.durable(name)?,
-            _ => return Err(bad_request("this broker does not know that kind of subscriber")),
+            _ => return Err(Refusal::bad_request("this broker does not know that kind of subscriber")),
         };
         Ok((Self::Durable(durable.clone()), directory.covered_by(&durable)))
     }

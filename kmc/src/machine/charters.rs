@@ -11,7 +11,7 @@ use tidings_wire::{Code, Limits, Refusal, build, check_path};
 use super::draft::{Draft, Note};
 use super::escrow::Epochs;
 use super::grants::misfit;
-use super::{bad_request, check_text};
+use super::{check_text};
 use crate::limits;
 
 impl Draft<'_> {
@@ -160,7 +160,7 @@ fn check_topic(topic: &str) -> Result<(), Refusal> {
     check_text("the topic's name", topic)?;
     check_path(topic)?;
     if topic.contains('/') {
-        return Err(bad_request(format_args!("`{topic}` is a path; a topic is a path's first segment")));
+        return Err(Refusal::bad_request(format_args!("`{topic}` is a path; a topic is a path's first segment")));
     }
     Ok(())
 }
@@ -178,13 +178,13 @@ fn amend(charter: &mut Charter, protection: &Protection) -> Result<(), Refusal> 
     charter.rotate_ms = protection.rotate_ms.unwrap_or(charter.rotate_ms);
     charter.vouch = protection.vouch.unwrap_or(charter.vouch);
     if charter.vouch && charter.mode == Mode::Open {
-        return Err(bad_request(
+        return Err(Refusal::bad_request(
             "--vouch is for signed and sealed topics; a gateway can publish to an open one as it is",
         ));
     } else if charter.rotate_ms > 0 && charter.mode != Mode::Sealed {
-        return Err(bad_request("--rotate-every is for sealed topics; others have no keys"));
+        return Err(Refusal::bad_request("--rotate-every is for sealed topics; others have no keys"));
     } else if charter.rotate_ms > 0 && Duration::from_millis(charter.rotate_ms) < limits::SHORTEST_ROTATION {
-        return Err(bad_request(format_args!(
+        return Err(Refusal::bad_request(format_args!(
             "keys rotate at most every {}",
             show_duration(limits::SHORTEST_ROTATION)
         )));
@@ -194,9 +194,9 @@ fn amend(charter: &mut Charter, protection: &Protection) -> Result<(), Refusal> 
 
 fn check_keying(charter: &Charter) -> Result<(), Refusal> {
     if charter.mode != Mode::Sealed && (charter.key_depth != 1 || !charter.route_on.is_empty()) {
-        return Err(bad_request("--key-depth and --route-on are for sealed topics; add --mode sealed"));
+        return Err(Refusal::bad_request("--key-depth and --route-on are for sealed topics; add --mode sealed"));
     } else if !(1..=limits::KEY_DEPTH).contains(&charter.key_depth) {
-        return Err(bad_request(format_args!("the key depth is from 1 to {}", limits::KEY_DEPTH)));
+        return Err(Refusal::bad_request(format_args!("the key depth is from 1 to {}", limits::KEY_DEPTH)));
     }
     charter.route_on.iter().try_for_each(|field| check_text("a routing field", field))?;
     let bindings = charter.namespaces.iter().flat_map(|(prefix, uri)| [prefix.as_str(), uri]);

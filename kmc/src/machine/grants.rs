@@ -5,7 +5,7 @@ use tidings_wire::admin::{Charter, Mode};
 use tidings_wire::{Code, INBOX, Pattern, Priority, Refusal, Timestamp};
 
 use super::draft::{Draft, Note};
-use super::{bad_request, check_future, check_text};
+use super::{check_future, check_text};
 
 impl Draft<'_> {
     pub(super) fn grant(&mut self, added: &Grant) -> Result<Outcome, Refusal> {
@@ -25,7 +25,7 @@ impl Draft<'_> {
             grant.admin |= present.admin;
         }
         if !gives_anything(added) {
-            return Err(bad_request("the grant gives nothing; add --publish, --subscribe or --admin"));
+            return Err(Refusal::bad_request("the grant gives nothing; add --publish, --subscribe or --admin"));
         }
         self.put(grant)
     }
@@ -160,12 +160,12 @@ pub(super) fn check_grant(grant: &Grant, now: Timestamp) -> Result<(), Refusal> 
     match grant.pattern.strip_prefix(SESSION) {
         Some(session) => check_name(session)?,
         None if grant.pattern.parse::<Pattern>()?.topic() == Some(INBOX) => {
-            return Err(bad_request("an inbox takes no grant: it is its owner's, and a request lets others answer it"));
+            return Err(Refusal::bad_request("an inbox takes no grant: it is its owner's, and a request lets others answer it"));
         }
         None => {}
     }
     if grant.max_priority.is_some_and(|level| Priority::new(level).is_none()) {
-        return Err(bad_request("a priority is from 0 to 9"));
+        return Err(Refusal::bad_request("a priority is from 0 to 9"));
     }
     check_future(grant.until, now)
 }

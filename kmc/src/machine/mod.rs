@@ -204,10 +204,6 @@ fn unknown_order() -> Refusal {
     Refusal::new(Code::Protocol, "this KMC does not know the order; upgrade it")
 }
 
-fn bad_request(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::BadRequest, cause)
-}
-
 /// For what a user has typed, and that the policy or the audit log will hold.
 fn check_text(what: &str, text: &str) -> Result<(), Refusal> {
     if text.len() > limits::TEXT {
@@ -218,7 +214,7 @@ fn check_text(what: &str, text: &str) -> Result<(), Refusal> {
 
 fn check_future(until: Option<Timestamp>, now: Timestamp) -> Result<(), Refusal> {
     match until {
-        Some(until) if until <= now => Err(bad_request(format_args!("{until} has passed: the KMC's clock says {now}"))),
+        Some(until) if until <= now => Err(Refusal::bad_request(format_args!("{until} has passed: the KMC's clock says {now}"))),
         _ => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use tidings_wire::{Code, Refusal, build};
 
 use super::draft::{Draft, Note};
 use super::grants::{check_grant, describe};
-use super::{bad_request, check_text};
+use super::{check_text};
 use crate::limits;
 
 impl Draft<'_> {
@@ -19,7 +19,7 @@ impl Draft<'_> {
         check_grant(&grant, self.now)?;
         check_text("the reason", why)?;
         if !grant.publish && !grant.subscribe {
-            return Err(bad_request("ask for --publish, --subscribe or both"));
+            return Err(Refusal::bad_request("ask for --publish, --subscribe or both"));
         }
         if let Some(same) = self.policy.requests.iter().find(|request| request.grant == grant && request.why == why) {
             return Ok(Outcome::Id(same.id));

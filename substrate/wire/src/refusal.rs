@@ -78,6 +78,11 @@ impl Refusal {
         Self { code, message: message.to_string(), is_hearsay: false }
     }
 
+    /// A refusal of what makes no sense.
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(Code::BadRequest, message)
+    }
+
     /// "`what` passes the limit of `limit`", with the setting that raises it.
     pub fn limit(what: impl Display, limit: impl Display, setting: &str) -> Self {
         Self::new(Code::Limit, format_args!("{what} passes the limit of {limit}; the broker's setting is {setting}"))

@@ -12,7 +12,6 @@ use tokio::time::{sleep, timeout};
 use super::{Guard, KeyCenter, Standing};
 use crate::directory::Directory;
 use crate::remote::{Call, PATIENCE};
-use crate::session::bad_request;
 use crate::workers::blocking;
 
 const POLL_MS: u64 = 5000;
@@ -55,7 +54,7 @@ pub(crate) async fn follow_kmc(this: Weak<Directory>) -> Option<()> {
 }
 
 pub(crate) fn no_kmc() -> Refusal {
-    bad_request("this broker has no KMC; start it with `tidings serve --kmc embedded`, or with the URL of one")
+    Refusal::bad_request("this broker has no KMC; start it with `tidings serve --kmc embedded`, or with the URL of one")
 }
 
 /// Keeps a petition from going round between brokers that take each other for their KMC.
@@ -107,7 +106,7 @@ impl Directory {
     }
 
     async fn ask_kmc(&self, petition: Signed) -> Result<Signed, Refusal> {
-        let (peers, text) = (&self.resources.peers, serde_json::to_vec(&petition).map_err(bad_request)?);
+        let (peers, text) = (&self.resources.peers, serde_json::to_vec(&petition).map_err(Refusal::bad_request)?);
         let mut outcome = self.ask_own_kmc(petition).await;
         if self.guard()?.security.kmc.is_none() {
             for (other, _) in peers.call_all::<bool>(&Call::HasKmc).await.into_iter().filter(|&(_, has_one)| has_one) {

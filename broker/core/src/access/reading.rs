@@ -6,7 +6,6 @@ use super::{Standing, denied};
 use crate::catalog::DurableDefinition;
 use crate::directory::check_durable_name;
 use crate::durable::Durable;
-use crate::session::bad_request;
 
 /// The `OWNER` and `NAME` of a durable that is stored as `@OWNER/NAME`. Any other is shared.
 pub(crate) fn owner_of(stored: &str) -> Option<(&str, &str)> {
@@ -78,7 +77,7 @@ impl Standing {
         match owner_of(name) {
             Some(("", shared)) if !shared.starts_with('@') => Ok(shared.to_owned()),
             Some((owner, own)) if !owner.is_empty() => check_durable_name(own).map(|()| name.to_owned()),
-            _ if name.starts_with('@') => Err(bad_request(format_args!(
+            _ if name.starts_with('@') => Err(Refusal::bad_request(format_args!(
                 "`{name}` will not do: a durable is called NAME, @OWNER/NAME or, if it is shared, @/NAME"
             ))),
             _ if name.starts_with('$') => Ok(name.to_owned()),

@@ -12,7 +12,6 @@ use tidings_wire::{Code, DEAD_LETTERS, Filters, Pattern, Refusal, Scope, Signed,
 use super::{Principal, Standing, denied, owner_of};
 use crate::admin::{self, no_client, no_subscription};
 use crate::directory::{Directory, no_durable, no_topic, taken};
-use crate::session::bad_request;
 
 const MOST_SIGNERS: usize = 256;
 
@@ -71,7 +70,7 @@ pub(crate) async fn answer(
 impl Asker<'_> {
     fn credentials(&self, signers: &[Signer], unconfirmed: bool) -> Result<Answer, Refusal> {
         if signers.len() > MOST_SIGNERS {
-            return Err(bad_request(format_args!("one request asks about at most {MOST_SIGNERS} signers")));
+            return Err(Refusal::bad_request(format_args!("one request asks about at most {MOST_SIGNERS} signers")));
         }
         let policy = self.directory.guard()?.policy();
         let pass = policy.passes.get(&self.standing.name).ok_or_else(|| denied("this identity has been revoked"))?;
@@ -105,7 +104,7 @@ impl Asker<'_> {
                 let Some(warrant) = warrant.take() else { return Ok(None) };
                 return match self.read(&warrant)? {
                     Order::AmendCharter { topic, .. } if topic == *name => self.present(warrant).await,
-                    _ => Err(bad_request("the warrant is not for a change of this topic")),
+                    _ => Err(Refusal::bad_request("the warrant is not for a change of this topic")),
                 };
             }
             Request::ShowTopic { name } | Request::ShowSchema { topic: name, .. } => self.see_topic(name)?,
@@ -249,7 +248,7 @@ impl Asker<'_> {
         };
         let mode = match self.read(&warrant)? {
             Order::Charter { topic, protection } if topic == name => protection.mode.unwrap_or_default(),
-            _ => return Err(bad_request("the warrant is not for this topic's charter")),
+            _ => return Err(Refusal::bad_request("the warrant is not for this topic's charter")),
         };
         let durables = self.directory.durables("", usize::MAX);
         let takes_dead_letters =
@@ -316,7 +315,7 @@ impl Standing {
 }
 
 fn unfit_for_dead_letters(topic: &str) -> Refusal {
-    bad_request(format_args!(
+    Refusal::bad_request(format_args!(
         "brokers cannot sign dead letters, so `{topic}` cannot both take them and be signed or sealed; those of a sealed \
          topic stay sealed wherever they go"
     ))

@@ -8,7 +8,6 @@ use tidings_wire::{Consumer, LogName, Refusal, Selection, Start};
 use super::{Applicant, Directory, Keeper};
 use crate::archive::{Archive, Source, feeder};
 use crate::catalog::Change;
-use crate::session::bad_request;
 use crate::topic::Topic;
 use crate::{Caller, Events, Session};
 
@@ -20,7 +19,7 @@ impl Directory {
         options: &ArchiveOptions,
     ) -> Result<Arc<dyn Archive>, Refusal> {
         let archives =
-            self.resources.archives.as_ref().ok_or_else(|| bad_request("this broker was built without archives"))?;
+            self.resources.archives.as_ref().ok_or_else(|| Refusal::bad_request("this broker was built without archives"))?;
         archives.open(&Source { cloud: self.cloud.clone(), log, topic: topic.to_owned() }, options)
     }
 

@@ -14,7 +14,6 @@ use crate::catalog::{Change, DurableDefinition};
 use crate::client::Client;
 use crate::durable::{Consumer, Durable};
 use crate::remote::Annex;
-use crate::session::bad_request;
 use crate::subscription::{Role, Subscription, Terms};
 use crate::topic::Topic;
 
@@ -83,7 +82,7 @@ fn check_fit(durable: &Durable, wish: &Wish, selection: &Selection) -> Result<()
             "the durable `{name}` has the pattern `{pattern}` and {filters}; give the same, or --change-filter to replace them"
         )
     } else if !wish.only.is_empty() && settings.key != Key::None {
-        return Err(bad_request(format_args!("the group `{name}` has a key, so its members cannot pick and choose")));
+        return Err(Refusal::bad_request(format_args!("the group `{name}` has a key, so its members cannot pick and choose")));
     } else {
         return Ok(());
     };

@@ -9,7 +9,6 @@ use tidings_wire::{Limits, Refusal};
 
 use crate::catalog::{SchemaVersion, TopicDefinition};
 use crate::log::Retention;
-use crate::session::bad_request;
 use crate::state::Memory;
 use crate::topic::Plan;
 
@@ -80,6 +79,6 @@ impl TopicDefinition {
         } else {
             return Ok(self);
         };
-        Err(bad_request(fault))
+        Err(Refusal::bad_request(fault))
     }
 }

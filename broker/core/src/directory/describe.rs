@@ -17,7 +17,6 @@ use crate::access;
 use crate::catalog::{TopicDefinition, as_written};
 use crate::durable::Durable;
 use crate::remote::Call;
-use crate::session::bad_request;
 use crate::topic::Topic;
 
 /// How long the description of a durable waits for its scans to reach the end, so that its lag is whole.
@@ -250,7 +249,7 @@ impl Finder {
     fn new(TopicSearch { text, regex, hidden, .. }: TopicSearch) -> Result<Self, Refusal> {
         let compile = |pattern: &str, any_case| {
             let built = RegexBuilder::new(pattern).case_insensitive(any_case).size_limit(REGEX_BYTES).build();
-            built.map_err(|cause| bad_request(format_args!("the search does not compile: {cause}")))
+            built.map_err(|cause| Refusal::bad_request(format_args!("the search does not compile: {cause}")))
         };
         Ok(Self { text: compile(&regex::escape(&text), true)?, regex: compile(&regex, false)?, hidden })
     }

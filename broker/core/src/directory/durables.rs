@@ -15,7 +15,7 @@ use crate::catalog::{Change, DurableDefinition};
 use crate::durable::Durable;
 use crate::log::storage_failure;
 use crate::remote::Call;
-use crate::session::{bad_request, check_position};
+use crate::session::{check_position};
 use crate::topic::Topic;
 use crate::workers::joined;
 
@@ -33,7 +33,7 @@ pub(crate) fn check_durable_name(name: &str) -> Result<(), Refusal> {
     } else {
         return Ok(());
     };
-    Err(bad_request(fault))
+    Err(Refusal::bad_request(fault))
 }
 
 pub(crate) fn no_durable(name: &str) -> Refusal {
@@ -283,7 +283,7 @@ impl Directory {
         if definition.pattern.len() > longest + "/**".len() {
             return Err(Refusal::limit("a pattern", show_size(longest as u64), "limits.path_size"));
         } else if topic_of(&definition.pattern) == INBOX {
-            return Err(bad_request("an inbox has no log, so no durable can cover it"));
+            return Err(Refusal::bad_request("an inbox has no log, so no durable can cover it"));
         }
         if topic_of(&definition.pattern).starts_with('*') {
             let registry = self.registry.read();
@@ -300,15 +300,15 @@ impl Directory {
         if path.len() > longest {
             return Err(Refusal::limit("a dead-letter path", show_size(longest as u64), "limits.path_size"));
         }
-        check_path(path).map_err(|cause| bad_request(format_args!("the dead-letter path is wrong: {cause}")))?;
+        check_path(path).map_err(|cause| Refusal::bad_request(format_args!("the dead-letter path is wrong: {cause}")))?;
         match &settings.key {
-            _ if topic_of(path) == INBOX => Err(bad_request("dead letters must go to a topic, and an inbox is none")),
+            _ if topic_of(path) == INBOX => Err(Refusal::bad_request("dead letters must go to a topic, and an inbox is none")),
             Key::Header(name) if name.is_empty() || name.len() > LONGEST_NAME => {
-                Err(bad_request(format_args!("the name of a key's header has 1 to {LONGEST_NAME} bytes")))
+                Err(Refusal::bad_request(format_args!("the name of a key's header has 1 to {LONGEST_NAME} bytes")))
             }
             Key::None => Ok(()),
             _ if settings.group => Ok(()),
-            _ => Err(bad_request("only a group has a key; any other durable keeps all its messages in order")),
+            _ => Err(Refusal::bad_request("only a group has a key; any other durable keeps all its messages in order")),
         }
     }
 }
@@ -325,7 +325,7 @@ async fn positions(pattern: &Pattern, topics: &[Arc<Topic>], start: Start) -> Re
         let end = topics.first().map_or(1, |topic| topic.known_end());
         if position > end {
             let (topic, last) = (pattern.topic().unwrap_or_default(), end - 1);
-            return Err(bad_request(format_args!(
+            return Err(Refusal::bad_request(format_args!(
                 "position {position} lies beyond the topic `{topic}`, which ends at {last}"
             )));
         }

@@ -14,7 +14,6 @@ use crate::catalog::{Change, IdWindow, Placement, TopicDefinition, is_file};
 use crate::client::Client;
 use crate::durable::Durable;
 use crate::remote::Call;
-use crate::session::bad_request;
 use crate::topic::{Rules, Topic};
 use crate::workers::blocking;
 
@@ -110,7 +109,7 @@ impl Directory {
         if name.len() > longest {
             return Err(Refusal::limit("a topic's name", show_size(longest as u64), "limits.path_size"));
         } else if name.contains('/') {
-            return Err(bad_request(format_args!(
+            return Err(Refusal::bad_request(format_args!(
                 "`{name}` is a path; a topic is a path's first segment, and paths need no creating"
             )));
         }
@@ -242,11 +241,11 @@ impl Directory {
         let replicas = options.replicas.or(earlier.map(|it| it.replicas)).unwrap_or(usual);
         let acks = options.acks.or(earlier.map(|it| it.acks)).unwrap_or_default();
         match earlier {
-            _ if replicas == 0 => Err(bad_request("a topic needs a replica; give --replicas 1 or more")),
+            _ if replicas == 0 => Err(Refusal::bad_request("a topic needs a replica; give --replicas 1 or more")),
             _ if replicas > 1 && is_in_memory => {
-                Err(bad_request("a memory topic has one replica; use --storage disk for more"))
+                Err(Refusal::bad_request("a memory topic has one replica; use --storage disk for more"))
             }
-            _ if replicas > 1 && is_in_file => Err(bad_request(
+            _ if replicas > 1 && is_in_file => Err(Refusal::bad_request(
                 "a SQLite archive is a file on one broker, so its topic has one replica; archive to PostgreSQL for more",
             )),
             Some(earlier) if (earlier.replicas, earlier.acks) == (replicas, acks) => Ok(earlier.clone()),
@@ -277,7 +276,7 @@ impl Directory {
         let compiled =
             blocking(move || Schema::compile(&schema.files).map(|compiled| (schema.version, compiled))).await;
         let schema =
-            compiled.map_err(|cause| bad_request(format_args!("the schema of `{name}` does not compile: {cause}")))?;
+            compiled.map_err(|cause| Refusal::bad_request(format_args!("the schema of `{name}` does not compile: {cause}")))?;
         Ok(Rules { schema: Some(schema), archive })
     }
 

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use hashbrown::HashMap;
 use tidings_filter::{Content, Field, Subject};
 use tidings_wire::admin::Key;
-use tidings_wire::{Code, Limits, Record, Refusal};
+use tidings_wire::{Limits, Record, Refusal};
 
 /// A key that takes more than this to find counts as one that all such messages share.
 const FUEL: u64 = 10_000_000;
@@ -22,7 +22,7 @@ impl KeyReader {
             Key::None => None,
             Key::Header(name) => Some(Self::Header(name.clone())),
             Key::Xpath { expression, ns } => Some(Self::Field(Box::new(Field::compile(expression, ns, limits)?))),
-            _ => return Err(Refusal::new(Code::BadRequest, "this broker does not know that kind of key")),
+            _ => return Err(Refusal::bad_request("this broker does not know that kind of key")),
         })
     }
 

@@ -11,7 +11,6 @@ use tidings_wire::admin::DutyState;
 
 use super::foreground::Foreground;
 use super::{Kind, Runner, Runners};
-use crate::session::bad_request;
 
 type Reporter = Arc<dyn Fn() -> Value + Send + Sync>;
 
@@ -40,13 +39,13 @@ pub(crate) struct Report {
 impl Office {
     pub(super) fn runner(&self, kind: Kind) -> Result<Arc<dyn Runner>, Refusal> {
         let found = self.runners.get().and_then(|runners| runners.by_kind.iter().find(|(it, _)| *it == kind));
-        let lack = || bad_request(format_args!("this broker was built without {}s", kind.noun()));
+        let lack = || Refusal::bad_request(format_args!("this broker was built without {}s", kind.noun()));
         found.map(|(_, runner)| runner.clone()).ok_or_else(lack)
     }
 
     pub(super) fn normalise(&self, destination: &str) -> Result<String, Refusal> {
         let normaliser = self.runners.get().and_then(|runners| runners.normaliser);
-        normaliser.ok_or_else(|| bad_request("this broker was built without webhooks"))?(destination)
+        normaliser.ok_or_else(|| Refusal::bad_request("this broker was built without webhooks"))?(destination)
     }
 
     pub(super) fn seeds(&self) -> &[String] {

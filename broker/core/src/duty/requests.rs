@@ -12,7 +12,6 @@ use crate::access::Standing;
 use crate::catalog::{DutyDefinition, Post};
 use crate::client::Client;
 use crate::directory::Directory;
-use crate::session::bad_request;
 use crate::workers::blocking;
 
 const PAGE: usize = 100;
@@ -65,7 +64,7 @@ pub(crate) async fn answer(directory: &Arc<Directory>, client: &Client, request:
             clerk.destinations()?
         }
         Request::ListDestinations => clerk.destinations()?,
-        _ => return Err(bad_request("this broker does not know that request")),
+        _ => return Err(Refusal::bad_request("this broker does not know that request")),
     })
 }
 

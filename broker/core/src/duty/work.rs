@@ -7,7 +7,6 @@ use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::{Bridge, DurableOptions, Secret, Webhook, WebhookOptions};
 use tidings_wire::{Code, Refusal, Selection, Timestamp};
 
-use crate::session::bad_request;
 
 const LONGEST_NAME: usize = 128;
 const SECRET_BYTES: usize = 32;
@@ -48,7 +47,7 @@ impl Kind {
             return Ok(());
         }
         let noun = self.noun();
-        Err(bad_request(format_args!("a {noun}'s name has up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`")))
+        Err(Refusal::bad_request(format_args!("a {noun}'s name has up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`")))
     }
 
     pub(super) fn missing(self, name: &str) -> Refusal {
@@ -108,13 +107,13 @@ impl SignedWebhook {
         mut options: WebhookOptions,
     ) -> Result<(Self, Option<Secret>), Refusal> {
         if earlier.is_none() && (options.pattern.is_none() || options.url.is_none()) {
-            return Err(bad_request("a new webhook needs a `pattern` and a `url`"));
+            return Err(Refusal::bad_request("a new webhook needs a `pattern` and a `url`"));
         } else if earlier.is_some() && options.from.is_some() {
-            return Err(bad_request("only a new webhook takes `from`; move its durable with `tidings durable seek`"));
+            return Err(Refusal::bad_request("only a new webhook takes `from`; move its durable with `tidings durable seek`"));
         }
         let (secret, is_generated) = match (options.secret.take(), earlier.filter(|_| !options.rotate_secret)) {
             (Some(_), _) if options.rotate_secret => {
-                return Err(bad_request("give a secret or have one generated, but not both"));
+                return Err(Refusal::bad_request("give a secret or have one generated, but not both"));
             }
             (Some(given), _) => (Secret::of_key(&given.key()?), false),
             (None, Some(earlier)) => (earlier.secret.clone(), false),

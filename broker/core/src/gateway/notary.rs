@@ -10,7 +10,6 @@ use super::keys::Keys;
 use crate::access::{Principal, denied};
 use crate::inspector::Inspector;
 use crate::resources::Resources;
-use crate::session::bad_request;
 use crate::state::KeyFence;
 
 /// Each record that it takes gives one in the output, in order. One that it refuses gives none.
@@ -74,7 +73,7 @@ impl Notary<'_> {
         let (mut draft, mut bytes) = (record.to_draft(), Vec::new());
         draft.path = inbox;
         draft.encode(&mut bytes);
-        let reply = Record::read(&bytes).map_err(bad_request)?;
+        let reply = Record::read(&bytes).map_err(Refusal::bad_request)?;
         self.batch.push_reply(&reply, request).map_err(|obstacle| self.explain(obstacle, request))
     }
 

@@ -12,7 +12,7 @@ use super::keys::no_key;
 use crate::access::Guard;
 use crate::client::Client;
 use crate::directory::Directory;
-use crate::session::{bad_request, start_reading};
+use crate::session::{start_reading};
 use crate::subscription::Subscription;
 use crate::{Delivery, Event};
 
@@ -200,7 +200,7 @@ pub(super) fn check_key(guard: &Guard, pattern: &Pattern) -> Result<(), Refusal>
 
 /// A group hands a message out before it is opened, and what one member passed over would be lost to the others.
 pub(super) fn cannot_pick(topic: &str) -> Refusal {
-    bad_request(format_args!(
+    Refusal::bad_request(format_args!(
         "the topic `{topic}` is sealed, so the consumers of a queue cannot share out its messages by their bodies; select \
          by headers, or use a durable subscription"
     ))

@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep};
 use super::{Reader, catch_up};
 use crate::event::Pick;
 use crate::remote::PATIENCE;
-use crate::session::bad_request;
 use crate::subscription::Subscription;
 use crate::topic::Topic;
 use crate::{Delivery, Event};
@@ -25,7 +24,7 @@ pub(crate) fn begin(subscription: &Arc<Subscription>, topic: Arc<Topic>, selecti
     let (Start::Position(first), Some(End::Position(last @ ..=Manifest::MOST_FRAGMENTS))) =
         (selection.from, selection.to)
     else {
-        return Err(bad_request("fragments are read from one position to another"));
+        return Err(Refusal::bad_request("fragments are read from one position to another"));
     };
     let resumed = selection.resume.as_ref().and_then(|cursor| cursor.through(topic.log));
     let next = resumed.map_or(first, |through| through.saturating_add(1)).max(1);

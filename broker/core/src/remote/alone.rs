@@ -10,12 +10,11 @@ use tidings_wire::admin::{Acks, Answer, BrokerId, Request};
 use tokio::sync::watch;
 
 use crate::cloud::{Catalog, CatalogState, Change, Cloud, LocalCatalog, Placement, Replica, Routes};
-use crate::session::bad_request;
 
 pub(crate) struct Alone(pub(crate) LocalCatalog);
 
 fn no_cloud() -> Refusal {
-    bad_request("this broker was built without a cloud")
+    Refusal::bad_request("this broker was built without a cloud")
 }
 
 impl Catalog for Alone {

@@ -7,7 +7,7 @@ use tidings_wire::admin::{DurableOptions, DurableSettings, Key};
 use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
 
 use super::Session;
-use super::subscribe::{bad_request, compile};
+use super::subscribe::{compile};
 use crate::access::{denied, owner_of};
 use crate::catalog::as_written;
 use crate::client::Client;
@@ -134,18 +134,18 @@ impl Session {
         }
         check_durable_name(&wish.name)?;
         if selection.resume.is_some() || selection.to.is_some() || selection.by != Clock::Stored {
-            return Err(bad_request(
+            return Err(Refusal::bad_request(
                 "the broker keeps a durable's cursor, so it takes no cursor, end or event time; seek it instead",
             ));
         }
         let only = match (wish.only.is_empty(), wish.group) {
             (true, _) => None,
             (false, true) if wish.options.key.as_ref().is_some_and(|key| *key != Key::None) => {
-                return Err(bad_request("a group that has a key cannot let its members pick and choose"));
+                return Err(Refusal::bad_request("a group that has a key cannot let its members pick and choose"));
             }
             (false, true) => Some(Arc::new(compile(&self.directory.resources, pattern, wish.only.clone()).await?)),
             (false, false) => {
-                return Err(bad_request("only a member of a group can leave some of its messages to others"));
+                return Err(Refusal::bad_request("only a member of a group can leave some of its messages to others"));
             }
         };
         wish.options.group = Some(wish.group);

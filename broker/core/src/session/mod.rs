@@ -22,7 +22,7 @@ pub(crate) use self::batch::is_quick_to_read;
 pub use self::paced::Backlog;
 use self::publish::Publisher;
 pub(crate) use self::retained::Rounds;
-pub(crate) use self::subscribe::{bad_request, check_position, compile, start_reading};
+pub(crate) use self::subscribe::{check_position, compile, start_reading};
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::gateway::Gateway;

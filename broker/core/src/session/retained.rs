@@ -13,7 +13,7 @@ use tidings_filter::{Content, Subject, Verdict};
 use tidings_wire::{Code, INBOX, Limits, Notes, Notice, Refusal, Selection, Unevaluated, build, topic_of};
 use tokio::time::sleep;
 
-use super::{Session, bad_request};
+use super::{Session};
 use crate::client::RETAINED_PAGES;
 use crate::event::Pick;
 use crate::state::{Kept, Page};
@@ -51,7 +51,7 @@ impl Session {
         credit: Option<u32>,
     ) -> Result<(), Refusal> {
         if selection.to.is_some() || topic_of(&selection.pattern) == INBOX {
-            return Err(bad_request("a replay or an inbox has no retained messages"));
+            return Err(Refusal::bad_request("a replay or an inbox has no retained messages"));
         }
         self.flush().await;
         self.check_unused(key)?;

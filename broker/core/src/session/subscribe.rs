@@ -70,7 +70,7 @@ impl Session {
 
     pub(super) fn check_unused(&self, key: u64) -> Result<(), Refusal> {
         if self.subscriptions.contains_key(&key) {
-            return Err(bad_request(format_args!("the subscription key {key} is in use")));
+            return Err(Refusal::bad_request(format_args!("the subscription key {key} is in use")));
         }
         Ok(())
     }
@@ -124,19 +124,19 @@ impl Session {
         if pattern.topic() == Some(INBOX)
             && !(is_plain && matches!(pattern.segments().nth(1), Some(Segment::Literal(_))))
         {
-            return Err(bad_request(
+            return Err(Refusal::bad_request(
                 "an inbox is subscribed to by its name, as in `$inbox/NAME/**`, with no filter, end or durable",
             ));
         }
         if selection.lossy && (selection.consumer.is_some() || selection.to.is_some() || pattern.topic() == Some(INBOX))
         {
-            return Err(bad_request("only a live subscription can be lossy: not a durable, a replay or an inbox"));
+            return Err(Refusal::bad_request("only a live subscription can be lossy: not a durable, a replay or an inbox"));
         }
         if selection.transfer.is_some() && (selection.consumer.is_some() || selection.to.is_none()) {
-            return Err(bad_request("only a replay reads fragments"));
+            return Err(Refusal::bad_request("only a replay reads fragments"));
         }
         if selection.resume.as_ref().is_some_and(|cursor| cursor.cloud() != self.directory.cloud()) {
-            return Err(bad_request(
+            return Err(Refusal::bad_request(
                 "the cursor is from another broker, or from before its data was wiped; subscribe without it",
             ));
         }
@@ -233,11 +233,7 @@ pub(crate) fn check_position(pattern: &Pattern) -> Result<(), Refusal> {
     let cause = format_args!(
         "a position belongs to one topic, and `{pattern}` covers them all; name the topic, or give a time"
     );
-    pattern.topic().map(drop).ok_or_else(|| bad_request(cause))
-}
-
-pub(crate) fn bad_request(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::BadRequest, cause)
+    pattern.topic().map(drop).ok_or_else(|| Refusal::bad_request(cause))
 }
 
 fn window(selection: &Selection) -> Option<Box<Window>> {
@@ -279,7 +275,7 @@ async fn bounds(
     let is_indexed = selection.by == Clock::Stored;
     let origin = match (resumed, selection.from) {
         (Some(through), _) if through > newest && !matches!(selection.from, Start::Position(_)) => {
-            return Err(bad_request(format_args!(
+            return Err(Refusal::bad_request(format_args!(
                 "the cursor is at position {through} of {}, which ends at {newest}: the broker's data is older than \
                  the cursor; subscribe without it",
                 topic.name

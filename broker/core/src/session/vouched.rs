@@ -10,7 +10,7 @@ use tidings_wire::units::show_size;
 use tidings_wire::{Code, Record, Records, Refusal, Transaction, topic_of};
 
 use super::batch::Batch;
-use super::{Session, bad_request};
+use super::{Session};
 use crate::access::{Guard, Principal, Screen};
 use crate::client::Client;
 use crate::gateway::{Notary, await_policy_after};
@@ -101,7 +101,7 @@ impl Session {
 
     /// Commits a gateway's transaction, with its messages protected as their topics demand.
     pub(super) async fn commit_vouched(&self, body: &[u8], notes: &[u8], sender: Sender) -> Result<Placed, Refusal> {
-        let transaction = Arc::new(Transaction::decode(body).map_err(bad_request)?);
+        let transaction = Arc::new(Transaction::decode(body).map_err(Refusal::bad_request)?);
         let give_up = Instant::now() + PATIENCE;
         loop {
             let version = self.policy_version();

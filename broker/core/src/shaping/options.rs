@@ -7,7 +7,6 @@ use tidings_services::{Circumstances, Pipeline, Services, Spacing};
 use tidings_wire::{Clock, Consumer, INBOX, Input, Pattern, Refusal, Selection, Start, topic_of};
 
 use super::account::QUEUE_BYTES;
-use crate::session::bad_request;
 
 const SPEED: &str = "speed";
 
@@ -29,14 +28,14 @@ impl Shaping {
     pub fn read<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Result<Option<Self>, Refusal> {
         let (mut services, mut given) = (Services::new(), Vec::new());
         for (name, value) in Services::NAMES.into_iter().filter_map(|name| Some((name, value_of(name)?.trim()))) {
-            services = services.set(name, value).map_err(|cause| bad_request(unusable(name, cause)))?;
+            services = services.set(name, value).map_err(|cause| Refusal::bad_request(unusable(name, cause)))?;
             given.push((name, value.to_owned()));
         }
         let speed = value_of(SPEED);
         if let Some(speed) = speed {
             let clock = services.spaced_by().unwrap_or(Clock::Stored);
             let spacing = speed.trim().parse().ok().and_then(|speed| Spacing::replay(speed, clock));
-            services = services.spacing(spacing.ok_or_else(|| bad_request(unusable(SPEED, "give a number above 0")))?);
+            services = services.spacing(spacing.ok_or_else(|| Refusal::bad_request(unusable(SPEED, "give a number above 0")))?);
         }
         Ok((!services.is_empty()).then_some(Self { services, given, has_speed: speed.is_some(), has_had: None }))
     }
@@ -58,14 +57,14 @@ impl Shaping {
 
     pub(super) fn check(&self, selection: &Selection) -> Result<(), Refusal> {
         if topic_of(&selection.pattern) == INBOX {
-            return Err(bad_request("an inbox takes no services, since each reply is awaited"));
+            return Err(Refusal::bad_request("an inbox takes no services, since each reply is awaited"));
         }
         let is_from_now = selection.from == Start::Now && selection.consumer.is_none() && selection.resume.is_none();
         if self.has_speed && is_from_now {
-            return Err(bad_request(unusable(SPEED, "it is for stored messages; give `from`, or `spacing` instead")));
+            return Err(Refusal::bad_request(unusable(SPEED, "it is for stored messages; give `from`, or `spacing` instead")));
         } else if self.has_speed && selection.pattern.parse::<Pattern>()?.topic().is_none() {
             let cause = "it keeps no order among topics; name one, or play several in step with `tidings replay`";
-            return Err(bad_request(unusable(SPEED, cause)));
+            return Err(Refusal::bad_request(unusable(SPEED, cause)));
         }
         Ok(())
     }

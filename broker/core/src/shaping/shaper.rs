@@ -100,7 +100,7 @@ impl Shaper {
 
     /// What the services hold at the end is not acknowledged, so a durable keeps it.
     pub(crate) async fn run(mut self) {
-        let panicked = |_| Err(Refusal::new(Code::BadRequest, "a service has failed; the broker's log may say why"));
+        let panicked = |_| Err(Refusal::bad_request("a service has failed; the broker's log may say why"));
         if let Err(refusal) = AssertUnwindSafe(self.serve()).catch_unwind().await.unwrap_or_else(panicked) {
             if self.supply.subscription.consumer().is_some() {
                 // So that what it held has not failed.

@@ -265,7 +265,7 @@ impl Transfers {
         if number < transfer.proposed {
             return Ok(false);
         } else if number >= transfer.terms.fragments() || length > transfer.terms.fragment_size as usize {
-            return Err(Refusal::new(Code::BadRequest, "a fragment does not fit the room that its transfer reserved"));
+            return Err(Refusal::bad_request("a fragment does not fit the room that its transfer reserved"));
         } else if number > transfer.proposed {
             return Err(lacks(transfer.proposed));
         }
@@ -276,7 +276,7 @@ impl Transfers {
     pub(crate) fn check_manifest(&mut self, manifest: Manifest, uploader: u64) -> Result<(), Refusal> {
         let transfer = self.owned(manifest.transfer, uploader)?;
         if transfer.terms.manifest(manifest.transfer) != manifest {
-            Err(Refusal::new(Code::BadRequest, "a manifest has other sizes than its transfer"))
+            Err(Refusal::bad_request("a manifest has other sizes than its transfer"))
         } else if transfer.proposed < transfer.terms.fragments() {
             Err(lacks(transfer.proposed))
         } else {

@@ -149,7 +149,7 @@ impl Scribe {
                     self.state.transfers.manifest_proposed(manifest.transfer);
                 }
             }
-            None => proposal.ticket.refuse(&Refusal::new(Code::BadRequest, "the record is no part of a large message")),
+            None => proposal.ticket.refuse(&Refusal::bad_request("the record is no part of a large message")),
         }
     }
 

@@ -168,10 +168,10 @@ impl Directory {
         for (nth, record) in transaction.records().enumerate() {
             record.check(&self.resources.limits).map_err(|refusal| of_message(nth, &record, &refusal))?;
             if [INBOX, Transaction::PATH].contains(&topic_of(record.path())) {
-                let refusal = Refusal::new(Code::BadRequest, "only what goes to a topic can be part of a transaction");
+                let refusal = Refusal::bad_request("only what goes to a topic can be part of a transaction");
                 return Err(of_message(nth, &record, &refusal));
             } else if record.is_large() {
-                let refusal = Refusal::new(Code::BadRequest, "a message in fragments cannot be part of a transaction");
+                let refusal = Refusal::bad_request("a message in fragments cannot be part of a transaction");
                 return Err(of_message(nth, &record, &refusal));
             }
         }
@@ -282,7 +282,7 @@ fn messages(transaction: &Transaction) -> impl Iterator<Item = Record<'_>> {
 }
 
 fn decode(body: &[u8]) -> Result<Transaction, Refusal> {
-    Transaction::decode(body).map_err(|cause| Refusal::new(Code::BadRequest, format_args!("bad transaction: {cause}")))
+    Transaction::decode(body).map_err(|cause| Refusal::bad_request(format_args!("bad transaction: {cause}")))
 }
 
 fn spent(position: u64) -> Refusal {

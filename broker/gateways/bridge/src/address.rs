@@ -9,7 +9,6 @@ use percent_encoding::percent_decode_str;
 use tidings_transport::Endpoint;
 use tidings_wire::Refusal;
 
-use crate::bad_request;
 use crate::password::Secret;
 
 const EXAMPLES: &str = "stomp://HOST/topic/NAME, stomp://HOST/queue/NAME or mqtt://HOST/NAME";
@@ -67,7 +66,7 @@ impl FromStr for Address {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        let not_a_url = || bad_request(format_args!("the other broker's URL must read {EXAMPLES}"));
+        let not_a_url = || Refusal::bad_request(format_args!("the other broker's URL must read {EXAMPLES}"));
         let (scheme, rest) = text.trim().split_once("://").ok_or_else(not_a_url)?;
         let (mut protocol, transport, port) = read_scheme(&scheme.to_ascii_lowercase())?;
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -105,7 +104,7 @@ fn read_scheme(scheme: &str) -> Result<(Protocol, &'static str, u16), Refusal> {
         "stomps" | "stomp+ssl" | "stomp+nio+ssl" => Ok((stomp, "tls", 61614)),
         "mqtt" | "mqtt+nio" => Ok((mqtt, "tcp", 1883)),
         "mqtts" | "mqtt+ssl" | "mqtt+nio+ssl" => Ok((mqtt, "tls", 8883)),
-        _ => Err(bad_request(format_args!("a bridge speaks stomp, stomps, mqtt and mqtts, as in {EXAMPLES}"))),
+        _ => Err(Refusal::bad_request(format_args!("a bridge speaks stomp, stomps, mqtt and mqtts, as in {EXAMPLES}"))),
     }
 }
 
@@ -117,22 +116,22 @@ impl Protocol {
                 *version = Some(match value.as_str() {
                     "3" | "311" | "3.1.1" => MqttVersion::V3,
                     "5" | "5.0" => MqttVersion::V5,
-                    _ => return Err(bad_request("MQTT's ?version= is 3.1.1 or 5")),
+                    _ => return Err(Refusal::bad_request("MQTT's ?version= is 3.1.1 or 5")),
                 });
             }
             (Self::Mqtt { .. }, "marks") if value.contains(['+', '#']) => {
-                return Err(bad_request("?marks= takes a topic without wildcards, or nothing"));
+                return Err(Refusal::bad_request("?marks= takes a topic without wildcards, or nothing"));
             }
             (Self::Mqtt { marks_topic, .. }, "marks") => *marks_topic = Some(value).filter(|topic| !topic.is_empty()),
             (Self::Mqtt { keeps_repeats, .. }, "repeats") => {
                 *keeps_repeats = match value.as_str() {
                     "keep" => true,
                     "drop" => false,
-                    _ => return Err(bad_request("MQTT's ?repeats= is drop or keep")),
+                    _ => return Err(Refusal::bad_request("MQTT's ?repeats= is drop or keep")),
                 };
             }
             _ => {
-                return Err(bad_request(
+                return Err(Refusal::bad_request(
                     "the URL has an unknown option: STOMP has ?vhost=, MQTT ?version=, ?marks= and ?repeats=, and \
                      stomps:// and mqtts:// ?ca=; write %3F for a question mark in a name",
                 ));
@@ -158,7 +157,7 @@ fn mqtt_filter(path: &str) -> Result<String, Refusal> {
         "#" | "**" if at == last => Ok("#"),
         "+" | "*" => Ok("+"),
         _ if level.contains(['+', '#']) => {
-            Err(bad_request("in an MQTT topic, `+` and `#` stand for whole levels, and `#` comes last"))
+            Err(Refusal::bad_request("in an MQTT topic, `+` and `#` stand for whole levels, and `#` comes last"))
         }
         _ => Ok(level),
     });
@@ -168,7 +167,7 @@ fn mqtt_filter(path: &str) -> Result<String, Refusal> {
 fn decode(text: &str) -> Result<String, Refusal> {
     match percent_decode_str(text).decode_utf8() {
         Ok(text) if !text.contains(char::is_control) => Ok(text.into_owned()),
-        _ => Err(bad_request("the URL holds a control character, or an escape that is not UTF-8")),
+        _ => Err(Refusal::bad_request("the URL holds a control character, or an escape that is not UTF-8")),
     }
 }
 

@@ -51,7 +51,6 @@ pub(crate) fn of(parcel: &Parcel, path: &str, bridge: &str, refusal: &Refusal, l
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bad_request;
 
     #[test]
     fn what_is_too_large_is_kept_in_parts() {
@@ -59,7 +58,7 @@ mod tests {
         parcel.headers.push("huge", &"x".repeat(HEADER_ROOM));
         parcel.headers.push("small", 5);
 
-        let letters = of(&parcel, "in", "feed", &bad_request("too large"), 4);
+        let letters = of(&parcel, "in", "feed", &Refusal::bad_request("too large"), 4);
 
         assert_eq!(letters.iter().map(|it| it.body.clone()).collect::<Vec<_>>(), ["aaaa", "aaaa", "b"]);
         assert_ne!(letters[0].id_at("dead", &parcel.trail), letters[1].id_at("dead", &parcel.trail));

@@ -7,7 +7,6 @@ use tidings_core::duty::{Duty, Runner, Work};
 use tidings_wire::Refusal;
 use tidings_wire::admin::Bridge;
 
-use crate::bad_request;
 use crate::monitor::Monitor;
 use crate::password::{Password, Secret};
 use crate::plan::Plan;
@@ -33,14 +32,16 @@ impl Declared {
     pub fn check(bridge: &Bridge) -> Result<(), Refusal> {
         let is_plain_name = |name: &String| Path::new(name).file_name().is_some_and(|last| last == name.as_str());
         if Plan::new(None, bridge)?.address.password.is_some() {
-            Err(bad_request("a declared bridge's URL must hold no password; use --password-file or --password-env"))
+            Err(Refusal::bad_request(
+                "a declared bridge's URL must hold no password; use --password-file or --password-env",
+            ))
         } else if !bridge.password_file.iter().all(is_plain_name) {
-            Err(bad_request(format_args!(
+            Err(Refusal::bad_request(format_args!(
                 "a declared bridge's --password-file is a name without a folder; put that file in `{SECRETS_FOLDER}` \
                  within each broker's data folder"
             )))
         } else if !bridge.password_env.iter().all(|name| name.starts_with(VARIABLE_PREFIX)) {
-            Err(bad_request(format_args!(
+            Err(Refusal::bad_request(format_args!(
                 "a declared bridge's --password-env names a variable of each broker that begins with {VARIABLE_PREFIX}"
             )))
         } else {
@@ -64,7 +65,7 @@ impl Declared {
 }
 
 fn bridge_of(work: &Work) -> Result<&Bridge, Refusal> {
-    if let Work::Bridge(bridge) = work { Ok(bridge) } else { Err(bad_request("this is not a bridge")) }
+    if let Work::Bridge(bridge) = work { Ok(bridge) } else { Err(Refusal::bad_request("this is not a bridge")) }
 }
 
 impl Runner for Declared {

@@ -8,7 +8,6 @@ use tidings_transport::stream::ticks;
 use tidings_wire::admin::Bridge;
 use tidings_wire::{Code, Consumer, Refusal};
 
-use crate::bad_request;
 use crate::home::Sdk;
 use crate::monitor::Monitor;
 use crate::password::{Password, Secret};
@@ -34,7 +33,7 @@ impl Foreground {
     pub fn new(name: Option<&str>, bridge: &Bridge) -> Result<Self, Refusal> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if name.is_some_and(|name| !(1..=LONGEST_NAME).contains(&name.len()) || !name.bytes().all(is_allowed)) {
-            return Err(bad_request(format_args!(
+            return Err(Refusal::bad_request(format_args!(
                 "a bridge's name is 1 to {LONGEST_NAME} letters, digits, `-`, `_` or `.`"
             )));
         }

@@ -34,11 +34,7 @@ pub use foreground::Foreground;
 #[doc(hidden)]
 pub use remote::overhear;
 
-use tidings_wire::{Code, Refusal};
-
-fn bad_request(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::BadRequest, cause)
-}
+use tidings_wire::Code;
 
 /// Whether a message that Tidings refuses so would be refused again, whatever an operator mends meanwhile.
 fn is_for_good(code: Code) -> bool {

@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 use tidings_wire::Refusal;
 use zeroize::Zeroizing;
 
-use crate::bad_request;
-
 /// The most that MQTT can carry.
 const LONGEST: usize = u16::MAX as usize;
 
@@ -21,22 +19,22 @@ impl Secret {
     pub(crate) fn new(text: String) -> Result<Self, Refusal> {
         let text = Zeroizing::new(text);
         if text.len() > LONGEST || text.contains(['\n', '\r', '\0']) {
-            return Err(bad_request("a password is one line of less than 64 KiB"));
+            return Err(Refusal::bad_request("a password is one line of less than 64 KiB"));
         }
         Ok(Self(text))
     }
 
     pub(crate) fn from_variable(name: &str) -> Result<Self, Refusal> {
-        let unset = |_| bad_request(format_args!("the environment variable {name} is not set"));
+        let unset = |_| Refusal::bad_request(format_args!("the environment variable {name} is not set"));
         Self::new(std::env::var(name).map_err(unset)?)
     }
 
     /// It blocks.
     pub(crate) fn from_file(path: &Path) -> Result<Self, Refusal> {
         let mut bytes = Zeroizing::new(Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(4 * LONGEST as u64).read_to_end(&mut bytes))
-            .map_err(|cause| bad_request(format_args!("cannot read the password in {}: {cause}", path.display())))?;
+        File::open(path).and_then(|file| file.take(4 * LONGEST as u64).read_to_end(&mut bytes)).map_err(|cause| {
+            Refusal::bad_request(format_args!("cannot read the password in {}: {cause}", path.display()))
+        })?;
         // A byte order mark overrides the encoding.
         let text = match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => text,
@@ -67,9 +65,10 @@ impl Password {
     pub(crate) async fn read(self) -> Result<Option<Secret>, Refusal> {
         match self {
             Self::Known(secret) => Ok(secret),
-            Self::InFile(path) => {
-                tokio::task::spawn_blocking(move || Secret::from_file(&path)).await.map_err(bad_request)?.map(Some)
-            }
+            Self::InFile(path) => tokio::task::spawn_blocking(move || Secret::from_file(&path))
+                .await
+                .map_err(Refusal::bad_request)?
+                .map(Some),
         }
     }
 }

@@ -6,7 +6,6 @@ use tidings_wire::admin::Bridge;
 use tidings_wire::{DEAD_LETTERS, Pattern, Refusal, check_path, topic_of};
 
 use crate::address::Address;
-use crate::bad_request;
 use crate::names::{Inwards, Outwards};
 use crate::trail::Mark;
 
@@ -51,7 +50,7 @@ impl Plan {
                 (address, Direction::Out(outwards), from.clone())
             }
             _ => {
-                return Err(bad_request(
+                return Err(Refusal::bad_request(
                     "a bridge has either --source URL and --to PATH, or --from PATTERN and --target URL",
                 ));
             }
@@ -119,13 +118,13 @@ fn check_settings(bridge: &Bridge) -> Result<(), Refusal> {
     ];
     let is_bad = |text: &String| text.is_empty() || text.len() > LONGEST_SETTING || text.contains(char::is_control);
     if let Some((flag, _)) = texts.iter().find(|(_, text)| text.as_ref().is_some_and(is_bad)) {
-        return Err(bad_request(format_args!("{flag} takes one line of 1 to {LONGEST_SETTING} bytes")));
+        return Err(Refusal::bad_request(format_args!("{flag} takes one line of 1 to {LONGEST_SETTING} bytes")));
     }
     if bridge.password_file.is_some() && bridge.password_env.is_some() {
-        return Err(bad_request("give --password-file or --password-env, not both"));
+        return Err(Refusal::bad_request("give --password-file or --password-env, not both"));
     }
     if bridge.heartbeat_ms.is_some_and(|millis| !(100..=3_600_000).contains(&millis)) {
-        return Err(bad_request("--heartbeat is from 100ms to 1h"));
+        return Err(Refusal::bad_request("--heartbeat is from 100ms to 1h"));
     }
     Ok(bridge.dead_letter.as_deref().map_or(Ok(()), check_path)?)
 }
@@ -143,7 +142,7 @@ fn check_inbound(bridge: &Bridge, source: &Address, to: &str) -> Result<(), Refu
     } else {
         return Ok(());
     };
-    Err(bad_request(problem))
+    Err(Refusal::bad_request(problem))
 }
 
 fn check_outbound(bridge: &Bridge, from: &str) -> Result<(), Refusal> {
@@ -156,7 +155,7 @@ fn check_outbound(bridge: &Bridge, from: &str) -> Result<(), Refusal> {
         ("--silence", bridge.silence_ms.is_some()),
     ];
     match inbound.iter().find(|(_, is_given)| *is_given) {
-        Some((flag, _)) => Err(bad_request(format_args!("{flag} goes with --source, not with --target"))),
+        Some((flag, _)) => Err(Refusal::bad_request(format_args!("{flag} goes with --source, not with --target"))),
         None => Ok(()),
     }
 }

@@ -16,7 +16,7 @@ use tidings_gateway::with_token;
 use tidings_transport::web::Guest;
 use tidings_wire::{Code, Refusal};
 
-use crate::failure::{Failure, Outcome, bad_request};
+use crate::failure::{Failure, Outcome};
 use crate::flags::{Flags, Plain};
 use crate::gateway::{Shared, Site};
 use crate::query::Query;
@@ -139,7 +139,7 @@ impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Site>> for Named<T> {
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Outcome<Self> {
         match Path::from_request_parts(parts, site).await {
             Ok(Path(name)) => Ok(Self(name)),
-            Err(rejection) => Err(bad_request(rejection.body_text()).into()),
+            Err(rejection) => Err(Refusal::bad_request(rejection.body_text()).into()),
         }
     }
 }

@@ -90,7 +90,3 @@ fn status_of_limit(message: &str) -> StatusCode {
 pub(crate) fn is_passing(refusal: &Refusal) -> bool {
     matches!(refusal.code, Code::NotLeader | Code::NoMajority | Code::Unavailable)
 }
-
-pub(crate) fn bad_request(cause: impl Display) -> Refusal {
-    Refusal::new(Code::BadRequest, cause)
-}

@@ -126,5 +126,5 @@ async fn no_path(State(site): State<Arc<Site>>) -> Failure {
 
 async fn no_method(method: Method) -> Failure {
     let cause = format_args!("that path does not take {method}; the header Allow says what it takes");
-    Failure::new(StatusCode::METHOD_NOT_ALLOWED, Refusal::new(Code::BadRequest, cause))
+    Failure::new(StatusCode::METHOD_NOT_ALLOWED, Refusal::bad_request(cause))
 }

@@ -5,18 +5,17 @@ use std::fmt::{self, Display};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use tidings_wire::Refusal;
 
-use crate::failure::bad_request;
 
 /// An empty body is `null`.
 pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed {
-        return Err(bad_request("the request's body is not UTF-8"));
+        return Err(Refusal::bad_request("the request's body is not UTF-8"));
     } else if text.trim().is_empty() {
-        return serde_json::from_str("null").map_err(|_| bad_request("the request has no body; send a JSON object"));
+        return serde_json::from_str("null").map_err(|_| Refusal::bad_request("the request has no body; send a JSON object"));
     }
     let mut reader = serde_json::Deserializer::from_str(&text);
-    let wrong = |cause: &dyn Display| bad_request(format_args!("the request's JSON will not do: {cause}"));
+    let wrong = |cause: &dyn Display| Refusal::bad_request(format_args!("the request's JSON will not do: {cause}"));
     let value = serde_path_to_error::deserialize(Strict(&mut reader)).map_err(|cause| wrong(&cause))?;
     reader.end().map(|()| value).map_err(|cause| wrong(&cause))
 }

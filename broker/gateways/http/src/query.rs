@@ -12,7 +12,6 @@ use tidings_wire::notation::Pos;
 use tidings_wire::units::{parse_duration, show_duration};
 use tidings_wire::{Clock, Consumer, End, Filters, Refusal, Selection, Start, build};
 
-use crate::failure::bad_request;
 use crate::flags::{Flag, Kind};
 
 /// It has no `Debug`, since it may hold a token.
@@ -24,10 +23,10 @@ impl Query {
         let mut query = Self(Vec::new());
         for pair in text.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = decode(name).ok_or_else(|| bad_request("a parameter's name is not UTF-8"))?;
+            let name = decode(name).ok_or_else(|| Refusal::bad_request("a parameter's name is not UTF-8"))?;
             let flag = known().find(|flag| flag.name == name).ok_or_else(|| {
                 let names = known().map(|flag| flag.name).collect::<Vec<_>>().join(", ");
-                bad_request(format_args!("there is no parameter {} here, only {names}", excerpt(&name)))
+                Refusal::bad_request(format_args!("there is no parameter {} here, only {names}", excerpt(&name)))
             })?;
             let value = decode(value).ok_or_else(|| unusable(&name, "it is not UTF-8"))?;
             if flag.kind != Kind::Texts && query.text(&name).is_some() {
@@ -134,7 +133,7 @@ impl Query {
             (None, None, true) => return Ok(Queue::new(pattern).selection(identity, filters, 0)?.starting(from)),
             (Some(name), None, false) => Consumer::durable(name),
             (None, Some(name), false) => Consumer::group(name),
-            _ => return Err(bad_request("give only one of `durable`, `group` and `queue`")),
+            _ => return Err(Refusal::bad_request("give only one of `durable`, `group` and `queue`")),
         };
         let consumer = if self.is_set("change-filter") { consumer.change_filter() } else { consumer };
         Ok(Selection::new(pattern).filtered(filters).starting(from).consumed_by(consumer))
@@ -157,11 +156,11 @@ impl Query {
 }
 
 pub(crate) fn missing(name: &str) -> Refusal {
-    bad_request(format_args!("the parameter `{name}` is missing"))
+    Refusal::bad_request(format_args!("the parameter `{name}` is missing"))
 }
 
 pub(crate) fn unusable(name: &str, cause: impl Display) -> Refusal {
-    bad_request(format_args!("`{name}` cannot be used: {cause}"))
+    Refusal::bad_request(format_args!("`{name}` cannot be used: {cause}"))
 }
 
 fn decode(text: &str) -> Option<String> {

@@ -14,7 +14,7 @@ use tidings_wire::{Code, Limits, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::failure::{Failure, Outcome, bad_request};
+use crate::failure::{Failure, Outcome};
 use crate::gateway::Shared;
 use crate::json;
 
@@ -115,7 +115,7 @@ impl Upload {
         match timeout_at(deadline, self.body.frame()).await {
             Ok(None) => Ok(None),
             Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
-            Ok(Some(Err(cause))) => Err(bad_request(format_args!("the request's body broke off: {cause}")).into()),
+            Ok(Some(Err(cause))) => Err(Refusal::bad_request(format_args!("the request's body broke off: {cause}")).into()),
             Err(_) => {
                 let cause = format_args!("the request's body comes slower than {} a second", show_size(LEAST_PACE));
                 Err(Failure::new(StatusCode::REQUEST_TIMEOUT, Refusal::new(Code::Limit, cause)))

@@ -13,7 +13,6 @@ use crate::directory::Directory;
 use crate::log::storage_failure;
 use crate::remote::letter::Letters;
 use crate::remote::{Call, reader};
-use crate::session::bad_request;
 use crate::{duty, find, resend, transaction, why};
 
 /// The most of a log that one call is given, beside one entry.
@@ -25,7 +24,7 @@ pub(super) async fn answer(directory: &Arc<Directory>, call: Call, tail: Bytes, 
 }
 
 fn json(value: impl Serialize) -> Result<Value, Refusal> {
-    serde_json::to_value(value).map_err(bad_request)
+    serde_json::to_value(value).map_err(Refusal::bad_request)
 }
 
 fn inputs(inputs: Vec<(Grasp, u64)>) -> Vec<Input> {
@@ -103,7 +102,7 @@ async fn carry_out(
         Call::Reply => json(directory.reply_here(&Record::read(&tail)?)?),
         Call::Heed(version) => json(directory.heed_policy(version).await?),
         Call::HasKmc => json(directory.guard()?.security.kmc.is_some()),
-        Call::Kmc => json(directory.ask_own_kmc(serde_json::from_slice(&tail).map_err(bad_request)?).await?),
+        Call::Kmc => json(directory.ask_own_kmc(serde_json::from_slice(&tail).map_err(Refusal::bad_request)?).await?),
         Call::Run => json(directory.resources.executor.run),
         Call::Claim(bid) => json(directory.contest(bid).await),
         Call::Claims(bids) => {

@@ -10,7 +10,6 @@ use tidings_wire::admin::{Answer, Request, TopicInfo};
 use tidings_wire::{Code, Draft, Notice, Record, Refusal, Selection, Verdict};
 
 use super::{Fed, Feed, Home, Outcome, Store};
-use crate::bad_request;
 
 fn closed(Closed(reason): Closed) -> Refusal {
     reason.unwrap_or_else(|| Refusal::new(Code::Unavailable, "the bridge's session was closed"))
@@ -30,7 +29,7 @@ impl Home for Duty {
     }
 
     async fn feed(&self, in_flight: u32) -> Result<Receiver, Refusal> {
-        let mut selection = Duty::feed(self).ok_or_else(|| bad_request("the bridge sends nothing"))?;
+        let mut selection = Duty::feed(self).ok_or_else(|| Refusal::bad_request("the bridge sends nothing"))?;
         selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = in_flight);
         let (session, events) = self.connect()?;
         Receiver::open(session, events, selection, None).await

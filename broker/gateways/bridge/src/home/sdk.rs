@@ -7,7 +7,6 @@ use tidings_client::{Client, Error, Item, Message, PendingReceipt, Publication, 
 use tidings_wire::{Code, Draft, Record, Refusal, Selection, Timestamp, Verdict};
 
 use super::{Fed, Feed, Home, Outcome, Store};
-use crate::bad_request;
 
 pub(crate) struct Sdk {
     pub(crate) client: Client,
@@ -35,7 +34,7 @@ impl Home for Sdk {
     }
 
     async fn feed(&self, in_flight: u32) -> Result<Subscription, Refusal> {
-        let mut selection = self.feed.clone().ok_or_else(|| bad_request("the bridge sends nothing"))?;
+        let mut selection = self.feed.clone().ok_or_else(|| Refusal::bad_request("the bridge sends nothing"))?;
         selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = in_flight);
         self.client.subscribe(selection).await.map_err(refusal)
     }

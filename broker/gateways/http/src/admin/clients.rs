@@ -2,6 +2,7 @@
 
 use axum::response::Response;
 use serde::Serialize;
+use tidings_wire::Refusal;
 use tidings_wire::admin::{ClientInfo, Diagnosis, Inquiry, Request, SubscriptionInfo};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -9,7 +10,7 @@ use utoipa_axum::routes;
 use super::listing::list;
 use super::{Listed, administer};
 use crate::call::{Asking, Named};
-use crate::failure::{Outcome, bad_request};
+use crate::failure::Outcome;
 use crate::flags;
 use crate::gateway::Routes;
 
@@ -75,7 +76,7 @@ async fn why(Named(subscription): Named, Asking(call, ..): Asking<flags::Why>) -
         (None, None) => Inquiry::Recent,
         (Some(from), None) => Inquiry::From(from),
         (None, Some(id)) => Inquiry::Id(id),
-        (Some(_), Some(_)) => return Err(bad_request("give `from` or `id`, not both").into()),
+        (Some(_), Some(_)) => return Err(Refusal::bad_request("give `from` or `id`, not both").into()),
     };
     administer(call, Request::Why { subscription: subscription.as_str().into(), about }).await
 }

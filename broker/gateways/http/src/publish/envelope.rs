@@ -13,7 +13,6 @@ use tidings_wire::notation::Header;
 use tidings_wire::{Draft, HeaderBlock, Priority, Refusal, Timestamp, Value, check_path, is_xml_type};
 
 use crate::call::Call;
-use crate::failure::bad_request;
 use crate::query::{Query, unusable};
 
 const CORRELATION_ID: &str = "correlation-id";
@@ -132,7 +131,7 @@ fn read_headers(query: &Query, sent: &HeaderMap) -> Result<HeaderBlock, Refusal>
 fn read_spellings(sent: &HeaderMap) -> Result<HashMap<String, String>, Refusal> {
     let Some(names) = sent.get(Head::NAMES) else { return Ok(HashMap::new()) };
     let names: Vec<String> = serde_json::from_str(&unescape(text(Head::NAMES, names)?))
-        .map_err(|_| bad_request(r#"the header Tidings-Names takes a JSON array such as ["orderId"]"#))?;
+        .map_err(|_| Refusal::bad_request(r#"the header Tidings-Names takes a JSON array such as ["orderId"]"#))?;
     Ok(names.into_iter().map(|name| (name.to_ascii_lowercase(), name)).collect())
 }
 
@@ -143,15 +142,15 @@ fn unescape(text: &str) -> Cow<'_, str> {
 
 fn checked(name: &str) -> Result<&str, Refusal> {
     match name {
-        "" => Err(bad_request("a header has no name")),
-        _ if is_reserved(name) => Err(bad_request("headers that begin with `tidings-` are the broker's; rename yours")),
+        "" => Err(Refusal::bad_request("a header has no name")),
+        _ if is_reserved(name) => Err(Refusal::bad_request("headers that begin with `tidings-` are the broker's; rename yours")),
         _ => Ok(name),
     }
 }
 
 fn text<'a>(name: &str, value: &'a HeaderValue) -> Result<&'a str, Refusal> {
     let cause = format_args!("the header {name} is not UTF-8; a query parameter can carry any text");
-    str::from_utf8(value.as_bytes()).map_err(|_| bad_request(cause))
+    str::from_utf8(value.as_bytes()).map_err(|_| Refusal::bad_request(cause))
 }
 
 /// In UTF-8, UTF-16 or a single-byte encoding.

@@ -14,7 +14,7 @@ use super::attachment::{Attachment, PAUSE};
 use super::lease::{Judgement, LONGEST_LEASE};
 use super::ticket::Ticket;
 use crate::call::{Asking, Call};
-use crate::failure::{Outcome, bad_request};
+use crate::failure::{Outcome};
 use crate::query::unusable;
 use crate::read::{Feed, Item};
 
@@ -90,11 +90,11 @@ fn cut(reason: Option<String>, usual: &str) -> String {
 
 async fn judge(call: Call, acks: &[String], judgement: Judgement) -> Outcome<StatusCode> {
     if acks.len() > MOST_ACKS {
-        return Err(bad_request(format_args!("one request takes up to {MOST_ACKS} acks")).into());
+        return Err(Refusal::bad_request(format_args!("one request takes up to {MOST_ACKS} acks")).into());
     }
     let mut by_lease = BTreeMap::<_, Vec<Input>>::new();
     for ack in acks {
-        let unknown = || bad_request(format_args!("{} is not the `ack` of a pulled message", excerpt(ack)));
+        let unknown = || Refusal::bad_request(format_args!("{} is not the `ack` of a pulled message", excerpt(ack)));
         let Ticket { lease, durable, inputs } = Ticket::read(ack).ok_or_else(unknown)?;
         by_lease.entry((durable, lease)).or_default().extend(inputs);
     }

@@ -8,7 +8,6 @@ use tidings_wire::{Cursor, LogName, Notice, Refusal};
 
 use super::Place;
 use crate::compact::{Reader, Writer};
-use crate::failure::bad_request;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Bookmark {
@@ -26,10 +25,10 @@ impl Bookmark {
         let mut bookmark = Self::new(cloud);
         match bookmark.restore(id) {
             Some(digest) if digest == digest_of(cloud) => Ok(bookmark),
-            Some(_) => Err(bad_request(
+            Some(_) => Err(Refusal::bad_request(
                 "the last event's id is from another cloud, or from before this one's data was wiped; subscribe without it",
             )),
-            None => Err(bad_request("the last event's id is none that a Tidings broker gave; send it unchanged")),
+            None => Err(Refusal::bad_request("the last event's id is none that a Tidings broker gave; send it unchanged")),
         }
     }
 

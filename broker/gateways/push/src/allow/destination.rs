@@ -7,7 +7,6 @@ use std::str::FromStr;
 use tidings_wire::Refusal;
 
 use super::address::Network;
-use super::bad_request;
 use super::target::{Target, segments};
 
 /// A URL with all that lies below it, or a range of addresses to which allowed URLs may lead. It is displayed in its one
@@ -55,13 +54,13 @@ impl FromStr for Destination {
         let Some((scheme, rest)) = text.split_once("://") else {
             let cause = "a destination is a URL such as https://hooks.example.com/orders or https://*.example.com, or \
                          addresses such as 10.1.0.0/16";
-            return Network::parse(text).map(|network| Self(Entry::Network(network))).ok_or_else(|| bad_request(cause));
+            return Network::parse(text).map(|network| Self(Entry::Network(network))).ok_or_else(|| Refusal::bad_request(cause));
         };
         let (authority, path) = rest.split_at(rest.find(['/', '\\', '?', '#']).unwrap_or(rest.len()));
         let on_any_port = authority.strip_suffix(":*");
         let url = Target::parse(&format!("{scheme}://{}{path}", on_any_port.unwrap_or(authority)))?;
         if url.has_query() || url.path().contains('*') {
-            return Err(bad_request(
+            return Err(Refusal::bad_request(
                 "a destination allows all that lies below its path, so leave out the query or the `*`",
             ));
         }
@@ -100,7 +99,7 @@ impl Hosts {
             (None, "*") => Ok(Self::Any),
             (None, name) if is_name(name) => Ok(Self::Named(name.to_owned())),
             (None, name) if name.strip_prefix("*.").is_some_and(is_name) => Ok(Self::Under(name[1..].to_owned())),
-            _ => Err(bad_request("a destination's host is a name, an address, `*.` and a name, or `*`")),
+            _ => Err(Refusal::bad_request("a destination's host is a name, an address, `*.` and a name, or `*`")),
         }
     }
 }

@@ -71,7 +71,3 @@ impl AllowList {
         Err(Refusal::new(Code::Denied, cause))
     }
 }
-
-fn bad_request(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::BadRequest, cause)
-}

@@ -6,7 +6,7 @@ use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
-use tidings_wire::{Code, Refusal};
+use tidings_wire::Refusal;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
@@ -24,7 +24,7 @@ pub struct Roots(Option<TlsConnector>);
 impl Roots {
     /// Only the certificates in this text.
     pub fn from_pem(pem: &str) -> Result<Self, Refusal> {
-        let wrong = |cause: &str| Refusal::new(Code::BadRequest, format_args!("the CA will not do: {cause}"));
+        let wrong = |cause: &str| Refusal::bad_request(format_args!("the CA will not do: {cause}"));
         if pem.len() > LONGEST_PEM {
             return Err(wrong("it is over 64 KiB; give only the receiver's own authority"));
         } else if pem.contains("PRIVATE KEY") {

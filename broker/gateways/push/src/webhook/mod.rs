@@ -64,7 +64,7 @@ fn webhook_in(work: &Work) -> Result<&SignedWebhook, Refusal> {
 }
 
 fn no_webhook() -> Refusal {
-    Refusal::new(Code::BadRequest, "that is no webhook")
+    Refusal::bad_request("that is no webhook")
 }
 
 struct Depot {

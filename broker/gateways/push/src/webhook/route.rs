@@ -32,7 +32,7 @@ pub(super) fn check_settings(settings: &Webhook) -> Result<(Target, Roots), Refu
     } else {
         return Ok((target, settings.ca.as_deref().map(Roots::from_pem).transpose()?.unwrap_or_default()));
     };
-    Err(Refusal::new(Code::BadRequest, fault))
+    Err(Refusal::bad_request(fault))
 }
 
 pub(super) struct Route {

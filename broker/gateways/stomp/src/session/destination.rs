@@ -1,7 +1,7 @@
 //! What a destination names.
 
 use tidings_gateway::{Inbox, Naming, Queue, excerpt};
-use tidings_wire::{Code, Refusal};
+use tidings_wire::Refusal;
 
 use crate::codec::Version;
 
@@ -85,7 +85,7 @@ pub(super) fn put_reply_to(path: &str, naming: &Naming, version: Version, out: &
 
 #[cold]
 pub(super) fn unusable(destination: &str, cause: &str) -> Refusal {
-    Refusal::new(Code::BadRequest, format_args!("cannot use the destination {}: {cause}", excerpt(destination)))
+    Refusal::bad_request(format_args!("cannot use the destination {}: {cause}", excerpt(destination)))
 }
 
 #[cfg(test)]

@@ -97,5 +97,5 @@ pub(super) fn missing(command: &str, header: &str) -> Refusal {
 
 #[cold]
 pub(super) fn unknown(header: &str, value: &str, choices: &str) -> Refusal {
-    Refusal::new(Code::BadRequest, format_args!("the header `{header}` is {}; give {choices}", excerpt(value)))
+    Refusal::bad_request(format_args!("the header `{header}` is {}; give {choices}", excerpt(value)))
 }

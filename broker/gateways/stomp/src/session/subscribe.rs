@@ -29,7 +29,7 @@ const PREFETCH: u32 = 1000;
 impl Conversation<'_> {
     pub(super) fn subscribe(&mut self, frame: &Frame<'_>) -> Result<Option<Errand>, Refusal> {
         if let Some((_, cause)) = UNSUPPORTED.iter().find(|(header, _)| is_set(frame, header)) {
-            return Err(bad_request(cause));
+            return Err(Refusal::bad_request(cause));
         }
         let destination = frame.header("destination").ok_or_else(|| missing("SUBSCRIBE", "destination"))?;
         let id = frame.header("id");
@@ -74,7 +74,9 @@ impl Conversation<'_> {
         let target = Destination::read(destination, self.naming, &mut scratch)?;
         let (selection, prefix) = match (target, self.named_durable(frame)?) {
             (Destination::Topic(_), None) if is_set(frame, "durable") => {
-                return Err(bad_request("a durable subscription needs a name; give activemq.subscriptionName"));
+                return Err(Refusal::bad_request(
+                    "a durable subscription needs a name; give activemq.subscriptionName",
+                ));
             }
             (Destination::Topic(pattern), None) => (Selection::new(pattern).filtered(filters), None),
             (Destination::Topic(pattern), Some(name)) => {
@@ -167,7 +169,7 @@ impl Conversation<'_> {
     fn named_durable(&self, frame: &Frame<'_>) -> Result<Option<String>, Refusal> {
         let Some(name) = DURABLE_NAMES.into_iter().find_map(|header| frame.header(header)) else { return Ok(None) };
         let Some(client) = self.extras.as_ref().and_then(|extras| extras.names.client_id.as_ref()) else {
-            return Err(bad_request(
+            return Err(Refusal::bad_request(
                 "a durable subscription belongs to a client; give the header client-id on CONNECT",
             ));
         };
@@ -195,8 +197,4 @@ fn start(text: &str) -> Result<Start, Refusal> {
 
 fn is_set(frame: &Frame<'_>, name: &str) -> bool {
     frame.header(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-}
-
-fn bad_request(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::BadRequest, cause)
 }

@@ -135,7 +135,7 @@ impl Subscriptions {
     fn check_unused(&self, id: Option<&str>, version: Version) -> Result<(), Refusal> {
         let Some(id) = id.filter(|id| self.find(id, version).is_some()) else { return Ok(()) };
         let cause = format!("the subscription id {} is in use; choose another, or unsubscribe first", excerpt(id));
-        Err(Refusal::new(Code::BadRequest, cause))
+        Err(Refusal::bad_request(cause))
     }
 
     fn list(&mut self, place: usize) {

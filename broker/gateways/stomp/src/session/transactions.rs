@@ -49,7 +49,7 @@ impl Transactions {
     fn begin(&mut self, name: &str, limits: &Limits) -> Result<(), Refusal> {
         if self.open.iter().any(|open| open.name == name) {
             let cause = format!("the transaction {} is already open; commit or abort it first", excerpt(name));
-            return Err(Refusal::new(Code::BadRequest, cause));
+            return Err(Refusal::bad_request(cause));
         }
         if self.open.len() == MOST_OPEN {
             let cause = format!("this connection has {MOST_OPEN} transactions open, the limit; commit or abort some");
