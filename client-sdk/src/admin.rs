@@ -5,8 +5,9 @@ pub use tidings_wire::admin::{
     Acks, ArchiveOptions, Bridge, BridgeInfo, BridgeState, BridgeStatus, BrokerId, BrokerInfo, BrokerState, Charter,
     ClientInfo, CloudInfo, Column, Diagnosis, DurableInfo, DurableOptions, DurableSettings, DutyInfo, DutyState,
     Finding, Inquiry, Key, LinkInfo, Mode, Move, Offer, Protection, Recovery, ReplicaInfo, SchemaFile, Secret,
-    SequenceGap, Standing, State, Storage, Subscriber, SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, Webhook,
-    WebhookInfo, WebhookOptions, WebhookStatus, WhenFull,
+    SequenceGap, SoapInfo, SoapReliability, SoapResource, SoapRole, Standing, State, Storage, Subscriber,
+    SubscriptionInfo, TopicInfo, TopicOptions, TopicSearch, Webhook, WebhookInfo, WebhookOptions, WebhookStatus,
+    WhenFull,
 };
 
 use tidings_trust::Order;
@@ -371,7 +372,8 @@ impl Care {
             ShowWebhook { .. } | ListWebhooks { .. } | AllowDestination { .. } | ListDestinations => Self::Repeatable,
             ShowBridge { .. } | ListBridges { .. } | SetBridge { .. } => Self::Repeatable,
             CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. } | DisallowDestination { .. } => Self::Once,
-            CreateBridge { .. } | DeleteBridge { .. } => Self::Once,
+            CreateBridge { .. } | DeleteBridge { .. } | CreateSoapProxy { .. } | DeleteSoap { .. } => Self::Once,
+            ShowSoap { .. } | ListSoap { .. } | SetSoapProxy { .. } => Self::Repeatable,
             _ => Self::ThisBroker,
         }
     }

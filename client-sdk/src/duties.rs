@@ -1,6 +1,8 @@
-//! An operator's requests about webhooks and bridges, which the cloud runs.
+//! An operator's requests about webhooks, bridges and web services, which the cloud runs.
 
-use tidings_wire::admin::{Answer, Bridge, BridgeInfo, BridgeStatus, Request, WebhookInfo, WebhookOptions};
+use tidings_wire::admin::{
+    Answer, Bridge, BridgeInfo, BridgeStatus, DutyInfo, Request, SoapInfo, SoapResource, WebhookInfo, WebhookOptions,
+};
 
 use crate::Error;
 use crate::admin::{Admin, ask};
@@ -32,14 +34,8 @@ impl Admin {
 
     /// Every webhook that this client may see, by name.
     pub async fn webhooks(&self) -> Result<Vec<WebhookInfo>, Error> {
-        let mut all = Vec::<WebhookInfo>::new();
-        loop {
-            let after = all.last().map(|info| info.duty.name.clone());
-            match ask!(self, Request::ListWebhooks { after }, Answer::Webhooks(page) => page)? {
-                page if page.is_empty() => return Ok(all),
-                page => all.extend(page),
-            }
-        }
+        let page = |after| async move { ask!(self, Request::ListWebhooks { after }, Answer::Webhooks(page) => page) };
+        all_pages(page, |info| &info.duty).await
     }
 
     /// Lets webhooks post to this URL and to the paths below it. Returns all that are allowed.
@@ -88,13 +84,49 @@ impl Admin {
 
     /// Every bridge that this client may see, declared or in the foreground, by name.
     pub async fn bridges(&self) -> Result<Vec<BridgeInfo>, Error> {
-        let mut all = Vec::<BridgeInfo>::new();
-        loop {
-            let after = all.last().map(|info| info.duty.name.clone());
-            match ask!(self, Request::ListBridges { after }, Answer::Bridges(page) => page)? {
-                page if page.is_empty() => return Ok(all),
-                page => all.extend(page),
-            }
+        let page = |after| async move { ask!(self, Request::ListBridges { after }, Answer::Bridges(page) => page) };
+        all_pages(page, |info| &info.duty).await
+    }
+
+    /// Declares an intermediary before a SOAP service, which runs as this client's identity.
+    pub async fn create_soap_proxy(&self, name: &str, proxy: SoapResource) -> Result<SoapInfo, Error> {
+        let request = Request::CreateSoapProxy { name: name.to_owned(), proxy: Box::new(proxy) };
+        ask!(self, request, Answer::Soap(info) => *info)
+    }
+
+    /// Replaces a proxy's definition. The messages that wait in it stay.
+    pub async fn set_soap_proxy(&self, name: &str, proxy: SoapResource) -> Result<SoapInfo, Error> {
+        let request = Request::SetSoapProxy { name: name.to_owned(), proxy: Box::new(proxy) };
+        ask!(self, request, Answer::Soap(info) => *info)
+    }
+
+    /// Deletes something that the SOAP gateway keeps, with the messages that wait in it.
+    pub async fn delete_soap(&self, name: &str) -> Result<(), Error> {
+        ask!(self, Request::DeleteSoap { name: name.to_owned() }, Answer::Done => ())
+    }
+
+    /// One subscription, pull point, registration or proxy of the SOAP gateway.
+    pub async fn soap_resource(&self, name: &str) -> Result<SoapInfo, Error> {
+        ask!(self, Request::ShowSoap { name: name.to_owned() }, Answer::Soap(info) => *info)
+    }
+
+    /// All of those that this client may see, by name.
+    pub async fn soap_resources(&self) -> Result<Vec<SoapInfo>, Error> {
+        let page = |after| async move { ask!(self, Request::ListSoap { after }, Answer::Soaps(page) => page) };
+        all_pages(page, |info| &info.duty).await
+    }
+}
+
+async fn all_pages<T, Page: Future<Output = Result<Vec<T>, Error>>>(
+    page_after: impl Fn(Option<String>) -> Page,
+    duty: fn(&T) -> &DutyInfo,
+) -> Result<Vec<T>, Error> {
+    let mut all = Vec::new();
+    loop {
+        let after = all.last().map(|info| duty(info).name.clone());
+        match page_after(after).await? {
+            page if page.is_empty() => return Ok(all),
+            page => all.extend(page),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::directory::Directory;
 use crate::durable::Durable;
 use crate::log::storage_failure;
 use crate::remote::Call;
-use crate::session::{check_position};
+use crate::session::check_position;
 use crate::subscription::{Place, Subscription};
 use crate::topic::Topic;
 

@@ -12,7 +12,7 @@ use tidings_transport::Endpoint;
 use tidings_wire::{Limits, units};
 use toml::Table;
 
-use crate::{DiscoverySettings, SecuritySettings, TlsSettings, WebhookSettings};
+use crate::{DiscoverySettings, SecuritySettings, SoapSettings, TlsSettings, WebhookSettings};
 
 const LEAST_HEAL_RATE: u64 = 64 << 10;
 
@@ -52,6 +52,8 @@ pub struct Config {
     pub durables: DurableDefaults,
     /// Where webhooks may go at first.
     pub webhooks: WebhookSettings,
+    /// For web services.
+    pub soap: SoapSettings,
     /// What the services of gateways' subscribers may hold.
     pub services: ServiceSettings,
     /// The bounds on what is accepted.
@@ -123,6 +125,7 @@ impl Default for Config {
             storage: StorageSettings::default(),
             durables: DurableDefaults::default(),
             webhooks: WebhookSettings::default(),
+            soap: SoapSettings::default(),
             services: ServiceSettings::default(),
             limits: Limits::default(),
         }

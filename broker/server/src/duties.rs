@@ -4,6 +4,7 @@ use serde::Deserialize;
 use tidings_bridge::Declared;
 use tidings_core::duty::{Kind, Runners};
 use tidings_push::{Destination, Webhooks};
+use tidings_soap::WebServices;
 use tidings_wire::Refusal;
 
 use crate::{Config, ConfigError};
@@ -17,12 +18,13 @@ pub struct WebhookSettings {
     pub allow: Vec<String>,
 }
 
-pub(crate) fn runners(config: &Config) -> Result<Runners, ConfigError> {
+pub(crate) fn runners(config: &Config, soap: &WebServices) -> Result<Runners, ConfigError> {
     let seeds: Result<_, _> = config.webhooks.allow.iter().map(|entry| normalise(entry)).collect();
     let seeds = seeds.map_err(|cause| ConfigError(format!("webhooks.allow: {cause}")))?;
     Ok(Runners::new()
         .destinations(normalise, seeds)
         .with(Kind::Webhook, Webhooks)
+        .with(Kind::Soap, soap.runner())
         .with(Kind::Bridge, Declared::new(&config.data)))
 }
 

@@ -30,6 +30,7 @@ pub(crate) struct Host {
     pub(crate) config: Config,
     pub(crate) entrance: Entrance,
     pub(crate) http: tidings_http::Gateway,
+    pub(crate) soap: tidings_soap::Gateway,
     /// Bounds the open sockets, those that have not finished their handshake included.
     pub(crate) room: Arc<Semaphore>,
     pub(crate) tasks: TaskTracker,
@@ -162,12 +163,14 @@ impl Listener {
             && matches!(self.endpoint.scheme(), "http" | "https" | "ws" | "wss")
         {
             let (naming, is_safe_for_tokens) = (self.naming.clone(), self.is_safe_for_tokens);
-            let api = host.http.mount(build!(Mount {
+            let mount = build!(Mount {
                 base: self.endpoint.path().to_owned(),
+                is_secure: matches!(self.endpoint.scheme(), "https" | "wss"),
                 is_exposed: !is_safe_for_tokens,
                 is_discovery_only: host.config.cloud.discovery_only,
-            }));
-            door.let_to(Web { host: host.clone(), api, naming, is_safe_for_tokens });
+            });
+            let (api, soap) = (host.http.mount(mount.clone()), host.soap.mount(mount));
+            door.let_to(Web { host: host.clone(), api, soap, naming, is_safe_for_tokens });
         }
         host.tasks.spawn(self.accept(callers, host.clone()));
     }

@@ -10,6 +10,7 @@ use tidings_cloud::{DEFAULT_NAME, Node, Setup};
 use tidings_core::Settings;
 use tidings_core::duty::Duties;
 use tidings_services::time::HOST_CLOCK;
+use tidings_soap::WebServices;
 use tidings_store::disk::{Disk, SystemDisk};
 use tidings_transport::tls::Acceptor;
 use tidings_transport::{Door, Foyer};
@@ -90,7 +91,8 @@ impl Server {
 
     async fn assemble(disk: Arc<dyn Disk>, config: Config, doors: &mut Vec<Door>) -> Result<Self, StartError> {
         config.check()?;
-        let runners = duties::runners(&config)?;
+        let soap = WebServices::new(&config.soap).await.map_err(|cause| ConfigError(cause.message))?;
+        let runners = duties::runners(&config, &soap)?;
         // Before anything is stored, since stored times never fall.
         let mut ntp = config.time.servers()?;
         ntp.correct(&HOST_CLOCK).await;
@@ -144,6 +146,7 @@ impl Server {
         let stopping = CancellationToken::new();
         let host = Arc::new(Host {
             http: tidings_http::Gateway::new(broker.clone(), stopping.clone()),
+            soap: soap.gateway(broker.clone()),
             broker,
             node,
             config,

@@ -7,6 +7,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use tidings_gateway::Naming;
 use tidings_http::Api;
+use tidings_soap::Endpoints;
 use tidings_transport::web::{Body, Speaker, Tenant};
 use tidings_wire::Record;
 
@@ -16,6 +17,7 @@ use crate::listener::Host;
 pub(crate) struct Web {
     pub(crate) host: Arc<Host>,
     pub(crate) api: Api,
+    pub(crate) soap: Endpoints,
     pub(crate) naming: Arc<Naming>,
     /// False if other machines can reach it without TLS.
     pub(crate) is_safe_for_tokens: bool,
@@ -23,7 +25,11 @@ pub(crate) struct Web {
 
 impl Tenant for Web {
     fn answer(&self, request: Request<Incoming>) -> BoxFuture<'_, Response<Body>> {
-        Box::pin(self.api.answer(request))
+        if Endpoints::covers(request.uri().path()) {
+            Box::pin(self.soap.answer(request))
+        } else {
+            Box::pin(self.api.answer(request))
+        }
     }
 
     fn speaker(&self, subprotocol: &str) -> Option<Speaker> {

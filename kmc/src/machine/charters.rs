@@ -8,10 +8,10 @@ use tidings_wire::admin::{Charter, Mode, Protection};
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, Limits, Refusal, build, check_path};
 
+use super::check_text;
 use super::draft::{Draft, Note};
 use super::escrow::Epochs;
 use super::grants::misfit;
-use super::{check_text};
 use crate::limits;
 
 impl Draft<'_> {

@@ -160,7 +160,9 @@ pub(super) fn check_grant(grant: &Grant, now: Timestamp) -> Result<(), Refusal> 
     match grant.pattern.strip_prefix(SESSION) {
         Some(session) => check_name(session)?,
         None if grant.pattern.parse::<Pattern>()?.topic() == Some(INBOX) => {
-            return Err(Refusal::bad_request("an inbox takes no grant: it is its owner's, and a request lets others answer it"));
+            return Err(Refusal::bad_request(
+                "an inbox takes no grant: it is its owner's, and a request lets others answer it",
+            ));
         }
         None => {}
     }

@@ -214,7 +214,9 @@ fn check_text(what: &str, text: &str) -> Result<(), Refusal> {
 
 fn check_future(until: Option<Timestamp>, now: Timestamp) -> Result<(), Refusal> {
     match until {
-        Some(until) if until <= now => Err(Refusal::bad_request(format_args!("{until} has passed: the KMC's clock says {now}"))),
+        Some(until) if until <= now => {
+            Err(Refusal::bad_request(format_args!("{until} has passed: the KMC's clock says {now}")))
+        }
         _ => Ok(()),
     }
 }

@@ -3,9 +3,9 @@
 use tidings_trust::{AccessRequest, Grant, Outcome};
 use tidings_wire::{Code, Refusal, build};
 
+use super::check_text;
 use super::draft::{Draft, Note};
 use super::grants::{check_grant, describe};
-use super::{check_text};
 use crate::limits;
 
 impl Draft<'_> {

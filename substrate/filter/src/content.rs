@@ -103,6 +103,15 @@ impl Content {
     }
 }
 
+impl Document {
+    /// Reads a body as [`Content::xml`] does, for whoever keeps the document rather than the buffers.
+    pub fn read(body: &[u8], limits: &Limits) -> Result<Self, XmlError> {
+        let mut content = Content::default();
+        content.xml(body, limits).map_err(XmlError::clone)?;
+        Ok(content.parser.into_document())
+    }
+}
+
 /// A body with its compression and its encoding undone, as far as they can be.
 #[derive(Debug, Default)]
 struct Unpacked {

@@ -87,4 +87,11 @@ impl Refusal {
     pub fn limit(what: impl Display, limit: impl Display, setting: &str) -> Self {
         Self::new(Code::Limit, format_args!("{what} passes the limit of {limit}; the broker's setting is {setting}"))
     }
+
+    /// Whether it names a limit on what is in use at once, so that waiting can help.
+    pub fn is_passing_limit(&self) -> bool {
+        const PASSING: [&str; 4] =
+            ["security.max_", "limits.connections", "limits.subscriptions", "services.broker_budget"];
+        self.code == Code::Limit && PASSING.iter().any(|setting| self.message.contains(setting))
+    }
 }

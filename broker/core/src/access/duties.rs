@@ -1,4 +1,4 @@
-//! Who may declare, see and change webhooks and bridges, and choose where webhooks may go.
+//! Who may declare, see and change duties, and choose where webhooks may go.
 
 use tidings_wire::admin::{DurableOptions, Request};
 use tidings_wire::{Pattern, Refusal, Scope};
@@ -20,6 +20,8 @@ impl Standing {
             CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. } => return Ok(()),
             ShowWebhook { .. } | ListWebhooks { .. } | ListDestinations => return Ok(()),
             ShowBridge { .. } | ListBridges { .. } | ReportBridge { .. } => return Ok(()),
+            CreateSoapProxy { .. } | SetSoapProxy { .. } | DeleteSoap { .. } => return Ok(()),
+            ShowSoap { .. } | ListSoap { .. } => return Ok(()),
             AllowDestination { .. } | DisallowDestination { .. } => "choose where webhooks may go",
             // They make the broker read files, and call other machines.
             _ => "declare, change or delete bridges",

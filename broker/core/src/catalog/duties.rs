@@ -1,4 +1,4 @@
-//! The declared webhooks and bridges, who runs each, and where webhooks may go.
+//! The declared duties, who runs each, and where webhooks may go.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl Post {
     }
 }
 
-/// A change to the webhooks and bridges.
+/// A change to the duties.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DutyChange(pub(crate) Amendment);
 

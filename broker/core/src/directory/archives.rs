@@ -18,8 +18,11 @@ impl Directory {
         log: LogName,
         options: &ArchiveOptions,
     ) -> Result<Arc<dyn Archive>, Refusal> {
-        let archives =
-            self.resources.archives.as_ref().ok_or_else(|| Refusal::bad_request("this broker was built without archives"))?;
+        let archives = self
+            .resources
+            .archives
+            .as_ref()
+            .ok_or_else(|| Refusal::bad_request("this broker was built without archives"))?;
         archives.open(&Source { cloud: self.cloud.clone(), log, topic: topic.to_owned() }, options)
     }
 

@@ -82,7 +82,9 @@ fn check_fit(durable: &Durable, wish: &Wish, selection: &Selection) -> Result<()
             "the durable `{name}` has the pattern `{pattern}` and {filters}; give the same, or --change-filter to replace them"
         )
     } else if !wish.only.is_empty() && settings.key != Key::None {
-        return Err(Refusal::bad_request(format_args!("the group `{name}` has a key, so its members cannot pick and choose")));
+        return Err(Refusal::bad_request(format_args!(
+            "the group `{name}` has a key, so its members cannot pick and choose"
+        )));
     } else {
         return Ok(());
     };

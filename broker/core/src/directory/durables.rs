@@ -15,7 +15,7 @@ use crate::catalog::{Change, DurableDefinition};
 use crate::durable::Durable;
 use crate::log::storage_failure;
 use crate::remote::Call;
-use crate::session::{check_position};
+use crate::session::check_position;
 use crate::topic::Topic;
 use crate::workers::joined;
 
@@ -300,9 +300,12 @@ impl Directory {
         if path.len() > longest {
             return Err(Refusal::limit("a dead-letter path", show_size(longest as u64), "limits.path_size"));
         }
-        check_path(path).map_err(|cause| Refusal::bad_request(format_args!("the dead-letter path is wrong: {cause}")))?;
+        check_path(path)
+            .map_err(|cause| Refusal::bad_request(format_args!("the dead-letter path is wrong: {cause}")))?;
         match &settings.key {
-            _ if topic_of(path) == INBOX => Err(Refusal::bad_request("dead letters must go to a topic, and an inbox is none")),
+            _ if topic_of(path) == INBOX => {
+                Err(Refusal::bad_request("dead letters must go to a topic, and an inbox is none"))
+            }
             Key::Header(name) if name.is_empty() || name.len() > LONGEST_NAME => {
                 Err(Refusal::bad_request(format_args!("the name of a key's header has 1 to {LONGEST_NAME} bytes")))
             }

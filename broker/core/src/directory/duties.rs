@@ -90,10 +90,17 @@ impl Directory {
         self.commit(keeper, Change::Duties(DutyChange(declaration), feeding.map(Box::new))).await
     }
 
-    pub(crate) async fn delete_duty(self: &Arc<Self>, key: &str, id: u64) -> Result<(), Refusal> {
+    /// Given a revision, it spares a duty that has been changed since.
+    pub(crate) async fn delete_duty(
+        self: &Arc<Self>,
+        key: &str,
+        id: u64,
+        revision: Option<u64>,
+    ) -> Result<(), Refusal> {
         self.change(key, move |directory, keeper, key| {
             Box::pin(async move {
-                let found = keeper.cloud.current().duties.declared.get(key).filter(|duty| duty.id == id).cloned();
+                let found = keeper.cloud.current().duties.declared.get(key).cloned();
+                let found = found.filter(|duty| duty.id == id && revision.is_none_or(|it| it == duty.revision));
                 let feeding = found.ok_or_else(|| changed_meanwhile(key))?.durable.clone().map(Change::DeleteDurable);
                 let deletion = DutyChange(Amendment::Delete(key.to_owned()));
                 directory.commit(keeper, Change::Duties(deletion, feeding.map(Box::new))).await
@@ -111,9 +118,9 @@ impl Directory {
         else {
             return Ok(());
         };
-        let (noun, name) = (duty.work.kind().noun(), Kind::name_in(key));
+        let (noun, word, name) = (duty.work.kind().noun(), duty.work.kind().word(), Kind::name_in(key));
         let cause =
-            format_args!("that durable belongs to the {noun} `{name}`; change or delete it with `tidings {noun}`");
+            format_args!("that durable belongs to the {noun} `{name}`; change or delete it with `tidings {word}`");
         Err(Refusal::new(Code::Conflict, cause))
     }
 

@@ -275,8 +275,8 @@ impl Directory {
         let Some(schema) = definition.schema().cloned() else { return Ok(Rules { schema: None, archive }) };
         let compiled =
             blocking(move || Schema::compile(&schema.files).map(|compiled| (schema.version, compiled))).await;
-        let schema =
-            compiled.map_err(|cause| Refusal::bad_request(format_args!("the schema of `{name}` does not compile: {cause}")))?;
+        let schema = compiled
+            .map_err(|cause| Refusal::bad_request(format_args!("the schema of `{name}` does not compile: {cause}")))?;
         Ok(Rules { schema: Some(schema), archive })
     }
 

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use hashbrown::HashMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidings_wire::admin::{BridgeInfo, BrokerId, DutyInfo, WebhookInfo};
+use tidings_wire::admin::{BridgeInfo, BrokerId, DutyInfo, SoapInfo, WebhookInfo};
 use tidings_wire::build;
 
 use super::office::Report;
@@ -40,6 +40,11 @@ impl Description {
     pub(super) fn into_bridge(self) -> Option<BridgeInfo> {
         let Work::Bridge(bridge) = self.work else { return None };
         Some(build!(BridgeInfo { duty: self.info, bridge: *bridge, status: typed(self.status) }))
+    }
+
+    pub(super) fn into_soap(self) -> Option<SoapInfo> {
+        let Work::Soap(work) = self.work else { return None };
+        Some(build!(SoapInfo { duty: self.info, soap: work.resource, status: typed(self.status) }))
     }
 }
 

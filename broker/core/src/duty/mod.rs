@@ -13,6 +13,7 @@ mod foreground;
 mod lease;
 mod office;
 mod requests;
+mod soap;
 mod supervisor;
 mod term;
 mod work;
@@ -28,6 +29,7 @@ pub(crate) use self::foreground::foreground_here;
 pub(crate) use self::office::Office;
 use self::office::Progress;
 pub(crate) use self::requests::{answer, is_about_duties};
+pub use self::soap::{SoapDuty, SoapWork};
 pub use self::supervisor::Duties;
 pub use self::work::{Kind, SignedWebhook, Work, fingerprint};
 use crate::catalog::DutyDefinition;
@@ -43,6 +45,9 @@ pub trait Runner: Send + Sync {
     ///
     /// The future is dropped without warning when the broker loses the duty, so it must spawn nothing that outlives it.
     fn run(&self, duty: Duty) -> BoxFuture<'static, Result<(), Refusal>>;
+
+    /// Hears that an operator has deleted the duty of that name, on the broker that was asked. It must not block.
+    fn farewell(&self, _broker: &Broker, _name: &str, _work: &Work) {}
 }
 
 /// Gives a destination its one spelling, or refuses it.
@@ -93,6 +98,11 @@ impl Duty {
         Kind::name_in(&self.key)
     }
 
+    /// Its kind and its name, as the log has them.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
     /// The same on every broker, and across changes. One made again under an old name has a new id.
     pub fn id(&self) -> u64 {
         self.definition.id
@@ -110,17 +120,18 @@ impl Duty {
 
     /// Opens a session as the identity that declared it, which is served as a gateway's user is.
     pub fn connect(&self) -> Result<(Session, Events), Refusal> {
-        let caller = Caller::new(self.work().kind().noun(), "this broker".to_owned(), self.name());
+        let caller = Caller::new(self.work().kind().word(), "this broker".to_owned(), self.name());
         self.broker.connect(caller.proving(Credential::Declared(self.definition.owner.clone())))
     }
 
     /// What consumes from its durable, in the place of any broker that ran it before.
     pub fn feed(&self) -> Option<Selection> {
-        let (mut selection, options) = self.work().feed()?;
-        let mut consumer = Consumer::durable(&*self.key);
-        (consumer.group, consumer.instance) = (options.group.unwrap_or_default(), self.id());
-        selection.consumer = Some(Box::new(consumer));
-        Some(selection)
+        consumer_of(&self.key, &self.definition)
+    }
+
+    /// Deletes it with its durable, unless it has been changed since this run began. The run then ends.
+    pub async fn retire(&self) -> Result<(), Refusal> {
+        self.broker.0.delete_duty(&self.key, self.id(), Some(self.definition.revision)).await
     }
 
     /// The destinations that are allowed now.
@@ -137,6 +148,14 @@ impl Duty {
     pub async fn ending(&self) {
         let _ = self.is_ending.clone().wait_for(|&is_ending| is_ending).await;
     }
+}
+
+fn consumer_of(key: &str, duty: &DutyDefinition) -> Option<Selection> {
+    let (mut selection, options) = duty.work.feed()?;
+    let mut consumer = Consumer::durable(key);
+    (consumer.group, consumer.instance) = (options.group.unwrap_or_default(), duty.id);
+    selection.consumer = Some(Box::new(consumer));
+    Some(selection)
 }
 
 impl Broker {

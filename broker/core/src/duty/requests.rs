@@ -1,13 +1,14 @@
-//! Operators' requests about webhooks, bridges and destinations.
+//! Operators' requests about duties and destinations.
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use tidings_wire::admin::{Answer, Bridge, BridgeInfo, Request, Secret, WebhookOptions};
+use tidings_wire::admin::{Answer, Bridge, BridgeInfo, Request, Secret, SoapResource, SoapRole, WebhookOptions};
 use tidings_wire::{Code, Refusal, Start};
 
 use super::describe::{Declared, Description, describe};
-use super::{Kind, SignedWebhook, Work, foreground};
+use super::{Kind, SignedWebhook, SoapWork, Work, foreground};
+use crate::Broker;
 use crate::access::Standing;
 use crate::catalog::{DutyDefinition, Post};
 use crate::client::Client;
@@ -21,6 +22,8 @@ pub(crate) fn is_about_duties(request: &Request) -> bool {
     matches!(request, CreateWebhook { .. } | SetWebhook { .. } | DeleteWebhook { .. })
         || matches!(request, CreateBridge { .. } | SetBridge { .. } | DeleteBridge { .. } | ReportBridge { .. })
         || matches!(request, ShowWebhook { .. } | ListWebhooks { .. } | ShowBridge { .. } | ListBridges { .. })
+        || matches!(request, CreateSoapProxy { .. } | SetSoapProxy { .. } | DeleteSoap { .. })
+        || matches!(request, ShowSoap { .. } | ListSoap { .. })
         || matches!(request, AllowDestination { .. } | DisallowDestination { .. } | ListDestinations)
 }
 
@@ -32,11 +35,7 @@ pub(crate) async fn answer(directory: &Arc<Directory>, client: &Client, request:
     if let Request::ReportBridge { name, bridge, status } = request {
         return foreground::note(directory, client, name, *bridge, *status).map(|()| Answer::Done);
     }
-    // Without the catalog's leader, what this broker knows is better than nothing. A change insists on more.
-    if directory.refresh().await.is_ok() {
-        let _ = directory.seed_destinations(directory.duties.seeds()).await;
-    }
-    let clerk = Clerk { directory, asker };
+    let clerk = Clerk::called(directory, asker).await;
     Ok(match request {
         Request::CreateWebhook { name, options } => clerk.declare_webhook(&name, None, *options).await?,
         Request::SetWebhook { name, options } => {
@@ -55,6 +54,15 @@ pub(crate) async fn answer(directory: &Arc<Directory>, client: &Client, request:
         Request::ShowBridge { name } => clerk.bridge(&name).await?,
         Request::ListBridges { after } => Answer::Bridges(clerk.bridges(after).await?),
         Request::DeleteBridge { name } => clerk.delete(Kind::Bridge, &name).await?,
+        Request::CreateSoapProxy { name, proxy } => clerk.declare_proxy(&name, None, *proxy).await?,
+        Request::SetSoapProxy { name, proxy } => {
+            clerk.declare_proxy(&name, Some(clerk.find(Kind::Soap, &name)?.1), *proxy).await?
+        }
+        Request::ShowSoap { name } => Answer::Soap(clerk.show(Kind::Soap, &name, Description::into_soap).await?),
+        Request::ListSoap { after } => {
+            Answer::Soaps(clerk.page(Kind::Soap, after).await?.into_iter().filter_map(Description::into_soap).collect())
+        }
+        Request::DeleteSoap { name } => clerk.delete(Kind::Soap, &name).await?,
         Request::AllowDestination { url } => {
             directory.allow_destination(&directory.duties.normalise(&url)?).await?;
             clerk.destinations()?
@@ -68,18 +76,26 @@ pub(crate) async fn answer(directory: &Arc<Directory>, client: &Client, request:
     })
 }
 
-struct Clerk<'a> {
+pub(super) struct Clerk<'a> {
     directory: &'a Arc<Directory>,
     asker: Option<&'a Standing>,
 }
 
-impl Clerk<'_> {
-    fn is_visible(&self, duty: &DutyDefinition) -> bool {
+impl<'a> Clerk<'a> {
+    pub(super) async fn called(directory: &'a Arc<Directory>, asker: Option<&'a Standing>) -> Self {
+        // Without the catalog's leader, what this broker knows is better than nothing. A change insists on more.
+        if directory.refresh().await.is_ok() {
+            let _ = directory.seed_destinations(directory.duties.seeds()).await;
+        }
+        Self { directory, asker }
+    }
+
+    pub(super) fn is_visible(&self, duty: &DutyDefinition) -> bool {
         self.asker.is_none_or(|asker| asker.oversees(duty.owner.as_deref()))
     }
 
     /// What is not the asker's cannot be told from what does not exist.
-    fn find(&self, kind: Kind, name: &str) -> Result<Declared, Refusal> {
+    pub(super) fn find(&self, kind: Kind, name: &str) -> Result<Declared, Refusal> {
         let key = kind.key(name);
         let found = self.directory.catalog()?.duties.declared.get(&key).filter(|duty| self.is_visible(duty)).cloned();
         Ok((key, found.ok_or_else(|| kind.missing(name))?))
@@ -155,7 +171,22 @@ impl Clerk<'_> {
         self.bridge(name).await
     }
 
-    async fn declare(
+    async fn declare_proxy(
+        &self,
+        name: &str,
+        earlier: Option<Arc<DutyDefinition>>,
+        resource: SoapResource,
+    ) -> Result<Answer, Refusal> {
+        let work = Work::Soap(Box::new(SoapWork { resource, terms: serde_json::Value::Null }));
+        let is_proxy = |work: &Work| matches!(work, Work::Soap(it) if it.resource.role == SoapRole::Proxy);
+        if !is_proxy(&work) || earlier.as_ref().is_some_and(|earlier| !is_proxy(&earlier.work)) {
+            return Err(Refusal::bad_request("only a proxy is declared so; the rest are made and changed by SOAP"));
+        }
+        self.declare(name, earlier, work, None).await?;
+        self.show(Kind::Soap, name, Description::into_soap).await.map(Answer::Soap)
+    }
+
+    pub(super) async fn declare(
         &self,
         name: &str,
         earlier: Option<Arc<DutyDefinition>>,
@@ -195,6 +226,10 @@ impl Clerk<'_> {
 
     async fn delete(&self, kind: Kind, name: &str) -> Result<Answer, Refusal> {
         let (key, duty) = self.find(kind, name)?;
-        self.directory.delete_duty(&key, duty.id).await.map(|()| Answer::Done)
+        self.directory.delete_duty(&key, duty.id, None).await?;
+        if let Ok(runner) = self.directory.duties.runner(kind) {
+            runner.farewell(&Broker(self.directory.clone()), name, &duty.work);
+        }
+        Ok(Answer::Done)
     }
 }

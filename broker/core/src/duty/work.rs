@@ -7,6 +7,7 @@ use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::{Bridge, DurableOptions, Secret, Webhook, WebhookOptions};
 use tidings_wire::{Code, Refusal, Selection, Timestamp};
 
+use super::SoapWork;
 
 const LONGEST_NAME: usize = 128;
 const SECRET_BYTES: usize = 32;
@@ -21,19 +22,27 @@ pub enum Kind {
     Webhook,
     /// Carries messages from or to another kind of broker.
     Bridge,
+    /// A subscription, a pull point, a registration or a proxy of the SOAP gateway.
+    Soap,
 }
 
 impl Kind {
-    pub(crate) fn noun(self) -> &'static str {
+    /// Also the command that deals with it, and the protocol of its sessions.
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Webhook => "webhook",
             Self::Bridge => "bridge",
+            Self::Soap => "soap",
         }
+    }
+
+    pub(crate) fn noun(self) -> &'static str {
+        if self == Self::Soap { "SOAP resource" } else { self.word() }
     }
 
     /// `KIND:NAME`, by which the catalog knows a duty and its owner knows its durable.
     pub(crate) fn key(self, name: &str) -> String {
-        format!("{}:{name}", self.noun())
+        format!("{}:{name}", self.word())
     }
 
     pub(crate) fn name_in(key: &str) -> &str {
@@ -47,12 +56,14 @@ impl Kind {
             return Ok(());
         }
         let noun = self.noun();
-        Err(Refusal::bad_request(format_args!("a {noun}'s name has up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`")))
+        Err(Refusal::bad_request(format_args!(
+            "a {noun}'s name has up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`"
+        )))
     }
 
     pub(super) fn missing(self, name: &str) -> Refusal {
-        let (noun, listing) = (self.noun(), if self == Self::Bridge { "status" } else { "list" });
-        Refusal::new(Code::NotFound, format_args!("there is no {noun} `{name}`; see `tidings {noun} {listing}`"))
+        let (noun, word, listing) = (self.noun(), self.word(), if self == Self::Bridge { "status" } else { "list" });
+        Refusal::new(Code::NotFound, format_args!("there is no {noun} `{name}`; see `tidings {word} {listing}`"))
     }
 }
 
@@ -64,6 +75,7 @@ impl Kind {
 pub enum Work {
     Webhook(Box<SignedWebhook>),
     Bridge(Box<Bridge>),
+    Soap(Box<SoapWork>),
 }
 
 impl Work {
@@ -71,6 +83,7 @@ impl Work {
         match self {
             Self::Webhook(_) => Kind::Webhook,
             Self::Bridge(_) => Kind::Bridge,
+            Self::Soap(_) => Kind::Soap,
         }
     }
 
@@ -79,6 +92,7 @@ impl Work {
         let (selection, options) = match self {
             Self::Webhook(webhook) => webhook.feed(),
             Self::Bridge(bridge) => bridge.feed()?,
+            Self::Soap(work) => work.feed()?,
         };
         Some((selection, options.expires(Duration::ZERO)))
     }
@@ -109,7 +123,9 @@ impl SignedWebhook {
         if earlier.is_none() && (options.pattern.is_none() || options.url.is_none()) {
             return Err(Refusal::bad_request("a new webhook needs a `pattern` and a `url`"));
         } else if earlier.is_some() && options.from.is_some() {
-            return Err(Refusal::bad_request("only a new webhook takes `from`; move its durable with `tidings durable seek`"));
+            return Err(Refusal::bad_request(
+                "only a new webhook takes `from`; move its durable with `tidings durable seek`",
+            ));
         }
         let (secret, is_generated) = match (options.secret.take(), earlier.filter(|_| !options.rotate_secret)) {
             (Some(_), _) if options.rotate_secret => {

@@ -12,7 +12,7 @@ use super::keys::no_key;
 use crate::access::Guard;
 use crate::client::Client;
 use crate::directory::Directory;
-use crate::session::{start_reading};
+use crate::session::start_reading;
 use crate::subscription::Subscription;
 use crate::{Delivery, Event};
 

@@ -7,7 +7,7 @@ use tidings_wire::admin::{DurableOptions, DurableSettings, Key};
 use tidings_wire::{Clock, Code, Consumer, Pattern, Refusal, Selection};
 
 use super::Session;
-use super::subscribe::{compile};
+use super::subscribe::compile;
 use crate::access::{denied, owner_of};
 use crate::catalog::as_written;
 use crate::client::Client;

@@ -34,8 +34,8 @@ use crate::{Claim, Handle, IfHeld, Traffic, access, admin, duty};
 /// No method waits for the client to read, except [`Session::flush`] when megabytes of answers are unread. Dropping
 /// the session ends its subscriptions; what it has flushed is still stored.
 pub struct Session {
-    directory: Arc<Directory>,
-    client: Arc<Client>,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) client: Arc<Client>,
     publisher: Publisher,
     /// By the client's keys.
     subscriptions: HashMap<u64, Arc<Subscription>>,

@@ -13,7 +13,7 @@ use tidings_filter::{Content, Subject, Verdict};
 use tidings_wire::{Code, INBOX, Limits, Notes, Notice, Refusal, Selection, Unevaluated, build, topic_of};
 use tokio::time::sleep;
 
-use super::{Session};
+use super::Session;
 use crate::client::RETAINED_PAGES;
 use crate::event::Pick;
 use crate::state::{Kept, Page};

@@ -130,7 +130,9 @@ impl Session {
         }
         if selection.lossy && (selection.consumer.is_some() || selection.to.is_some() || pattern.topic() == Some(INBOX))
         {
-            return Err(Refusal::bad_request("only a live subscription can be lossy: not a durable, a replay or an inbox"));
+            return Err(Refusal::bad_request(
+                "only a live subscription can be lossy: not a durable, a replay or an inbox",
+            ));
         }
         if selection.transfer.is_some() && (selection.consumer.is_some() || selection.to.is_none()) {
             return Err(Refusal::bad_request("only a replay reads fragments"));

@@ -4,7 +4,7 @@ use tidings_wire::admin::{Answer, TransferPlan, TransferStatus};
 use tidings_wire::units::show_size;
 use tidings_wire::{Code, Draft, Fragment, Limits, Manifest, Part, Priority, Record, Refusal, topic_of};
 
-use super::{Session};
+use super::Session;
 use crate::access::Screen;
 use crate::inspector::too_large_for_schema;
 use crate::topic::Opening;
@@ -77,7 +77,9 @@ fn check_sizes(plan: &TransferPlan, limits: &Limits) -> Result<(), Refusal> {
         Err(Refusal::limit(format_args!("a body of {size} bytes"), show_size(limits.large_size), "limits.large_size"))
     } else if size <= limits.message_size as u64 {
         // Filters hold for every body within that limit.
-        Err(Refusal::bad_request(format_args!("a body of {size} bytes is within limits.message_size, and must be sent whole")))
+        Err(Refusal::bad_request(format_args!(
+            "a body of {size} bytes is within limits.message_size, and must be sent whole"
+        )))
     } else if shortest > longest {
         let what = format_args!("a body of {size} bytes, in at most {} fragments,", Manifest::MOST_FRAGMENTS);
         Err(Refusal::limit(what, format_args!("{longest} bytes a fragment"), "limits.message_size"))

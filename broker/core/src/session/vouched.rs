@@ -9,8 +9,8 @@ use tidings_wire::packet::Rejection;
 use tidings_wire::units::show_size;
 use tidings_wire::{Code, Record, Records, Refusal, Transaction, topic_of};
 
+use super::Session;
 use super::batch::Batch;
-use super::{Session};
 use crate::access::{Guard, Principal, Screen};
 use crate::client::Client;
 use crate::gateway::{Notary, await_policy_after};

@@ -35,7 +35,8 @@ impl Shaping {
         if let Some(speed) = speed {
             let clock = services.spaced_by().unwrap_or(Clock::Stored);
             let spacing = speed.trim().parse().ok().and_then(|speed| Spacing::replay(speed, clock));
-            services = services.spacing(spacing.ok_or_else(|| Refusal::bad_request(unusable(SPEED, "give a number above 0")))?);
+            services = services
+                .spacing(spacing.ok_or_else(|| Refusal::bad_request(unusable(SPEED, "give a number above 0")))?);
         }
         Ok((!services.is_empty()).then_some(Self { services, given, has_speed: speed.is_some(), has_had: None }))
     }
@@ -61,7 +62,10 @@ impl Shaping {
         }
         let is_from_now = selection.from == Start::Now && selection.consumer.is_none() && selection.resume.is_none();
         if self.has_speed && is_from_now {
-            return Err(Refusal::bad_request(unusable(SPEED, "it is for stored messages; give `from`, or `spacing` instead")));
+            return Err(Refusal::bad_request(unusable(
+                SPEED,
+                "it is for stored messages; give `from`, or `spacing` instead",
+            )));
         } else if self.has_speed && selection.pattern.parse::<Pattern>()?.topic().is_none() {
             let cause = "it keeps no order among topics; name one, or play several in step with `tidings replay`";
             return Err(Refusal::bad_request(unusable(SPEED, cause)));

@@ -7,6 +7,7 @@
 //! | What a subscription is told | [`News`], [`Loss`], [`Losses`] |
 //! | Consuming across changes of leader | [`Consumers`], or [`Receiver`] where one message at a time will do |
 //! | Sockets | [`await_login`], [`with_token`], [`Writer`], [`Pulse`], [`hang_up`] |
+//! | Requests on a web port | [`web`] |
 
 mod consumers;
 mod destinations;
@@ -19,11 +20,12 @@ mod selector;
 mod socket;
 mod text;
 mod types;
+pub mod web;
 
 pub use consumers::{Consumers, Consuming, Mode, Source, Tag, Verdicts, do_chores, subscribe};
 pub use destinations::{Inbox, LONGEST_NAME, Queue, durable_name};
 pub use head::Head;
-pub use login::{await_login, turn_away, with_token};
+pub use login::{await_login, token_credential, turn_away, with_token};
 pub use naming::{Naming, NamingError};
 pub use news::{Loss, LossKind, Losses, News};
 pub use receiver::{Message, Received, Receiver};

@@ -16,8 +16,13 @@ pub fn with_token(caller: Caller, broker: &Broker, login: Option<&str>, token: O
     if broker.policy().is_none() {
         return caller;
     }
+    caller.proving(token_credential(login, token.unwrap_or_default()))
+}
+
+/// What a token proves. An empty login is none.
+pub fn token_credential(login: Option<&str>, token: &str) -> Credential {
     let login = login.filter(|login| !login.is_empty()).map(str::to_owned);
-    caller.proving(Credential::Token { digest: Token::digest_of(token.unwrap_or_default()), login })
+    Credential::Token { digest: Token::digest_of(token), login }
 }
 
 /// Runs a protocol's `login` for as long as a handshake may take. `awaited` names it in the error, as in `CONNECT`.

@@ -1,7 +1,5 @@
 //! The one shape of an error, and the status that goes with each refusal.
 
-use std::fmt::Display;
-
 use axum::response::{IntoResponse, Response};
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
@@ -66,23 +64,12 @@ pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {
         Code::NoResponder => StatusCode::FAILED_DEPENDENCY,
         Code::Exists | Code::Conflict | Code::Sequence | Code::StaleKey => StatusCode::CONFLICT,
         Code::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-        Code::Limit => status_of_limit(&refusal.message),
+        Code::Limit if refusal.is_passing_limit() => StatusCode::TOO_MANY_REQUESTS,
+        Code::Limit if refusal.message.ends_with("_size") => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::Limit => StatusCode::UNPROCESSABLE_ENTITY,
         Code::Full | Code::Storage => StatusCode::INSUFFICIENT_STORAGE,
         Code::NotLeader | Code::NoMajority | Code::Unavailable | Code::Kicked => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
-    }
-}
-
-/// A limit's refusal names its setting, and only that says whether waiting can help.
-fn status_of_limit(message: &str) -> StatusCode {
-    const PASSING: [&str; 4] =
-        ["security.max_", "limits.connections", "limits.subscriptions", "services.broker_budget"];
-    if PASSING.iter().any(|setting| message.contains(setting)) {
-        StatusCode::TOO_MANY_REQUESTS
-    } else if message.ends_with("_size") {
-        StatusCode::PAYLOAD_TOO_LARGE
-    } else {
-        StatusCode::UNPROCESSABLE_ENTITY
     }
 }
 

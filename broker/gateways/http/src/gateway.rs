@@ -11,6 +11,7 @@ use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use serde::Serialize;
 use tidings_core::Broker;
+use tidings_gateway::web::{Mount, Room};
 use tidings_transport::web::Body;
 use tidings_wire::{Code, Refusal};
 use tokio::sync::Semaphore;
@@ -22,7 +23,6 @@ use utoipa_axum::routes;
 
 use crate::failure::{Failure, Outcome};
 use crate::pull::Leases;
-use crate::upload::Room;
 use crate::{admin, metrics, openapi, publish, pull, read, reply};
 
 pub(crate) type Routes = OpenApiRouter<Arc<Site>>;
@@ -39,18 +39,6 @@ pub(crate) struct Shared {
     pub(crate) scrapes: Semaphore,
 }
 
-/// How one listener serves the API.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Mount {
-    /// The listener's own path, which requests no longer have when they get here.
-    pub base: String,
-    /// Whether tokens would reach it unencrypted from other machines. It then serves nothing that needs a session.
-    pub is_exposed: bool,
-    /// Whether the broker only tells clients of others. It then serves nothing that needs a session.
-    pub is_discovery_only: bool,
-}
-
 /// What a handler knows of its listener.
 pub(crate) struct Site {
     pub(crate) shared: Arc<Shared>,
@@ -64,7 +52,7 @@ pub struct Api(Router);
 impl Gateway {
     /// `/healthz` fails once `stopping` is cancelled. Streams end with [`Broker::stop`].
     pub fn new(broker: Broker, stopping: CancellationToken) -> Self {
-        let (room, leases) = (Room::new(broker.limits()), Leases::new(broker.limits()));
+        let (room, leases) = (Room::new(broker.limits().message_size), Leases::new(broker.limits()));
         Self(Arc::new(Shared { broker, stopping, room, leases, scrapes: Semaphore::new(metrics::MOST_SCRAPES) }))
     }
 

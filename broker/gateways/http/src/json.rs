@@ -5,14 +5,14 @@ use std::fmt::{self, Display};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use tidings_wire::Refusal;
 
-
 /// An empty body is `null`.
 pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
     if is_malformed {
         return Err(Refusal::bad_request("the request's body is not UTF-8"));
     } else if text.trim().is_empty() {
-        return serde_json::from_str("null").map_err(|_| Refusal::bad_request("the request has no body; send a JSON object"));
+        return serde_json::from_str("null")
+            .map_err(|_| Refusal::bad_request("the request has no body; send a JSON object"));
     }
     let mut reader = serde_json::Deserializer::from_str(&text);
     let wrong = |cause: &dyn Display| Refusal::bad_request(format_args!("the request's JSON will not do: {cause}"));

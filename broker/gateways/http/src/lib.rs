@@ -19,7 +19,8 @@ mod read;
 mod reply;
 mod upload;
 
-pub use gateway::{Api, Gateway, Mount};
+pub use gateway::{Api, Gateway};
+pub use tidings_gateway::web::Mount;
 
 /// Reads `input` as each thing that the API parses, and panics if one does not survive being written again.
 #[doc(hidden)]

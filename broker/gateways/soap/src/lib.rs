@@ -1,1 +1,23 @@
-//! Web services: SOAP and the WS-* specifications, translated onto the core's door.
+//! Web services: SOAP and the WS-* specifications, translated onto the core's door. `docs/soap.md` is the manual.
+//!
+//! A request comes in at the `gateway`. Its `exchange` reads the `envelope`, applies the rules of `addressing`, and has
+//! the `service` at its URL act on it. What must outlast the request is a `resource` in the cloud's catalog, and an
+//! `outlet` on one broker `post`s each one's messages.
+
+mod addressing;
+mod envelope;
+mod exchange;
+mod gateway;
+mod outlet;
+mod post;
+mod publish;
+mod request;
+mod resource;
+mod service;
+mod settings;
+mod wishes;
+mod wsdl;
+mod xml;
+
+pub use gateway::{Endpoints, Gateway, WebServices};
+pub use settings::SoapSettings;

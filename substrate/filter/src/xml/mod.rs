@@ -68,6 +68,10 @@ impl Parser {
         &self.builder.document
     }
 
+    pub(crate) fn into_document(self) -> Document {
+        self.builder.document
+    }
+
     pub(crate) fn heap_size(&self) -> usize {
         self.builder.heap_size() + self.normalised.capacity()
     }

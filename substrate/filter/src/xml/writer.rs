@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 
 use foldhash::HashSet;
+use quick_xml::Reader;
+use quick_xml::events::Event;
 
 use super::chars::is_allowed;
 use super::declaration::Declaration;
@@ -55,6 +57,29 @@ impl Document {
         match Declaration::read(source.as_bytes()) {
             Ok(declaration) if is_plain(source.as_bytes()) => out.push_str(source[declaration.length..].trim_ascii()),
             _ => self.children(Self::ROOT).for_each(|child| self.write_tree(child, &Surroundings::default(), out)),
+        }
+    }
+
+    /// An element as it was written, without the declarations that it inherits. `None` for any other node, and in a
+    /// document with a DOCTYPE, which may have changed it.
+    pub fn source_of(&self, element: u32) -> Option<&str> {
+        if self.kind(element) != NodeKind::Element || !is_plain(self.source().as_bytes()) {
+            return None;
+        }
+        let start = self.nodes[element as usize].local.end as usize - self.name(element).len() - 1;
+        let mut reader = Reader::from_str(self.source().get(start..)?);
+        reader.config_mut().check_end_names = false;
+        let mut depth = 0_usize;
+        loop {
+            match reader.read_event().ok()? {
+                Event::Start(_) => depth += 1,
+                Event::End(_) => depth = depth.checked_sub(1)?,
+                Event::Eof => return None,
+                _ => {}
+            }
+            if depth == 0 {
+                return self.source().get(start..start + reader.buffer_position() as usize);
+            }
         }
     }
 
@@ -199,6 +224,16 @@ fn join_bases(outer: &str, inner: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_element_is_given_as_it_was_written() {
+        let read = |text: &str| Document::read(text.as_bytes(), &tidings_wire::Limits::default()).unwrap();
+        let inner = "<p:b x='/>' ><b/><![CDATA[</p:b>]]><!--</p:b>-->&amp;<p:b></p:b></p:b >";
+        let document = read(&format!("<a xmlns:p='u'>{inner}<c\n/>text</a>"));
+        let children: Vec<_> = document.children(1).map(|child| document.source_of(child)).collect();
+        assert_eq!(children, [Some(inner), Some("<c\n/>"), None]);
+        assert_eq!(read("<!DOCTYPE a []><a/>").source_of(1), None);
+    }
 
     #[test]
     fn bases_are_joined_as_references_are_resolved() {

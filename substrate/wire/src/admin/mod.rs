@@ -6,6 +6,7 @@ mod discovery;
 mod durable;
 mod duty;
 mod security;
+mod soap;
 mod topic;
 mod transfer;
 mod webhook;
@@ -21,6 +22,7 @@ pub use self::discovery::{Beacon, Offer};
 pub use self::durable::{DurableInfo, DurableOptions, DurableSettings, Key, Move, Standing};
 pub use self::duty::{BridgeInfo, DutyInfo, DutyState};
 pub use self::security::{Charter, Credentials, Mode, Protection, Signer};
+pub use self::soap::{SoapInfo, SoapReliability, SoapResource, SoapRole};
 pub use self::topic::{
     Acks, ArchiveOptions, Column, SchemaFile, Storage, TopicInfo, TopicOptions, TopicSearch, WhenFull,
 };
@@ -119,6 +121,16 @@ pub enum Request {
     ListBridges { after: Option<String> },
     /// Has a bridge that the client itself runs listed while its connection lasts. Answered by [`Answer::Done`].
     ReportBridge { name: String, bridge: Box<Bridge>, status: Box<BridgeStatus> },
+    /// Answered by [`Answer::Soap`]. Whatever is no proxy is made by SOAP's own requests.
+    CreateSoapProxy { name: String, proxy: Box<SoapResource> },
+    /// Answered by [`Answer::Soap`]. It replaces the whole definition, and leaves the cursor.
+    SetSoapProxy { name: String, proxy: Box<SoapResource> },
+    /// Answered by [`Answer::Done`].
+    DeleteSoap { name: String },
+    /// Answered by [`Answer::Soap`].
+    ShowSoap { name: String },
+    /// Answered by [`Answer::Soaps`].
+    ListSoap { after: Option<String> },
     /// Sends a subscriber those messages of a replay that it matches. Answered by [`Answer::Resent`].
     Resend { to: Subscriber, selection: Selection },
     /// Looks for a message in the logs and the archives. Answered by [`Answer::Found`].
@@ -188,6 +200,8 @@ pub enum Answer {
     Destinations(Vec<String>),
     Bridge(Box<BridgeInfo>),
     Bridges(Vec<BridgeInfo>),
+    Soap(Box<SoapInfo>),
+    Soaps(Vec<SoapInfo>),
     Resent { messages: u64, missed: u64 },
     Found { topic: String, position: u64 },
     Transfer(TransferStatus),

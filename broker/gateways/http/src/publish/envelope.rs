@@ -143,7 +143,9 @@ fn unescape(text: &str) -> Cow<'_, str> {
 fn checked(name: &str) -> Result<&str, Refusal> {
     match name {
         "" => Err(Refusal::bad_request("a header has no name")),
-        _ if is_reserved(name) => Err(Refusal::bad_request("headers that begin with `tidings-` are the broker's; rename yours")),
+        _ if is_reserved(name) => {
+            Err(Refusal::bad_request("headers that begin with `tidings-` are the broker's; rename yours"))
+        }
         _ => Ok(name),
     }
 }

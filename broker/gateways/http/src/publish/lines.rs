@@ -9,6 +9,7 @@ use http::StatusCode;
 use http::header::CONTENT_ENCODING;
 use serde::Serialize;
 use tidings_core::{Events, Session};
+use tidings_gateway::web::off_thread_if_large;
 use tidings_wire::{Code, Refusal};
 use utoipa::ToSchema;
 
@@ -17,7 +18,6 @@ use crate::call::Call;
 use crate::failure::{Outcome, status_of};
 use crate::query::unusable;
 use crate::reply;
-use crate::upload::off_thread_if_large;
 
 const MOST_LINES: usize = 100_000;
 /// How many refusals an answer explains.

@@ -26,7 +26,7 @@ use self::lease::{LONGEST_LEASE, Terms};
 use self::ticket::Ticket;
 pub(crate) use self::ticket::reread_ticket;
 use crate::call::{Asking, Call, Named};
-use crate::failure::{Outcome};
+use crate::failure::Outcome;
 use crate::gateway::Routes;
 use crate::read::{Feed, Gone, Message, Spout};
 use crate::{flags, reply};
@@ -88,8 +88,8 @@ async fn take(
     selection: Selection,
 ) -> Result<Response, Refusal> {
     let durable = selection.consumer.as_ref().map(|consumer| consumer.name.clone());
-    let durable =
-        durable.ok_or_else(|| Refusal::bad_request("say what to pull from: `group=NAME`, `durable=NAME` or `queue`"))?;
+    let durable = durable
+        .ok_or_else(|| Refusal::bad_request("say what to pull from: `group=NAME`, `durable=NAME` or `queue`"))?;
     let count = query.parsed("count")?.unwrap_or(1);
     let wait = query.duration_within("wait", LONGEST_WAIT)?.unwrap_or(USUAL_WAIT);
     let wanted_lease = query.duration_within("lease", LONGEST_LEASE)?.filter(|time| !time.is_zero());

@@ -14,7 +14,7 @@ use super::attachment::{Attachment, PAUSE};
 use super::lease::{Judgement, LONGEST_LEASE};
 use super::ticket::Ticket;
 use crate::call::{Asking, Call};
-use crate::failure::{Outcome};
+use crate::failure::Outcome;
 use crate::query::unusable;
 use crate::read::{Feed, Item};
 

@@ -28,7 +28,9 @@ impl Bookmark {
             Some(_) => Err(Refusal::bad_request(
                 "the last event's id is from another cloud, or from before this one's data was wiped; subscribe without it",
             )),
-            None => Err(Refusal::bad_request("the last event's id is none that a Tidings broker gave; send it unchanged")),
+            None => {
+                Err(Refusal::bad_request("the last event's id is none that a Tidings broker gave; send it unchanged"))
+            }
         }
     }
 

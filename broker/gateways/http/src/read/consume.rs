@@ -11,12 +11,14 @@ use super::item::{absence_of, put_event};
 use super::subscribe::{Pace, Waited, put_ending, put_greeting};
 use super::{Gone, Spout};
 use crate::call::Call;
-use crate::failure::{Outcome};
+use crate::failure::Outcome;
 
 /// This is the only `GET` that changes anything, so it must not be one that was sent in the belief that none does.
 pub(super) fn check_intent(Call { headers, session, .. }: &Call, method: &Method) -> Result<(), Refusal> {
     if method == Method::HEAD {
-        return Err(Refusal::bad_request("HEAD would take messages and show none; use GET, or look at /v1/durables/NAME"));
+        return Err(Refusal::bad_request(
+            "HEAD would take messages and show none; use GET, or look at /v1/durables/NAME",
+        ));
     }
     // The listener's guard knows a foreign page by these headers. A browser sends neither for an image at a plain URL
     // that it does not know for loopback, such as http://0.0.0.0. Every browser says Gecko, and no page can hide that.

@@ -54,7 +54,9 @@ impl FromStr for Destination {
         let Some((scheme, rest)) = text.split_once("://") else {
             let cause = "a destination is a URL such as https://hooks.example.com/orders or https://*.example.com, or \
                          addresses such as 10.1.0.0/16";
-            return Network::parse(text).map(|network| Self(Entry::Network(network))).ok_or_else(|| Refusal::bad_request(cause));
+            return Network::parse(text)
+                .map(|network| Self(Entry::Network(network)))
+                .ok_or_else(|| Refusal::bad_request(cause));
         };
         let (authority, path) = rest.split_at(rest.find(['/', '\\', '?', '#']).unwrap_or(rest.len()));
         let on_any_port = authority.strip_suffix(":*");

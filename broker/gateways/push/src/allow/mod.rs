@@ -11,7 +11,9 @@ mod target;
 mod tests;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tidings_wire::{Code, Refusal};
 
 use self::address::Reach;
@@ -22,6 +24,21 @@ pub use self::target::Target;
 /// The destinations that admins have allowed. An empty list allows nothing.
 #[derive(Clone, Debug, Default)]
 pub struct AllowList(Vec<Destination>);
+
+/// The catalog's entries, and the list that was last made of them.
+#[derive(Default)]
+pub struct AllowListCache(Mutex<(Arc<[String]>, Arc<AllowList>)>);
+
+impl AllowListCache {
+    /// The list of these entries, which are read only if they are others than last time.
+    pub fn of(&self, entries: Arc<[String]>) -> Arc<AllowList> {
+        let (known, list) = &mut *self.0.lock();
+        if !Arc::ptr_eq(known, &entries) {
+            (*list, *known) = (Arc::new(AllowList::new(&entries)), entries);
+        }
+        list.clone()
+    }
+}
 
 impl AllowList {
     /// From the catalog's entries. One that this version cannot read allows nothing.

@@ -8,7 +8,6 @@ use percent_encoding::percent_decode_str;
 use tidings_wire::Refusal;
 use url::{Host, Position, Url};
 
-
 const LONGEST: usize = 4096;
 
 /// An `http://` or `https://` URL, normalised: case, dot segments, default ports, and the spellings of an address.
@@ -21,7 +20,9 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let target = Self::parse(text)?;
         if target.host().contains('*') {
-            return Err(Refusal::bad_request("a request goes to one host; a wildcard belongs among the allowed destinations"));
+            return Err(Refusal::bad_request(
+                "a request goes to one host; a wildcard belongs among the allowed destinations",
+            ));
         }
         Ok(target)
     }
@@ -31,7 +32,9 @@ impl Target {
     /// No refusal quotes the text, which may hold a password.
     pub(super) fn parse(text: &str) -> Result<Self, Refusal> {
         let wrong = |cause: &dyn std::fmt::Display| {
-            Refusal::bad_request(format_args!("the URL will not do: {cause}; one looks like https://example.com/hooks/orders"))
+            Refusal::bad_request(format_args!(
+                "the URL will not do: {cause}; one looks like https://example.com/hooks/orders"
+            ))
         };
         if text.len() > LONGEST {
             return Err(wrong(&format_args!("it is longer than {LONGEST} bytes")));

@@ -69,7 +69,11 @@ impl Connection {
     /// Skips an answer's body. One that is long or slow costs the connection instead.
     pub(super) async fn after(self, body: Incoming) -> Option<Self> {
         timeout(TIME_FOR_A_BODY, Limited::new(body, MOST_BYTES).collect()).await.ok()?.ok()?;
-        Some(Self { last_used: Instant::now(), ..self })
+        Some(self.used())
+    }
+
+    pub(super) fn used(self) -> Self {
+        Self { last_used: Instant::now(), ..self }
     }
 }
 

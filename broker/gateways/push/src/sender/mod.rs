@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_duration;
@@ -75,12 +75,29 @@ impl Sender {
 
     /// Sends a request, if the list allows both the URL and the address that it leads to.
     pub async fn post(&mut self, allowed: &AllowList, headers: &HeaderMap, body: &Bytes) -> Result<Reply, SendError> {
-        let time_allowed = self.time_allowed;
-        let late = |_| SendError::Failed(format!("no answer within {}", show_duration(time_allowed)));
-        let (connection, response) = timeout(time_allowed, self.ask(allowed, headers, body)).await.map_err(late)??;
+        let (connection, response) = within(self.time_allowed, self.ask(allowed, headers, body)).await?;
         let reply = Reply::of(&response);
         self.connection = connection.after(response.into_body()).await;
         Ok(reply)
+    }
+
+    /// As [`Sender::post`], but reads the whole answer, within the time allowed and up to `largest` bytes.
+    pub async fn exchange(
+        &mut self,
+        allowed: &AllowList,
+        headers: &HeaderMap,
+        body: &Bytes,
+        largest: usize,
+    ) -> Result<Response<Bytes>, SendError> {
+        within(self.time_allowed, async {
+            let (connection, response) = self.ask(allowed, headers, body).await?;
+            let (head, body) = response.into_parts();
+            let body = Limited::new(body, largest).collect().await;
+            let body = body.map_err(|cause| SendError::during("read the answer", &*cause))?.to_bytes();
+            self.connection = Some(connection.used());
+            Ok(Response::from_parts(head, body))
+        })
+        .await
     }
 
     async fn ask(
@@ -110,4 +127,8 @@ impl Sender {
         let request = request.header(HOST, self.target.authority()).header(USER_AGENT, AGENT);
         request.body(Full::new(body.clone())).map_err(|cause| SendError::during("write the request", &cause))
     }
+}
+
+async fn within<T>(time: Duration, request: impl Future<Output = Result<T, SendError>>) -> Result<T, SendError> {
+    timeout(time, request).await.map_err(|_| SendError::Failed(format!("no answer within {}", show_duration(time))))?
 }

@@ -21,7 +21,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(super) fn of<B>(response: &Response<B>) -> Self {
+    /// What counts of a whole answer.
+    pub fn of<B>(response: &Response<B>) -> Self {
         let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         Self { status: response.status(), retry_after: asked.and_then(|text| retry_after(text, HOST_CLOCK.estimate())) }
     }

@@ -13,13 +13,10 @@ use super::pacing::{Fate, Pacing};
 use super::parcel::Parcel;
 use super::route::Route;
 use super::signing::Stamp;
-use crate::Sender;
+use crate::{Backoff, Sender};
 
 /// A larger body takes too long to hash on an async thread.
 const QUICK_TO_SIGN: usize = 128 << 10;
-
-/// A rest is longer by up to this part, so that couriers which failed together do not return together.
-const JITTER: f64 = 0.1;
 
 pub(super) struct Courier {
     route: Arc<Route>,
@@ -49,7 +46,7 @@ impl Courier {
     /// Takes its rest, or else makes one attempt.
     pub(super) async fn advance(mut self) -> Self {
         if !self.rest.is_zero() {
-            let rest = std::mem::take(&mut self.rest).mul_f64(1.0 + JITTER * fastrand::f64());
+            let rest = Backoff::jitter(std::mem::take(&mut self.rest));
             let _ = timeout(rest, self.route.duty.ending()).await;
         } else if let Some(mut parcel) = self.parcel.take() {
             self.fate = Some(self.attempt(&mut parcel).await);
@@ -91,11 +88,11 @@ impl Courier {
         let fate = self.fate.take();
         match &fate {
             None | Some(Fate::Declined) => {}
-            Some(Fate::Delivered) => self.route.note_success(!parcel.is_notice()),
-            Some(Fate::Expired) => self.route.note_expiry(),
-            Some(Fate::Held(reason)) => self.route.note_failure(reason, false),
+            Some(Fate::Delivered) => self.route.tally.note_success((!parcel.is_notice()).into()),
+            Some(Fate::Expired) => self.route.tally.note_expiry(),
+            Some(Fate::Held(reason)) => self.route.tally.note_failure(reason, false),
             Some(Fate::Failed(reason) | Fate::Exhausted(reason) | Fate::Rejected(reason)) => {
-                self.route.note_failure(reason, true);
+                self.route.tally.note_failure(reason, true);
             }
         }
         let verdict = match &fate {

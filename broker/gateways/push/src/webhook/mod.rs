@@ -20,7 +20,7 @@ use futures_util::stream::FuturesUnordered;
 use tidings_core::duty::{Duty, Kind, Runner, SignedWebhook, Work};
 use tidings_gateway::{LossKind, Received, Receiver, Tag};
 use tidings_wire::admin::Webhook;
-use tidings_wire::{Code, Refusal, Verdict};
+use tidings_wire::{Refusal, Verdict};
 use tokio::time::timeout;
 
 use self::courier::Courier;
@@ -127,7 +127,7 @@ impl Depot {
     fn accept(&mut self, received: Received) {
         if let Received::Loss(tag, loss) = &received {
             self.untold_deletions.extend((loss.kind == LossKind::Deleted).then_some(*tag));
-            self.route.note_loss(loss);
+            self.route.tally.note_loss(loss);
         }
         self.waiting.push_back(Parcel::new(received));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use tidings_wire::admin::Webhook;
 
-use crate::{Reply, SendError};
+use crate::{Backoff, Reply, SendError};
 
 /// How often a webhook that is not allowed to send looks again.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -32,20 +32,13 @@ pub(super) enum Fate {
 #[derive(Clone, Debug)]
 pub(super) struct Pacing {
     max_attempts: u16,
-    first_wait: Duration,
-    longest_wait: Duration,
-    /// Failures since the last success.
-    streak: u32,
+    backoff: Backoff,
 }
 
 impl Pacing {
     pub(super) fn new(settings: &Webhook) -> Self {
-        Self {
-            max_attempts: settings.max_attempts,
-            first_wait: Duration::from_millis(settings.backoff_ms),
-            longest_wait: Duration::from_millis(settings.max_backoff_ms.max(settings.backoff_ms)),
-            streak: 0,
-        }
+        let [first, longest] = [settings.backoff_ms, settings.max_backoff_ms].map(Duration::from_millis);
+        Self { max_attempts: settings.max_attempts, backoff: Backoff::new(first, longest) }
     }
 
     /// Returns the fate of the parcel whose `attempt` that was, and the rest before any other request.
@@ -57,7 +50,7 @@ impl Pacing {
     ) -> (Fate, Duration) {
         let (reason, status, asked) = match outcome {
             Ok(Reply { status, .. }) if status.is_success() => {
-                self.streak = 0;
+                self.backoff.succeed();
                 return (Fate::Delivered, Duration::ZERO);
             }
             Ok(Reply { status, .. }) if is_notice && declines(status) => return (Fate::Declined, Duration::ZERO),
@@ -65,8 +58,7 @@ impl Pacing {
             Err(SendError::NotAllowed(refusal)) => return (Fate::Held(refusal.message), LOOK_EVERY),
             Err(SendError::Failed(reason)) => (reason, None, None),
         };
-        let wait = self.first_wait.saturating_mul(2_u32.saturating_pow(self.streak)).min(self.longest_wait);
-        self.streak = self.streak.saturating_add(1);
+        let wait = self.backoff.fail();
         let fate = if status == Some(StatusCode::UNPROCESSABLE_ENTITY) {
             Fate::Rejected(reason)
         } else if self.max_attempts > 0 && attempt >= self.max_attempts.into() {

@@ -1,0 +1,95 @@
+//! A message of a topic, as it stands within a SOAP message.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tidings_filter::{Document, xml_can_hold};
+use tidings_gateway::{Loss, Message};
+use tidings_wire::{Limits, Record};
+
+use crate::envelope::Part;
+use crate::publish::ACTION_HEADER;
+use crate::xml::{Element, Namespace, Xml};
+
+const TIDINGS: Namespace = Namespace::TIDINGS;
+
+/// For one that was published without an action.
+const USUAL_ACTION: &str = "urn:tidings:soap:1/Event";
+
+pub(crate) struct Event<'a> {
+    message: &'a Message,
+    pub(crate) record: Record<'a>,
+    /// Its body as one element. What is not XML is within a `tidings:Data`.
+    pub(crate) xml: String,
+}
+
+impl<'a> Event<'a> {
+    /// This reads the body, even one that was declared XML: only its publisher has checked a sealed one.
+    pub(crate) fn of(message: &'a Message, limits: &Limits) -> Self {
+        let record = message.record();
+        let xml =
+            Document::read(record.body(), limits).map_or_else(|_| as_data(&record), |document| as_element(&document));
+        Self { message, record, xml }
+    }
+
+    pub(crate) fn action(&self) -> String {
+        self.record.headers().get(ACTION_HEADER).map_or_else(|| USUAL_ACTION.to_owned(), |action| action.to_string())
+    }
+
+    pub(crate) fn parts(&self) -> impl Iterator<Item = Part> {
+        self.record.attachments().map(|it| Part {
+            name: it.name.to_owned(),
+            content_type: it.content_type.to_owned(),
+            bytes: self.message.bytes().slice_ref(it.bytes),
+        })
+    }
+
+    /// Writes a `tidings:Event`, which has what other protocols say beside the body.
+    pub(crate) fn describe(&self, xml: &mut Xml) {
+        xml.element(TIDINGS, "Event", |xml| {
+            xml.attribute("path", self.record.path());
+            xml.attribute("position", &self.message.position.to_string());
+            xml.attribute("id", &self.record.id().to_string());
+            xml.attribute("time", &self.record.time().to_string());
+            self.message.author.iter().for_each(|author| xml.attribute("publisher", &author.name));
+            for (name, value) in self.record.headers().filter(|&(name, _)| name != ACTION_HEADER) {
+                xml.element(TIDINGS, "Header", |xml| {
+                    xml.attribute("name", name);
+                    xml.text(&value.to_string());
+                });
+            }
+        });
+    }
+}
+
+fn as_element(document: &Document) -> String {
+    let mut xml = Element::root(document).source().to_owned();
+    // It has a DOCTYPE, whose entities and defaults have to be written out.
+    if xml.is_empty() {
+        document.write_xml(&mut xml);
+    }
+    xml
+}
+
+fn as_data(record: &Record<'_>) -> String {
+    let data = Xml::of(TIDINGS, "Data", |xml| {
+        record.content_type().into_iter().for_each(|media_type| xml.attribute("contentType", media_type));
+        match str::from_utf8(record.body()).ok().filter(|text| xml_can_hold(text)) {
+            Some(text) => xml.text(text),
+            None => {
+                xml.attribute("encoding", "base64");
+                xml.text(&BASE64_STANDARD.encode(record.body()));
+            }
+        }
+    });
+    data.into_string()
+}
+
+/// Writes the header that tells of messages which will not come.
+pub(crate) fn write_loss(loss: &Loss, headers: &mut Xml) {
+    headers.element(TIDINGS, "Loss", |xml| {
+        xml.attribute("kind", loss.kind.name());
+        xml.attribute("topic", &loss.topic);
+        xml.attribute("from", &loss.from.to_string());
+        xml.attribute("to", &loss.to.to_string());
+        xml.text(&loss.reason);
+    });
+}

@@ -1,0 +1,133 @@
+//! Groups a durable's messages into parcels, each of which travels as one SOAP message.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidings_core::duty::Duty;
+use tidings_filter::Content;
+use tidings_gateway::{Loss, Message, Received, Receiver, Tag};
+use tidings_push::Tally;
+use tidings_wire::{Refusal, Verdict};
+use tokio::time::{Instant, timeout_at};
+
+/// A parcel takes no further message once it has so many bytes.
+const FULL_BYTES: usize = 1 << 20;
+/// A larger one takes too long to read on an async thread.
+const QUICK_BYTES: usize = 128 << 10;
+/// That one parcel tells of. Any more are only in the log and the counts.
+const MOST_LOSSES: usize = 64;
+
+/// How many events travel together, and how long the first of them waits for the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grouping {
+    pub(crate) size: u32,
+    pub(crate) interval_ms: u64,
+}
+
+impl Grouping {
+    pub(crate) const SINGLY: Self = Self { size: 1, interval_ms: 0 };
+}
+
+/// At least one message, and the losses since the last.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub(crate) messages: Vec<Message>,
+    pub(crate) losses: Vec<(Tag, Loss)>,
+    bytes: usize,
+}
+
+impl Parcel {
+    pub(crate) fn is_quick_to_read(&self) -> bool {
+        self.bytes <= QUICK_BYTES && self.messages.iter().all(|it| Content::is_plain(it.record().body()))
+    }
+
+    fn tags(&self) -> impl Iterator<Item = Tag> {
+        self.messages.iter().map(|message| message.tag).chain(self.losses.iter().map(|&(tag, _)| tag))
+    }
+}
+
+/// What tells it from any other. A topic that is made again repeats positions, and its publishers may repeat their ids.
+impl fmt::Display for Parcel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.messages.iter().try_for_each(|message| {
+            let record = message.record();
+            writeln!(f, "{} {} {} {}", message.position, record.time().as_micros(), record.path(), record.id())
+        })
+    }
+}
+
+pub(crate) struct Tray {
+    receiver: Receiver,
+    grouping: Grouping,
+    tally: Arc<Tally>,
+    filling: Parcel,
+    /// When that goes, full or not.
+    due: Instant,
+}
+
+impl Tray {
+    pub(super) async fn open(
+        duty: &Duty,
+        grouping: Grouping,
+        parcels: u32,
+        tally: Arc<Tally>,
+    ) -> Result<Self, Refusal> {
+        let mut selection = duty.feed().ok_or_else(|| Refusal::bad_request("it has no pattern"))?;
+        // The durable fills the next parcel while these are under way.
+        let in_flight = grouping.size.saturating_mul(parcels + 1).saturating_add(4);
+        selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = in_flight);
+        let (session, events) = duty.connect()?;
+        let receiver = Receiver::open(session, events, selection, None).await?;
+        Ok(Self { receiver, grouping, tally, filling: Parcel::default(), due: Instant::now() })
+    }
+
+    /// Nothing is lost if the wait is cancelled.
+    pub(crate) async fn next(&mut self) -> Result<Arc<Parcel>, Refusal> {
+        while self.filling.messages.len() < self.grouping.size as usize && self.filling.bytes < FULL_BYTES {
+            let received = match self.receiver.try_next()? {
+                Some(received) => received,
+                None if self.filling.messages.is_empty() => self.receiver.next().await?,
+                None if self.due <= Instant::now() => break,
+                None => match timeout_at(self.due, self.receiver.next()).await {
+                    Ok(received) => received?,
+                    Err(_) => break,
+                },
+            };
+            self.take(received);
+        }
+        Ok(Arc::new(std::mem::take(&mut self.filling)))
+    }
+
+    fn take(&mut self, received: Received) {
+        match received {
+            Received::Message(message) => {
+                if self.filling.messages.is_empty() {
+                    self.due = Instant::now() + Duration::from_millis(self.grouping.interval_ms);
+                }
+                self.filling.bytes += message.bytes().len();
+                self.filling.messages.push(message);
+            }
+            Received::Loss(tag, loss) => {
+                self.tally.note_loss(&loss);
+                match self.filling.losses.len() {
+                    MOST_LOSSES => self.receiver.judge(tag, Verdict::Done),
+                    _ => self.filling.losses.push((tag, loss)),
+                }
+            }
+        }
+    }
+
+    /// Passes one verdict on all of a parcel's messages.
+    pub(crate) fn judge(&mut self, parcel: &Parcel, verdict: Verdict<'_>) {
+        parcel.tags().for_each(|tag| self.receiver.judge(tag, verdict));
+    }
+
+    /// Waits until the verdicts are stored. What has none goes to whoever runs the resource next.
+    pub(crate) async fn close(mut self) -> Result<(), Refusal> {
+        let unsent = std::mem::take(&mut self.filling);
+        unsent.messages.iter().for_each(|message| self.receiver.judge(message.tag, Verdict::Release));
+        self.receiver.close().await
+    }
+}

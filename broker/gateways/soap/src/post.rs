@@ -1,0 +1,127 @@
+//! Posts SOAP messages with the webhooks' sender, to the destinations that are allowed for those.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use tidings_core::Broker;
+use tidings_push::{AllowListCache, Backoff, Reply, Roots, SendError, Sender, Target};
+use tidings_wire::Refusal;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use crate::envelope::{Complaint, Envelope, Label, Outgoing, Written};
+
+/// Of an answer that says no more than that a message has arrived, or why it has not.
+const SHORT_ANSWER: usize = 1 << 20;
+
+/// What replies and notices may have together while they are posted. Each counts as `LEAST_WEIGHT` at least.
+const LOOSE_BYTES: usize = 64 << 20;
+const LEAST_WEIGHT: usize = 64 << 10;
+const LOOSE_ATTEMPTS: u32 = 5;
+const LOOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) fn backoff() -> Backoff {
+    Backoff::new(Duration::from_millis(250), Duration::from_secs(30))
+}
+
+/// What all that is posted shares.
+pub(crate) struct PostOffice {
+    allowed: Arc<AllowListCache>,
+    loose: Arc<Semaphore>,
+}
+
+impl PostOffice {
+    pub(crate) fn new() -> Self {
+        Self { allowed: Arc::default(), loose: Arc::new(Semaphore::new(LOOSE_BYTES)) }
+    }
+
+    /// Refuses what is no URL, or is not allowed.
+    pub(crate) fn permit(&self, broker: &Broker, url: &str) -> Result<(), Refusal> {
+        self.allowed.of(broker.destinations()).permit(&url.parse()?)
+    }
+
+    /// `time_allowed` is for each request.
+    pub(crate) fn open(&self, broker: &Broker, target: Target, roots: Roots, time_allowed: Duration) -> Post {
+        let sender = Sender::new(target, roots, time_allowed);
+        Post { broker: broker.clone(), allowed: self.allowed.clone(), sender, largest_answer: SHORT_ANSWER }
+    }
+
+    /// Posts a message where its route says, with a few attempts. It is not stored, and nobody waits for it.
+    pub(crate) fn send_later(&self, broker: &Broker, message: Outgoing) {
+        let Some(Ok(target)) = message.route.as_ref().map(|route| route.to.address.parse::<Target>()) else { return };
+        let (written, origin) = (message.write(), target.origin().to_owned());
+        let weight = written.size().clamp(LEAST_WEIGHT, LOOSE_BYTES) as u32;
+        let room = self.loose.clone().try_acquire_many_owned(weight);
+        let mut post = self.open(broker, target, Roots::default(), LOOSE_TIMEOUT);
+        tokio::spawn(async move {
+            let outcome = match room {
+                Ok(_room) => post.persist(&written).await,
+                Err(_) => Err("too many are under way".to_owned()),
+            };
+            if let Err(reason) = outcome {
+                tracing::warn!(to = origin, action = ?written.action, ?reason, "a SOAP message is given up");
+            }
+        });
+    }
+}
+
+/// Posts to one URL, a message at a time.
+pub(crate) struct Post {
+    broker: Broker,
+    allowed: Arc<AllowListCache>,
+    sender: Sender,
+    largest_answer: usize,
+}
+
+/// What has come back.
+pub(crate) struct Answer {
+    pub(crate) reply: Reply,
+    /// `None` if the body is empty, or no SOAP.
+    pub(crate) envelope: Option<Envelope>,
+}
+
+impl Post {
+    pub(crate) async fn send(&mut self, message: &Written) -> Result<Answer, SendError> {
+        let (allowed, (headers, body)) = (self.allowed.of(self.broker.destinations()), message.clone().pack());
+        let response = self.sender.exchange(&allowed, &headers, &body, self.largest_answer).await?;
+        let (reply, label, body) = (Reply::of(&response), Label::of(response.headers()), response.into_body());
+        let envelope =
+            if body.is_empty() { None } else { Envelope::receive(label, body, self.broker.limits()).await.ok() };
+        Ok(Answer { reply, envelope })
+    }
+
+    async fn persist(&mut self, message: &Written) -> Result<(), String> {
+        let (mut backoff, mut attempts) = (backoff(), 1);
+        loop {
+            match self.send(message).await.map_or_else(|cause| Some(cause.to_string()), |answer| answer.failure()) {
+                None => return Ok(()),
+                Some(reason) if attempts == LOOSE_ATTEMPTS => return Err(reason),
+                Some(_) => attempts += 1,
+            }
+            sleep(Backoff::jitter(backoff.fail())).await;
+        }
+    }
+}
+
+impl Answer {
+    pub(crate) fn complaint(&self) -> Option<Complaint> {
+        Complaint::of(self.envelope.as_ref()?)
+    }
+
+    /// Why the message has not been taken, if it has not.
+    pub(crate) fn failure(&self) -> Option<String> {
+        match (self.complaint(), self.reply.status) {
+            (Some(fault), _) => {
+                Some(format!("the receiver answered with the fault {:.100}: {}", fault.codes.join("/"), fault.reason))
+            }
+            (None, status) if status.is_success() => None,
+            (None, status) => Some(format!("the receiver answered {status}")),
+        }
+    }
+
+    /// Whether it says that the receiver wants nothing more.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.reply.status == StatusCode::GONE
+    }
+}

@@ -1,0 +1,132 @@
+//! Publishing what a SOAP message carries, and the endpoint that does no more than that.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tidings_core::{Event, Events, Note, Session};
+use tidings_gateway::web::ended;
+use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Refusal, Transaction, check_path};
+
+use crate::envelope::{Fault, Part};
+use crate::request::Request;
+use crate::service::{Call, Outcome, Service};
+use crate::wsdl::{Description, Operation, Port};
+use crate::xml::{Element, Namespace};
+
+/// The header in which a message keeps the action that it was published with.
+pub(crate) const ACTION_HEADER: &str = "soap-action";
+
+/// In one request.
+pub(crate) const MOST_PUBLICATIONS: usize = 10_000;
+
+const PUBLISH: Operation = Operation::one_way(Namespace::TIDINGS, "Publish", "urn:tidings:soap:1/Publish");
+
+/// A message that is to be published.
+pub(crate) struct Publication {
+    pub(crate) path: String,
+    pub(crate) body: String,
+    pub(crate) id: Option<String>,
+    pub(crate) headers: HeaderBlock,
+    pub(crate) attachments: AttachmentBlock,
+}
+
+impl Publication {
+    pub(crate) fn new(path: &str, body: String) -> Self {
+        let (id, headers, attachments) = Default::default();
+        Self { path: path.to_owned(), body, id, headers, attachments }
+    }
+
+    /// Gives the messages of one request their ids, by which a repeat is known, and their attachments: each goes with
+    /// the first message that refers to it, or else with the first of all.
+    pub(crate) fn complete(publications: &mut [Self], request: &Request) {
+        for (nth, publication) in publications.iter_mut().enumerate() {
+            publication.id = request.id().map(|id| if nth == 0 { id.to_owned() } else { format!("{id}#{}", nth + 1) });
+        }
+        for Part { name, content_type, bytes } in &request.envelope.parts {
+            let reference = format!("cid:{name}");
+            let nth = publications.iter().position(|it| it.body.contains(&reference)).unwrap_or_default();
+            publications.get_mut(nth).into_iter().for_each(|it| it.attachments.push(name, content_type, bytes));
+        }
+    }
+
+    fn draft(&self) -> Draft<'_> {
+        let mut draft = Draft::new(&self.path, self.body.as_bytes());
+        (draft.id, draft.content_type) = (self.id.as_deref(), Some("application/xml"));
+        (draft.headers, draft.attachments) = (self.headers.headers(), self.attachments.attachments());
+        draft
+    }
+}
+
+/// Stores all of them, or none.
+pub(crate) async fn store(session: &mut Session, events: &mut Events, all: &[Publication]) -> Result<(), Refusal> {
+    let [only] = all else {
+        return if all.is_empty() { Ok(()) } else { commit(session, all, &[]).await.map(drop) };
+    };
+    let number = session.publish(only.draft());
+    session.flush().await;
+    loop {
+        match events.next().await.map_err(ended)? {
+            Event::Stored(stored) if stored.number == number => return Ok(()),
+            Event::Rejected(rejected) if rejected.number == number => return Err(rejected.refusal),
+            _ => {}
+        }
+    }
+}
+
+/// Stores them together with some notes, and returns the notes' version.
+pub(crate) async fn commit(session: &mut Session, all: &[Publication], notes: &[Note<'_>]) -> Result<u64, Refusal> {
+    let mut transaction = Transaction::default();
+    for mut draft in all.iter().map(Publication::draft) {
+        session.stamp(&mut draft);
+        draft.check(session.limits())?;
+        transaction.publish(&draft);
+    }
+    session.commit(&transaction, notes).await
+}
+
+/// `/soap/publish/PATH`, which publishes the element in the Body, or each one within a `tidings:Publish`.
+pub(crate) struct Publishing {
+    path: Arc<str>,
+}
+
+impl Publishing {
+    pub(crate) fn at(path: &str) -> Self {
+        Self { path: path.into() }
+    }
+}
+
+impl Service for Publishing {
+    fn describe(&self, _base: &str, url: &str) -> Description {
+        Description::new("Publishing", Namespace::TIDINGS.uri, &[include_str!("wsdl/tidings.xsd")]).with(Port::new(
+            "Publisher",
+            url,
+            [&PUBLISH],
+        ))
+    }
+
+    fn serve<'a>(&'a self, _call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>> {
+        let path = self.path.clone();
+        Box::pin(request.work(move |request| publications(&path, request).map(Outcome::from)))
+    }
+}
+
+fn publications(path: &str, request: &Request) -> Result<Vec<Publication>, Fault> {
+    check_path(path)?;
+    let mut payloads = request.envelope.body().children();
+    let (Some(payload), None) = (payloads.next(), payloads.next()) else {
+        return Err(Fault::sender("the Body must hold one element: the message, or several within a tidings:Publish"));
+    };
+    let of = |element: Element<'_>| Publication::new(path, element.to_xml());
+    let mut publications = Vec::new();
+    if !PUBLISH.is_asked_by(payload) {
+        let mut publication = of(payload);
+        request.action().into_iter().for_each(|action| publication.headers.push(ACTION_HEADER, action));
+        publications.push(publication);
+    } else if payload.children().count() > MOST_PUBLICATIONS {
+        return Err(Fault::sender(format_args!("one request may publish {MOST_PUBLICATIONS} messages")));
+    } else {
+        publications.extend(payload.children().map(of));
+    }
+    Publication::complete(&mut publications, request);
+    Ok(publications)
+}

@@ -1,0 +1,90 @@
+//! What the endpoints under `/soap` have in common, and which URL leads to which.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use percent_encoding::percent_decode_str;
+use tidings_core::{Broker, Events, Session};
+use tidings_gateway::web::Visitor;
+use tidings_transport::web::Guest;
+use tidings_wire::Refusal;
+
+use crate::envelope::{Fault, Outgoing};
+use crate::gateway::Site;
+use crate::publish::{Publication, Publishing};
+use crate::request::Request;
+use crate::wsdl::Description;
+use crate::xml::Element;
+
+/// What is at one URL.
+pub(crate) trait Service: Send + Sync {
+    /// For its WSDL. `base` is the URL of `/soap`, and `url` the service's own.
+    fn describe(&self, base: &str, url: &str) -> Description;
+
+    /// Whether it acts on this header, or may leave it to another.
+    fn understands(&self, _request: &Request, _header: Element<'_>) -> bool {
+        false
+    }
+
+    /// Acts on a request. What that publishes it only returns, so that it can be stored together with more.
+    fn serve<'a>(&'a self, call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>>;
+}
+
+/// The service at a path, of which `/soap/` is gone and the escapes are not.
+pub(crate) fn at(path: &str) -> Option<Box<dyn Service>> {
+    let path = percent_decode_str(path).decode_utf8().ok()?;
+    let (name, rest) = path.split_once('/').unwrap_or((&path, ""));
+    Some(match name {
+        "publish" => Box::new(Publishing::at(rest)),
+        _ => return None,
+    })
+}
+
+/// What a request has come to.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// To be stored, all or none, before anything is answered.
+    pub(crate) publications: Vec<Publication>,
+    pub(crate) reply: Option<Outgoing>,
+}
+
+impl From<Outgoing> for Outcome {
+    fn from(reply: Outgoing) -> Self {
+        Self { reply: Some(reply), ..Self::default() }
+    }
+}
+
+impl From<Vec<Publication>> for Outcome {
+    fn from(publications: Vec<Publication>) -> Self {
+        Self { publications, ..Self::default() }
+    }
+}
+
+/// Who is asking, and by which way.
+pub(crate) struct Call {
+    pub(crate) site: Arc<Site>,
+    /// The URL of `/soap`, as the caller knows it.
+    pub(crate) base: String,
+    /// What follows that and a slash in the request's URL.
+    pub(crate) path: String,
+    /// It goes on to the connection's next request, so it must be left with no subscription and awaiting nothing.
+    pub(crate) session: Session,
+    pub(crate) events: Events,
+    pub(crate) guest: Arc<Guest>,
+    pub(crate) visitor: Visitor,
+}
+
+impl Call {
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.site.broker
+    }
+
+    /// Another session of the caller's, which may subscribe.
+    pub(crate) fn connect(&self) -> Result<(Session, Events), Refusal> {
+        self.visitor.connect(self.broker(), &self.guest)
+    }
+
+    pub(crate) fn finish(self) {
+        self.visitor.leave(&self.guest, self.session, self.events);
+    }
+}
