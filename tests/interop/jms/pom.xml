@@ -1,4 +1,4 @@
-<!-- Only resolves the class path. jms_client.py compiles the sources beside it. -->
+<!-- Only resolves the class path. java.py compiles the sources beside it. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>tidings</groupId>
