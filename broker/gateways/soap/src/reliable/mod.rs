@@ -1,0 +1,3 @@
+//! Reliable messaging.
+
+mod vocabulary;
