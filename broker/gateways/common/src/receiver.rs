@@ -1,6 +1,7 @@
 //! One subscription, a message at a time.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -80,6 +81,8 @@ pub struct Receiver {
     /// Entered, and not yet given out: one delivery's worth, or after a sync all that a consumer may have in flight.
     waiting: VecDeque<Received>,
     serial: u64,
+    /// The replies that it has put among the events, and has yet to reach.
+    marks: u32,
     is_subscribed: bool,
     has_ended: bool,
     failure: Option<Refusal>,
@@ -96,7 +99,21 @@ impl Receiver {
         let consumers = Arc::new(Mutex::new(Consumers::default()));
         consumers.lock().open(KEY, &mut selection, shaping.as_ref(), Mode::Individual);
         Box::pin(subscribe(&*consumers, &mut session, KEY, selection, shaping)).await?;
-        let mut receiver = Self {
+        let mut receiver = Self::new(session, events, consumers);
+        while !receiver.is_subscribed && !receiver.has_ended && receiver.waiting.len() < MOST_EARLY {
+            receiver.advance().await?;
+        }
+        Ok(receiver)
+    }
+
+    /// Gives the retained messages that match, and [ends](Receiver::has_ended). The selection is no consumer's.
+    pub async fn open_retained(mut session: Session, events: Events, selection: Selection) -> Result<Self, Refusal> {
+        Box::pin(session.subscribe_retained(KEY, selection, None)).await?;
+        Ok(Self::new(session, events, Arc::default()))
+    }
+
+    fn new(session: Session, events: Events, consumers: Arc<Mutex<Consumers>>) -> Self {
+        Self {
             handle: session.handle(),
             session: Some(session),
             chores: JoinSet::new(),
@@ -104,14 +121,11 @@ impl Receiver {
             events,
             waiting: VecDeque::new(),
             serial: 0,
+            marks: 0,
             is_subscribed: false,
             has_ended: false,
             failure: None,
-        };
-        while !receiver.is_subscribed && !receiver.has_ended && receiver.waiting.len() < MOST_EARLY {
-            receiver.advance().await?;
         }
-        Ok(receiver)
     }
 
     /// The next message or loss. An error means that there will be no more. Nothing is lost if the wait is cancelled.
@@ -137,6 +151,26 @@ impl Receiver {
             }
         }
         Ok(self.waiting.pop_front())
+    }
+
+    /// As [`Receiver::next`], but `None` once a consumer has had all that was stored before, or all that it may hold.
+    pub async fn next_stored(&mut self) -> Result<Option<Received>, Refusal> {
+        loop {
+            if let Some(received) = self.try_next()? {
+                return Ok(Some(received));
+            }
+            let core_key = self.core_key();
+            let caught_up = self.session.as_ref().zip(core_key).map(|(session, key)| session.caught_up(key));
+            let Some(caught_up) = caught_up else {
+                self.advance().await?;
+                continue;
+            };
+            self.catch_up(caught_up).await?;
+            // What an earlier leader had is not all.
+            if self.waiting.is_empty() && self.core_key() == core_key {
+                return Ok(None);
+            }
+        }
     }
 
     /// Whether the error from [`Receiver::next`] says no more than that a replay has given everything.
@@ -193,6 +227,25 @@ impl Receiver {
         &self.handle
     }
 
+    fn core_key(&self) -> Option<u64> {
+        self.consumers.lock().core_key(KEY)
+    }
+
+    /// Takes the events from before the end of `caught_up`, or as many as bring something.
+    async fn catch_up(&mut self, caught_up: impl Future<Output = ()>) -> Result<(), Refusal> {
+        let (mut caught_up, mut is_marked) = (pin!(caught_up), false);
+        while self.waiting.is_empty() && (!is_marked || self.marks > 0) {
+            tokio::select! {
+                () = &mut caught_up, if !is_marked => {
+                    self.handle.reply(Vec::new());
+                    (is_marked, self.marks) = (true, self.marks + 1);
+                }
+                advanced = self.advance() => advanced?,
+            }
+        }
+        Ok(())
+    }
+
     /// Waits for one thing to happen.
     async fn advance(&mut self) -> Result<(), Refusal> {
         self.proceed()?;
@@ -245,7 +298,8 @@ impl Receiver {
                 let synced = self.consumers.lock().synced(number, outcome);
                 synced.unwrap_or_else(|refusal| self.fail(refusal));
             }
-            Event::Stored(_) | Event::Rejected(_) | Event::Progress { .. } | Event::Reply(_) => {}
+            Event::Reply(_) => self.marks = self.marks.saturating_sub(1),
+            Event::Stored(_) | Event::Rejected(_) | Event::Progress { .. } => {}
         }
         self.consumers.lock().pass(&self.handle);
     }
@@ -285,7 +339,7 @@ impl Receiver {
     }
 
     fn take_notice(&mut self, core_key: u64, notice: Notice) {
-        if matches!(notice, Notice::Ended) {
+        if matches!(notice, Notice::Ended | Notice::Retained) {
             self.has_ended = true;
             return self.fail(Refusal::new(Code::NotFound, "the replay has no more messages"));
         }
