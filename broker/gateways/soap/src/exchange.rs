@@ -105,7 +105,7 @@ impl<'a> Exchange<'a> {
 async fn serve(service: &dyn Service, call: &mut Call, request: &Arc<Request>) -> Result<Option<Outgoing>, Fault> {
     let outcome = service.serve(call, request).await?;
     publish::store(&mut call.session, &mut call.events, &outcome.publications).await?;
-    Ok(outcome.reply)
+    outcome.answer().await
 }
 
 /// For a request that has not been read.

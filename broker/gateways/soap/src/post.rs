@@ -82,6 +82,11 @@ pub(crate) struct Answer {
 }
 
 impl Post {
+    /// Takes answers as large as any message.
+    pub(crate) fn expect_replies(&mut self) {
+        self.largest_answer = Envelope::largest(self.broker.limits());
+    }
+
     pub(crate) async fn send(&mut self, message: &Written) -> Result<Answer, SendError> {
         let (allowed, (headers, body)) = (self.allowed.of(self.broker.destinations()), message.clone().pack());
         let response = self.sender.exchange(&allowed, &headers, &body, self.largest_answer).await?;
@@ -117,6 +122,15 @@ impl Answer {
             }
             (None, status) if status.is_success() => None,
             (None, status) => Some(format!("the receiver answered {status}")),
+        }
+    }
+
+    /// Whether it is a service's last word on a message, be that a reply or a fault, and not a sign that it is away.
+    pub(crate) fn is_final(&self) -> bool {
+        match self.reply.status.as_u16() {
+            200..300 | 400 | 413 | 415 | 422 | 500 => true,
+            429 | 502..=504 => false,
+            _ => self.complaint().is_some(),
         }
     }
 

@@ -26,6 +26,11 @@ pub(crate) trait Service: Send + Sync {
         false
     }
 
+    /// Whether it has no effect beyond its publications, and gives a repeated request the first one's reply.
+    fn repeats_replies(&self) -> bool {
+        false
+    }
+
     /// Acts on a request. What that publishes it only returns, so that it can be stored together with more.
     fn serve<'a>(&'a self, call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>>;
 }
@@ -46,6 +51,21 @@ pub(crate) struct Outcome {
     /// To be stored, all or none, before anything is answered.
     pub(crate) publications: Vec<Publication>,
     pub(crate) reply: Option<Outgoing>,
+    /// In the place of `reply`.
+    pub(crate) later: Option<Later>,
+}
+
+/// Waits for an answer that can come only once the publications are stored. A fault does not undo that.
+pub(crate) type Later = BoxFuture<'static, Result<Option<Outgoing>, Fault>>;
+
+impl Outcome {
+    /// What the caller is told, once the publications are stored.
+    pub(crate) async fn answer(self) -> Result<Option<Outgoing>, Fault> {
+        match self.later {
+            Some(later) => later.await,
+            None => Ok(self.reply),
+        }
+    }
 }
 
 impl From<Outgoing> for Outcome {

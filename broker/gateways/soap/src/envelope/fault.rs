@@ -47,12 +47,22 @@ struct Contents {
     detail: Xml,
     headers: Xml,
     action: Option<String>,
+    /// Somebody else's, which is passed on as it is.
+    relayed: Option<Outgoing>,
 }
 
 impl Fault {
     pub(crate) fn new(blame: Blame, reason: impl Display) -> Self {
-        let (subcodes, detail, headers, action) = Default::default();
-        Self(Box::new(Contents { blame, subcodes, reason: reason.to_string(), detail, headers, action }))
+        let (subcodes, detail, headers, action, relayed) = Default::default();
+        Self(Box::new(Contents { blame, subcodes, reason: reason.to_string(), detail, headers, action, relayed }))
+    }
+
+    /// For a `message` that holds somebody else's fault.
+    pub(crate) fn relayed(message: Outgoing, complaint: &Complaint) -> Self {
+        let blame = if complaint.blames_sender() { Blame::Sender } else { Blame::Receiver };
+        let mut fault = Self::new(blame, &complaint.reason);
+        fault.0.relayed = Some(message);
+        fault
     }
 
     pub(crate) fn sender(reason: impl Display) -> Self {
@@ -97,6 +107,10 @@ impl Fault {
 
     pub(crate) fn into_message(self, soap: Soap, wsa: Option<Wsa>) -> Outgoing {
         let fault = *self.0;
+        if let Some(mut message) = fault.relayed {
+            message.headers.insert(fault.headers);
+            return message;
+        }
         let body = Xml::of(soap.namespace(), "Fault", |xml| match soap {
             Soap::V11 => fault.write_11(xml),
             Soap::V12 => fault.write_12(xml),

@@ -13,7 +13,11 @@ pub(crate) struct Outgoing {
     pub(crate) headers: Xml,
     /// What the Body holds.
     pub(crate) body: Xml,
+    /// Whether `body` is instead the Body itself, as somebody else has written it.
+    pub(crate) has_whole_body: bool,
     pub(crate) parts: Vec<Part>,
+    /// Whether somebody waits for what the HTTP answer to it holds.
+    pub(crate) awaits_reply: bool,
 }
 
 /// The same as text, which only a signature or encryption changes further.
@@ -27,7 +31,8 @@ pub(crate) struct Written {
 
 impl Outgoing {
     pub(crate) fn new(soap: Soap, action: impl Into<String>, body: Xml) -> Self {
-        Self { soap, action: action.into(), route: None, headers: Xml::default(), body, parts: Vec::new() }
+        let (route, headers, has_whole_body, parts, awaits_reply) = Default::default();
+        Self { soap, action: action.into(), route, headers, body, has_whole_body, parts, awaits_reply }
     }
 
     pub(crate) fn routed(self, route: Option<Route>) -> Self {
@@ -43,7 +48,10 @@ impl Outgoing {
                     xml.insert(&self.headers);
                 });
             }
-            xml.element(soap, "Body", |xml| xml.insert(&self.body));
+            match self.has_whole_body {
+                true => xml.insert(&self.body),
+                false => xml.element(soap, "Body", |xml| xml.insert(&self.body)),
+            }
         });
         Written {
             soap: self.soap,

@@ -15,14 +15,24 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn deliver(outlet: Outlet) -> Result<Option<Ending>, Refusal> {
     let mut courier = Courier { tray: outlet.open_tray(1).await?, outlet, backoff: backoff() };
+    // A relay stores each verdict before it goes on, so only its first parcel can have been answered already.
+    let mut is_first = true;
     loop {
         let parcel = tokio::select! {
             biased;
             () = courier.outlet.duty.ending() => return courier.tray.close().await.map(|()| None),
             parcel = courier.tray.next() => parcel?,
         };
-        if let Some(ending) = courier.carry(&parcel).await? {
+        let listener = courier.outlet.format.listener().filter(|_| std::mem::take(&mut is_first));
+        if let Some(listener) = listener
+            && listener.has_heard(&courier.outlet.duty, &parcel).await?
+        {
+            courier.tray.judge(&parcel, Verdict::Done);
+        } else if let Some(ending) = courier.carry(&parcel).await? {
             return Ok(Some(ending));
+        }
+        if courier.outlet.is_relay() {
+            courier.tray.store_verdicts().await?;
         }
     }
 }
@@ -37,11 +47,12 @@ impl Courier {
     /// Returns once the parcel has its verdict, or the duty is ending, or is to be ended.
     async fn carry(&mut self, parcel: &Arc<Parcel>) -> Result<Option<Ending>, Refusal> {
         let message = self.outlet.compose(parcel).await?.write();
-        loop {
+        let answer = loop {
             let (reason, answer) = match self.outlet.post.send(&message).await {
                 Ok(answer) => match answer.failure() {
+                    Some(_) if self.outlet.is_relay() && answer.is_final() => break answer,
                     Some(reason) => (reason, Some(answer)),
-                    None => break,
+                    None => break answer,
                 },
                 Err(SendError::NotAllowed(refusal)) => {
                     self.outlet.tally.note_failure(&refusal.message, false);
@@ -54,7 +65,8 @@ impl Courier {
             if ending.is_some() || (is_gone && self.outlet.patience.is_some()) {
                 return Ok(Some(Ending::Undeliverable(reason)));
             }
-            let is_rejected = answer.as_ref().and_then(|it| it.complaint()).is_some_and(|it| it.blames_sender());
+            let complaint = answer.as_ref().and_then(|it| it.complaint());
+            let is_rejected = complaint.is_some_and(|it| it.blames_sender()) && !self.outlet.is_relay();
             if is_rejected {
                 self.tray.judge(parcel, Verdict::Reject(&reason));
             }
@@ -63,9 +75,8 @@ impl Courier {
             if !self.rest(wait).await || is_rejected {
                 return Ok(None);
             }
-        }
-        self.tray.judge(parcel, Verdict::Done);
-        self.outlet.note_success(parcel);
+        };
+        self.outlet.settle(&mut self.tray, parcel, Some(answer)).await?;
         self.backoff.succeed();
         Ok(None)
     }

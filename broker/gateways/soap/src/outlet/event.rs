@@ -19,15 +19,16 @@ pub(crate) struct Event<'a> {
     pub(crate) record: Record<'a>,
     /// Its body as one element. What is not XML is within a `tidings:Data`.
     pub(crate) xml: String,
+    pub(crate) limits: &'a Limits,
 }
 
 impl<'a> Event<'a> {
     /// This reads the body, even one that was declared XML: only its publisher has checked a sealed one.
-    pub(crate) fn of(message: &'a Message, limits: &Limits) -> Self {
+    pub(crate) fn of(message: &'a Message, limits: &'a Limits) -> Self {
         let record = message.record();
         let xml =
             Document::read(record.body(), limits).map_or_else(|_| as_data(&record), |document| as_element(&document));
-        Self { message, record, xml }
+        Self { message, record, xml, limits }
     }
 
     pub(crate) fn action(&self) -> String {

@@ -17,7 +17,7 @@ use tidings_core::duty::{Duty, Runner, SoapWork, Work};
 use tidings_push::{AllowList, Roots, Tally, Target};
 use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::{SoapResource, SoapRole};
-use tidings_wire::{Limits, Refusal, Timestamp};
+use tidings_wire::{Limits, Refusal, Timestamp, Verdict};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::event::Event;
@@ -25,7 +25,7 @@ pub(crate) use self::tray::{Grouping, Parcel, Tray};
 use crate::addressing::derived_id;
 use crate::envelope::Outgoing;
 use crate::gateway::Shared;
-use crate::post::Post;
+use crate::post::{Answer, Post, PostOffice};
 
 /// The clock may be corrected meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -43,6 +43,26 @@ pub(crate) trait Format: Send + Sync {
     fn farewell(&self, _ending: &Ending) -> Option<Outgoing> {
         None
     }
+
+    /// For a format that passes on others' messages, which keep their ids, and whose answers matter.
+    fn listener(&self) -> Option<&dyn Listener> {
+        None
+    }
+}
+
+/// Hears what the receiver has answered.
+pub(crate) trait Listener: Sync {
+    /// Whether an earlier run has heard this parcel's answer, and has ended before its verdict was stored.
+    fn has_heard<'a>(&'a self, duty: &'a Duty, parcel: &'a Parcel) -> BoxFuture<'a, Result<bool, Refusal>>;
+
+    /// Returns why the parcel is to be a dead letter, if it is. A parcel that was only acknowledged has no `answer`.
+    fn hear<'a>(
+        &'a self,
+        duty: &'a Duty,
+        post_office: &'a PostOffice,
+        parcel: &'a Arc<Parcel>,
+        answer: Option<Answer>,
+    ) -> BoxFuture<'a, Result<Option<String>, Refusal>>;
 }
 
 /// Why the broker ends a subscription before its time.
@@ -135,6 +155,7 @@ pub(crate) struct Outlet {
     pub(crate) duty: Duty,
     pub(crate) post: Post,
     pub(crate) tally: Arc<Tally>,
+    shared: Arc<Shared>,
     format: Arc<dyn Format>,
     /// How long the sink may fail; `None` for ever.
     patience: Option<Duration>,
@@ -143,17 +164,21 @@ pub(crate) struct Outlet {
 
 impl Outlet {
     fn new(
-        shared: &Shared,
+        shared: &Arc<Shared>,
         duty: &Duty,
         resource: &SoapResource,
         format: Arc<dyn Format>,
         (target, roots): (Target, Roots),
     ) -> Self {
         let tally = Arc::new(Tally::new(duty, &target));
-        let post = shared.post_office.open(duty.broker(), target, roots, Duration::from_millis(resource.timeout_ms));
+        let timeout = Duration::from_millis(resource.timeout_ms);
+        let mut post = shared.post_office.open(duty.broker(), target, roots, timeout);
+        if format.listener().is_some() {
+            post.expect_replies();
+        }
         let patience =
             Some(shared.settings.give_up_after).filter(|it| !it.is_zero() && resource.role != SoapRole::Proxy);
-        Self { duty: duty.clone(), post, tally, format, patience, failing_since: None }
+        Self { duty: duty.clone(), post, tally, shared: shared.clone(), format, patience, failing_since: None }
     }
 
     /// Delivers until the duty ends, or until it is to be ended.
@@ -176,10 +201,38 @@ impl Outlet {
             let composed = tokio::task::spawn_blocking(move || compose(&*format, &parcel, &limits)).await;
             composed.map_err(|cause| Refusal::new(tidings_wire::Code::Unavailable, cause))?
         };
-        if let Some(route) = &mut message.route {
+        if let Some(route) = message.route.as_mut().filter(|_| !self.is_relay()) {
             route.id = derived_id(format_args!("{}\n{}\n{parcel}", self.duty.broker().cloud(), self.duty.id()));
         }
         Ok(message)
+    }
+
+    /// Whether it passes on others' calls, so that a fault is an answer like any other.
+    pub(crate) fn is_relay(&self) -> bool {
+        self.format.listener().is_some()
+    }
+
+    /// As [`Listener::hear`], if there is one.
+    pub(crate) async fn hear(
+        &mut self,
+        parcel: &Arc<Parcel>,
+        answer: Option<Answer>,
+    ) -> Result<Option<String>, Refusal> {
+        let Some(listener) = self.format.listener() else { return Ok(None) };
+        listener.hear(&self.duty, &self.shared.post_office, parcel, answer).await
+    }
+
+    /// Is done with a parcel that the receiver has taken.
+    pub(crate) async fn settle(
+        &mut self,
+        tray: &mut Tray,
+        parcel: &Arc<Parcel>,
+        answer: Option<Answer>,
+    ) -> Result<(), Refusal> {
+        let rejection = self.hear(parcel, answer).await?;
+        tray.judge(parcel, rejection.as_deref().map_or(Verdict::Done, Verdict::Reject));
+        self.note_success(parcel);
+        Ok(())
     }
 
     pub(crate) fn note_success(&mut self, parcel: &Parcel) {

@@ -124,6 +124,11 @@ impl Tray {
         parcel.tags().for_each(|tag| self.receiver.judge(tag, verdict));
     }
 
+    /// Waits until the verdicts so far are stored.
+    pub(super) async fn store_verdicts(&mut self) -> Result<(), Refusal> {
+        self.receiver.sync().await
+    }
+
     /// Waits until the verdicts are stored. What has none goes to whoever runs the resource next.
     pub(crate) async fn close(mut self) -> Result<(), Refusal> {
         let unsent = std::mem::take(&mut self.filling);
