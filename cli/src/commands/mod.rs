@@ -24,6 +24,7 @@ pub(crate) mod reply;
 pub(crate) mod request;
 pub(crate) mod send;
 pub(crate) mod serve;
+pub(crate) mod soap;
 pub(crate) mod store;
 pub(crate) mod subscribe;
 pub(crate) mod subscription;

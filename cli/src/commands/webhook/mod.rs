@@ -16,7 +16,7 @@ use tidings_wire::units::parse_duration;
 use self::settings::Settings;
 pub(super) use self::settings::{read_ca, read_secret};
 use self::show::Allowed;
-pub(super) use self::show::show_settings;
+pub(super) use self::show::{show_progress, show_roots, show_settings};
 use crate::args::{Connection, FilterArgs, Pos, compile};
 use crate::commands::durable::backlog_warning;
 use crate::commands::topic::millis;
@@ -157,7 +157,7 @@ struct Change {
     settings: Settings,
 }
 
-fn target(text: &str) -> Result<String, String> {
+pub(super) fn target(text: &str) -> Result<String, String> {
     text.parse::<Target>().map(|_| text.to_owned()).map_err(|refusal| refusal.message)
 }
 
