@@ -7,6 +7,7 @@
 mod addressing;
 mod envelope;
 mod exchange;
+mod fuzzing;
 mod gateway;
 mod outlet;
 mod post;
@@ -19,5 +20,6 @@ mod wishes;
 mod wsdl;
 mod xml;
 
+pub use fuzzing::fuzz;
 pub use gateway::{Endpoints, Gateway, WebServices};
 pub use settings::SoapSettings;
