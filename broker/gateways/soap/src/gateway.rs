@@ -102,7 +102,10 @@ impl Endpoints {
                 Err(fault) => fault_response(fault, soap),
             },
             (Some(service), &Method::GET | &Method::HEAD) if asks_for_wsdl(&head) => {
-                let mut response = Response::new(service.describe(&base, &format!("{base}/{path}")).write().into());
+                let url = format!("{base}/{path}");
+                let borrowed = service.borrowed_wsdl(&self.0, &url).await;
+                let mut response =
+                    Response::new(borrowed.unwrap_or_else(|| service.describe(&base, &url).write()).into());
                 response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/xml; charset=utf-8"));
                 response
             }

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
+use bytes::Bytes;
+use http::{Method, StatusCode};
 use tidings_core::Broker;
 use tidings_push::{AllowListCache, Backoff, Reply, Roots, SendError, Sender, Target};
 use tidings_wire::Refusal;
+use tidings_wire::units::show_size;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::envelope::{Complaint, Envelope, Label, Outgoing, Written};
+use crate::xml::Namespace;
 
 /// Of an answer that says no more than that a message has arrived, or why it has not.
 const SHORT_ANSWER: usize = 1 << 20;
@@ -79,6 +82,8 @@ pub(crate) struct Answer {
     pub(crate) reply: Reply,
     /// `None` if the body is empty, or no SOAP.
     pub(crate) envelope: Option<Envelope>,
+    /// Why the body cannot be read as SOAP, if it cannot.
+    pub(crate) defect: Option<String>,
 }
 
 impl Post {
@@ -89,11 +94,24 @@ impl Post {
 
     pub(crate) async fn send(&mut self, message: &Written) -> Result<Answer, SendError> {
         let (allowed, (headers, body)) = (self.allowed.of(self.broker.destinations()), message.clone().pack());
-        let response = self.sender.exchange(&allowed, &headers, &body, self.largest_answer).await?;
-        let (reply, label, body) = (Reply::of(&response), Label::of(response.headers()), response.into_body());
-        let envelope =
-            if body.is_empty() { None } else { Envelope::receive(label, body, self.broker.limits()).await.ok() };
-        Ok(Answer { reply, envelope })
+        let response = self.sender.exchange(&allowed, (&Method::POST, &headers, &body), self.largest_answer).await?;
+        let (reply, label) = (Reply::of(&response), Label::of(response.headers()));
+        let read = match response.into_body() {
+            None => Err(format!("it has more than {}", show_size(self.largest_answer as u64))),
+            Some(body) if body.trim_ascii().is_empty() => Ok(None),
+            Some(body) => {
+                let envelope = Envelope::receive(label, body, self.broker.limits()).await;
+                envelope.map(Some).map_err(|fault| fault.reason().to_owned())
+            }
+        };
+        Ok(Answer { reply, defect: read.as_ref().err().cloned(), envelope: read.ok().flatten() })
+    }
+
+    /// The document at its URL, if there is one.
+    pub(crate) async fn get(&mut self) -> Option<Bytes> {
+        let (allowed, (headers, body)) = (self.allowed.of(self.broker.destinations()), Default::default());
+        let response = self.sender.exchange(&allowed, (&Method::GET, &headers, &body), self.largest_answer).await;
+        response.ok().filter(|it| it.status().is_success())?.into_body()
     }
 
     async fn persist(&mut self, message: &Written) -> Result<(), String> {
@@ -107,6 +125,12 @@ impl Post {
             sleep(Backoff::jitter(backoff.fail())).await;
         }
     }
+}
+
+/// Whether it is the fault by which another Tidings says that it cannot answer yet.
+fn is_passing_refusal(answer: &Envelope) -> bool {
+    Complaint::of(answer).is_some_and(|complaint| !complaint.blames_sender())
+        && answer.body().descendants().any(|it| it.is(Namespace::TIDINGS, "Refusal"))
 }
 
 impl Answer {
@@ -128,6 +152,7 @@ impl Answer {
     /// Whether it is a service's last word on a message, be that a reply or a fault, and not a sign that it is away.
     pub(crate) fn is_final(&self) -> bool {
         match self.reply.status.as_u16() {
+            _ if self.envelope.as_ref().is_some_and(is_passing_refusal) => false,
             200..300 | 400 | 413 | 415 | 422 | 500 => true,
             429 | 502..=504 => false,
             _ => self.complaint().is_some(),

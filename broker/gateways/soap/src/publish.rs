@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tidings_core::{Event, Events, Note, Session};
 use tidings_gateway::web::ended;
-use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Refusal, Transaction, check_path};
+use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Refusal, Timestamp, Transaction, check_path};
 
 use crate::envelope::{Fault, Part};
 use crate::request::Request;
@@ -28,12 +28,14 @@ pub(crate) struct Publication {
     pub(crate) id: Option<String>,
     pub(crate) headers: HeaderBlock,
     pub(crate) attachments: AttachmentBlock,
+    /// Makes it the retained message of its path, which expires then.
+    pub(crate) retained_until: Option<Timestamp>,
 }
 
 impl Publication {
     pub(crate) fn new(path: &str, body: String) -> Self {
-        let (id, headers, attachments) = Default::default();
-        Self { path: path.to_owned(), body, id, headers, attachments }
+        let (id, headers, attachments, retained_until) = Default::default();
+        Self { path: path.to_owned(), body, id, headers, attachments, retained_until }
     }
 
     /// Gives the messages of one request their ids, by which a repeat is known, and their attachments: each goes with
@@ -53,6 +55,7 @@ impl Publication {
         let mut draft = Draft::new(&self.path, self.body.as_bytes());
         (draft.id, draft.content_type) = (self.id.as_deref(), Some("application/xml"));
         (draft.headers, draft.attachments) = (self.headers.headers(), self.attachments.attachments());
+        (draft.retain, draft.expiry) = (self.retained_until.is_some(), self.retained_until);
         draft
     }
 }

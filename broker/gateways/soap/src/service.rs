@@ -21,6 +21,11 @@ pub(crate) trait Service: Send + Sync {
     /// For its WSDL. `base` is the URL of `/soap`, and `url` the service's own.
     fn describe(&self, base: &str, url: &str) -> Description;
 
+    /// The WSDL of a service that it stands for, to be served in the place of its own.
+    fn borrowed_wsdl<'a>(&'a self, _site: &'a Site, _url: &'a str) -> BoxFuture<'a, Option<String>> {
+        Box::pin(std::future::ready(None))
+    }
+
     /// Whether it acts on this header, or may leave it to another.
     fn understands(&self, _request: &Request, _header: Element<'_>) -> bool {
         false

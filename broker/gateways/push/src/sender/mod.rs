@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use tidings_wire::Refusal;
 use tidings_wire::units::show_duration;
@@ -24,6 +24,8 @@ pub use self::roots::Roots;
 use crate::{AllowList, Target};
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("Tidings/", env!("CARGO_PKG_VERSION")));
+
+type Outbound<'a> = (&'a Method, &'a HeaderMap, &'a Bytes);
 
 /// Why a request got no answer.
 #[derive(Debug, thiserror::Error)]
@@ -75,27 +77,31 @@ impl Sender {
 
     /// Sends a request, if the list allows both the URL and the address that it leads to.
     pub async fn post(&mut self, allowed: &AllowList, headers: &HeaderMap, body: &Bytes) -> Result<Reply, SendError> {
-        let (connection, response) = within(self.time_allowed, self.ask(allowed, headers, body)).await?;
+        let (connection, response) =
+            within(self.time_allowed, self.ask(allowed, (&Method::POST, headers, body))).await?;
         let reply = Reply::of(&response);
         self.connection = connection.after(response.into_body()).await;
         Ok(reply)
     }
 
-    /// As [`Sender::post`], but reads the whole answer, within the time allowed and up to `largest` bytes.
+    /// As [`Sender::post`] with any method, but reads the whole answer within the time allowed. Its body is `None` if
+    /// it has more than `largest` bytes.
     pub async fn exchange(
         &mut self,
         allowed: &AllowList,
-        headers: &HeaderMap,
-        body: &Bytes,
+        request: Outbound<'_>,
         largest: usize,
-    ) -> Result<Response<Bytes>, SendError> {
+    ) -> Result<Response<Option<Bytes>>, SendError> {
         within(self.time_allowed, async {
-            let (connection, response) = self.ask(allowed, headers, body).await?;
+            let (connection, response) = self.ask(allowed, request).await?;
             let (head, body) = response.into_parts();
-            let body = Limited::new(body, largest).collect().await;
-            let body = body.map_err(|cause| SendError::during("read the answer", &*cause))?.to_bytes();
+            let body = match Limited::new(body, largest).collect().await {
+                Ok(body) => body.to_bytes(),
+                Err(cause) if cause.is::<LengthLimitError>() => return Ok(Response::from_parts(head, None)),
+                Err(cause) => return Err(SendError::during("read the answer", &*cause)),
+            };
             self.connection = Some(connection.used());
-            Ok(Response::from_parts(head, body))
+            Ok(Response::from_parts(head, Some(body)))
         })
         .await
     }
@@ -103,8 +109,7 @@ impl Sender {
     async fn ask(
         &mut self,
         allowed: &AllowList,
-        headers: &HeaderMap,
-        body: &Bytes,
+        request: Outbound<'_>,
     ) -> Result<(Connection, Response<Incoming>), SendError> {
         let is_usable =
             |kept: &Connection| kept.is_fresh() && allowed.permit_address(&self.target, kept.address).is_ok();
@@ -112,17 +117,17 @@ impl Sender {
         allowed.permit(&self.target).map_err(SendError::NotAllowed)?;
         // A receiver may close an idle connection just as it is used, which is no failure of the request.
         if let Some(mut kept) = kept
-            && let Ok(response) = kept.send(self.request(headers, body)?).await
+            && let Ok(response) = kept.send(self.request(request)?).await
         {
             return Ok((kept, response));
         }
         let mut connection = Connection::open(&self.target, allowed, &self.resolver, &self.roots).await?;
-        let response = connection.send(self.request(headers, body)?).await;
+        let response = connection.send(self.request(request)?).await;
         Ok((connection, response.map_err(|cause| SendError::during("get an answer", &cause))?))
     }
 
-    fn request(&self, headers: &HeaderMap, body: &Bytes) -> Result<Request<Full<Bytes>>, SendError> {
-        let mut request = Request::post(self.target.path_and_query());
+    fn request(&self, (method, headers, body): Outbound<'_>) -> Result<Request<Full<Bytes>>, SendError> {
+        let mut request = Request::builder().method(method).uri(self.target.path_and_query());
         request.headers_mut().into_iter().for_each(|own| own.clone_from(headers));
         let request = request.header(HOST, self.target.authority()).header(USER_AGENT, AGENT);
         request.body(Full::new(body.clone())).map_err(|cause| SendError::during("write the request", &cause))

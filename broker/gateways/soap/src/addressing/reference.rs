@@ -33,6 +33,11 @@ impl Reference {
         Self::new(wsa, wsa.anonymous())
     }
 
+    /// The ReplyTo that says that no reply is wanted. In 2004/08 its absence does.
+    pub(crate) fn none(wsa: Wsa) -> Option<Self> {
+        (wsa == Wsa::V2005).then(|| Self::new(wsa, NONE[0]))
+    }
+
     /// For a reference to the broker, which its holder is to send back.
     pub(crate) fn with_parameter(mut self, parameter: &Xml) -> Self {
         self.parameters.push_str(parameter.as_ref());

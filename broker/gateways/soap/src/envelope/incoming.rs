@@ -19,8 +19,6 @@ const WRAPPING_DEPTH: usize = 8;
 /// On one element. Whatever is taken out of an envelope has to look at all that are in scope.
 const MOST_DECLARATIONS: usize = 256;
 const MOST_HEADERS: usize = 256;
-/// A larger message takes too long to go through on an async thread.
-const QUICK_BYTES: usize = 64 << 10;
 
 const XOP: Namespace = Namespace::new("xop", "http://www.w3.org/2004/08/xop/include");
 const NEXT_ROLES: [&str; 2] =
@@ -39,6 +37,9 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
+    /// A larger message takes too long to go through on an async thread.
+    pub(crate) const QUICK_BYTES: usize = 64 << 10;
+
     /// The most bytes of a whole message: what the largest body takes in base 64, and room for headers.
     pub(crate) fn largest(limits: &Limits) -> usize {
         (limits.message_size / 2).saturating_mul(3).saturating_add(limits.headers_size).min(u32::MAX as usize)
@@ -46,7 +47,7 @@ impl Envelope {
 
     /// As [`Envelope::read`], on another thread if that may take long.
     pub(crate) async fn receive(label: Label, body: Bytes, limits: &Limits) -> Result<Self, Fault> {
-        if body.len() <= QUICK_BYTES && Content::is_plain(&body) && !label.is_multipart() {
+        if body.len() <= Self::QUICK_BYTES && Content::is_plain(&body) && !label.is_multipart() {
             return Self::read(&label, body, limits);
         }
         let limits = limits.clone();
@@ -129,7 +130,7 @@ impl Envelope {
 
     /// Whether it is small enough to be worked through on an async thread.
     pub(crate) fn is_small(&self) -> bool {
-        self.text().len() + self.parts.iter().map(|part| part.bytes.len()).sum::<usize>() <= QUICK_BYTES
+        self.text().len() + self.parts.iter().map(|part| part.bytes.len()).sum::<usize>() <= Self::QUICK_BYTES
     }
 
     pub(crate) fn root(&self) -> Element<'_> {
@@ -152,12 +153,17 @@ impl Envelope {
 
     /// Those that are meant for the next node or for the last.
     pub(crate) fn headers(&self) -> impl Iterator<Item = Element<'_>> {
-        self.all_headers().filter(|&it| matches!(self.role_of(it), "" | ULTIMATE_ROLE) || self.is_for_next_node(it))
+        self.all_headers().filter(|&it| self.is_for_this_node(it))
     }
 
     /// The first of those with that name.
     pub(crate) fn header(&self, namespace: Namespace, name: &str) -> Option<Element<'_>> {
         self.headers().find(|header| header.is(namespace, name))
+    }
+
+    /// Whether it is one of those.
+    pub(crate) fn is_for_this_node(&self, header: Element<'_>) -> bool {
+        matches!(self.role_of(header), "" | ULTIMATE_ROLE) || self.is_for_next_node(header)
     }
 
     pub(crate) fn is_for_next_node(&self, header: Element<'_>) -> bool {

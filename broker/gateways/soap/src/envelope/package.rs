@@ -11,6 +11,7 @@ use mail_parser::parsers::MessageStream;
 use mail_parser::{ContentType, MessageParser, MessagePart, MimeHeaders};
 use memchr::memmem;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use tidings_wire::Record;
 
 use super::{Fault, Soap, Written};
 use crate::addressing::random_id;
@@ -29,6 +30,17 @@ pub(crate) struct Part {
     pub(crate) name: String,
     pub(crate) content_type: String,
     pub(crate) bytes: Bytes,
+}
+
+impl Part {
+    /// The attachments of a record that has been read from `encoded`.
+    pub(crate) fn all_of(record: &Record<'_>, encoded: &Bytes) -> impl Iterator<Item = Self> {
+        record.attachments().map(|it| Self {
+            name: it.name.to_owned(),
+            content_type: it.content_type.to_owned(),
+            bytes: encoded.slice_ref(it.bytes),
+        })
+    }
 }
 
 /// What HTTP's headers say of a message.

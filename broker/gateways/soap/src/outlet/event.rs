@@ -36,11 +36,7 @@ impl<'a> Event<'a> {
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = Part> {
-        self.record.attachments().map(|it| Part {
-            name: it.name.to_owned(),
-            content_type: it.content_type.to_owned(),
-            bytes: self.message.bytes().slice_ref(it.bytes),
-        })
+        Part::all_of(&self.record, self.message.bytes())
     }
 
     /// Writes a `tidings:Event`, which has what other protocols say beside the body.

@@ -6,7 +6,7 @@
 use crate::envelope::Soap;
 use crate::xml::{Element, Namespace, Xml};
 
-const WSDL: Namespace = Namespace::new("wsdl", "http://schemas.xmlsoap.org/wsdl/");
+pub(crate) const WSDL: Namespace = Namespace::new("wsdl", "http://schemas.xmlsoap.org/wsdl/");
 
 /// A request, and its reply if it has one.
 #[derive(Debug)]
@@ -156,7 +156,7 @@ impl Description {
     }
 }
 
-fn binding_of(soap: Soap) -> Namespace {
+pub(crate) fn binding_of(soap: Soap) -> Namespace {
     match soap {
         Soap::V11 => Namespace::new("soap", "http://schemas.xmlsoap.org/wsdl/soap/"),
         Soap::V12 => Namespace::new("soap12", "http://schemas.xmlsoap.org/wsdl/soap12/"),

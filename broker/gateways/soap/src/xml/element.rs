@@ -108,6 +108,20 @@ impl<'a> Element<'a> {
         self.document.source_of(self.node).unwrap_or_default()
     }
 
+    /// The same, with other text in the place of some of its descendants, which are given in document order.
+    pub(crate) fn source_with(self, replacements: impl Iterator<Item = (Self, impl AsRef<str>)>) -> String {
+        let (source, mut text, mut copied) = (self.source(), String::new(), 0);
+        for (element, replacement) in replacements {
+            let start = element.source().as_ptr().addr().wrapping_sub(source.as_ptr().addr());
+            // One within another has gone with that.
+            if let Some(between) = source.get(copied..start) {
+                text.extend([between, replacement.as_ref()]);
+                copied = start + element.source().len();
+            }
+        }
+        text + &source[copied..]
+    }
+
     /// As it was written, and with the declarations from its ancestors that it may need in order to stand alone: the
     /// default namespace, and each prefix that occurs in it, be it in a name or in a value.
     pub(crate) fn to_xml(self) -> String {
