@@ -12,10 +12,11 @@ use tidings_transport::web::Guest;
 use tidings_wire::{Code, Refusal};
 
 use crate::addressing::Reference;
-use crate::envelope::{Envelope, Fault, Outgoing, Soap};
+use crate::envelope::{Envelope, Fault, Outgoing, Soap, Written};
 use crate::gateway::Site;
 use crate::publish;
 use crate::request::Request;
+use crate::security::{Claims, Protection, Security};
 use crate::service::{Call, Service};
 use crate::xml::Element;
 
@@ -26,63 +27,84 @@ pub(crate) struct Exchange<'a> {
     base: String,
     path: &'a str,
     request: Arc<Request>,
+    /// What its reply is given.
+    protection: Protection,
 }
 
 impl<'a> Exchange<'a> {
     pub(crate) fn new(site: &'a Arc<Site>, head: &'a Parts, base: String, path: &'a str, envelope: Envelope) -> Self {
         let guest = head.extensions.get::<Arc<Guest>>().expect("a request comes with its connection").clone();
-        Self { site, headers: &head.headers, guest, base, path, request: Request::new(envelope) }
+        let (request, protection) = (Request::new(envelope), Protection::default());
+        Self { site, headers: &head.headers, guest, base, path, request, protection }
     }
 
-    pub(crate) async fn carry_out(self, service: &dyn Service) -> Response<Bytes> {
-        let mut call = match self.admit(service) {
+    pub(crate) async fn carry_out(mut self, service: &dyn Service) -> Response<Bytes> {
+        let admitted = match Security::covers(&self.request.envelope) {
+            true => Box::pin(self.admit_secured(service)).await,
+            false => self.admit(service, &self.request, None),
+        };
+        let mut call = match admitted {
             Ok(call) => call,
             // Until then nobody is known to be asking, and nothing is posted on its behalf.
-            Err(fault) => return self.answer(Err(fault), false),
+            Err(fault) => return self.answer(Err(fault), false).await,
         };
         let outcome = serve(service, &mut call, &self.request).await;
         call.finish();
-        self.answer(outcome, true)
+        self.answer(outcome, true).await
+    }
+
+    /// Goes on with the request as it is once opened. A refusal answers it as it came, and so tells nothing of that.
+    async fn admit_secured(&mut self, service: &dyn Service) -> Result<Call, Fault> {
+        let (security, broker) = (&self.site.shared.security, &self.site.broker);
+        let (request, claims) = security.open_request(&self.request, self.path, broker).await?;
+        let call = self.admit(service, &request, Some(&claims)).map_err(|fault| claims.cover(fault, broker))?;
+        claims.check_novelty(call.session.notebook()).await.map_err(|fault| claims.cover(fault, broker))?;
+        (self.request, self.protection) = (request, claims.reply);
+        Ok(call)
     }
 
     /// All that comes before anything is done.
-    fn admit(&self, service: &dyn Service) -> Result<Call, Fault> {
-        let (request, addressing) = (&*self.request, self.request.addressing.as_ref());
+    fn admit(&self, service: &dyn Service, request: &Request, claims: Option<&Claims>) -> Result<Call, Fault> {
+        let addressing = request.addressing.as_ref();
         request.envelope.check_understood(|header: Element<'_>| {
             addressing.is_some_and(|it| it.understands(header)) || service.understands(request, header)
         })?;
         addressing.map_or(Ok(()), |addressing| addressing.check())?;
 
         let client_name = self.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let credential = self.site.broker.policy().map(|_| self.credential()).transpose()?;
+        let credential = self.site.broker.policy().map(|_| self.credential(claims)).transpose()?;
         let visitor = Visitor::new("soap", client_name, credential);
-        let (session, events) = visitor.enter(&self.site.broker, &self.guest)?;
-        self.check_destinations()?;
+        let refused = if claims.is_some() { Claims::refused } else { Fault::from };
+        let (session, events) = visitor.enter(&self.site.broker, &self.guest).map_err(refused)?;
+        self.check_destinations(request)?;
         let (site, base, path, guest) =
             (self.site.clone(), self.base.clone(), self.path.to_owned(), self.guest.clone());
         Ok(Call { site, base, path, session, events, guest, visitor })
     }
 
-    fn credential(&self) -> Result<Credential, Fault> {
+    fn credential(&self, claims: Option<&Claims>) -> Result<Credential, Fault> {
+        if let Some(claims) = claims {
+            return claims.credential(&self.site.broker, credential_in(self.headers));
+        }
         let cause = "this broker admits only known identities; send a token from `tidings token new` as the password";
         credential_in(self.headers).ok_or_else(|| Refusal::new(Code::Denied, cause).into())
     }
 
-    fn check_destinations(&self) -> Result<(), Fault> {
-        let Some(addressing) = &self.request.addressing else { return Ok(()) };
+    fn check_destinations(&self, request: &Request) -> Result<(), Fault> {
+        let Some(addressing) = &request.addressing else { return Ok(()) };
         for (header, reference) in [("ReplyTo", &addressing.reply_to), ("FaultTo", &addressing.fault_to)] {
             if let Some(reference) = reference.as_ref().filter(|it| !it.is_anonymous() && !it.is_none())
                 && let Err(refusal) = self.site.shared.post_office.permit(&self.site.broker, &reference.address)
             {
                 let reason = format_args!("nothing can be sent to wsa:{header}: {}", refusal.message);
-                return Err(self.request.addressing_faults().invalid_header(header, "InvalidAddress", reason));
+                return Err(request.addressing_faults().invalid_header(header, "InvalidAddress", reason));
             }
         }
         Ok(())
     }
 
     /// Sends the reply or the fault where the request says, and returns what HTTP answers.
-    fn answer(&self, outcome: Result<Option<Outgoing>, Fault>, may_post: bool) -> Response<Bytes> {
+    async fn answer(&self, outcome: Result<Option<Outgoing>, Fault>, may_post: bool) -> Response<Bytes> {
         let (soap, is_fault) = (self.request.envelope.soap(), outcome.is_err());
         let (status, mut message) = match outcome {
             Ok(None) => return accepted(),
@@ -94,11 +116,20 @@ impl<'a> Exchange<'a> {
             message.route = Some(addressing.answer(to.unwrap_or_else(|| Reference::anonymous(addressing.wsa))));
         }
         match message.route.as_ref().map(|route| &route.to).filter(|to| !to.is_anonymous()) {
-            None => return response(status, &message),
+            None if self.protection.is_none() => return response(status, message.write()),
+            None => return Box::pin(self.protected_response(status, message.write())).await,
             Some(to) if to.is_none() => {}
-            Some(_) => self.site.shared.post_office.send_later(&self.site.broker, message),
+            Some(_) => self.site.shared.post_office.send_protected(&self.site.broker, message, &self.protection),
         }
         accepted()
+    }
+
+    async fn protected_response(&self, status: StatusCode, message: Written) -> Response<Bytes> {
+        let soap = message.soap;
+        match self.site.shared.security.protect(message, &self.protection, self.site.broker.limits()).await {
+            Ok(message) => response(status, message),
+            Err(fault) => fault_response(fault, soap),
+        }
     }
 }
 
@@ -110,11 +141,11 @@ async fn serve(service: &dyn Service, call: &mut Call, request: &Arc<Request>) -
 
 /// For a request that has not been read.
 pub(crate) fn fault_response(fault: Fault, soap: Soap) -> Response<Bytes> {
-    response(fault.status(soap), &fault.into_message(soap, None))
+    response(fault.status(soap), fault.into_message(soap, None).write())
 }
 
-fn response(status: StatusCode, message: &Outgoing) -> Response<Bytes> {
-    let (headers, body) = message.write().pack();
+fn response(status: StatusCode, message: Written) -> Response<Bytes> {
+    let (headers, body) = message.pack();
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     response

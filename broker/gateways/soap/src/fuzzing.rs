@@ -7,6 +7,7 @@ use tidings_wire::Limits;
 
 use crate::envelope::{Complaint, Envelope, Label};
 use crate::request::Request;
+use crate::security;
 
 /// Gives the readers a message, whose first line is its Content-Type.
 #[doc(hidden)]
@@ -20,5 +21,6 @@ pub fn fuzz(input: &[u8]) {
         let alone = Document::read(element.to_xml().as_bytes(), &limits);
         assert!(alone.as_ref().is_ok() || alone.is_err_and(|cause| cause.is_limit()), "{}", element.to_xml());
     }
+    security::fuzz(&envelope, &limits);
     let _ = Request::new(envelope);
 }

@@ -19,6 +19,7 @@ use crate::envelope::{Envelope, Fault, Label};
 use crate::exchange::{Exchange, fault_response};
 use crate::outlet::Outlets;
 use crate::post::PostOffice;
+use crate::security::Security;
 use crate::{SoapSettings, service};
 
 const ROOT: &str = "/soap";
@@ -30,6 +31,7 @@ pub struct WebServices(Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) settings: SoapSettings,
     pub(crate) post_office: PostOffice,
+    pub(crate) security: Arc<Security>,
 }
 
 /// The web services of a running broker.
@@ -54,7 +56,9 @@ pub(crate) struct Site {
 impl WebServices {
     /// Reads the files that the settings name.
     pub async fn new(settings: &SoapSettings) -> Result<Self, Refusal> {
-        Ok(Self(Arc::new(Shared { settings: settings.clone(), post_office: PostOffice::new() })))
+        let security = Arc::new(Security::new(settings).await?);
+        let post_office = PostOffice::new(security.clone());
+        Ok(Self(Arc::new(Shared { settings: settings.clone(), post_office, security })))
     }
 
     /// What runs subscriptions and proxies.

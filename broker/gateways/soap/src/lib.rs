@@ -14,6 +14,7 @@ mod post;
 mod publish;
 mod request;
 mod resource;
+mod security;
 mod service;
 mod settings;
 mod wishes;
@@ -22,4 +23,5 @@ mod xml;
 
 pub use fuzzing::fuzz;
 pub use gateway::{Endpoints, Gateway, WebServices};
+pub use security::{Certificate, PeerSettings};
 pub use settings::SoapSettings;

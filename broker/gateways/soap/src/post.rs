@@ -12,7 +12,8 @@ use tidings_wire::units::show_size;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::envelope::{Complaint, Envelope, Label, Outgoing, Written};
+use crate::envelope::{Complaint, Envelope, Fault, Label, Outgoing, Written};
+use crate::security::{Peer, Protection, Security};
 use crate::xml::Namespace;
 
 /// Of an answer that says no more than that a message has arrived, or why it has not.
@@ -32,11 +33,12 @@ pub(crate) fn backoff() -> Backoff {
 pub(crate) struct PostOffice {
     allowed: Arc<AllowListCache>,
     loose: Arc<Semaphore>,
+    security: Arc<Security>,
 }
 
 impl PostOffice {
-    pub(crate) fn new() -> Self {
-        Self { allowed: Arc::default(), loose: Arc::new(Semaphore::new(LOOSE_BYTES)) }
+    pub(crate) fn new(security: Arc<Security>) -> Self {
+        Self { allowed: Arc::default(), loose: Arc::new(Semaphore::new(LOOSE_BYTES)), security }
     }
 
     /// Refuses what is no URL, or is not allowed.
@@ -46,17 +48,31 @@ impl PostOffice {
 
     /// `time_allowed` is for each request.
     pub(crate) fn open(&self, broker: &Broker, target: Target, roots: Roots, time_allowed: Duration) -> Post {
-        let sender = Sender::new(target, roots, time_allowed);
-        Post { broker: broker.clone(), allowed: self.allowed.clone(), sender, largest_answer: SHORT_ANSWER }
+        let peer = self.security.peer_at(target.url());
+        Post {
+            broker: broker.clone(),
+            allowed: self.allowed.clone(),
+            sender: Sender::new(target, roots, time_allowed),
+            largest_answer: SHORT_ANSWER,
+            security: self.security.clone(),
+            protection: peer.as_ref().map(|peer| peer.protection.clone()).unwrap_or_default(),
+            peer,
+        }
     }
 
     /// Posts a message where its route says, with a few attempts. It is not stored, and nobody waits for it.
     pub(crate) fn send_later(&self, broker: &Broker, message: Outgoing) {
+        self.send_protected(broker, message, &Protection::default());
+    }
+
+    /// The same, with more protection than its destination has anyway.
+    pub(crate) fn send_protected(&self, broker: &Broker, message: Outgoing, protection: &Protection) {
         let Some(Ok(target)) = message.route.as_ref().map(|route| route.to.address.parse::<Target>()) else { return };
         let (written, origin) = (message.write(), target.origin().to_owned());
         let weight = written.size().clamp(LEAST_WEIGHT, LOOSE_BYTES) as u32;
         let room = self.loose.clone().try_acquire_many_owned(weight);
         let mut post = self.open(broker, target, Roots::default(), LOOSE_TIMEOUT);
+        post.protection = protection.clone().with(&post.protection);
         tokio::spawn(async move {
             let outcome = match room {
                 Ok(_room) => post.persist(&written).await,
@@ -75,6 +91,10 @@ pub(crate) struct Post {
     allowed: Arc<AllowListCache>,
     sender: Sender,
     largest_answer: usize,
+    security: Arc<Security>,
+    /// What each attempt is given afresh.
+    protection: Protection,
+    peer: Option<Arc<Peer>>,
 }
 
 /// What has come back.
@@ -93,18 +113,25 @@ impl Post {
     }
 
     pub(crate) async fn send(&mut self, message: &Written) -> Result<Answer, SendError> {
-        let (allowed, (headers, body)) = (self.allowed.of(self.broker.destinations()), message.clone().pack());
+        let message = self.security.protect(message.clone(), &self.protection, self.broker.limits()).await;
+        let (headers, body) = message.map_err(|fault| SendError::Failed(fault.reason().to_owned()))?.pack();
+        let allowed = self.allowed.of(self.broker.destinations());
         let response = self.sender.exchange(&allowed, (&Method::POST, &headers, &body), self.largest_answer).await?;
         let (reply, label) = (Reply::of(&response), Label::of(response.headers()));
         let read = match response.into_body() {
             None => Err(format!("it has more than {}", show_size(self.largest_answer as u64))),
             Some(body) if body.trim_ascii().is_empty() => Ok(None),
-            Some(body) => {
-                let envelope = Envelope::receive(label, body, self.broker.limits()).await;
-                envelope.map(Some).map_err(|fault| fault.reason().to_owned())
-            }
+            Some(body) => self.read(label, body).await.map(Some).map_err(|fault| fault.reason().to_owned()),
         };
         Ok(Answer { reply, defect: read.as_ref().err().cloned(), envelope: read.ok().flatten() })
+    }
+
+    async fn read(&self, label: Label, body: Bytes) -> Result<Envelope, Fault> {
+        let envelope = Envelope::receive(label, body, self.broker.limits()).await?;
+        let Some(peer) = &self.peer else { return Ok(envelope) };
+        let (opened, from) =
+            (self.security.open_answer(envelope, peer, self.broker.limits()), self.sender.target().origin());
+        opened.await.inspect_err(|fault| tracing::debug!(from, reason = fault.reason(), "a SOAP answer is passed over"))
     }
 
     /// The document at its URL, if there is one.

@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use crate::addressing::{Addressing, Faults, Wsa};
 use crate::envelope::{Envelope, Fault, Outgoing};
+use crate::security::Unsigned;
 use crate::wsdl::Operation;
 use crate::xml::{Element, Xml};
 
 pub(crate) struct Request {
     pub(crate) envelope: Envelope,
     pub(crate) addressing: Option<Addressing>,
+    unsigned: Unsigned,
 }
 
 impl Request {
     pub(crate) fn new(envelope: Envelope) -> Arc<Self> {
-        Arc::new(Self { addressing: Addressing::of(&envelope), envelope })
+        Self::secured(envelope, Unsigned::default())
+    }
+
+    pub(crate) fn secured(envelope: Envelope, unsigned: Unsigned) -> Arc<Self> {
+        Arc::new(Self { addressing: Addressing::of(&envelope), envelope, unsigned })
     }
 
     /// Its version of WS-Addressing, if it uses that.
@@ -22,13 +28,15 @@ impl Request {
         self.addressing.as_ref().map(|addressing| addressing.wsa)
     }
 
+    /// A signed message has one only if that is signed too.
     pub(crate) fn id(&self) -> Option<&str> {
-        self.addressing.as_ref()?.id.as_deref()
+        self.addressing.as_ref()?.id.as_deref().filter(|_| !self.unsigned.id)
     }
 
-    /// By WS-Addressing, or else by HTTP.
+    /// By WS-Addressing, or else by HTTP. A signed message has one only if that is signed too.
     pub(crate) fn action(&self) -> Option<&str> {
-        self.addressing.as_ref().map(|addressing| &*addressing.action).or(self.envelope.http_action.as_deref())
+        let addressed = self.addressing.as_ref().map(|addressing| &*addressing.action);
+        addressed.or(self.envelope.http_action.as_deref()).filter(|_| !self.unsigned.action)
     }
 
     pub(crate) fn addressing_faults(&self) -> Faults {

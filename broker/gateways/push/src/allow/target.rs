@@ -56,6 +56,11 @@ impl Target {
         &self.0[..Position::BeforePath]
     }
 
+    /// All of it. Its path and query may be secret.
+    pub fn url(&self) -> &Url {
+        &self.0
+    }
+
     pub(crate) fn is_secure(&self) -> bool {
         self.0.scheme() == "https"
     }

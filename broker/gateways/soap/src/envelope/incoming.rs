@@ -1,6 +1,7 @@
 //! A SOAP message that has been received.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -96,6 +97,12 @@ impl Envelope {
         Ok(Self { document, soap, header, body, parts: Vec::new(), http_action: None })
     }
 
+    /// The same message with other text.
+    pub(crate) fn with_text(&self, text: &str, limits: &Limits) -> Result<Self, Fault> {
+        let (parts, http_action) = (self.parts.clone(), self.http_action.clone());
+        Ok(Self { parts, http_action, ..Self::parse(&marked(text), limits)? })
+    }
+
     /// Its text with the parts that MTOM has taken out put back, and taken off the list.
     fn with_inclusions(&self, parts: &mut Vec<Part>, limits: &Limits) -> Result<String, Fault> {
         let (source, mut text, mut copied, mut is_included) = (self.text(), String::new(), 0, vec![false; parts.len()]);
@@ -104,15 +111,14 @@ impl Envelope {
             let name = percent_decode_str(href.strip_prefix("cid:").unwrap_or(href)).decode_utf8_lossy();
             let missing = || Fault::sender(format_args!("no MIME part has the Content-ID of `{href:.200}`"));
             let nth = parts.iter().position(|part| part.name == name).ok_or_else(missing)?;
-            let written = include.source();
-            let start = written.as_ptr().addr() - source.as_ptr().addr();
+            let Range { start, end } = include.span();
             text.push_str(source.get(copied..start).ok_or_else(|| Fault::sender("an Include lies within another"))?);
             if text.len() + parts[nth].bytes.len() > Self::largest(limits) {
                 let largest = show_size(limits.message_size as u64);
                 return Err(Refusal::limit("the message with its parts", largest, "limits.message_size").into());
             }
             BASE64_STANDARD.encode_string(&parts[nth].bytes, &mut text);
-            (copied, is_included[nth]) = (start + written.len(), true);
+            (copied, is_included[nth]) = (end, true);
         }
         let mut is_included = is_included.into_iter();
         parts.retain(|_| is_included.next() == Some(false));

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
 use tidings_filter::{Document, NodeKind, write_xml_attribute};
 
@@ -90,6 +91,14 @@ impl<'a> Element<'a> {
         found
     }
 
+    /// The prefixes and the namespaces that it declares itself.
+    pub(crate) fn declarations(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let document = self.document;
+        document
+            .declarations(self.node)
+            .map(|binding| (document.binding_prefix(binding), document.binding_uri(binding)))
+    }
+
     /// The innermost first.
     fn bindings_in_scope(self) -> impl Iterator<Item = u32> {
         let holders = std::iter::successors(Some(self.node), move |&node| self.document.parent(node));
@@ -120,6 +129,12 @@ impl<'a> Element<'a> {
             }
         }
         text + &source[copied..]
+    }
+
+    /// Where its [source](Self::source) is in that of its document.
+    pub(crate) fn span(self) -> Range<usize> {
+        let start = self.source().as_ptr().addr() - self.document.source().as_ptr().addr();
+        start..start + self.source().len()
     }
 
     /// As it was written, and with the declarations from its ancestors that it may need in order to stand alone: the

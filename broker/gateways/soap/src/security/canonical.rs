@@ -1,0 +1,116 @@
+//! Exclusive canonical XML, which is what signatures are made of.
+//!
+//! bergshamra reads the text with a parser of its own. Nothing rests on that one's agreeing with ours, since what is
+//! acted on is read again from the bytes that it gives.
+
+use bergshamra::c14n::{C14nSink, exclusive};
+use bergshamra::xml::NodeSet;
+use bergshamra::xml::uppsala::Parser;
+use tidings_filter::write_xml_attribute;
+
+use super::faults;
+use crate::envelope::Fault;
+use crate::xml::{Element, Namespace};
+
+/// Its URI is also that of the algorithm.
+pub(super) const EC: Namespace = Namespace::new("ec", bergshamra::core::algorithm::EXC_C14N);
+/// In a PrefixList, all of which are looked up at every element.
+pub(super) const MOST_PREFIXES: usize = 64;
+/// How a PrefixList names the default namespace.
+pub(super) const DEFAULT_PREFIX: &str = "#default";
+
+/// The parser recurses.
+const DEEPEST: u32 = 272;
+/// Its tree takes some hundred bytes for each.
+const MOST_TAGS: usize = 1_000_000;
+/// A namespace is written again for every element that uses it and has no ancestor that does.
+const LONGEST_NAMESPACE: usize = 2048;
+
+/// The prefixes that a CanonicalizationMethod or a Transform has rendered even where no name uses them.
+pub(super) fn inclusive_prefixes<'a>(method: Option<Element<'a>>) -> Result<Vec<&'a str>, Fault> {
+    let algorithm = method.and_then(|method| method.attribute("Algorithm"));
+    if algorithm != Some(EC.uri) {
+        return Err(faults::unsupported_algorithm(algorithm, "exclusive canonicalisation, without comments"));
+    }
+    let list = method.and_then(|method| method.child(EC, "InclusiveNamespaces")?.attribute("PrefixList"));
+    let prefixes: Vec<_> = list.unwrap_or_default().split_ascii_whitespace().take(MOST_PREFIXES + 1).collect();
+    if prefixes.len() > MOST_PREFIXES {
+        return Err(faults::invalid(format_args!("a PrefixList may have {MOST_PREFIXES} prefixes")));
+    }
+    Ok(prefixes)
+}
+
+/// An element's canonical form, of `longest` bytes at most.
+pub(super) fn canonical(element: Element<'_>, inclusive: &[&str], longest: usize) -> Result<String, Fault> {
+    let in_scope = element.prefixes();
+    let within = element.descendants().flat_map(Element::declarations).map(|(_, uri)| uri);
+    if in_scope.values().copied().chain(within).any(|uri| uri.len() > LONGEST_NAMESPACE) {
+        return Err(faults::invalid(format_args!("a namespace that is signed may have {LONGEST_NAMESPACE} bytes")));
+    } else if memchr::memchr_iter(b'<', element.source().as_bytes()).count() > MOST_TAGS {
+        return Err(faults::invalid(format_args!("an element that is signed may have {MOST_TAGS} tags")));
+    }
+    let mut text = String::from("<scope");
+    for (prefix, uri) in in_scope {
+        write_xml_attribute(&["xmlns", if prefix.is_empty() { "" } else { ":" }, prefix].concat(), uri, &mut text);
+    }
+    text.extend([">", element.source(), "</scope>"]);
+    render(&text, inclusive, longest).ok_or_else(|| faults::invalid("what is signed is too deep or too large"))
+}
+
+/// Renders the element within the root.
+fn render(text: &str, inclusive: &[&str], longest: usize) -> Option<String> {
+    let document = Parser::new().with_max_depth(DEEPEST).with_forbid_dtd(true).parse(text).ok()?;
+    let nodes = NodeSet::tree_without_comments(document.children_iter(document.document_element()?).next()?, &document);
+    let mut output = Bounded { bytes: Some(Vec::new()), longest };
+    exclusive::canonicalize_to(&document, false, Some(&nodes), inclusive, &mut output).ok()?;
+    String::from_utf8(output.bytes?).ok()
+}
+
+/// Has no bytes any more once they would have been too many.
+struct Bounded {
+    bytes: Option<Vec<u8>>,
+    longest: usize,
+}
+
+impl C14nSink for Bounded {
+    fn write(&mut self, more: &[u8]) {
+        match &mut self.bytes {
+            Some(bytes) if bytes.len() + more.len() <= self.longest => bytes.extend_from_slice(more),
+            bytes => *bytes = None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidings_filter::Document;
+    use tidings_wire::Limits;
+
+    use super::*;
+
+    fn first_child(text: &str, inclusive: &[&str], longest: usize) -> Option<String> {
+        let document = Document::read(text.as_bytes(), &Limits::default()).unwrap();
+        canonical(Element::root(&document).children().next().unwrap(), inclusive, longest).ok()
+    }
+
+    #[test]
+    fn comments_and_declarations_that_no_name_uses_are_left_out_unless_they_are_listed() {
+        let text = "<r xmlns:p='P' xmlns:v='V'><p:e b='2' a='v:x'>1<!-- -->0<![CDATA[<]]><f/></p:e></r>";
+        let rest = r#" a="v:x" b="2">10&lt;<f></f></p:e>"#;
+        assert_eq!(first_child(text, &[], 100), Some(format!(r#"<p:e xmlns:p="P"{rest}"#)));
+        assert_eq!(first_child(text, &["v"], 100), Some(format!(r#"<p:e xmlns:p="P" xmlns:v="V"{rest}"#)));
+    }
+
+    #[test]
+    fn a_namespace_that_is_repeated_cannot_swell_the_form_past_its_bound() {
+        let text = format!("<r xmlns:p='{}'><e>{}</e></r>", "u".repeat(1000), "<p:e/>".repeat(100));
+        assert_eq!(first_child(&text, &[], 100_000), None);
+        assert!(first_child(&text, &[], 200_000).is_some());
+    }
+
+    #[test]
+    fn the_deepest_message_fits_on_a_thread() {
+        let depth = Limits::default().xml_depth;
+        assert!(first_child(&("<e>".repeat(depth) + &"</e>".repeat(depth)), &[], 1 << 20).is_some());
+    }
+}
