@@ -30,7 +30,7 @@ pub use tidings_trust::{
 };
 use tidings_trust::{Identity, Order, Outcome, Pass, Petition, Statement};
 use tidings_wire::admin::{Answer, Request, TopicInfo};
-use tidings_wire::{Code, PublicKey, Refusal, Signed, Timestamp};
+use tidings_wire::{Code, Octets, PublicKey, Refusal, Signed, Timestamp};
 
 use crate::{Client, Error};
 
@@ -159,8 +159,18 @@ impl Keys {
     /// Makes a password that stands for an identity, and gives its id. Anybody may make one for itself, with no name.
     pub async fn new_token(&self, name: Option<&str>, until: Option<Timestamp>) -> Result<Done<(u64, Token)>, Error> {
         let token = Token::generate();
-        let (identity, digest) = (name.map(str::to_owned), Token::digest_of(token.reveal()));
-        order!(self, Order::NewToken { identity, digest, until }, Outcome::Id(id) => (id, token))
+        let Done { value: id, warnings } = self.register_token(name, Token::digest_of(token.reveal()), until).await?;
+        Ok(Done { value: (id, token), warnings })
+    }
+
+    /// The same for what a gateway takes in place of a password, such as a certificate, by the digest that it derives.
+    pub async fn register_token(
+        &self,
+        name: Option<&str>,
+        digest: Octets<32>,
+        until: Option<Timestamp>,
+    ) -> Result<Done<u64>, Error> {
+        order!(self, Order::NewToken { identity: name.map(str::to_owned), digest, until }, Outcome::Id(id) => id)
     }
 
     /// Ends a token. Anybody may end its own.

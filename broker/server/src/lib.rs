@@ -34,5 +34,5 @@ pub use security::{SecuritySettings, TlsSettings};
 pub use server::{Server, StartError};
 pub use tidings_cloud::CloudSettings;
 pub use tidings_core::{DurableDefaults, ServiceSettings, StorageSettings};
-pub use tidings_soap::SoapSettings;
+pub use tidings_soap::{PeerSettings as SoapPeerSettings, SoapSettings};
 pub use tidings_wire::Limits;
