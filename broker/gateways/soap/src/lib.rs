@@ -12,6 +12,7 @@ mod gateway;
 mod outlet;
 mod post;
 mod publish;
+mod reliable;
 mod request;
 mod resource;
 mod security;

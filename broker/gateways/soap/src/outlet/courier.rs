@@ -11,7 +11,7 @@ use super::{Ending, Outlet, Parcel, Tray};
 use crate::post::backoff;
 
 /// How often an outlet that is not allowed to send looks again.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+pub(crate) const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn deliver(outlet: Outlet) -> Result<Option<Ending>, Refusal> {
     let mut courier = Courier { tray: outlet.open_tray(1).await?, outlet, backoff: backoff() };
@@ -23,10 +23,7 @@ pub(super) async fn deliver(outlet: Outlet) -> Result<Option<Ending>, Refusal> {
             () = courier.outlet.duty.ending() => return courier.tray.close().await.map(|()| None),
             parcel = courier.tray.next() => parcel?,
         };
-        let listener = courier.outlet.format.listener().filter(|_| std::mem::take(&mut is_first));
-        if let Some(listener) = listener
-            && listener.has_heard(&courier.outlet.duty, &parcel).await?
-        {
+        if std::mem::take(&mut is_first) && courier.outlet.has_heard(&parcel).await? {
             courier.tray.judge(&parcel, Verdict::Done);
         } else if let Some(ending) = courier.carry(&parcel).await? {
             return Ok(Some(ending));

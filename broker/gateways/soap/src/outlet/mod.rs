@@ -1,7 +1,7 @@
 //! Runs a resource on one broker of the cloud: posts its durable's messages, and ends it when its time is up.
 //!
 //! The `tray` groups messages into parcels. The resource's [`Format`] makes a SOAP message of each, and the `courier`
-//! posts that until it is taken.
+//! posts that until it is taken, unless [`sending`] is to do that reliably.
 
 mod courier;
 mod event;
@@ -16,16 +16,18 @@ use tidings_core::Broker;
 use tidings_core::duty::{Duty, Runner, SoapWork, Work};
 use tidings_push::{AllowList, Roots, Tally, Target};
 use tidings_services::time::HOST_CLOCK;
-use tidings_wire::admin::{SoapResource, SoapRole};
+use tidings_wire::admin::{SoapReliability, SoapResource, SoapRole};
 use tidings_wire::{Limits, Refusal, Timestamp, Verdict};
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::courier::LOOK_EVERY;
 pub(crate) use self::event::Event;
 pub(crate) use self::tray::{Grouping, Parcel, Tray};
 use crate::addressing::derived_id;
 use crate::envelope::Outgoing;
 use crate::gateway::Shared;
 use crate::post::{Answer, Post, PostOffice};
+use crate::reliable::sending::{self, Closer};
 
 /// The clock may be corrected meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -111,12 +113,23 @@ impl Runner for Outlets {
 }
 
 async fn run(shared: Arc<Shared>, duty: Duty) -> Result<(), Refusal> {
+    let resource = &soap_in(duty.work())?.resource;
+    let closer = Closer::of(&duty, resource)?.zip(destination(resource)?);
+    let outcome = serve(shared.clone(), duty.clone()).await;
+    if let Some((closer, (target, roots))) = closer {
+        let timeout = Duration::from_millis(resource.timeout_ms);
+        closer.close(shared.post_office.open(duty.broker(), target, roots, timeout)).await?;
+    }
+    outcome
+}
+
+async fn serve(shared: Arc<Shared>, duty: Duty) -> Result<(), Refusal> {
     let work = soap_in(duty.work())?;
     let format = format_of(duty.name(), work)?.filter(|_| !work.resource.paused);
     let delivering = async {
         match format.clone().zip(destination(&work.resource)?) {
             Some((format, destination)) => {
-                Outlet::new(&shared, &duty, &work.resource, format, destination).deliver().await
+                Outlet::new(&shared, &duty, &work.resource, format, destination).deliver(&work.resource).await
             }
             None => Ok((duty.ending().await, None).1),
         }
@@ -182,13 +195,20 @@ impl Outlet {
     }
 
     /// Delivers until the duty ends, or until it is to be ended.
-    async fn deliver(self) -> Result<Option<Ending>, Refusal> {
-        courier::deliver(self).await
+    async fn deliver(self, resource: &SoapResource) -> Result<Option<Ending>, Refusal> {
+        match resource.reliability {
+            SoapReliability::None => courier::deliver(self).await,
+            _ => Box::pin(sending::deliver(self, resource)).await,
+        }
+    }
+
+    pub(crate) fn grouping(&self) -> Grouping {
+        self.format.grouping()
     }
 
     /// Takes the durable's messages, for up to so many parcels that await their verdicts.
     pub(crate) async fn open_tray(&self, parcels: u32) -> Result<Tray, Refusal> {
-        Tray::open(&self.duty, self.format.grouping(), parcels, self.tally.clone()).await
+        Tray::open(&self.duty, self.grouping(), parcels, self.tally.clone()).await
     }
 
     /// The message for a parcel. Its id is the same whenever, and on whichever broker, the same events are sent.
@@ -212,6 +232,12 @@ impl Outlet {
         self.format.listener().is_some()
     }
 
+    /// As [`Listener::has_heard`], if there is one.
+    pub(crate) async fn has_heard(&self, parcel: &Parcel) -> Result<bool, Refusal> {
+        let Some(listener) = self.format.listener() else { return Ok(false) };
+        listener.has_heard(&self.duty, parcel).await
+    }
+
     /// As [`Listener::hear`], if there is one.
     pub(crate) async fn hear(
         &mut self,
@@ -231,13 +257,13 @@ impl Outlet {
     ) -> Result<(), Refusal> {
         let rejection = self.hear(parcel, answer).await?;
         tray.judge(parcel, rejection.as_deref().map_or(Verdict::Done, Verdict::Reject));
-        self.note_success(parcel);
+        self.note_success(parcel.messages.len());
         Ok(())
     }
 
-    pub(crate) fn note_success(&mut self, parcel: &Parcel) {
+    pub(crate) fn note_success(&mut self, messages: usize) {
         self.failing_since = None;
-        self.tally.note_success(parcel.messages.len() as u64);
+        self.tally.note_success(messages as u64);
     }
 
     /// Returns the ending that is due if the sink has now failed for too long.

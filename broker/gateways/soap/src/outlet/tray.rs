@@ -39,6 +39,10 @@ pub(crate) struct Parcel {
 }
 
 impl Parcel {
+    pub(crate) fn of(messages: Vec<Message>, losses: Vec<(Tag, Loss)>) -> Self {
+        Self { bytes: messages.iter().map(|message| message.bytes().len()).sum(), messages, losses }
+    }
+
     pub(crate) fn is_quick_to_read(&self) -> bool {
         self.bytes <= QUICK_BYTES && self.messages.iter().all(|it| Content::is_plain(it.record().body()))
     }
@@ -65,6 +69,7 @@ pub(crate) struct Tray {
     filling: Parcel,
     /// When that goes, full or not.
     due: Instant,
+    is_hurried: bool,
 }
 
 impl Tray {
@@ -80,7 +85,17 @@ impl Tray {
         selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = in_flight);
         let (session, events) = duty.connect()?;
         let receiver = Receiver::open(session, events, selection, None).await?;
-        Ok(Self { receiver, grouping, tally, filling: Parcel::default(), due: Instant::now() })
+        Ok(Self { receiver, grouping, tally, filling: Parcel::default(), due: Instant::now(), is_hurried: false })
+    }
+
+    /// While it is hurried, no message waits for others.
+    pub(crate) fn set_hurried(&mut self, is_hurried: bool) {
+        self.is_hurried = is_hurried;
+    }
+
+    /// Whether the message awaits a verdict. It no longer does once the durable has been sought.
+    pub(crate) fn holds(&self, message: &Message) -> bool {
+        self.receiver.holds(message.tag)
     }
 
     /// Nothing is lost if the wait is cancelled.
@@ -89,7 +104,7 @@ impl Tray {
             let received = match self.receiver.try_next()? {
                 Some(received) => received,
                 None if self.filling.messages.is_empty() => self.receiver.next().await?,
-                None if self.due <= Instant::now() => break,
+                None if self.is_hurried || self.due <= Instant::now() => break,
                 None => match timeout_at(self.due, self.receiver.next()).await {
                     Ok(received) => received?,
                     Err(_) => break,
@@ -125,7 +140,7 @@ impl Tray {
     }
 
     /// Waits until the verdicts so far are stored.
-    pub(super) async fn store_verdicts(&mut self) -> Result<(), Refusal> {
+    pub(crate) async fn store_verdicts(&mut self) -> Result<(), Refusal> {
         self.receiver.sync().await
     }
 

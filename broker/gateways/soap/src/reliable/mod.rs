@@ -1,3 +1,4 @@
 //! Reliable messaging.
 
+pub(crate) mod sending;
 mod vocabulary;
