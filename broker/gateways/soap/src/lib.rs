@@ -9,6 +9,7 @@ mod envelope;
 mod exchange;
 mod fuzzing;
 mod gateway;
+mod notification;
 mod outlet;
 mod post;
 mod publish;

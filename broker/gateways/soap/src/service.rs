@@ -11,6 +11,7 @@ use tidings_wire::Refusal;
 
 use crate::envelope::{Fault, Outgoing};
 use crate::gateway::Site;
+use crate::notification;
 use crate::publish::{Publication, Publishing};
 use crate::request::Request;
 use crate::wsdl::Description;
@@ -45,6 +46,7 @@ pub(crate) fn at(path: &str) -> Option<Box<dyn Service>> {
     let path = percent_decode_str(path).decode_utf8().ok()?;
     let (name, rest) = path.split_once('/').unwrap_or((&path, ""));
     Some(match name {
+        "notification" => notification::at(rest)?,
         "publish" => Box::new(Publishing::at(rest)),
         _ => return None,
     })

@@ -98,6 +98,10 @@ impl Fault {
         &self.0.reason
     }
 
+    pub(crate) fn detail(&self) -> &Xml {
+        &self.0.detail
+    }
+
     pub(crate) fn status(&self, soap: Soap) -> StatusCode {
         match (soap, self.0.blame) {
             (Soap::V12, Blame::Sender) => StatusCode::BAD_REQUEST,

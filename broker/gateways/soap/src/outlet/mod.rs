@@ -26,6 +26,7 @@ pub(crate) use self::tray::{Grouping, Parcel, Tray};
 use crate::addressing::derived_id;
 use crate::envelope::Outgoing;
 use crate::gateway::Shared;
+use crate::notification;
 use crate::post::{Answer, Post, PostOffice};
 use crate::reliable::sending::{self, Closer};
 
@@ -78,6 +79,7 @@ pub(crate) enum Ending {
 /// That of the resource with this name; `None` if it posts nothing.
 fn format_of(_name: &str, work: &SoapWork) -> Result<Option<Arc<dyn Format>>, Refusal> {
     Ok(match work.resource.role {
+        SoapRole::Notification => Some(Arc::new(crate::resource::terms_of::<notification::Terms>(work)?)),
         _ => None,
     })
 }
@@ -109,6 +111,7 @@ impl Runner for Outlets {
         if let Some(message) = format.and_then(|format| format.farewell(&Ending::Cancelled)) {
             self.0.post_office.send_later(broker, message);
         }
+        soap_in(work).into_iter().for_each(|work| notification::dismiss_publisher(&self.0.post_office, broker, work));
     }
 }
 
@@ -131,6 +134,9 @@ async fn serve(shared: Arc<Shared>, duty: Duty) -> Result<(), Refusal> {
             Some((format, destination)) => {
                 Outlet::new(&shared, &duty, &work.resource, format, destination).deliver(&work.resource).await
             }
+            None if work.resource.role == SoapRole::Registration => {
+                notification::attend_to_publisher(&shared.post_office, &duty, work).await.map(|()| None)
+            }
             None => Ok((duty.ending().await, None).1),
         }
     };
@@ -143,6 +149,7 @@ async fn serve(shared: Arc<Shared>, duty: Duty) -> Result<(), Refusal> {
         },
     };
     duty.retire().await?;
+    notification::dismiss_publisher(&shared.post_office, duty.broker(), work);
     match &ending {
         Some(Ending::Undeliverable(reason)) => {
             tracing::warn!(duty = ?duty.key(), ?reason, "ended, since its sink takes nothing")

@@ -1,0 +1,76 @@
+//! `/soap/notification/subscriptions/NAME`, at which a subscription is renewed, paused, resumed and ended.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tidings_services::time::HOST_CLOCK;
+use tidings_wire::admin::SoapRole;
+
+use super::faults::{refused, resource_unknown};
+use super::operations::{PAUSE, RESUME};
+use super::{RENEW, Terms, UNSUBSCRIBE, WSNT, broker_url, description, termination, write_termination};
+use crate::envelope::{Fault, Outgoing};
+use crate::request::Request;
+use crate::resource::Resource;
+use crate::service::{Call, Outcome, Service};
+use crate::wsdl::{Description, Operation, Port};
+use crate::xml::time::show_time;
+
+const OPERATIONS: [&Operation; 4] = [&RENEW, &UNSUBSCRIBE, &PAUSE, &RESUME];
+
+pub(super) struct SubscriptionManager {
+    name: String,
+}
+
+impl SubscriptionManager {
+    pub(super) fn at(name: &str) -> Self {
+        Self { name: name.to_owned() }
+    }
+
+    pub(super) fn url(base: &str, name: &str) -> String {
+        format!("{}/subscriptions/{name}", broker_url(base))
+    }
+
+    pub(super) fn port(url: &str) -> Port {
+        Port::new("SubscriptionManager", url, OPERATIONS)
+    }
+
+    async fn manage(&self, call: &Call, request: &Request) -> Result<Outgoing, Fault> {
+        let ((operation, payload), session) = (request.operation(OPERATIONS)?, &call.session);
+        let found = Resource::<Terms>::find(session, SoapRole::Notification, &self.name).await?;
+        let subscription = found.ok_or_else(|| resource_unknown(&self.name))?;
+        let mut reply = request.reply(operation, |_| {});
+        let was_there = match operation.name {
+            "Renew" => {
+                let now = HOST_CLOCK.estimate();
+                let end = termination(payload.child(WSNT, "TerminationTime"), &call.site.shared.settings, now)?;
+                reply = request.reply(operation, |xml| {
+                    write_termination(end, xml);
+                    xml.leaf(WSNT, "CurrentTime", &show_time(now));
+                });
+                subscription.change(session, |resource| resource.expires = end).await?
+            }
+            "Unsubscribe" => {
+                let deleted = subscription.delete(session).await;
+                deleted.map_err(|refusal| refused(WSNT, "UnableToDestroySubscriptionFault", refusal))?
+            }
+            name => {
+                let is_paused = name == PAUSE.name;
+                let failed = if is_paused { "PauseFailedFault" } else { "ResumeFailedFault" };
+                let changed = subscription.change(session, |resource| resource.paused = is_paused).await;
+                changed.map_err(|refusal| refused(WSNT, failed, refusal))?
+            }
+        };
+        if was_there { Ok(reply) } else { Err(resource_unknown(&self.name)) }
+    }
+}
+
+impl Service for SubscriptionManager {
+    fn describe(&self, _base: &str, url: &str) -> Description {
+        description().with(Self::port(url))
+    }
+
+    fn serve<'a>(&'a self, call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>> {
+        Box::pin(async move { self.manage(call, request).await.map(Outcome::from) })
+    }
+}

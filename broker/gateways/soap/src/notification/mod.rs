@@ -1,0 +1,94 @@
+//! WS-Notification 1.3 at `/soap/notification`. `docs/ws-notification.md` is the manual.
+//!
+//! The broker's endpoint publishes each `message` of a Notify at the path of its topic (`topics`), makes a
+//! `subscription` of a subscriber's `interest`, finds a topic's `current` message, and takes a publisher's
+//! `registration`, which may be on `demand`.
+//! Subscriptions and registrations each have a manager, at a URL that ends with their name.
+
+mod current;
+mod demand;
+mod faults;
+mod interest;
+mod lifetime;
+mod manager;
+mod message;
+mod operations;
+mod registration;
+mod subscription;
+mod topics;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::faults::{WSRF_R, base_fault, refused, resource_unknown};
+pub(crate) use self::interest::{ITEM_FILTER, Interest};
+pub(crate) use self::lifetime::{termination, write_termination};
+use self::manager::SubscriptionManager;
+pub(crate) use self::message::{Heading, read_notify};
+use self::operations::{GET_CURRENT_MESSAGE, REGISTER_PUBLISHER, SUBSCRIBE};
+pub(crate) use self::operations::{NOTIFY, RENEW, UNSUBSCRIBE, WSNT};
+use self::registration::RegistrationManager;
+pub(crate) use self::registration::{attend_to_publisher, dismiss_publisher};
+pub(crate) use self::subscription::Terms;
+pub(crate) use self::topics::{CONCRETE, CONCRETE_SET, Naming};
+use crate::addressing::Wsa;
+use crate::envelope::Fault;
+use crate::request::Request;
+use crate::service::{Call, Outcome, Service};
+use crate::wsdl::{Description, Operation, Port};
+use crate::xml::{Element, Namespace};
+
+/// Each after those that it imports.
+pub(crate) const SCHEMAS: &[&str] =
+    &[Wsa::V2005.schema(), include_str!("../wsdl/tidings.xsd"), include_str!("base.xsd"), include_str!("brokered.xsd")];
+
+const OPERATIONS: [&Operation; 4] = [&NOTIFY, &SUBSCRIBE, &GET_CURRENT_MESSAGE, &REGISTER_PUBLISHER];
+
+/// The service at what follows `/soap/notification/` in a URL.
+pub(crate) fn at(rest: &str) -> Option<Box<dyn Service>> {
+    Some(match rest.split_once('/').unwrap_or((rest, "")) {
+        ("", "") => Box::new(NotificationBroker),
+        ("subscriptions", name) => Box::new(SubscriptionManager::at(name)),
+        ("registrations", name) => Box::new(RegistrationManager::at(name)),
+        _ => return None,
+    })
+}
+
+/// `base` is the URL of `/soap`.
+fn broker_url(base: &str) -> String {
+    format!("{base}/notification")
+}
+
+/// For the WSDL of any of these endpoints, which has yet to be given its ports.
+fn description() -> Description {
+    Description::new("Notification", Namespace::TIDINGS.uri, SCHEMAS)
+}
+
+/// The element of a request whose operation is known.
+fn payload(request: &Request) -> Element<'_> {
+    request.envelope.payload().expect("its operation was told by its element")
+}
+
+struct NotificationBroker;
+
+impl Service for NotificationBroker {
+    fn describe(&self, base: &str, _url: &str) -> Description {
+        let url = broker_url(base);
+        description()
+            .with(Port::new("NotificationBroker", &url, OPERATIONS))
+            .with(SubscriptionManager::port(&SubscriptionManager::url(base, "NAME")))
+            .with(RegistrationManager::port(&RegistrationManager::url(base, "NAME")))
+    }
+
+    fn serve<'a>(&'a self, call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>> {
+        Box::pin(async move {
+            Ok(match request.operation(OPERATIONS)?.0.name {
+                "Notify" => request.work(|request| read_notify(request, payload(request), None)).await?.into(),
+                "Subscribe" => Box::pin(subscription::subscribe(call, request)).await?.into(),
+                "GetCurrentMessage" => Box::pin(current::get(call, request)).await?.into(),
+                _ => Box::pin(registration::register(call, request)).await?.into(),
+            })
+        })
+    }
+}
