@@ -6,6 +6,7 @@
 
 mod addressing;
 mod envelope;
+mod eventing;
 mod exchange;
 mod fuzzing;
 mod gateway;

@@ -10,6 +10,7 @@ use tidings_transport::web::Guest;
 use tidings_wire::Refusal;
 
 use crate::envelope::{Fault, Outgoing};
+use crate::eventing::{self, Eventing};
 use crate::gateway::Site;
 use crate::notification;
 use crate::publish::{Publication, Publishing};
@@ -47,6 +48,8 @@ pub(crate) fn at(path: &str) -> Option<Box<dyn Service>> {
     let (name, rest) = path.split_once('/').unwrap_or((&path, ""));
     Some(match name {
         "notification" => notification::at(rest)?,
+        "eventing" => Box::new(Eventing::source(rest)),
+        eventing::MANAGER_PATH => Box::new(Eventing::Manager(rest.to_owned())),
         "publish" => Box::new(Publishing::at(rest)),
         _ => return None,
     })
@@ -109,6 +112,16 @@ impl Call {
     /// Another session of the caller's, which may subscribe.
     pub(crate) fn connect(&self) -> Result<(Session, Events), Refusal> {
         self.visitor.connect(self.broker(), &self.guest)
+    }
+
+    /// Refuses what is no URL, or is not allowed. One that has only just been allowed, at any broker, is.
+    pub(crate) async fn permit_sink(&self, url: &str) -> Result<(), Refusal> {
+        let permit = || self.site.shared.post_office.permit(self.broker(), url);
+        if permit().is_err() {
+            // Any look-up brings this broker's catalog up to date.
+            let _ = self.session.soap_duty("").await;
+        }
+        permit()
     }
 
     pub(crate) fn finish(self) {

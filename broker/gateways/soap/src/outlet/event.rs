@@ -12,7 +12,7 @@ use crate::xml::{Element, Namespace, Xml};
 const TIDINGS: Namespace = Namespace::TIDINGS;
 
 /// For one that was published without an action.
-const USUAL_ACTION: &str = "urn:tidings:soap:1/Event";
+pub(crate) const USUAL_ACTION: &str = "urn:tidings:soap:1/Event";
 
 pub(crate) struct Event<'a> {
     message: &'a Message,

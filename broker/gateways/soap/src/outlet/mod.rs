@@ -21,14 +21,16 @@ use tidings_wire::{Limits, Refusal, Timestamp, Verdict};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::courier::LOOK_EVERY;
-pub(crate) use self::event::Event;
+pub(crate) use self::event::{Event, USUAL_ACTION};
 pub(crate) use self::tray::{Grouping, Parcel, Tray};
 use crate::addressing::derived_id;
 use crate::envelope::Outgoing;
+use crate::eventing;
 use crate::gateway::Shared;
 use crate::notification;
 use crate::post::{Answer, Post, PostOffice};
 use crate::reliable::sending::{self, Closer};
+use crate::resource::terms_of;
 
 /// The clock may be corrected meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -79,7 +81,8 @@ pub(crate) enum Ending {
 /// That of the resource with this name; `None` if it posts nothing.
 fn format_of(_name: &str, work: &SoapWork) -> Result<Option<Arc<dyn Format>>, Refusal> {
     Ok(match work.resource.role {
-        SoapRole::Notification => Some(Arc::new(crate::resource::terms_of::<notification::Terms>(work)?)),
+        SoapRole::Eventing => Some(Arc::new(terms_of::<eventing::Subscription>(work)?)),
+        SoapRole::Notification => Some(Arc::new(terms_of::<notification::Terms>(work)?)),
         _ => None,
     })
 }
