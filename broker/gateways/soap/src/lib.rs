@@ -13,6 +13,7 @@ mod gateway;
 mod notification;
 mod outlet;
 mod post;
+mod proxy;
 mod publish;
 mod reliable;
 mod request;

@@ -13,6 +13,7 @@ use crate::envelope::{Fault, Outgoing};
 use crate::eventing::{self, Eventing};
 use crate::gateway::Site;
 use crate::notification;
+use crate::proxy::Proxy;
 use crate::publish::{Publication, Publishing};
 use crate::request::Request;
 use crate::wsdl::Description;
@@ -51,6 +52,7 @@ pub(crate) fn at(path: &str) -> Option<Box<dyn Service>> {
         "eventing" => Box::new(Eventing::source(rest)),
         eventing::MANAGER_PATH => Box::new(Eventing::Manager(rest.to_owned())),
         "publish" => Box::new(Publishing::at(rest)),
+        "proxy" => Box::new(Proxy::at(rest)),
         _ => return None,
     })
 }

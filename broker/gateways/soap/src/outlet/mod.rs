@@ -29,6 +29,7 @@ use crate::eventing;
 use crate::gateway::Shared;
 use crate::notification;
 use crate::post::{Answer, Post, PostOffice};
+use crate::proxy::{self, Relay};
 use crate::reliable::sending::{self, Closer};
 use crate::resource::terms_of;
 
@@ -83,6 +84,7 @@ fn format_of(_name: &str, work: &SoapWork) -> Result<Option<Arc<dyn Format>>, Re
     Ok(match work.resource.role {
         SoapRole::Eventing => Some(Arc::new(terms_of::<eventing::Subscription>(work)?)),
         SoapRole::Notification => Some(Arc::new(terms_of::<notification::Terms>(work)?)),
+        SoapRole::Proxy => Some(Arc::new(Relay::new(&work.resource))),
         _ => None,
     })
 }
@@ -101,7 +103,11 @@ pub(crate) struct Outlets(pub(crate) Arc<Shared>);
 
 impl Runner for Outlets {
     fn check(&self, work: &Work, destinations: &[String]) -> Result<(), Refusal> {
-        let destination = destination(&soap_in(work)?.resource)?;
+        let resource = &soap_in(work)?.resource;
+        if resource.role == SoapRole::Proxy {
+            proxy::check(resource)?;
+        }
+        let destination = destination(resource)?;
         destination.map_or(Ok(()), |(target, _)| AllowList::new(destinations).permit(&target))
     }
 
