@@ -161,6 +161,7 @@ impl Server {
             listener.start(callers, &host);
         }
         host.spawn(tidings_mqtt::keep_up(host.broker.clone()));
+        host.spawn(host.soap.clone().keep_up());
         host.spawn(async move { match ntp.follow(&HOST_CLOCK).await {} });
         if let Some(responder) = responder {
             let node = host.node.clone();

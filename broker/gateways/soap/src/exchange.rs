@@ -14,10 +14,10 @@ use tidings_wire::{Code, Refusal};
 use crate::addressing::Reference;
 use crate::envelope::{Envelope, Fault, Outgoing, Soap, Written};
 use crate::gateway::Site;
-use crate::publish;
+use crate::reliable::receiving::Protocol;
 use crate::request::Request;
 use crate::security::{Claims, Protection, Security};
-use crate::service::{Call, Service};
+use crate::service::{Call, Service, serve_plainly};
 use crate::xml::Element;
 
 pub(crate) struct Exchange<'a> {
@@ -48,7 +48,10 @@ impl<'a> Exchange<'a> {
             // Until then nobody is known to be asking, and nothing is posted on its behalf.
             Err(fault) => return self.answer(Err(fault), false).await,
         };
-        let outcome = serve(service, &mut call, &self.request).await;
+        let outcome = match Protocol::of(&self.request.envelope) {
+            Some(protocol) => Box::pin(protocol.serve(service, &mut call, &self.request)).await,
+            None => serve_plainly(service, &mut call, &self.request).await,
+        };
         call.finish();
         self.answer(outcome, true).await
     }
@@ -67,7 +70,9 @@ impl<'a> Exchange<'a> {
     fn admit(&self, service: &dyn Service, request: &Request, claims: Option<&Claims>) -> Result<Call, Fault> {
         let addressing = request.addressing.as_ref();
         request.envelope.check_understood(|header: Element<'_>| {
-            addressing.is_some_and(|it| it.understands(header)) || service.understands(request, header)
+            addressing.is_some_and(|it| it.understands(header))
+                || service.understands(request, header)
+                || Protocol::of(&request.envelope).is_some_and(|it| it.understands(header))
         })?;
         addressing.map_or(Ok(()), |addressing| addressing.check())?;
 
@@ -79,7 +84,7 @@ impl<'a> Exchange<'a> {
         self.check_destinations(request)?;
         let (site, base, path, guest) =
             (self.site.clone(), self.base.clone(), self.path.to_owned(), self.guest.clone());
-        Ok(Call { site, base, path, session, events, guest, visitor })
+        Ok(Call { site, base, path, session, events, guest, visitor, reliable_id: None })
     }
 
     fn credential(&self, claims: Option<&Claims>) -> Result<Credential, Fault> {
@@ -112,7 +117,10 @@ impl<'a> Exchange<'a> {
             Err(fault) => (fault.status(soap), fault.into_message(soap, self.request.wsa())),
         };
         if let (Some(addressing), None) = (&self.request.addressing, &message.route) {
+            // A reliable sender that wants no replies would send a message that fails for ever, and not know why.
+            let must_hear = is_fault && Protocol::of(&self.request.envelope).is_some();
             let to = Some(addressing.destination(is_fault)).filter(|to| may_post || to.is_anonymous());
+            let to = to.filter(|to| !(must_hear && to.is_none()));
             message.route = Some(addressing.answer(to.unwrap_or_else(|| Reference::anonymous(addressing.wsa))));
         }
         match message.route.as_ref().map(|route| &route.to).filter(|to| !to.is_anonymous()) {
@@ -131,12 +139,6 @@ impl<'a> Exchange<'a> {
             Err(fault) => fault_response(fault, soap),
         }
     }
-}
-
-async fn serve(service: &dyn Service, call: &mut Call, request: &Arc<Request>) -> Result<Option<Outgoing>, Fault> {
-    let outcome = service.serve(call, request).await?;
-    publish::store(&mut call.session, &mut call.events, &outcome.publications).await?;
-    outcome.answer().await
 }
 
 /// For a request that has not been read.

@@ -19,6 +19,7 @@ use crate::envelope::{Envelope, Fault, Label};
 use crate::exchange::{Exchange, fault_response};
 use crate::outlet::Outlets;
 use crate::post::PostOffice;
+use crate::reliable::receiving::{self, Lanes};
 use crate::security::Security;
 use crate::{SoapSettings, service};
 
@@ -31,6 +32,7 @@ pub struct WebServices(Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) settings: SoapSettings,
     pub(crate) post_office: PostOffice,
+    pub(crate) lanes: Lanes,
     pub(crate) security: Arc<Security>,
 }
 
@@ -58,7 +60,7 @@ impl WebServices {
     pub async fn new(settings: &SoapSettings) -> Result<Self, Refusal> {
         let security = Arc::new(Security::new(settings).await?);
         let post_office = PostOffice::new(security.clone());
-        Ok(Self(Arc::new(Shared { settings: settings.clone(), post_office, security })))
+        Ok(Self(Arc::new(Shared { settings: settings.clone(), lanes: Lanes::default(), post_office, security })))
     }
 
     /// What runs subscriptions and proxies.
@@ -73,6 +75,11 @@ impl WebServices {
 }
 
 impl Gateway {
+    /// Sees to the reliable sequences whose senders have gone. It runs until it is dropped.
+    pub async fn keep_up(self) {
+        receiving::keep_up(&self.shared, &self.broker).await;
+    }
+
     /// Serves on a listener.
     pub fn mount(&self, mount: Mount) -> Endpoints {
         let Self { shared, broker, room } = self.clone();

@@ -22,6 +22,7 @@ pub(crate) const MOST_PUBLICATIONS: usize = 10_000;
 const PUBLISH: Operation = Operation::one_way(Namespace::TIDINGS, "Publish", "urn:tidings:soap:1/Publish");
 
 /// A message that is to be published.
+#[derive(Clone)]
 pub(crate) struct Publication {
     pub(crate) path: String,
     pub(crate) body: String,
@@ -51,7 +52,7 @@ impl Publication {
         }
     }
 
-    fn draft(&self) -> Draft<'_> {
+    pub(crate) fn draft(&self) -> Draft<'_> {
         let mut draft = Draft::new(&self.path, self.body.as_bytes());
         (draft.id, draft.content_type) = (self.id.as_deref(), Some("application/xml"));
         (draft.headers, draft.attachments) = (self.headers.headers(), self.attachments.attachments());
@@ -105,6 +106,10 @@ impl Service for Publishing {
             url,
             [&PUBLISH],
         ))
+    }
+
+    fn only_publishes(&self, _request: &Request) -> bool {
+        true
     }
 
     fn serve<'a>(&'a self, _call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>> {

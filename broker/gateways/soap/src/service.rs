@@ -14,7 +14,7 @@ use crate::eventing::{self, Eventing};
 use crate::gateway::Site;
 use crate::notification;
 use crate::proxy::Proxy;
-use crate::publish::{Publication, Publishing};
+use crate::publish::{self, Publication, Publishing};
 use crate::request::Request;
 use crate::wsdl::Description;
 use crate::xml::Element;
@@ -31,6 +31,11 @@ pub(crate) trait Service: Send + Sync {
 
     /// Whether it acts on this header, or may leave it to another.
     fn understands(&self, _request: &Request, _header: Element<'_>) -> bool {
+        false
+    }
+
+    /// Whether serving this request has no effect and no reply, so that it may be served early, or twice.
+    fn only_publishes(&self, _request: &Request) -> bool {
         false
     }
 
@@ -55,6 +60,17 @@ pub(crate) fn at(path: &str) -> Option<Box<dyn Service>> {
         "proxy" => Box::new(Proxy::at(rest)),
         _ => return None,
     })
+}
+
+/// Acts on a request that is in no sequence.
+pub(crate) async fn serve_plainly(
+    service: &dyn Service,
+    call: &mut Call,
+    request: &Arc<Request>,
+) -> Result<Option<Outgoing>, Fault> {
+    let outcome = service.serve(call, request).await?;
+    publish::store(&mut call.session, &mut call.events, &outcome.publications).await?;
+    outcome.answer().await
 }
 
 /// What a request has come to.
@@ -104,6 +120,8 @@ pub(crate) struct Call {
     pub(crate) events: Events,
     pub(crate) guest: Arc<Guest>,
     pub(crate) visitor: Visitor,
+    /// For a message of a sequence: a URI that all its copies have, and no other message.
+    pub(crate) reliable_id: Option<String>,
 }
 
 impl Call {

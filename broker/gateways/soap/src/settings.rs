@@ -22,6 +22,9 @@ pub struct SoapSettings {
     /// A subscription ends once its sink has failed for this long without a break.
     #[serde(deserialize_with = "units::duration")]
     pub give_up_after: Duration,
+    /// A reliable sequence that the broker receives ends once it has had no new message for this long.
+    #[serde(deserialize_with = "units::duration")]
+    pub sequence_idle: Duration,
     /// A secured message that was created longer ago is refused.
     #[serde(deserialize_with = "units::duration")]
     pub max_message_age: Duration,
@@ -45,6 +48,7 @@ impl Default for SoapSettings {
             usual_lease: Duration::ZERO,
             longest_lease: Duration::ZERO,
             give_up_after: Duration::from_secs(24 * 3600),
+            sequence_idle: Duration::from_secs(7 * 24 * 3600),
             max_message_age: Duration::from_secs(5 * 60),
             key: None,
             certificate: None,
