@@ -15,6 +15,7 @@ mod outlet;
 mod post;
 mod proxy;
 mod publish;
+mod pull;
 mod reliable;
 mod request;
 mod resource;

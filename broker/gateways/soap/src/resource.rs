@@ -25,6 +25,7 @@ struct Stored<T> {
 }
 
 /// `T` is what its specification keeps besides.
+#[derive(Clone)]
 pub(crate) struct Resource<T> {
     pub(crate) duty: SoapDuty,
     pub(crate) terms: T,
@@ -51,8 +52,11 @@ pub(crate) async fn create(
     resource: SoapResource,
     terms: &impl Serialize,
 ) -> Result<(), Refusal> {
-    let terms = serde_json::to_value(Stored { format: FORMAT, terms }).map_err(Refusal::bad_request)?;
-    session.declare_soap(name, SoapWork { resource, terms }, None).await
+    session.declare_soap(name, SoapWork { resource, terms: stored(terms)? }, None).await
+}
+
+fn stored(terms: &impl Serialize) -> Result<serde_json::Value, Refusal> {
+    serde_json::to_value(Stored { format: FORMAT, terms }).map_err(Refusal::bad_request)
 }
 
 impl<T: DeserializeOwned> Resource<T> {
@@ -78,16 +82,41 @@ impl<T: DeserializeOwned> Resource<T> {
     }
 
     /// Says whether it was still there. A change that changes nothing writes nothing.
-    pub(crate) async fn change(
+    pub(crate) async fn change(self, session: &Session, change: impl Fn(&mut SoapResource)) -> Result<bool, Refusal> {
+        self.rewrite(session, |work| {
+            change(&mut work.resource);
+            Ok(())
+        })
+        .await
+    }
+
+    /// The same for a change to its terms too.
+    pub(crate) async fn amend(
+        self,
+        session: &Session,
+        change: impl Fn(&mut SoapResource, &mut T),
+    ) -> Result<bool, Refusal>
+    where
+        T: Serialize,
+    {
+        self.rewrite(session, |work| {
+            let mut terms = terms_of(work)?;
+            change(&mut work.resource, &mut terms);
+            stored(&terms).map(|terms| work.terms = terms)
+        })
+        .await
+    }
+
+    async fn rewrite(
         mut self,
         session: &Session,
-        change: impl Fn(&mut SoapResource),
+        change: impl Fn(&mut SoapWork) -> Result<(), Refusal>,
     ) -> Result<bool, Refusal> {
         let mut attempts = 1;
         loop {
             let mut work = self.duty.work().clone();
-            change(&mut work.resource);
-            if work.resource == *self.resource() {
+            change(&mut work)?;
+            if work.resource == *self.resource() && work.terms == self.duty.work().terms {
                 return Ok(true);
             }
             match session.declare_soap(self.duty.name(), work, Some(&self.duty)).await {

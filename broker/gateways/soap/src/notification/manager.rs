@@ -48,7 +48,10 @@ impl SubscriptionManager {
                     write_termination(end, xml);
                     xml.leaf(WSNT, "CurrentTime", &show_time(now));
                 });
-                subscription.change(session, |resource| resource.expires = end).await?
+                let lease_ms = end.map(|end| end.since(now).as_millis() as u64);
+                subscription
+                    .amend(session, |resource, terms| (resource.expires, terms.lease_ms) = (end, lease_ms))
+                    .await?
             }
             "Unsubscribe" => {
                 let deleted = subscription.delete(session).await;

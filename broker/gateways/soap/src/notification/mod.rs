@@ -22,28 +22,40 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::faults::{WSRF_R, base_fault, refused, resource_unknown};
-pub(crate) use self::interest::{ITEM_FILTER, Interest};
+pub(crate) use self::interest::Interest;
 pub(crate) use self::lifetime::{termination, write_termination};
 use self::manager::SubscriptionManager;
 pub(crate) use self::message::{Heading, read_notify};
 use self::operations::{GET_CURRENT_MESSAGE, REGISTER_PUBLISHER, SUBSCRIBE};
-pub(crate) use self::operations::{NOTIFY, RENEW, UNSUBSCRIBE, WSNT};
+pub(crate) use self::operations::{NOTIFY, RENEW, UNSUBSCRIBE, WSNT, answered};
 use self::registration::RegistrationManager;
 pub(crate) use self::registration::{attend_to_publisher, dismiss_publisher};
 pub(crate) use self::subscription::Terms;
-pub(crate) use self::topics::{CONCRETE, CONCRETE_SET, Naming};
 use crate::addressing::Wsa;
 use crate::envelope::Fault;
+use crate::pull::{self, CREATE_PULL_POINT, CREATE_PULL_POINT_SUBSCRIPTION, PullPoint};
 use crate::request::Request;
 use crate::service::{Call, Outcome, Service};
 use crate::wsdl::{Description, Operation, Port};
 use crate::xml::{Element, Namespace};
 
 /// Each after those that it imports.
-pub(crate) const SCHEMAS: &[&str] =
-    &[Wsa::V2005.schema(), include_str!("../wsdl/tidings.xsd"), include_str!("base.xsd"), include_str!("brokered.xsd")];
+const SCHEMAS: &[&str] = &[
+    Wsa::V2005.schema(),
+    include_str!("../wsdl/tidings.xsd"),
+    include_str!("base.xsd"),
+    include_str!("brokered.xsd"),
+    pull::ONVIF_SCHEMA,
+];
 
-const OPERATIONS: [&Operation; 4] = [&NOTIFY, &SUBSCRIBE, &GET_CURRENT_MESSAGE, &REGISTER_PUBLISHER];
+const OPERATIONS: [&Operation; 6] = [
+    &NOTIFY,
+    &SUBSCRIBE,
+    &GET_CURRENT_MESSAGE,
+    &REGISTER_PUBLISHER,
+    &CREATE_PULL_POINT,
+    &CREATE_PULL_POINT_SUBSCRIPTION,
+];
 
 /// The service at what follows `/soap/notification/` in a URL.
 pub(crate) fn at(rest: &str) -> Option<Box<dyn Service>> {
@@ -51,22 +63,23 @@ pub(crate) fn at(rest: &str) -> Option<Box<dyn Service>> {
         ("", "") => Box::new(NotificationBroker),
         ("subscriptions", name) => Box::new(SubscriptionManager::at(name)),
         ("registrations", name) => Box::new(RegistrationManager::at(name)),
+        ("pullpoints", name) => Box::new(PullPoint::at(name)),
         _ => return None,
     })
 }
 
 /// `base` is the URL of `/soap`.
-fn broker_url(base: &str) -> String {
+pub(crate) fn broker_url(base: &str) -> String {
     format!("{base}/notification")
 }
 
 /// For the WSDL of any of these endpoints, which has yet to be given its ports.
-fn description() -> Description {
+pub(crate) fn description() -> Description {
     Description::new("Notification", Namespace::TIDINGS.uri, SCHEMAS)
 }
 
 /// The element of a request whose operation is known.
-fn payload(request: &Request) -> Element<'_> {
+pub(crate) fn payload(request: &Request) -> Element<'_> {
     request.envelope.payload().expect("its operation was told by its element")
 }
 
@@ -79,6 +92,7 @@ impl Service for NotificationBroker {
             .with(Port::new("NotificationBroker", &url, OPERATIONS))
             .with(SubscriptionManager::port(&SubscriptionManager::url(base, "NAME")))
             .with(RegistrationManager::port(&RegistrationManager::url(base, "NAME")))
+            .with(PullPoint::port(&PullPoint::url(base, "NAME")))
     }
 
     fn serve<'a>(&'a self, call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>> {
@@ -87,7 +101,8 @@ impl Service for NotificationBroker {
                 "Notify" => request.work(|request| read_notify(request, payload(request), None)).await?.into(),
                 "Subscribe" => Box::pin(subscription::subscribe(call, request)).await?.into(),
                 "GetCurrentMessage" => Box::pin(current::get(call, request)).await?.into(),
-                _ => Box::pin(registration::register(call, request)).await?.into(),
+                "RegisterPublisher" => Box::pin(registration::register(call, request)).await?.into(),
+                _ => Box::pin(pull::create(call, request)).await?.into(),
             })
         })
     }

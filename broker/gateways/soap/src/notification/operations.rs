@@ -9,17 +9,14 @@ pub(super) const WSN_BR: Namespace = Namespace::new("wsn-br", "http://docs.oasis
 /// One with a reply, whose actions are made of its WSDL's namespace, its port type and its name.
 macro_rules! answered {
     ($namespace:expr, $port_type:literal, $name:literal) => {
-        Operation::one_way(
-            $namespace,
-            $name,
-            concat!("http://docs.oasis-open.org/wsn/", $port_type, "/", $name, "Request"),
-        )
-        .answered(
-            Some(concat!($name, "Response")),
-            concat!("http://docs.oasis-open.org/wsn/", $port_type, "/", $name, "Response"),
-        )
+        answered!($namespace, "http://docs.oasis-open.org/wsn/", $port_type, $name)
+    };
+    ($namespace:expr, $root:literal, $port_type:literal, $name:literal) => {
+        Operation::one_way($namespace, $name, concat!($root, $port_type, "/", $name, "Request"))
+            .answered(Some(concat!($name, "Response")), concat!($root, $port_type, "/", $name, "Response"))
     };
 }
+pub(crate) use answered;
 
 pub(crate) const NOTIFY: Operation =
     Operation::one_way(WSNT, "Notify", "http://docs.oasis-open.org/wsn/bw-2/NotificationConsumer/Notify");

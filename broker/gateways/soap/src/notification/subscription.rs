@@ -14,6 +14,7 @@ use super::{Heading, Interest, NOTIFY, WSNT, broker_url, payload, termination, w
 use crate::addressing::{Reference, Route, Wsa};
 use crate::envelope::{Fault, Outgoing, Soap};
 use crate::outlet::{Event, Format, Grouping};
+use crate::pull::name_for_feeder;
 use crate::request::Request;
 use crate::resource;
 use crate::service::Call;
@@ -32,7 +33,7 @@ pub(crate) struct Terms {
     pub(crate) is_raw: bool,
     pub(crate) grouping: Grouping,
     pub(crate) heading: Heading,
-    /// How long it was first granted for, unless that was for ever.
+    /// How long it was last granted for, unless that was for ever.
     #[serde(default)]
     pub(crate) lease_ms: Option<u64>,
 }
@@ -71,11 +72,18 @@ pub(super) async fn subscribe(call: &Call, request: &Arc<Request>) -> Result<Out
     let Order { consumer, interest, wishes, is_raw } = tokio::task::spawn_blocking(read).await??;
     let end = termination(payload(request).child(WSNT, "InitialTerminationTime"), &call.site.shared.settings, now)?;
 
-    let (name, mut resource) = (resource::new_name(SoapRole::Notification), SoapResource::default());
-    call.site.shared.post_office.permit(call.broker(), &consumer.address).map_err(|it| refused(WSNT, FAILED, it))?;
-    (resource.role, resource.url, resource.expires) = (SoapRole::Notification, Some(consumer.address.clone()), end);
+    let mut resource = SoapResource::default();
+    let name = match name_for_feeder(call, &consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))? {
+        Some(name) => name,
+        None => {
+            let permitted = call.site.shared.post_office.permit(call.broker(), &consumer.address);
+            permitted.map_err(|it| refused(WSNT, FAILED, it))?;
+            (resource.url, resource.reliability) = (Some(consumer.address.clone()), wishes.reliability);
+            resource::new_name(SoapRole::Notification)
+        }
+    };
+    (resource.role, resource.expires) = (SoapRole::Notification, end);
     (resource.pattern, resource.filters) = (Some(interest.pattern), interest.filters);
-    resource.reliability = wishes.reliability;
 
     let url = SubscriptionManager::url(&call.base, &name);
     let heading =

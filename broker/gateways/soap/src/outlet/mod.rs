@@ -21,7 +21,7 @@ use tidings_wire::{Limits, Refusal, Timestamp, Verdict};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::courier::LOOK_EVERY;
-pub(crate) use self::event::{Event, USUAL_ACTION};
+pub(crate) use self::event::{Event, USUAL_ACTION, write_loss};
 pub(crate) use self::tray::{Grouping, Parcel, Tray};
 use crate::addressing::derived_id;
 use crate::envelope::Outgoing;
@@ -30,6 +30,7 @@ use crate::gateway::Shared;
 use crate::notification;
 use crate::post::{Answer, Post, PostOffice};
 use crate::proxy::{self, Relay};
+use crate::pull;
 use crate::reliable::sending::{self, Closer};
 use crate::resource::terms_of;
 
@@ -112,7 +113,7 @@ impl Runner for Outlets {
     }
 
     fn run(&self, duty: Duty) -> BoxFuture<'static, Result<(), Refusal>> {
-        Box::pin(run(self.0.clone(), duty))
+        Box::pin(pull::attend(duty.clone(), run(self.0.clone(), duty)))
     }
 
     fn farewell(&self, broker: &Broker, name: &str, work: &Work) {
@@ -294,6 +295,6 @@ fn compose(format: &dyn Format, parcel: &Parcel, limits: &Limits) -> Outgoing {
     let events: Vec<_> = parcel.messages.iter().map(|message| Event::of(message, limits)).collect();
     let mut message = format.compose(&events);
     message.parts.extend(events.iter().flat_map(Event::parts));
-    parcel.losses.iter().for_each(|(_, loss)| event::write_loss(loss, &mut message.headers));
+    parcel.losses.iter().for_each(|(_, loss)| write_loss(loss, &mut message.headers));
     message
 }
