@@ -7,7 +7,7 @@ use tidings_wire::Limits;
 
 use crate::envelope::{Complaint, Envelope, Label};
 use crate::request::Request;
-use crate::security;
+use crate::{proxy, security};
 
 /// Gives the readers a message, whose first line is its Content-Type.
 #[doc(hidden)]
@@ -22,5 +22,5 @@ pub fn fuzz(input: &[u8]) {
         assert!(alone.as_ref().is_ok() || alone.is_err_and(|cause| cause.is_limit()), "{}", element.to_xml());
     }
     security::fuzz(&envelope, &limits);
-    let _ = Request::new(envelope);
+    proxy::fuzz(&Request::new(envelope));
 }

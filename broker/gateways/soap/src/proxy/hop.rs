@@ -3,12 +3,14 @@
 //! A message is stored without the headers that the hop which brought it has used up, so that no password is. Its
 //! addressing is replaced only as it leaves.
 
-use tidings_filter::write_xml_attribute;
+use tidings_filter::{Document, write_xml_attribute};
+use tidings_wire::Limits;
 use tidings_wire::admin::SoapReliability;
 
 use crate::addressing::{Addressing, Reference, Route, Wsa};
 use crate::envelope::{Envelope, Outgoing, Soap};
 use crate::publish::{ACTION_HEADER, Publication};
+use crate::reliable::vocabulary::{Rm, WSR};
 use crate::request::Request;
 use crate::xml::{Element, Namespace, Xml, boolean};
 
@@ -17,8 +19,6 @@ pub(super) const REPLY_HEADER: &str = "soap-reply";
 /// On a stored call whose addressing is there only because reliable messaging needs it.
 pub(super) const SEQUENCED_HEADER: &str = "soap-sequenced";
 
-const WSR: Namespace = Namespace::new("wsr", "http://docs.oasis-open.org/wsrm/2004/06/ws-reliability-1.1.xsd");
-const WSRM: [&str; 2] = ["http://schemas.xmlsoap.org/ws/2005/02/rm", "http://docs.oasis-open.org/ws-rx/wsrm/200702"];
 const WSSE: Namespace =
     Namespace::new("wsse", "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd");
 
@@ -49,12 +49,12 @@ impl Expectation {
 }
 
 fn is_sequenced(envelope: &Envelope) -> bool {
-    envelope.headers().any(|it| it.is(WSR, "Request") || (it.name() == "Sequence" && WSRM.contains(&it.namespace())))
+    envelope.headers().any(|it| it.is(WSR, "Request") || (it.name() == "Sequence" && Rm::of(it.namespace()).is_some()))
 }
 
 /// Whether an answer is no reply, but only a carrier for acknowledgements.
 pub(super) fn is_only_for_the_hop(answer: &Envelope) -> bool {
-    let is_hops = |action: &str| action.rsplit_once('/').is_some_and(|(namespace, _)| WSRM.contains(&namespace));
+    let is_hops = |action: &str| action.rsplit_once('/').is_some_and(|(namespace, _)| Rm::of(namespace).is_some());
     let is_acknowledgement = match Addressing::of(answer) {
         Some(addressing) if is_hops(&addressing.action) => true,
         _ => answer.header(WSR, "Response").is_some(),
@@ -77,7 +77,7 @@ pub(super) fn stored_call(path: &str, request: &Request) -> Publication {
 
 pub(super) fn stored(path: &str, envelope: &Envelope, action: Option<&str>) -> Publication {
     let is_used_up = |header: Element<'_>| {
-        let is_hops = header.namespace() == WSR.uri || WSRM.contains(&header.namespace());
+        let is_hops = header.namespace() == WSR.uri || Rm::of(header.namespace()).is_some();
         let is_hops = is_hops || header.is(WSSE, "Security");
         (is_hops && envelope.is_for_this_node(header)) || (envelope.is_for_next_node(header) && !is_addressing(header))
     };
@@ -179,15 +179,27 @@ fn action_by_name(payload: Element<'_>) -> String {
     }
 }
 
+/// Whatever a call is, it is an envelope still as it is stored, and as it is passed on.
+pub(crate) fn fuzz(request: &Request) {
+    let limits = Limits::default();
+    let read = |text: &str| match Document::read(text.as_bytes(), &limits) {
+        Err(cause) if !cause.is_limit() => panic!("{cause}: {text}"),
+        _ => Envelope::parse(text.as_bytes(), &limits).ok(),
+    };
+    let awaits_reply = Expectation::of(request) != Expectation::Nothing;
+    let docket = Docket { action: None, spare_id: "id".to_owned(), awaits_reply, is_sequenced: false };
+    let leg = Leg { url: "urn:service".to_owned(), reliability: SoapReliability::Messaging11 };
+    read(&stored_call("path", request).body).and_then(|stored| read(&leg.forward(&stored, &docket).write().text));
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use tidings_wire::Limits;
 
     use super::*;
 
     fn envelope(headers: &str) -> Envelope {
-        let (soap, wsa, rm) = (Soap::V11.namespace().uri, Wsa::V2005.namespace().uri, WSRM[1]);
+        let (soap, wsa, rm) = (Soap::V11.namespace().uri, Wsa::V2005.namespace().uri, Rm::V11.namespace().uri);
         let declared = format!("xmlns:e='{soap}' xmlns:a='{wsa}' xmlns:rm='{rm}' xmlns:r='{}' xmlns:s='S'", WSR.uri);
         let body = "<e:Body s:id='1'><s:buy>s:it</s:buy></e:Body>";
         read(&format!("<e:Envelope {declared} e:encodingStyle='E'><e:Header>{headers}</e:Header>{body}</e:Envelope>"))

@@ -18,6 +18,7 @@ use tidings_wire::admin::{SoapReliability, SoapResource};
 use tidings_wire::units::show_duration;
 use tidings_wire::{Code, DEAD_LETTERS, INBOX, Refusal, check_path, topic_of};
 
+pub(crate) use self::hop::fuzz;
 use self::hop::{Expectation, REPLY_HEADER};
 pub(crate) use self::relay::Relay;
 use self::replies::{Mailbox, Ticket};
@@ -72,7 +73,7 @@ impl Proxy {
         let duty = self.find(call, request).await?;
         let (proxy, limits) = (&duty.work().resource, call.broker().limits().clone());
         let path = proxy.pattern.clone().unwrap_or_default();
-        let given_id = request.id();
+        let given_id = request.id().or(call.reliable_id.as_deref());
         let ticket = Ticket::new(call.session.identity(), duty.id(), &given_id.map_or_else(random_id, str::to_owned));
         let (address, id) = (ticket.address(&path), given_id.map(|_| ticket.to_string()));
 
