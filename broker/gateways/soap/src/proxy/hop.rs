@@ -52,14 +52,14 @@ fn is_sequenced(envelope: &Envelope) -> bool {
     envelope.headers().any(|it| it.is(WSR, "Request") || (it.name() == "Sequence" && Rm::of(it.namespace()).is_some()))
 }
 
-/// Whether an answer is no reply, but only a carrier for acknowledgements.
-pub(super) fn is_only_for_the_hop(answer: &Envelope) -> bool {
+/// Whether a message is no call or reply, but only a carrier for acknowledgements.
+pub(super) fn is_only_for_the_hop(message: &Envelope) -> bool {
     let is_hops = |action: &str| action.rsplit_once('/').is_some_and(|(namespace, _)| Rm::of(namespace).is_some());
-    let is_acknowledgement = match Addressing::of(answer) {
+    let is_acknowledgement = match Addressing::of(message) {
         Some(addressing) if is_hops(&addressing.action) => true,
-        _ => answer.header(WSR, "Response").is_some(),
+        _ => message.header(WSR, "Response").is_some(),
     };
-    is_acknowledgement && answer.payload().is_none()
+    is_acknowledgement && message.payload().is_none()
 }
 
 /// The call as it waits at `path`.

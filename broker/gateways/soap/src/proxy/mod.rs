@@ -71,6 +71,10 @@ impl Proxy {
 
     async fn take(&self, call: &mut Call, request: &Arc<Request>) -> Result<Outcome, Fault> {
         let duty = self.find(call, request).await?;
+        // CXF sends acknowledgements that lack their header, and so have not been taken for what they are.
+        if hop::is_only_for_the_hop(&request.envelope) {
+            return Ok(Outcome::default());
+        }
         let (proxy, limits) = (&duty.work().resource, call.broker().limits().clone());
         let path = proxy.pattern.clone().unwrap_or_default();
         let given_id = request.id().or(call.reliable_id.as_deref());
