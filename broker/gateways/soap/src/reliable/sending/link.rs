@@ -157,6 +157,7 @@ impl Link {
         } else if let Some(highest) = highest.filter(|&it| it >= sequence.next && Some(it) != self.last_sent) {
             // An earlier run has had the answers to all but that one, which is sent again for the sake of its reply.
             news.report.received.iter_mut().for_each(|received| received.remove(highest..=highest));
+            news.is_rejected = false;
         } else if news.acknowledges(sequence.next) || news.report.outcome == Outcome::Refused {
             let is_known = !std::mem::replace(&mut self.has_relayed, true) && self.outlet.has_heard(parcel).await?;
             let rejection = if is_known { None } else { self.outlet.hear(parcel, answer).await? };
