@@ -63,15 +63,16 @@ class Line:
 class LossyProxy(socketserver.ThreadingTCPServer):
     """Passes requests on to `target`, which may be changed. A `share` of them meet one of the MISHAPS.
 
-    What is dropped or unanswered ends its connection. `counts` has how many met each fate.
+    What is dropped or unanswered ends its connection. `counts` has how many met each fate. With `hurries`, so does
+    what is held back: nothing would overtake it otherwise if its sender makes one request at a time.
     """
 
     daemon_threads, request_queue_size = True, 256
 
-    def __init__(self, target, seed, share=0.2):
+    def __init__(self, target, seed, share=0.2, hurries=False):
         super().__init__(("127.0.0.1", 0), Relay)
         self.target, self.share, self.random = target, share, random.Random(seed)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.hurries, self.url = hurries, f"http://127.0.0.1:{self.server_address[1]}"
         self.counts, self.traffic = collections.Counter(), threading.Condition()
 
     def __enter__(self):
@@ -82,13 +83,15 @@ class LossyProxy(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def draw_fate(self):
+    def draw_fate(self, connection):
         """Returns once the request is to go on."""
         with self.traffic:
             fate = self.random.choice(MISHAPS) if self.random.random() < self.share else "passed"
             self.counts[fate] += 1
             self.traffic.notify_all()
             if fate == "reordered":
+                if self.hurries:
+                    connection.shutdown(socket.SHUT_RDWR)
                 enough = self.counts["passed"] + OVERTAKERS
                 self.traffic.wait_for(lambda: self.counts["passed"] >= enough, LONGEST_DELAY_SECONDS)
             return fate
@@ -99,7 +102,7 @@ class Relay(socketserver.StreamRequestHandler):
         with contextlib.closing(Line()) as line, contextlib.suppress(OSError):
             while True:
                 request = b"".join(read_message(self.rfile))
-                fate = self.server.draw_fate()
+                fate = self.server.draw_fate(self.connection)
                 if fate == "dropped":
                     return
                 answer = line.exchange(self.server.target, request)
