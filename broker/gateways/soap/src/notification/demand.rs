@@ -70,12 +70,8 @@ impl Supplier {
     }
 
     /// Makes a subscription that is lacking, or else keeps them all in step with the demand.
-    pub(super) async fn attend(
-        &mut self,
-        office: &PostOffice,
-        duty: &Duty,
-        session: &Session,
-    ) -> Result<Turn, Refusal> {
+    pub(super) async fn attend(&mut self, office: &PostOffice, duty: &Duty) -> Result<Turn, Refusal> {
+        let (session, _events) = duty.connect()?;
         let line = Line { office, broker: duty.broker(), soap: self.soap };
         if let Some(offer) = self.offers.iter_mut().find(|offer| offer.subscription.is_none()) {
             offer.subscription = Some(line.subscribe(&self.publisher, &self.consumer, &offer.topics).await?);
@@ -85,7 +81,7 @@ impl Supplier {
         loop {
             for (offer, told) in self.offers.iter_mut().zip(&mut told) {
                 let Some(subscription) = &offer.subscription else { continue };
-                let is_wanted = is_wanted(session, &offer.topics.pattern().parse()?).await?;
+                let is_wanted = is_wanted(&session, &offer.topics.pattern().parse()?).await?;
                 match line.update(subscription, told, is_wanted).await {
                     Err(forgotten) if forgotten.code == Code::NotFound => {
                         offer.subscription = None;

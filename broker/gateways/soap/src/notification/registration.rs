@@ -45,7 +45,7 @@ pub(super) async fn register(call: &Call, request: &Arc<Request>) -> Result<Outg
     let consumer = Reference::new(Wsa::V2005, broker_url(&call.base));
     let mut terms = Terms { supplier: None };
     if let Some(publisher) = demanding {
-        call.site.shared.post_office.permit(call.broker(), &publisher.address).map_err(failed)?;
+        call.permit_sink(&publisher.address).await.map_err(failed)?;
         resource.url = Some(publisher.address.clone());
         terms.supplier = Some(Supplier::new(request.envelope.soap(), publisher, consumer.clone(), topics));
     }
@@ -79,15 +79,17 @@ fn read(register: Element<'_>) -> Result<(Vec<Topics>, Option<Reference>), Fault
 
 /// Runs a registration until its duty ends.
 pub(crate) async fn attend_to_publisher(office: &PostOffice, duty: &Duty, work: &SoapWork) -> Result<(), Refusal> {
-    if let Some(mut supplier) = resource::terms_of::<Terms>(work)?.supplier {
+    if let Some(mut supplier) = resource::terms_of::<Terms>(work)?.supplier
+        && let Turn::Changed = supplier.attend(office, duty).await?
+    {
         let (session, _events) = duty.connect()?;
-        if let Turn::Changed = supplier.attend(office, duty, &session).await? {
-            let mut work = work.clone();
-            work.terms["supplier"] = serde_json::to_value(&supplier).map_err(Refusal::bad_request)?;
-            match Resource::<Terms>::find(&session, SoapRole::Registration, duty.name()).await? {
-                Some(registration) => session.declare_soap(duty.name(), work, Some(&registration.duty)).await?,
-                None => supplier.dismiss(office, duty.broker()),
-            }
+        let keep = |_: &mut SoapResource, terms: &mut Terms| terms.supplier = Some(supplier.clone());
+        let is_kept = match Resource::find(&session, SoapRole::Registration, duty.name()).await? {
+            Some(registration) => registration.amend(&session, keep).await?,
+            None => false,
+        };
+        if !is_kept {
+            supplier.dismiss(office, duty.broker());
         }
     }
     duty.ending().await;

@@ -76,8 +76,7 @@ pub(super) async fn subscribe(call: &Call, request: &Arc<Request>) -> Result<Out
     let name = match name_for_feeder(call, &consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))? {
         Some(name) => name,
         None => {
-            let permitted = call.site.shared.post_office.permit(call.broker(), &consumer.address);
-            permitted.map_err(|it| refused(WSNT, FAILED, it))?;
+            call.permit_sink(&consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))?;
             (resource.url, resource.reliability) = (Some(consumer.address.clone()), wishes.reliability);
             resource::new_name(SoapRole::Notification)
         }

@@ -1,0 +1,91 @@
+"""WS-BrokeredNotification: publishers that register, and those that publish on demand."""
+
+# ruff: noqa: F811
+from rig import until
+from soap_rig import HTTP, Sink, broker, envelope, reference, sink, soap_url  # noqa: F401
+from wsn_rig import PREFIXES, ask, fault_of, publish, subscribe, topic, values
+
+
+def register(broker, publisher=None, topics=("tns:a//.",), rest=""):
+    asked = reference("br:PublisherReference", publisher) if publisher else ""
+    asked += "".join(topic(it, element="br:Topic") for it in topics)
+    return ask(soap_url(broker, "notification"), "br:RegisterPublisher", f"{asked}<br:Demand>true</br:Demand>{rest}")
+
+
+class Publisher(Sink):
+    """Grants subscriptions, on `terms`, and does whatever their manager is asked unless it has `forgotten` them."""
+
+    def __init__(self, terms=""):
+        super().__init__()
+        self.terms, self.forgotten, self.answer = terms, False, self.reply
+
+    def reply(self, post):
+        status, body = 200, ""
+        if post.path == "/":
+            manager = reference("n:SubscriptionReference", f"{self.url}/manager", "<tns:id>7</tns:id>")
+            self.forgotten, body = False, f"<n:SubscribeResponse>{manager}{self.terms}</n:SubscribeResponse>"
+        elif self.forgotten:
+            detail = '<s:Detail><ResourceUnknownFault xmlns="http://docs.oasis-open.org/wsrf/r-2"/></s:Detail>'
+            status, body = 400, f"<s:Fault><s:Code><s:Value>s:Sender</s:Value></s:Code>{detail}</s:Fault>"
+        return status, {"content-type": "application/soap+xml"}, envelope(body, prefixes=PREFIXES).encode()
+
+    def asked(self, count=1):
+        return [self.message().payload.tag.partition("}")[2] for _ in range(count)]
+
+
+def test_a_publisher_is_paused_and_resumed_as_subscribers_come_and_go(broker, sink, restart):
+    with Publisher() as publisher:
+        registration = register(broker, publisher.allowed_by(broker).url).ok().text("Address")
+        asked = publisher.message()
+        [expression] = asked.all("TopicExpression")
+        assert (expression.text, expression.nsmap["tns"]) == ("tns:a//.", "urn:plant")
+        assert asked.payload.findtext("{*}ConsumerReference/{*}Address") == soap_url(broker, "notification")
+        subscribe(broker, sink.url, topic("elsewhere"))
+        assert publisher.asked() == ["PauseSubscription"]
+        manager = subscribe(broker, sink.url, topic("tns:a/b"))
+        assert publisher.asked() == ["ResumeSubscription"]
+        restart(broker)
+        assert publisher.asked() == ["ResumeSubscription"]
+        ask(manager, "n:Unsubscribe").ok()
+        assert publisher.asked() == ["PauseSubscription"]
+        ask(registration, "br:DestroyRegistration").ok()
+        farewell = publisher.message()
+        assert (len(farewell.all("Unsubscribe")), farewell.text("id")) == (1, "7")
+    assert fault_of(ask(registration, "br:DestroyRegistration")) == "ResourceUnknownFault"
+
+
+def test_a_lease_is_renewed_and_a_forgotten_subscription_is_made_again(broker):
+    times = (
+        "<n:CurrentTime>2001-01-01T00:00:00Z</n:CurrentTime><n:TerminationTime>2001-01-01T00:00:01Z</n:TerminationTime>"
+    )
+    with Publisher(times) as publisher:
+        register(broker, publisher.allowed_by(broker).url).ok()
+        assert publisher.asked(4) == ["Subscribe", "Renew", "PauseSubscription", "Renew"]
+        publisher.forgotten = True
+        until(lambda: publisher.asked() == ["Subscribe"])
+        assert publisher.message().text("TerminationTime") == "PT1S"
+
+
+def test_a_registration_that_expires_ends_its_subscriptions(broker):
+    with Publisher() as publisher:
+        lease = "<br:InitialTerminationTime>PT1.5S</br:InitialTerminationTime>"
+        register(broker, publisher.allowed_by(broker).url, ["a", "b"], lease).ok()
+        assert publisher.asked(6) == ["Subscribe"] * 2 + ["PauseSubscription"] * 2 + ["Unsubscribe"] * 2
+
+
+def test_another_broker_can_be_the_publisher(broker, sink, start_broker):
+    source = start_broker(HTTP)
+    source.run("webhook", "allow", broker.url("http"))
+    broker.run("webhook", "allow", source.url("http"))
+    subscribe(broker, sink.url, topic("tns:a/b"))
+    register(broker, soap_url(source, "notification")).ok()
+    until(lambda: source.run("durable", "list", "--json"))
+    publish(source, "a/b", 1)
+    assert values(sink.message()) == [1]
+
+
+def test_demand_needs_a_topic_and_a_publisher_that_is_allowed(broker, sink):
+    with Sink() as stranger:
+        for answer in (register(broker), register(broker, sink.url, []), register(broker, stranger.url)):
+            assert fault_of(answer) == "PublisherRegistrationFailedFault"
+    assert fault_of(register(broker, sink.url, ["a b"])) == "InvalidTopicExpressionFault"
