@@ -17,6 +17,7 @@ pub fn fuzz(input: &[u8]) {
     let limits = Limits::default();
     let Ok(envelope) = Envelope::read(&Label::of(&headers), body.to_vec().into(), &limits) else { return };
     let _ = (Complaint::of(&envelope), envelope.check_understood(|_| false));
+    crate::reliable::sending::fuzz(&envelope);
     for element in envelope.all_headers().chain(envelope.body().children()) {
         let alone = Document::read(element.to_xml().as_bytes(), &limits);
         assert!(alone.as_ref().is_ok() || alone.is_err_and(|cause| cause.is_limit()), "{}", element.to_xml());

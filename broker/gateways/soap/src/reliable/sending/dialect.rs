@@ -169,6 +169,15 @@ impl Dialect {
     }
 }
 
+/// Reads a message as an answer in each protocol, for the fuzz target.
+pub(crate) fn fuzz(answer: &Envelope) {
+    let (first, now) = (Outgoing::new(answer.soap(), "", Xml::default()), Timestamp::default());
+    for dialect in [Dialect::Messaging(Rm::V10, None), Dialect::Messaging(Rm::V11, None), Dialect::Reliability] {
+        let sequence = Sequence { id: "urn:x".into(), ..dialect.propose(&first, true, now).0 };
+        let _ = (dialect.read(answer, &sequence, true), dialect.granted(sequence, answer, now));
+    }
+}
+
 fn own_message(sequence: &Sequence, action: String, body: Xml) -> Outgoing {
     let route = |to: Reference| Route { reply_to: Some(Reference::anonymous(to.wsa)), ..Route::to(to) };
     Outgoing::new(sequence.soap, action, body).routed(sequence.to.clone().map(route))

@@ -18,6 +18,7 @@ use tidings_wire::admin::{SoapReliability, SoapResource};
 use tidings_wire::{Code, Refusal};
 
 use self::dialect::Dialect;
+pub(crate) use self::dialect::fuzz;
 pub(crate) use self::driver::deliver;
 use self::note::Page;
 use crate::post::Post;
