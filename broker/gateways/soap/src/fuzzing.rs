@@ -6,6 +6,7 @@ use tidings_filter::Document;
 use tidings_wire::Limits;
 
 use crate::envelope::{Complaint, Envelope, Label};
+use crate::eventing;
 use crate::request::Request;
 use crate::{proxy, security};
 
@@ -22,6 +23,7 @@ pub fn fuzz(input: &[u8]) {
         let alone = Document::read(element.to_xml().as_bytes(), &limits);
         assert!(alone.as_ref().is_ok() || alone.is_err_and(|cause| cause.is_limit()), "{}", element.to_xml());
     }
+    eventing::fuzz(&envelope, &limits);
     security::fuzz(&envelope, &limits);
     proxy::fuzz(&Request::new(envelope));
 }

@@ -1,8 +1,7 @@
 //! WS-Eventing, in the submission of 2004/08 and the recommendation of 2011/03. `docs/ws-eventing.md` is the manual.
 //!
 //! The `source` reads a Subscribe, with its `lease` and its `filter`, into a resource. The `manager` renews and ends
-//! that, and its `subscription` words what the outlet posts. All that the two `version`s name differently is there and
-//! in `faults`.
+//! that, and its `subscription` words what the outlet posts. Each `version` has its own names, and its own `faults`.
 
 mod faults;
 mod filter;
@@ -18,6 +17,7 @@ use futures_util::future::BoxFuture;
 
 use self::faults::Problem;
 pub(crate) use self::manager::PATH as MANAGER_PATH;
+pub(crate) use self::source::fuzz;
 pub(crate) use self::subscription::Subscription;
 use self::version::{Verb, Version};
 use crate::addressing::Wsa;

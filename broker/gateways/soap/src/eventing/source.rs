@@ -63,6 +63,13 @@ async fn permit(call: &Call, name: &'static str, reference: &Reference) -> Resul
     permitted.map_err(|refusal| Problem::Unusable(name, format!("nothing can be sent to wse:{name}: {refusal}")))
 }
 
+/// Reads a message as a Subscribe of either version.
+pub(crate) fn fuzz(envelope: &Envelope, limits: &Limits) {
+    for version in Version::ALL {
+        let _ = Order::read(envelope, version, &SoapSettings::default(), limits, Timestamp::from_micros(0));
+    }
+}
+
 /// What a Subscribe asks for.
 struct Order {
     notify_to: Reference,

@@ -1,5 +1,7 @@
 //! The elements that a notification has around its event, and whether a step could select one of them.
 
+use std::collections::BTreeSet;
+
 use crate::addressing::Wsa;
 use crate::envelope::Soap;
 use crate::xml::Namespace;
@@ -8,7 +10,7 @@ const SOAP_NAMES: [&str; 3] = ["Envelope", "Header", "Body"];
 const ADDRESSING_NAMES: [&str; 3] = ["Action", "MessageID", "To"];
 
 /// What a step demands of an element's name. `None` allows any.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Name<'a> {
     pub(super) namespace: Option<&'a str>,
     pub(super) local: Option<&'a str>,
@@ -22,13 +24,17 @@ impl Name<'_> {
 
 pub(super) struct Frame<'a> {
     soap: Soap,
-    /// The namespace and name of each element in the sink's reference parameters, which become headers.
-    parameters: Vec<(&'a str, &'a str)>,
+    /// The demands that some element in the sink's reference parameters meets, since those become headers.
+    parameters: BTreeSet<Name<'a>>,
 }
 
 impl<'a> Frame<'a> {
+    /// Each parameter is a namespace and a local name.
     pub(super) fn new(soap: Soap, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self { soap, parameters: parameters.into_iter().collect() }
+        let demands =
+            |(namespace, local)| [(Some(namespace), Some(local)), (Some(namespace), None), (None, Some(local))];
+        let parameters = parameters.into_iter().flat_map(demands).map(|(namespace, local)| Name { namespace, local });
+        Self { soap, parameters: parameters.collect() }
     }
 
     /// Whether the name allows SOAP's element `local`.
@@ -42,11 +48,11 @@ impl<'a> Frame<'a> {
     }
 
     /// Whether it may mean one of those, or something in the Header.
-    pub(super) fn includes(&self, name: Name<'_>) -> bool {
+    pub(super) fn includes(&self, name: Name<'a>) -> bool {
         let is_addressing = |wsa: &Wsa| ADDRESSING_NAMES.iter().any(|local| name.allows(wsa.namespace().uri, local));
         Self::is_soap(name)
             || Wsa::ALL.iter().any(is_addressing)
             || name.namespace == Some(Namespace::TIDINGS.uri)
-            || self.parameters.iter().any(|(namespace, local)| name.allows(namespace, local))
+            || self.parameters.contains(&name)
     }
 }

@@ -52,7 +52,8 @@ pub(super) fn read(
     if version == Version::V2011 {
         return Ok(filters);
     }
-    let frame = Frame::new(soap, sink.children().flat_map(Element::descendants).map(|it| (it.namespace(), it.name())));
+    let parameters = sink.children().filter(|it| it.name().starts_with("Reference")).flat_map(Element::descendants);
+    let frame = Frame::new(soap, parameters.map(|it| (it.namespace(), it.name())));
     filters.xpath = vec![rebase::onto_event(&text, &filters.namespaces, &frame).map_err(Problem::UnanswerableFilter)?];
     checked(filters, limits)
 }
