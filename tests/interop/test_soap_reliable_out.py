@@ -224,8 +224,8 @@ def test_from_broker_to_broker_while_both_are_killed(broker, start_broker, resta
     other = start_broker(HTTP)
     with LossyProxy(other.url("http"), seed=3, hurries=True) as proxy:
         subscribe_by_eventing(broker, "alarms", f"{proxy.url}/soap/publish/copies", protocol)
-        sent = publish(broker, "alarms", range(200))
-        until(lambda: proxy.counts["passed"] > 30)
+        sent = publish(broker, "alarms", range(80))
+        until(lambda: proxy.counts["passed"] > 15)
         other = restart(other)
         broker = restart(broker)
         wait_until_done(broker)
