@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::{Method, Response, StatusCode};
 use tidings_core::Broker;
 use tidings_push::{AllowListCache, Backoff, Reply, Roots, SendError, Sender, Target};
 use tidings_wire::Refusal;
@@ -12,7 +12,7 @@ use tidings_wire::units::show_size;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::envelope::{Complaint, Envelope, Fault, Label, Outgoing, Written};
+use crate::envelope::{Blame, Complaint, Envelope, Fault, Label, Outgoing, Soap, Written};
 use crate::security::{Peer, Protection, Security};
 use crate::xml::Namespace;
 
@@ -113,8 +113,12 @@ impl Post {
     }
 
     pub(crate) async fn send(&mut self, message: &Written) -> Result<Answer, SendError> {
-        let message = self.security.protect(message.clone(), &self.protection, self.broker.limits()).await;
-        let (headers, body) = message.map_err(|fault| SendError::Failed(fault.reason().to_owned()))?.pack();
+        let (headers, body) = match self.security.protect(message.clone(), &self.protection, self.broker.limits()).await
+        {
+            Ok(protected) => protected.pack(),
+            Err(fault) if fault.blame() == Blame::Sender => return Ok(self.unsent(message.soap, &fault)),
+            Err(fault) => return Err(SendError::Failed(fault.reason().to_owned())),
+        };
         let allowed = self.allowed.of(self.broker.destinations());
         let response = self.sender.exchange(&allowed, (&Method::POST, &headers, &body), self.largest_answer).await?;
         let (reply, label) = (Reply::of(&response), Label::of(response.headers()));
@@ -124,6 +128,15 @@ impl Post {
             Some(body) => self.read(label, body).await.map(Some).map_err(|fault| fault.reason().to_owned()),
         };
         Ok(Answer { reply, defect: read.as_ref().err().cloned(), envelope: read.ok().flatten() })
+    }
+
+    /// Stands in for the receiver in refusing what can never be protected, which would otherwise hold up all behind it.
+    fn unsent(&self, soap: Soap, cause: &Fault) -> Answer {
+        let fault = Fault::sender(format_args!("not sent, since it cannot be protected: {}", cause.reason()));
+        let mut response = Response::new(());
+        *response.status_mut() = fault.status(soap);
+        let envelope = Envelope::parse(fault.into_message(soap, None).write().text.as_bytes(), self.broker.limits());
+        Answer { reply: Reply::of(&response), envelope: envelope.ok(), defect: None }
     }
 
     async fn read(&self, label: Label, body: Bytes) -> Result<Envelope, Fault> {

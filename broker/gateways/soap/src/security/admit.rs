@@ -7,10 +7,11 @@ use super::faults::{self, Veil};
 use super::freshness::SKEW;
 use super::open::Opened;
 use super::replay::{self, Mark, Sighting};
-use super::signed::{WSR, check_destination, is_rm};
+use super::signed::check_destination;
 use super::username::read_token;
 use super::{Keyring, Protection};
 use crate::envelope::{Envelope, Fault};
+use crate::reliable::vocabulary::{Rm, WSR};
 use crate::xml::Element;
 
 /// What a request's Security header has come to.
@@ -92,7 +93,7 @@ impl Claims {
 
 fn is_deduplicated(envelope: &Envelope) -> bool {
     envelope.headers().any(|header| {
-        (is_rm(header.namespace()) && header.name() == "Sequence")
+        (Rm::of(header.namespace()).is_some() && header.name() == "Sequence")
             || (header.is(WSR, "Request") && header.child(WSR, "DuplicateElimination").is_some())
     })
 }

@@ -23,6 +23,8 @@ pub(super) const DEFAULT_PREFIX: &str = "#default";
 const DEEPEST: u32 = 272;
 /// Its tree takes some hundred bytes for each.
 const MOST_TAGS: usize = 1_000_000;
+/// It compares each attribute of an element with every other.
+const MOST_ATTRIBUTES: usize = 256;
 /// A namespace is written again for every element that uses it and has no ancestor that does.
 const LONGEST_NAMESPACE: usize = 2048;
 
@@ -48,6 +50,8 @@ pub(super) fn canonical(element: Element<'_>, inclusive: &[&str], longest: usize
         return Err(faults::invalid(format_args!("a namespace that is signed may have {LONGEST_NAMESPACE} bytes")));
     } else if memchr::memchr_iter(b'<', element.source().as_bytes()).count() > MOST_TAGS {
         return Err(faults::invalid(format_args!("an element that is signed may have {MOST_TAGS} tags")));
+    } else if element.descendants().chain([element]).any(|it| it.attribute_count() > MOST_ATTRIBUTES) {
+        return Err(faults::invalid(format_args!("an element that is signed may have {MOST_ATTRIBUTES} attributes")));
     }
     let mut text = String::from("<scope");
     for (prefix, uri) in in_scope {
@@ -106,6 +110,13 @@ mod tests {
         let text = format!("<r xmlns:p='{}'><e>{}</e></r>", "u".repeat(1000), "<p:e/>".repeat(100));
         assert_eq!(first_child(&text, &[], 100_000), None);
         assert!(first_child(&text, &[], 200_000).is_some());
+    }
+
+    #[test]
+    fn an_element_with_too_many_attributes_is_not_parsed_again() {
+        let with = |count| format!("<r><e{}/></r>", (0..count).map(|nth| format!(" a{nth}=''")).collect::<String>());
+        assert!(first_child(&with(MOST_ATTRIBUTES), &[], 1 << 20).is_some());
+        assert_eq!(first_child(&with(MOST_ATTRIBUTES + 1), &[], 1 << 20), None);
     }
 
     #[test]

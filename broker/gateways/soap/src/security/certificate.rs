@@ -26,6 +26,8 @@ const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1
 const ELLIPTIC: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
 /// The encoding of an RSA key of 2048 bits is longer than this.
 const SHORT_RSA_KEY: usize = 264;
+/// That of P-384. On P-521, bergshamra and xmlsec do not accept each other's signatures.
+const LONGEST_POINT: usize = 97;
 const LONGEST: usize = 32 << 10;
 
 /// An X.509 certificate whose key can be used for WS-Security.
@@ -63,10 +65,10 @@ impl Certificate {
         let unreadable = || Refusal::bad_request("this is not an X.509 certificate, in PEM or DER");
         let fields = parsed.ok_or_else(unreadable)?.tbs_certificate;
         let public = &fields.subject_public_key_info;
-        let is_fit = public.algorithm.oid == ELLIPTIC
-            || (public.algorithm.oid == RSA && public.subject_public_key.raw_bytes().len() > SHORT_RSA_KEY);
+        let (kind, length) = (public.algorithm.oid, public.subject_public_key.raw_bytes().len());
+        let is_fit = (kind == ELLIPTIC && length <= LONGEST_POINT) || (kind == RSA && length > SHORT_RSA_KEY);
         let key = is_fit.then(|| load_x509_cert_der(&der).ok()?.software_key().ok()?).flatten();
-        let unfit = "the certificate's key must be RSA of 2048 to 4096 bits, or on the curve P-256, P-384 or P-521";
+        let unfit = "the certificate's key must be RSA of 2048 to 4096 bits, or on the curve P-256 or P-384";
         Ok(Self(Arc::new(Contents { key: key.ok_or_else(|| Refusal::bad_request(unfit))?, der, fields })))
     }
 
@@ -108,7 +110,7 @@ impl Certificate {
         Self::from_der(binary(element).unwrap_or_default()).map_err(|refusal| faults::invalid_token(refusal.message))
     }
 
-    /// By its thumbprint or its subject key identifier, which is the key's digest unless the certificate says otherwise.
+    /// By its thumbprint or its subject key identifier, which is the key's digest unless it says otherwise.
     fn is_identified_by(&self, wanted: &[u8]) -> bool {
         match self.0.fields.get::<SubjectKeyIdentifier>() {
             _ if self.thumbprint() == wanted => true,
@@ -197,7 +199,7 @@ mod tests {
         }
 
         #[test]
-        fn what_is_no_certificate_is_refused(text in "(-----(BEGIN|END) CERTIFICATE-----\n|MII|\u{FEFF}|0|\r\n|=){0,12}") {
+        fn no_certificate_is_made_up(text in "(-----(BEGIN|END) CERTIFICATE-----\n|MII|\u{FEFF}|0|\r\n|=){0,12}") {
             prop_assert!(Certificate::read(text.as_bytes()).is_err());
         }
     }

@@ -48,8 +48,8 @@ impl<'a> Decrypter<'a> {
         Ok(Self { own, keys, listed, unwrapped: BTreeMap::new(), veil: Veil::None })
     }
 
-    /// The envelope with plaintext in one of its elements; `None` if nothing is encrypted there. An EncryptedData that is
-    /// deeper within and is not listed is part of a payload, and for another reader.
+    /// The envelope with plaintext in one of its elements; `None` if nothing is encrypted there. An EncryptedData that
+    /// is deeper within and is not listed is part of a payload, and for another reader.
     pub(super) fn decrypt(
         &mut self,
         envelope: &Envelope,

@@ -1,8 +1,8 @@
 //! WS-Security. `docs/ws-security.md` is the manual.
 //!
-//! What comes in is `open`ed before anything else looks at it: `decrypt`ed, `verify`ed, and reduced to what is `signed`.
-//! Its caller is then `admit`ted, unless it is a `replay`. What goes out is `protect`ed. Canonical forms, signatures and
-//! ciphers are bergshamra's; which elements they apply to is decided here.
+//! What comes in is `open`ed before anything else looks at it: `decrypt`ed, `verify`ed, and reduced to what is
+//! `signed`. Its caller is then `admit`ted, unless it is a `replay`. What goes out is `protect`ed. Canonical forms,
+//! signatures and ciphers are bergshamra's; which elements they apply to is decided here.
 
 mod admit;
 mod canonical;
@@ -46,7 +46,7 @@ use crate::envelope::{Complaint, Envelope, Fault, Written};
 use crate::request::Request;
 use crate::xml::{Element, Namespace};
 
-const WSSE: Namespace =
+pub(crate) const WSSE: Namespace =
     Namespace::new("wsse", "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd");
 const WSU: Namespace =
     Namespace::new("wsu", "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-utility-1.0.xsd");

@@ -1,12 +1,12 @@
-//! Remembers nonces and signatures as notes of the caller's, which every broker of the cloud sees, also after a restart.
+//! Remembers nonces and signatures as the caller's notes, which every broker sees, also after a restart.
 //!
 //! ```text
 //! wss/seen/ID   = version, 1: u8 | the fingerprint of a message that may be retransmitted: 32 bytes, or nothing
 //! wss/gate/BYTE = version, 1: u8
 //! ```
 //!
-//! A note cannot be written on condition that it is absent. So each is written together with its gate, on condition that
-//! the gate is as it was before the note was looked for. Of two copies that arrive at once, one then has to look again.
+//! A note cannot be written on condition that it is absent. So each is written together with its gate, on condition
+//! that the gate is as it was before the note was looked for. Of two copies that arrive at once, one has to look again.
 
 use std::time::Duration;
 

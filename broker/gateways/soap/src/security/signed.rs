@@ -7,14 +7,8 @@ use super::verify::Forms;
 use super::{WSSE, faults};
 use crate::addressing::{Reference, Wsa};
 use crate::envelope::{Envelope, Fault};
-use crate::xml::{Element, Namespace};
-
-pub(super) const WSR: Namespace =
-    Namespace::new("wsr", "http://docs.oasis-open.org/wsrm/2004/06/ws-reliability-1.1.xsd");
-
-pub(super) fn is_rm(namespace: &str) -> bool {
-    matches!(namespace, "http://schemas.xmlsoap.org/ws/2005/02/rm" | "http://docs.oasis-open.org/ws-rx/wsrm/200702")
-}
+use crate::reliable::vocabulary::{Rm, WSR};
+use crate::xml::Element;
 
 /// Which addressing headers of a signed message are not signed. They are there for its reply, and for nothing else.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,9 +44,8 @@ pub(super) fn reduce(envelope: &Envelope, forms: &Forms, limits: &Limits) -> Res
     }
     // A prefix that no payload has, since one that did would be given this declaration.
     let (soap, body) = (envelope.soap().namespace().uri, &forms[&envelope.body().number()]);
-    let text = format!(
-        r#"<tidings.s:Envelope xmlns:tidings.s="{soap}"><tidings.s:Header>{headers}</tidings.s:Header>{body}</tidings.s:Envelope>"#
-    );
+    let header = format!("<tidings.s:Header>{headers}</tidings.s:Header>");
+    let text = format!(r#"<tidings.s:Envelope xmlns:tidings.s="{soap}">{header}{body}</tidings.s:Envelope>"#);
     let unreadable = |_| faults::invalid("what is signed cannot be read as an envelope");
     Ok((Envelope::parse(text.as_bytes(), limits).map_err(unreadable)?, unsigned))
 }
@@ -62,7 +55,7 @@ fn would_be_missed(header: Element<'_>, envelope: &Envelope) -> bool {
     match (Wsa::of(header.namespace()), header.name()) {
         (Some(_), "ReplyTo" | "FaultTo") => !Reference::read(header).is_ok_and(|to| to.is_anonymous() || to.is_none()),
         (Some(_), _) => false,
-        _ if is_rm(header.namespace()) || header.namespace() == WSR.uri => true,
+        _ if Rm::of(header.namespace()).is_some() || header.namespace() == WSR.uri => true,
         _ => {
             let insistence = header.attribute_in(envelope.soap().namespace(), "mustUnderstand");
             !header.is(WSSE, "Security") && matches!(insistence, Some("1" | "true"))

@@ -12,7 +12,7 @@ use tidings_filter::Document;
 use tidings_wire::Limits;
 
 use super::canonical::{canonical, inclusive_prefixes};
-use super::{Certificate, DS, WSSE, WSU, algorithm_of, binary, faults, ids_of, only};
+use super::{Certificate, DS, WSSE, WSU, XENC, algorithm_of, binary, faults, ids_of, only};
 use crate::envelope::{Envelope, Fault};
 use crate::xml::Element;
 
@@ -63,7 +63,7 @@ pub(super) fn verify(
     let signed_info = Element::root(&document);
     check_value(signed_info, &text, value, &signer)?;
 
-    let is_token = |it: &Element<'_>| it.namespace() == WSSE.uri || it.is(WSU, "Timestamp");
+    let is_token = |it: &Element<'_>| [WSSE.uri, XENC.uri].contains(&it.namespace()) || it.is(WSU, "Timestamp");
     let headers = envelope.all_headers().filter(|it| !is_token(it));
     let tokens = security.children().filter(is_token);
     let signable: Vec<_> = [envelope.body(), key_info].into_iter().chain(headers).chain(tokens).collect();

@@ -69,6 +69,10 @@ impl<'a> Element<'a> {
         }
     }
 
+    pub(crate) fn attribute_count(self) -> usize {
+        self.document.attributes(self.node).len()
+    }
+
     /// One without a prefix.
     pub(crate) fn attribute(self, name: &str) -> Option<&'a str> {
         self.attribute_in(Namespace::NONE, name)
