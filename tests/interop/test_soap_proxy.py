@@ -221,12 +221,12 @@ def test_any_broker_of_a_cloud_takes_calls_and_repeats_replies_when_the_one_that
     cloud["b1"].run("topic", "create", "proxy.till", "--replicas", "3")
     create(cloud["b1"], till.url)
     calls = [request(add(1)) for _ in cloud]
-    for total, (broker, text) in enumerate(zip(cloud.values(), calls, strict=True), 1):
-        assert post(soap_url(broker, "proxy/till"), text).text("total") == str(total)
+    for total, (member, text) in enumerate(zip(cloud.values(), calls, strict=True), 1):
+        assert post(soap_url(member, "proxy/till"), text).text("total") == str(total)
 
     cloud.pop(show(cloud["b1"])["broker"]).kill()
-    for broker in cloud.values():
-        assert [persist(soap_url(broker, "proxy/till"), text).text("total") for text in calls] == ["1", "2", "3"]
+    for member in cloud.values():
+        assert [persist(soap_url(member, "proxy/till"), text).text("total") for text in calls] == ["1", "2", "3"]
     assert till.amounts == [1, 1, 1]
 
 
