@@ -38,6 +38,10 @@ class ReliableSink(socketserver.ThreadingTCPServer):
         with self.changed:
             assert self.changed.wait_for(condition, seconds), f"{len(self.arrived)} arrived, and {self.heard[-9:]}"
 
+    def count_used_sequences(self):
+        """A CreateSequence that is repeated on the way makes one more, which stays empty."""
+        return sum(1 for numbers in self.sequences.values() if numbers)
+
     def answer(self, message):
         with self.changed:
             self.changed.notify_all()

@@ -91,7 +91,7 @@ def test_ten_thousand_messages_arrive_once_and_in_order_through_losses_and_a_kil
         sink.wait_for(lambda: sink.arrived[-1] == sent[-1], 4 * PATIENCE_SECONDS)
         wait_until_done(broker)
     assert sink.arrived == sent
-    assert len(sink.sequences) == 1
+    assert sink.count_used_sequences() == 1
     assert min(proxy.counts[mishap] for mishap in ("dropped", "repeated", "reordered", "unanswered")) > 400
 
 
@@ -109,7 +109,7 @@ def test_groups_from_several_topics_keep_their_numbers_across_kills(broker, rest
         sink.wait_for(lambda: len(sink.arrived) >= 1200)
         wait_until_done(broker)
     assert {topic: [it for it in sink.arrived if it[0] == topic] for topic in sent} == sent
-    assert len(sink.sequences) == 1
+    assert sink.count_used_sequences() == 1
 
 
 def test_another_broker_goes_on_with_the_sequence(start_cloud, sink):
