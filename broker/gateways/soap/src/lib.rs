@@ -30,3 +30,10 @@ pub use fuzzing::fuzz;
 pub use gateway::{Endpoints, Gateway, WebServices};
 pub use security::{Certificate, PeerSettings};
 pub use settings::SoapSettings;
+
+/// Makes every run of a property test try the same cases.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -229,6 +229,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn parts_come_back_whatever_their_names_and_bytes(
             parts in prop::collection::vec(("(?s).{1,20}", "[\r\n\\-a\\x00]{0,20}"), 1..4),

@@ -1,6 +1,5 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
 use tidings_filter::{Content, Document, Subject, Verdict};
 use tidings_wire::HeaderBlock;
 
@@ -116,7 +115,7 @@ fn expressions() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::seeded(2000))]
 
     #[test]
     fn a_filter_is_refused_or_answered_as_in_the_envelope(text in expressions()) {
