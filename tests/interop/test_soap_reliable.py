@@ -19,6 +19,7 @@ from soap_rig import HTTP, SOAP11, SOAP12, WSA2004, WSA2005, broker, reference, 
 from soap_sequences import RM10, RM11, Sequence, acknowledged, numbers, sequence_fault
 
 WSNT = "http://docs.oasis-open.org/wsn/b-2"
+WSE = "http://www.w3.org/2011/03/ws-evt"
 COUNTS = '<schema xmlns="http://www.w3.org/2001/XMLSchema"><element name="n" type="int"/></schema>'
 
 
@@ -141,6 +142,19 @@ def test_a_request_is_served_once_and_its_reply_repeated_on_the_offered_sequence
 
     assert (sequence_fault(acknowledge(2)), acknowledge(1).status) == ("InvalidAcknowledgement", 202)
     assert sequence.send(1, *subscribe).ok().payload is None
+    assert sequence.call(f"{RM11}/SequenceAcknowledgement", "").status == 202
+
+
+def test_a_subscribe_whose_reply_is_not_stored_makes_one_subscription(start_broker, tmp_path):
+    (tmp_path / "tidings.toml").write_text('[storage]\nnotes_size = "1KiB"\n')
+    broker = start_broker(HTTP, flags=["--config", tmp_path / "tidings.toml"])
+    broker.run("webhook", "allow", "http://127.0.0.1:9")
+    sequence = Sequence(soap_url(broker, "eventing/counts")).create()
+    delivery = f"<e:Delivery>{reference('e:NotifyTo', 'http://127.0.0.1:9/')}</e:Delivery>"
+    for _ in range(2):
+        failed = sequence.send(1, f'<e:Subscribe xmlns:e="{WSE}">{delivery}</e:Subscribe>', f"{WSE}/Subscribe")
+        assert (failed.codes, "storage.notes_size" in failed.reason) == ([f"{{{SOAP12}}}Receiver"], True)
+    assert (acknowledged(sequence.ask()), broker.run("durable", "list").count(b"soap:")) == ([], 1)
 
 
 def test_a_sequence_is_its_identitys_and_holds_nothing_for_a_sealed_topic(start_secure):
@@ -188,9 +202,10 @@ def test_ten_thousand_messages_pass_a_lossy_proxy_and_a_kill_once_and_in_order(b
 
     def is_acknowledged(number, line, url):
         body = sequence.envelope(number).encode()
-        head = f"POST /soap/publish/counts HTTP/1.1\r\nHost: test\r\nContent-Length: {len(body)}\r\n"
+        head = f"POST /soap/publish/counts HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n"
         with suppress(OSError):
-            _, answer = line.exchange(url, f"{head}Content-Type: application/soap+xml\r\n\r\n".encode() + body)
+            status, answer = line.exchange(url, f"{head}Content-Type: application/soap+xml\r\n\r\n".encode() + body)
+            assert status.startswith(b"HTTP/1.1 200"), answer
             return any(int(a) <= number <= int(b) for a, b in re.findall(rb'Lower="(\d+)" Upper="(\d+)"', answer))
         return False
 
@@ -211,7 +226,9 @@ def test_ten_thousand_messages_pass_a_lossy_proxy_and_a_kill_once_and_in_order(b
 
     with LossyProxy(broker.url("http"), seed=9) as proxy, ThreadPoolExecutor(32) as pool:
         senders = [pool.submit(send, proxy.url) for _ in range(32)]
-        assert halfway.wait(180)
+        # A sender that fails must not leave the test waiting.
+        senders[0].add_done_callback(lambda _: halfway.set())
+        halfway.wait()
         broker = restart(broker)
         for sender in senders:
             sender.result()

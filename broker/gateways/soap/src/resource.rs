@@ -9,7 +9,9 @@ use tidings_wire::admin::{SoapResource, SoapRole};
 use tidings_wire::{Code, Refusal, Timestamp};
 
 use crate::SoapSettings;
-use crate::addressing::random_id;
+use crate::addressing::{derived_id, random_id};
+use crate::request::Request;
+use crate::service::Call;
 
 const FORMAT: u32 = 1;
 
@@ -32,8 +34,14 @@ pub(crate) struct Resource<T> {
 }
 
 /// A name for a new one, which nobody can guess.
-pub(crate) fn new_name(role: SoapRole) -> String {
-    format!("{role}-{}", random_id())
+pub(crate) fn new_name(role: SoapRole, call: &Call, request: &Request) -> String {
+    format!("{role}-{}", new_id(call, request))
+}
+
+/// A reliable request that is served again after a crash gets the same one, and so makes nothing twice.
+pub(crate) fn new_id(call: &Call, request: &Request) -> String {
+    let derived = |id| derived_id(format_args!("{id} {}", request.id().unwrap_or_default())).replace("urn:uuid:", "");
+    call.reliable_id.as_ref().map_or_else(random_id, derived)
 }
 
 pub(crate) fn terms_of<T: DeserializeOwned>(work: &SoapWork) -> Result<T, Refusal> {
@@ -52,7 +60,11 @@ pub(crate) async fn create(
     resource: SoapResource,
     terms: &impl Serialize,
 ) -> Result<(), Refusal> {
-    session.declare_soap(name, SoapWork { resource, terms: stored(terms)? }, None).await
+    match session.declare_soap(name, SoapWork { resource, terms: stored(terms)? }, None).await {
+        // Only an earlier copy of the same request can have had that name.
+        Err(refusal) if refusal.code == Code::Exists && session.soap_duty(name).await.is_ok() => Ok(()),
+        outcome => outcome,
+    }
 }
 
 fn stored(terms: &impl Serialize) -> Result<serde_json::Value, Refusal> {

@@ -95,6 +95,10 @@ impl Service for NotificationBroker {
             .with(PullPoint::port(&PullPoint::url(base, "NAME")))
     }
 
+    fn only_publishes(&self, request: &Request) -> bool {
+        request.envelope.payload().is_some_and(|payload| payload.name() == "Notify")
+    }
+
     fn serve<'a>(&'a self, call: &'a mut Call, request: &'a Arc<Request>) -> BoxFuture<'a, Result<Outcome, Fault>> {
         Box::pin(async move {
             Ok(match request.operation(OPERATIONS)?.0.name {

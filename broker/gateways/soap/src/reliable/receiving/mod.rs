@@ -42,7 +42,14 @@ impl Protocol {
     pub(crate) fn of(envelope: &Envelope) -> Option<Self> {
         let of_payload = envelope.payload().and_then(|it| Rm::of(it.namespace())).map(Self::Messaging);
         let numbering = envelope.headers().filter(|it| matches!(it.name(), "Sequence" | "Request"));
-        of_payload.or_else(|| numbering.chain(envelope.headers()).find_map(Self::of_header))
+        let of_headers = || numbering.chain(envelope.headers()).find_map(Self::of_header);
+        of_payload.or_else(of_headers).or_else(|| Self::of_action(envelope))
+    }
+
+    /// CXF sends acknowledgements that have no more than their action.
+    fn of_action(envelope: &Envelope) -> Option<Self> {
+        let action = envelope.headers().find(|it| it.name() == "Action").filter(|_| envelope.payload().is_none())?;
+        Rm::of(action.text().rsplit_once('/')?.0).map(Self::Messaging)
     }
 
     fn of_header(header: Element<'_>) -> Option<Self> {
