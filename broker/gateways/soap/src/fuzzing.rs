@@ -24,6 +24,7 @@ pub fn fuzz(input: &[u8]) {
         assert!(alone.as_ref().is_ok() || alone.is_err_and(|cause| cause.is_limit()), "{}", element.to_xml());
     }
     eventing::fuzz(&envelope, &limits);
+    crate::reliable::receiving::fuzz(&envelope);
     security::fuzz(&envelope, &limits);
     proxy::fuzz(&Request::new(envelope));
 }

@@ -18,14 +18,17 @@ mod turn;
 
 use std::sync::Arc;
 
+use tidings_wire::Timestamp;
+
 use self::answers::Answer;
+use self::group::{Demands, Place, Poll};
 use self::lane::Lane;
 pub(crate) use self::lane::Lanes;
 use self::ledger::Ledger;
 pub(crate) use self::lifecycle::keep_up;
 use self::messaging::Messaging;
 use self::reliability::Reliability;
-use super::vocabulary::{Rm, WSR};
+use super::vocabulary::{Acknowledgement, GroupReply, Rm, WSR};
 use crate::envelope::Envelope;
 use crate::request::Request;
 use crate::service::{Call, Service};
@@ -70,6 +73,15 @@ impl Protocol {
             Self::Messaging(rm) => Messaging::new(rm, call, request).serve(service).await,
             Self::Reliability => Reliability { call, request }.serve(service).await,
         }
+    }
+}
+
+/// Gives the readers of headers whatever a message has.
+pub(crate) fn fuzz(envelope: &Envelope) {
+    let _ = Protocol::of(envelope);
+    for header in envelope.headers() {
+        let _ = (Place::read(header), Demands::read(header, Timestamp::default()), Poll::read(header));
+        let _ = (Acknowledgement::read(header), GroupReply::read_all(header));
     }
 }
 
