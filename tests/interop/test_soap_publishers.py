@@ -1,6 +1,8 @@
 """WS-BrokeredNotification: publishers that register, and those that publish on demand."""
 
 # ruff: noqa: F811
+import subprocess
+
 from rig import until
 from soap_rig import HTTP, Sink, broker, envelope, reference, sink, soap_url  # noqa: F401
 from wsn_rig import PREFIXES, ask, fault_of, publish, subscribe, topic, values
@@ -52,6 +54,21 @@ def test_a_publisher_is_paused_and_resumed_as_subscribers_come_and_go(broker, si
         farewell = publisher.message()
         assert (len(farewell.all("Unsubscribe")), farewell.text("id")) == (1, "7")
     assert fault_of(ask(registration, "br:DestroyRegistration")) == "ResourceUnknownFault"
+
+
+def test_a_subscriber_of_another_protocol_at_any_broker_is_demand(start_cloud):
+    cloud = start_cloud(HTTP)
+    with Publisher() as publisher:
+        register(cloud[0], publisher.allowed_by(cloud[0]).url).ok()
+        assert publisher.asked(2) == ["Subscribe", "PauseSubscription"]
+        # One of them is not at the broker that runs the registration.
+        for member in cloud[:2]:
+            with subprocess.Popen([member.binary, "sub", "a/*", "--url", member.url("tcp")]) as subscriber:
+                try:
+                    assert publisher.asked() == ["ResumeSubscription"]
+                finally:
+                    subscriber.terminate()
+            assert publisher.asked() == ["PauseSubscription"]
 
 
 def test_a_lease_is_renewed_and_a_forgotten_subscription_is_made_again(broker):

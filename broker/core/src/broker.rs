@@ -6,7 +6,7 @@ use tidings_store::DataFolder;
 use tidings_transport::Line;
 use tidings_trust::Policy;
 use tidings_wire::admin::BrokerId;
-use tidings_wire::{Code, Limits, Refusal};
+use tidings_wire::{Code, Limits, Pattern, Refusal};
 use tokio::sync::watch;
 
 use crate::access::Guard;
@@ -71,6 +71,14 @@ impl Broker {
     /// The bounds on what it accepts.
     pub fn limits(&self) -> &Limits {
         &self.0.resources.limits
+    }
+
+    /// Whether the pattern of any durable or live subscription in the cloud overlaps this one. Only of one topic can that
+    /// be ruled out.
+    pub async fn may_have_listeners(&self, pattern: &Pattern) -> bool {
+        let Some(topic) = pattern.topic() else { return true };
+        let overlap = |others: &[String]| others.iter().any(|it| it.parse().is_ok_and(|it| pattern.overlaps(&it)));
+        overlap(&self.0.patterns_in(topic)) || overlap(&self.0.patterns_elsewhere(topic).await)
     }
 
     /// Opens a session for a client that has finished its protocol's handshake.

@@ -85,6 +85,12 @@ impl Directory {
         }
     }
 
+    /// The same from the other brokers that answer.
+    pub(crate) async fn patterns_elsewhere(&self, topic: &str) -> Vec<String> {
+        let answers = self.resources.peers.call_all::<Vec<String>>(&Call::Listeners(topic.to_owned())).await;
+        answers.into_iter().flat_map(|(_, patterns)| patterns).collect()
+    }
+
     /// Asks the other brokers who listens in the topic, unless what they said lately will do for these requests.
     pub(crate) async fn ask_for_listeners(&self, topic: &str, records: &[u8]) {
         let is_fresh = self.hearsay.listeners.lock().get(topic).is_some_and(|(when, _)| when.elapsed() < BELIEVED_FOR);
@@ -95,8 +101,7 @@ impl Directory {
         if is_fresh && Records::new(records).filter(|record| record.reply_to().is_some()).all(is_heard) {
             return;
         }
-        let answers = self.resources.peers.call_all::<Vec<String>>(&Call::Listeners(topic.to_owned())).await;
-        let patterns: HashSet<_> = answers.into_iter().flat_map(|(_, patterns)| patterns).collect();
+        let patterns: HashSet<_> = self.patterns_elsewhere(topic).await.into_iter().collect();
         let compile =
             |pattern: &String| Filter::compile(pattern.parse().ok()?, &Filters::default(), &Limits::highest()).ok();
         let filters = patterns.iter().take(MOST_RESPONDERS + 1).filter_map(compile).map(Arc::new).collect();

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tidings_core::Broker;
 use tidings_core::duty::Duty;
-use tidings_core::{Broker, Session};
 use tidings_push::Roots;
 use tidings_services::time::HOST_CLOCK;
-use tidings_wire::{Code, Pattern, Refusal};
+use tidings_wire::{Code, Refusal};
 use tokio::time::{Instant, timeout};
 
 use super::operations::{PAUSE, RESUME, SUBSCRIBE};
@@ -71,7 +71,6 @@ impl Supplier {
 
     /// Makes a subscription that is lacking, or else keeps them all in step with the demand.
     pub(super) async fn attend(&mut self, office: &PostOffice, duty: &Duty) -> Result<Turn, Refusal> {
-        let (session, _events) = duty.connect()?;
         let line = Line { office, broker: duty.broker(), soap: self.soap };
         if let Some(offer) = self.offers.iter_mut().find(|offer| offer.subscription.is_none()) {
             offer.subscription = Some(line.subscribe(&self.publisher, &self.consumer, &offer.topics).await?);
@@ -81,7 +80,7 @@ impl Supplier {
         loop {
             for (offer, told) in self.offers.iter_mut().zip(&mut told) {
                 let Some(subscription) = &offer.subscription else { continue };
-                let is_wanted = is_wanted(&session, &offer.topics.pattern().parse()?).await?;
+                let is_wanted = duty.broker().may_have_listeners(&offer.topics.pattern().parse()?).await;
                 match line.update(subscription, told, is_wanted).await {
                     Err(forgotten) if forgotten.code == Code::NotFound => {
                         offer.subscription = None;
@@ -102,12 +101,6 @@ impl Supplier {
             office.send_later(broker, request(self.soap, &subscription.manager, &UNSUBSCRIBE, |_| {}));
         }
     }
-}
-
-async fn is_wanted(session: &Session, offered: &Pattern) -> Result<bool, Refusal> {
-    let duties = session.soap_duties("").await?;
-    let mut patterns = duties.iter().filter_map(|duty| duty.work().resource.pattern.as_ref()?.parse::<Pattern>().ok());
-    Ok(session.identity().is_some() || patterns.any(|pattern| pattern.overlaps(offered)))
 }
 
 fn request(soap: Soap, to: &Reference, operation: &Operation, fill: impl FnOnce(&mut Xml)) -> Outgoing {
