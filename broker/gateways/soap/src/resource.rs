@@ -9,8 +9,7 @@ use tidings_wire::admin::{SoapResource, SoapRole};
 use tidings_wire::{Code, Refusal, Timestamp};
 
 use crate::SoapSettings;
-use crate::addressing::{derived_id, random_id};
-use crate::request::Request;
+use crate::addressing::random_id;
 use crate::service::Call;
 
 const FORMAT: u32 = 1;
@@ -34,14 +33,13 @@ pub(crate) struct Resource<T> {
 }
 
 /// A name for a new one, which nobody can guess.
-pub(crate) fn new_name(role: SoapRole, call: &Call, request: &Request) -> String {
-    format!("{role}-{}", new_id(call, request))
+pub(crate) fn new_name(role: SoapRole, call: &Call) -> String {
+    format!("{role}-{}", new_id(call))
 }
 
 /// A reliable request that is served again after a crash gets the same one, and so makes nothing twice.
-pub(crate) fn new_id(call: &Call, request: &Request) -> String {
-    let derived = |id| derived_id(format_args!("{id} {}", request.id().unwrap_or_default())).replace("urn:uuid:", "");
-    call.reliable_id.as_ref().map_or_else(random_id, derived)
+pub(crate) fn new_id(call: &Call) -> String {
+    call.reliable_id.as_ref().map_or_else(random_id, |id| id.replace("urn:uuid:", ""))
 }
 
 pub(crate) fn terms_of<T: DeserializeOwned>(work: &SoapWork) -> Result<T, Refusal> {

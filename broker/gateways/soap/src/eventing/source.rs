@@ -41,7 +41,7 @@ pub(super) async fn subscribe(
     (resource.role, resource.pattern, resource.filters) = (SoapRole::Eventing, Some(pattern.to_owned()), filters);
     (resource.url, resource.reliability) = (Some(notify_to.address.clone()), wishes.reliability);
     resource.expires = lease.end;
-    let name = resource::new_name(resource.role, call, request);
+    let name = resource::new_name(resource.role, call);
     let subscription = Subscription {
         version,
         soap: request.envelope.soap(),

@@ -37,7 +37,7 @@ struct Terms {
 pub(super) async fn register(call: &Call, request: &Arc<Request>) -> Result<Outgoing, Fault> {
     let (topics, demanding) = request.work(|request| read(payload(request))).await?;
     let asked = payload(request).child(WSN_BR, "InitialTerminationTime");
-    let (name, mut resource) = (resource::new_name(SoapRole::Registration, call, request), SoapResource::default());
+    let (name, mut resource) = (resource::new_name(SoapRole::Registration, call), SoapResource::default());
     resource.role = SoapRole::Registration;
     resource.expires = termination(asked, &call.site.shared.settings, HOST_CLOCK.estimate())?;
 

@@ -73,12 +73,12 @@ pub(super) async fn subscribe(call: &Call, request: &Arc<Request>) -> Result<Out
     let end = termination(payload(request).child(WSNT, "InitialTerminationTime"), &call.site.shared.settings, now)?;
 
     let mut resource = SoapResource::default();
-    let name = match name_for_feeder(call, request, &consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))? {
+    let name = match name_for_feeder(call, &consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))? {
         Some(name) => name,
         None => {
             call.permit_sink(&consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))?;
             (resource.url, resource.reliability) = (Some(consumer.address.clone()), wishes.reliability);
-            resource::new_name(SoapRole::Notification, call, request)
+            resource::new_name(SoapRole::Notification, call)
         }
     };
     (resource.role, resource.expires) = (SoapRole::Notification, end);

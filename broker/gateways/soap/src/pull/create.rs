@@ -20,7 +20,7 @@ use crate::xml::time::show_time;
 
 /// Serves either operation that creates one.
 pub(crate) async fn create(call: &Call, request: &Arc<Request>) -> Result<Outgoing, Fault> {
-    let name = new_name(SoapRole::PullPoint, call, request);
+    let name = new_name(SoapRole::PullPoint, call);
     let reference = Reference::new(Wsa::V2005, PullPoint::url(&call.base, &name));
     match CREATE_PULL_POINT_SUBSCRIPTION.is_asked_by(payload(request)) {
         true => create_subscription(call, request, &name, reference).await,

@@ -13,7 +13,6 @@ use tidings_wire::{Code, Refusal, Timestamp};
 use super::lease::extension;
 use crate::SoapSettings;
 use crate::notification::{self, Heading};
-use crate::request::Request;
 use crate::resource::{Resource, new_id};
 use crate::service::Call;
 
@@ -146,10 +145,10 @@ pub(super) fn inbox(name: &str) -> String {
 /// The name for a subscription whose consumer has this address, if that is one of the cloud's pull points.
 ///
 /// The brokers of a cloud are known by many hosts, so the point's name decides, which no other cloud has.
-pub(crate) async fn name_for_feeder(call: &Call, request: &Request, address: &str) -> Result<Option<String>, Refusal> {
+pub(crate) async fn name_for_feeder(call: &Call, address: &str) -> Result<Option<String>, Refusal> {
     let Some((base, name)) = address.rsplit_once(PLACE).filter(|(_, name)| !name.is_empty()) else { return Ok(None) };
     match Point::find(&call.session, name).await? {
-        Some(point) if point.feeders.len() < MOST_FEEDERS => Ok(Some(format!("{name}.{}", new_id(call, request)))),
+        Some(point) if point.feeders.len() < MOST_FEEDERS => Ok(Some(format!("{name}.{}", new_id(call)))),
         Some(_) => {
             let cause = format_args!("{MOST_FEEDERS} subscriptions may feed one pull point; create another");
             Err(Refusal::new(Code::Limit, cause))

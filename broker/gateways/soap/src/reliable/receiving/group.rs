@@ -150,6 +150,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn a_request_is_read_as_it_was_written_or_has_a_defect(
             number in "[0-9]{1,21}|-1|x|",

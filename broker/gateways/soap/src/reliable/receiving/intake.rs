@@ -70,7 +70,9 @@ impl<'a> Intake<'a> {
         ticket: Ticket,
     ) -> Self {
         let identity = call.session.identity().unwrap_or_default();
-        call.reliable_id = Some(derived_id(format_args!("{identity} {} {}", ticket.arrival.number, ticket.id)));
+        // An id that the sender has chosen may be guessed, or be used again once its sequence has ended.
+        let salt = request.id().filter(|_| ticket.fresh.is_some()).unwrap_or_default();
+        call.reliable_id = Some(derived_id(format_args!("{identity} {} {} {salt}", ticket.arrival.number, ticket.id)));
         Self { service, call, request, lane, ticket, served: None, message: None }
     }
 

@@ -33,7 +33,7 @@ impl Messaging<'_> {
         let (life, offer) = (life.transpose()?, offer.transpose()?);
 
         let id = format!("urn:uuid:{}", random_id());
-        let terms = Terms::Sequence { rm, acks_to: self.acks_to(create)?, offer: offer.clone() };
+        let terms = Terms::Sequence { rm, acks_to: self.acks_to(create).await?, offer: offer.clone() };
         let ends = life.filter(|life| !life.is_zero()).map(|life| now.after(life));
         let entry = Entry::new(terms, ends, now.after(self.call.site.shared.settings.idle()));
         let (ledger, offered) = (self.ledger(&id), offer.as_ref().map(|id| self.offered(id)));
@@ -56,14 +56,14 @@ impl Messaging<'_> {
         })))
     }
 
-    fn acks_to(&self, create: Element<'_>) -> Result<Reference, Fault> {
+    async fn acks_to(&self, create: Element<'_>) -> Result<Reference, Fault> {
         let refused = |cause: &str| self.faults.create_refused(format_args!("wsrm:AcksTo {cause}"));
         let element = create.child(self.rm.namespace(), "AcksTo").ok_or_else(|| refused("is missing"))?;
         let acks_to = Reference::read(element).map_err(|cause| refused(&cause))?;
         if acks_to.is_none() {
             return Err(refused("must be the anonymous address or a URL, since acknowledgements have to arrive"));
         } else if !acks_to.is_anonymous() {
-            let permitted = self.call.site.shared.post_office.permit(self.call.broker(), &acks_to.address);
+            let permitted = self.call.permit_sink(&acks_to.address).await;
             permitted.map_err(|refusal| refused(&format!("cannot be posted to: {}", refusal.message)))?;
         }
         Ok(acks_to)

@@ -34,7 +34,7 @@ impl Reliability<'_> {
         let poll = envelope.header(WSR, "PollRequest").map(Poll::read).transpose();
         let poll = poll.map_err(|defect| self.reject(None, defect))?;
         if let Some(url) = poll.as_ref().and_then(|poll| poll.reply_to.as_ref()) {
-            self.permit(url, None, "InvalidPollRequest")?;
+            self.permit(url, None, "InvalidPollRequest").await?;
         }
         let (answer, mut replies) = match envelope.header(WSR, "Request") {
             Some(header) => self.receive(service, header).await?,
@@ -64,7 +64,7 @@ impl Reliability<'_> {
         let place = Place::read(header).map_err(|defect| self.reject(None, defect))?;
         let demands = Demands::read(header, HOST_CLOCK.estimate()).map_err(|it| self.reject(Some(&place), it))?;
         if let Pattern::Callback(url) = &demands.pattern {
-            self.permit(url, Some(&place), "InvalidReplyPattern")?;
+            self.permit(url, Some(&place), "InvalidReplyPattern").await?;
         }
         let (answer, reply) = match self.deliver(service, &place, &demands).await {
             Err((code, fault)) => (Err(fault), Some(about(&place, Some(code)))),
@@ -153,8 +153,8 @@ impl Reliability<'_> {
         policy.is_some_and(|policy| policy.borrow().charters.values().any(|charter| charter.mode == Mode::Sealed))
     }
 
-    fn permit(&self, url: &str, place: Option<&Place>, code: &str) -> Result<(), Fault> {
-        self.call.site.shared.post_office.permit(self.call.broker(), url).map_err(|refusal| {
+    async fn permit(&self, url: &str, place: Option<&Place>, code: &str) -> Result<(), Fault> {
+        self.call.permit_sink(url).await.map_err(|refusal| {
             self.rejection(place, code, &format!("nothing can be sent to ReplyTo: {}", refusal.message))
         })
     }
