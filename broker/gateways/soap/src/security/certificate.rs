@@ -193,6 +193,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn a_serial_number_is_shown_in_decimal(number: u128, shift in 0..128u32) {
             prop_assert_eq!(decimal(&(number >> shift).to_be_bytes()), (number >> shift).to_string());

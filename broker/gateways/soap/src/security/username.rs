@@ -132,6 +132,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn passwords_are_the_same_however_their_file_is_saved(
             logins in prop::collection::vec(("[a-zé]{1,8}", "[a-z:#_]{1,8}"), 0..4),
