@@ -60,7 +60,7 @@ fn branch() -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(128))]
 
     #[test]
     fn the_pattern_and_the_regex_select_what_the_specification_does(
