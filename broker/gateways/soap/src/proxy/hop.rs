@@ -12,15 +12,13 @@ use crate::envelope::{Envelope, Outgoing, Soap};
 use crate::publish::{ACTION_HEADER, Publication};
 use crate::reliable::vocabulary::{Rm, WSR};
 use crate::request::Request;
-use crate::xml::{Element, Namespace, Xml, boolean};
+use crate::security::WSSE;
+use crate::xml::{Element, Xml, boolean};
 
 /// On a stored call that is to get a reply: the ticket for that.
 pub(super) const REPLY_HEADER: &str = "soap-reply";
 /// On a stored call whose addressing is there only because reliable messaging needs it.
 pub(super) const SEQUENCED_HEADER: &str = "soap-sequenced";
-
-const WSSE: Namespace =
-    Namespace::new("wsse", "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd");
 
 /// What a caller wants back. SOAP does not say which operations have a reply, so this goes by its headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -197,6 +195,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::xml::Namespace;
 
     fn envelope(headers: &str) -> Envelope {
         let (soap, wsa, rm) = (Soap::V11.namespace().uri, Wsa::V2005.namespace().uri, Rm::V11.namespace().uri);
@@ -266,6 +265,8 @@ mod tests {
     ];
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn exactly_the_headers_of_others_go_on_in_order(chosen in prop::collection::vec(prop::sample::select(&HEADERS[..]), 0..12)) {
             let all: String = chosen.iter().map(|(header, _)| *header).collect();
