@@ -1,4 +1,7 @@
 //! One request's way from its envelope to its service, and its answer's way to wherever that is to go.
+//!
+//! It has three stages. The request is *admitted*, after WS-Security has opened it if it uses that. It is *served*, in its
+//! turn if it uses reliable messaging. And it is *answered*, where WS-Addressing says and as protected as it came.
 
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ use tidings_gateway::web::{Visitor, credential_in};
 use tidings_transport::web::Guest;
 use tidings_wire::{Code, Refusal};
 
-use crate::addressing::Reference;
+use crate::addressing::{Addressing, Reference};
 use crate::envelope::{Envelope, Fault, Outgoing, Soap, Written};
 use crate::gateway::Site;
 use crate::reliable::receiving::Protocol;
@@ -41,18 +44,13 @@ impl<'a> Exchange<'a> {
     pub(crate) async fn carry_out(mut self, service: &dyn Service) -> Response<Bytes> {
         let admitted = match Security::covers(&self.request.envelope) {
             true => Box::pin(self.admit_secured(service)).await,
-            false => self.admit(service, &self.request, None),
+            false => self.admit(service, &self.request, None).await,
         };
-        let mut call = match admitted {
-            Ok(call) => call,
+        let outcome = match admitted {
+            Ok(call) => self.serve(service, call).await,
             // Until then nobody is known to be asking, and nothing is posted on its behalf.
             Err(fault) => return self.answer(Err(fault), false).await,
         };
-        let outcome = match Protocol::of(&self.request.envelope) {
-            Some(protocol) => Box::pin(protocol.serve(service, &mut call, &self.request)).await,
-            None => serve_plainly(service, &mut call, &self.request).await,
-        };
-        call.finish();
         self.answer(outcome, true).await
     }
 
@@ -60,28 +58,35 @@ impl<'a> Exchange<'a> {
     async fn admit_secured(&mut self, service: &dyn Service) -> Result<Call, Fault> {
         let (security, broker) = (&self.site.shared.security, &self.site.broker);
         let (request, claims) = security.open_request(&self.request, self.path, broker).await?;
-        let call = self.admit(service, &request, Some(&claims)).map_err(|fault| claims.cover(fault, broker))?;
+        let call = self.admit(service, &request, Some(&claims)).await.map_err(|fault| claims.cover(fault, broker))?;
         claims.check_novelty(call.session.notebook()).await.map_err(|fault| claims.cover(fault, broker))?;
         (self.request, self.protection) = (request, claims.reply);
         Ok(call)
     }
 
-    /// All that comes before anything is done.
-    fn admit(&self, service: &dyn Service, request: &Request, claims: Option<&Claims>) -> Result<Call, Fault> {
-        let addressing = request.addressing.as_ref();
+    /// Makes sure that the request is understood, who sends it, and that its answer may go where it says.
+    async fn admit(&self, service: &dyn Service, request: &Request, claims: Option<&Claims>) -> Result<Call, Fault> {
         request.envelope.check_understood(|header: Element<'_>| {
-            addressing.is_some_and(|it| it.understands(header))
+            request.addressing.as_ref().is_some_and(|it| it.understands(header))
                 || service.understands(request, header)
                 || Protocol::of(&request.envelope).is_some_and(|it| it.understands(header))
         })?;
-        addressing.map_or(Ok(()), |addressing| addressing.check())?;
+        let call = self.enter(claims)?;
+        for (header, address) in request.addressing.iter().flat_map(Addressing::addresses) {
+            if let Err(refusal) = Box::pin(call.permit_sink(address)).await {
+                let reason = format_args!("nothing can be sent to wsa:{header}: {}", refusal.message);
+                return Err(request.addressing_faults().invalid_header(header, "InvalidAddress", reason));
+            }
+        }
+        Ok(call)
+    }
 
+    fn enter(&self, claims: Option<&Claims>) -> Result<Call, Fault> {
         let client_name = self.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let credential = self.site.broker.policy().map(|_| self.credential(claims)).transpose()?;
         let visitor = Visitor::new("soap", client_name, credential);
         let refused = if claims.is_some() { Claims::refused } else { Fault::from };
         let (session, events) = visitor.enter(&self.site.broker, &self.guest).map_err(refused)?;
-        self.check_destinations(request)?;
         let (site, base, path, guest) =
             (self.site.clone(), self.base.clone(), self.path.to_owned(), self.guest.clone());
         Ok(Call { site, base, path, session, events, guest, visitor, reliable_id: None })
@@ -95,21 +100,18 @@ impl<'a> Exchange<'a> {
         credential_in(self.headers).ok_or_else(|| Refusal::new(Code::Denied, cause).into())
     }
 
-    fn check_destinations(&self, request: &Request) -> Result<(), Fault> {
-        let Some(addressing) = &request.addressing else { return Ok(()) };
-        for (header, reference) in [("ReplyTo", &addressing.reply_to), ("FaultTo", &addressing.fault_to)] {
-            if let Some(reference) = reference.as_ref().filter(|it| !it.is_anonymous() && !it.is_none())
-                && let Err(refusal) = self.site.shared.post_office.permit(&self.site.broker, &reference.address)
-            {
-                let reason = format_args!("nothing can be sent to wsa:{header}: {}", refusal.message);
-                return Err(request.addressing_faults().invalid_header(header, "InvalidAddress", reason));
-            }
-        }
-        Ok(())
+    async fn serve(&self, service: &dyn Service, mut call: Call) -> Result<Option<Outgoing>, Fault> {
+        self.request.addressing.as_ref().map_or(Ok(()), Addressing::check)?;
+        let outcome = match Protocol::of(&self.request.envelope) {
+            Some(protocol) => Box::pin(protocol.serve(service, &mut call, &self.request)).await,
+            None => serve_plainly(service, &mut call, &self.request).await,
+        };
+        call.finish();
+        outcome
     }
 
     /// Sends the reply or the fault where the request says, and returns what HTTP answers.
-    async fn answer(&self, outcome: Result<Option<Outgoing>, Fault>, may_post: bool) -> Response<Bytes> {
+    async fn answer(&self, outcome: Result<Option<Outgoing>, Fault>, is_admitted: bool) -> Response<Bytes> {
         let (soap, is_fault) = (self.request.envelope.soap(), outcome.is_err());
         let (status, mut message) = match outcome {
             Ok(None) => return accepted(),
@@ -117,10 +119,8 @@ impl<'a> Exchange<'a> {
             Err(fault) => (fault.status(soap), fault.into_message(soap, self.request.wsa())),
         };
         if let (Some(addressing), None) = (&self.request.addressing, &message.route) {
-            // A reliable sender that wants no replies would send a message that fails for ever, and not know why.
-            let must_hear = is_fault && Protocol::of(&self.request.envelope).is_some();
-            let to = Some(addressing.destination(is_fault)).filter(|to| may_post || to.is_anonymous());
-            let to = to.filter(|to| !(must_hear && to.is_none()));
+            let to = Some(addressing.destination(is_fault));
+            let to = to.filter(|to| !is_fault || self.may_send_fault(to, addressing, is_admitted));
             message.route = Some(addressing.answer(to.unwrap_or_else(|| Reference::anonymous(addressing.wsa))));
         }
         match message.route.as_ref().map(|route| &route.to).filter(|to| !to.is_anonymous()) {
@@ -130,6 +130,16 @@ impl<'a> Exchange<'a> {
             Some(_) => self.site.shared.post_office.send_protected(&self.site.broker, message, &self.protection),
         }
         accepted()
+    }
+
+    /// Otherwise the fault is HTTP's answer.
+    fn may_send_fault(&self, to: &Reference, addressing: &Addressing, is_admitted: bool) -> bool {
+        if to.is_none() {
+            // A reliable sender that wants no replies would send a message that fails for ever, and not know why.
+            return is_admitted && addressing.check().is_ok() && Protocol::of(&self.request.envelope).is_none();
+        }
+        // Without an id, its receiver could not tell what has failed.
+        to.is_anonymous() || (is_admitted && addressing.id.is_some())
     }
 
     async fn protected_response(&self, status: StatusCode, message: Written) -> Response<Bytes> {

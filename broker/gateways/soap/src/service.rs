@@ -1,4 +1,7 @@
 //! What the endpoints under `/soap` have in common, and which URL leads to which.
+//!
+//! A [`Service`] is given a request and the [`Call`] that says who is asking. It publishes nothing itself: its [`Outcome`]
+//! is stored by [`serve_plainly`], or by reliable messaging together with the request's place in its sequence.
 
 use std::sync::Arc;
 

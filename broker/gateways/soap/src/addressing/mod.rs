@@ -11,6 +11,9 @@ pub(crate) use self::properties::Addressing;
 pub(crate) use self::reference::Reference;
 use crate::xml::{Namespace, Xml};
 
+/// Of an action, an id or the name of a namespace.
+pub(crate) const LONGEST_URI: usize = 2048;
+
 /// A version of WS-Addressing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Wsa {

@@ -1,12 +1,13 @@
 //! The addressing headers of a message that has been received, and their rules.
 
-use super::{Faults, Reference, Route, Wsa};
+use percent_encoding::percent_decode_str;
+
+use super::{Faults, LONGEST_URI, Reference, Route, Wsa};
 use crate::envelope::{Envelope, Fault};
 use crate::xml::Element;
 
 /// A message has at most one of each.
 const SINGLE: [&str; 6] = ["To", "From", "ReplyTo", "FaultTo", "Action", "MessageID"];
-const LONGEST_URI: usize = 2048;
 
 #[derive(Clone)]
 pub(crate) struct Addressing {
@@ -26,7 +27,11 @@ impl Addressing {
         let version = |header: Element<'_>| Wsa::of(header.namespace());
         let action = envelope.headers().filter(|header| header.name() == "Action");
         let wsa = action.chain(envelope.headers()).find_map(version)?;
-        let text = |name| envelope.header(wsa.namespace(), name).map(Element::text);
+        // Of a header that is there twice, neither counts.
+        let text = |name| {
+            let mut all = envelope.headers().filter(|header| header.is(wsa.namespace(), name));
+            all.next().filter(|_| all.next().is_none()).map(Element::text)
+        };
         let uri = |name| text(name).filter(|it| (1..=LONGEST_URI).contains(&it.len())).map(String::from);
         let (action, id) = (uri("Action").unwrap_or_default(), uri("MessageID"));
         let mut addressing = Self { wsa, action, id, reply_to: None, fault_to: None, defect: None };
@@ -62,7 +67,7 @@ impl Addressing {
         let names_a_place = [&self.reply_to, &self.fault_to].into_iter().flatten().any(|it| !it.is_none());
         if self.action.is_empty() {
             Err(faults.missing_header("Action", "every addressed message needs one"))
-        } else if let Some(other) = envelope.http_action.as_ref().filter(|other| **other != self.action) {
+        } else if let Some(other) = envelope.http_action.as_ref().filter(|other| !stands_for(other, &self.action)) {
             let reason = format_args!("wsa:Action is `{}`, and HTTP says `{other:.200}`", self.action);
             Err(faults.invalid_header("Action", "ActionMismatch", reason))
         } else if self.wsa == Wsa::V2004 && names_a_place && self.id.is_none() {
@@ -86,6 +91,11 @@ impl Addressing {
         self.wsa == Wsa::V2005 && self.id.is_none() && !self.reply_to.as_ref().is_some_and(Reference::is_none)
     }
 
+    /// The URLs to which an answer may be posted, each with the name of its header.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [("ReplyTo", &self.reply_to), ("FaultTo", &self.fault_to)].into_iter().filter_map(posted_to)
+    }
+
     /// Where its reply goes, or its fault.
     pub(crate) fn destination(&self, is_fault: bool) -> Reference {
         let named = self.fault_to.as_ref().filter(|_| is_fault).or(self.reply_to.as_ref());
@@ -96,4 +106,13 @@ impl Addressing {
     pub(crate) fn answer(&self, to: Reference) -> Route {
         Route { wsa: self.wsa, relates_to: self.id.clone(), ..Route::to(to) }
     }
+}
+
+fn posted_to<'a>((header, reference): (&'static str, &'a Option<Reference>)) -> Option<(&'static str, &'a str)> {
+    reference.as_ref().filter(|it| !it.is_anonymous() && !it.is_none()).map(|it| (header, &*it.address))
+}
+
+/// An action may be an IRI, which HTTP can carry only with escapes.
+fn stands_for(http_action: &str, action: &str) -> bool {
+    percent_decode_str(http_action).eq(percent_decode_str(action))
 }
