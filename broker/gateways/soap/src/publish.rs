@@ -1,10 +1,14 @@
 //! Publishing what a SOAP message carries, and the endpoint that does no more than that.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use percent_encoding::percent_decode_str;
 use tidings_core::{Event, Events, Note, Session};
 use tidings_gateway::web::ended;
+use tidings_wire::units::show_size;
 use tidings_wire::{AttachmentBlock, Draft, HeaderBlock, Refusal, Timestamp, Transaction, check_path};
 
 use crate::envelope::{Fault, Part};
@@ -18,6 +22,8 @@ pub(crate) const ACTION_HEADER: &str = "soap-action";
 
 /// In one request.
 pub(crate) const MOST_PUBLICATIONS: usize = 10_000;
+/// What they may have beyond the size of that request, since each takes along the namespaces that it needs.
+const MOST_GROWTH: usize = 16 << 20;
 
 const PUBLISH: Operation = Operation::one_way(Namespace::TIDINGS, "Publish", "urn:tidings:soap:1/Publish");
 
@@ -39,17 +45,26 @@ impl Publication {
         Self { path: path.to_owned(), body, id, headers, attachments, retained_until }
     }
 
-    /// Gives the messages of one request their ids, by which a repeat is known, and their attachments: each goes with
-    /// the first message that refers to it, or else with the first of all.
-    pub(crate) fn complete(publications: &mut [Self], request: &Request) {
-        for (nth, publication) in publications.iter_mut().enumerate() {
+    /// Takes the messages of one request. It gives them their ids, by which a repeat is known, and their attachments:
+    /// each goes with the first message that refers to it, or else with the first of all.
+    pub(crate) fn gather(
+        request: &Request,
+        found: impl Iterator<Item = Result<Self, Fault>>,
+    ) -> Result<Vec<Self>, Fault> {
+        let (mut all, mut room) = (Vec::new(), request.envelope.text().len() + MOST_GROWTH);
+        for (nth, publication) in found.enumerate() {
+            let mut publication = publication?;
+            room = room.checked_sub(publication.body.len()).ok_or_else(|| {
+                let most = show_size(MOST_GROWTH as u64);
+                Fault::sender(format_args!(
+                    "the envelope's namespaces add over {most} to its messages; send fewer at once"
+                ))
+            })?;
             publication.id = request.id().map(|id| if nth == 0 { id.to_owned() } else { format!("{id}#{}", nth + 1) });
+            all.push(publication);
         }
-        for Part { name, content_type, bytes } in &request.envelope.parts {
-            let reference = format!("cid:{name}");
-            let nth = publications.iter().position(|it| it.body.contains(&reference)).unwrap_or_default();
-            publications.get_mut(nth).into_iter().for_each(|it| it.attachments.push(name, content_type, bytes));
-        }
+        attach(&request.envelope.parts, &mut all);
+        Ok(all)
     }
 
     pub(crate) fn draft(&self) -> Draft<'_> {
@@ -59,6 +74,30 @@ impl Publication {
         (draft.retain, draft.expiry) = (self.retained_until.is_some(), self.retained_until);
         draft
     }
+}
+
+fn attach(parts: &[Part], publications: &mut [Publication]) {
+    let mut owners: HashMap<&str, Option<usize>> = parts.iter().map(|part| (&*part.name, None)).collect();
+    if !parts.is_empty() && publications.len() > 1 {
+        for (nth, publication) in publications.iter().enumerate() {
+            for name in content_ids(&publication.body) {
+                if let Some(owner) = owners.get_mut(&*name) {
+                    owner.get_or_insert(nth);
+                }
+            }
+        }
+    }
+    for Part { name, content_type, bytes } in parts {
+        if let Some(owner) = publications.get_mut(owners[&**name].unwrap_or_default()) {
+            owner.attachments.push(name, content_type, bytes);
+        }
+    }
+}
+
+/// Those to which the `cid:` URLs in a text refer.
+fn content_ids(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let words = text.split(|c: char| c.is_ascii_whitespace() || matches!(c, '"' | '\'' | '<' | '>' | ')' | ']'));
+    words.filter_map(|word| Some(percent_decode_str(word.split_once("cid:")?.1).decode_utf8_lossy()))
 }
 
 /// Stores all of them, or none.
@@ -125,16 +164,28 @@ fn publications(path: &str, request: &Request) -> Result<Vec<Publication>, Fault
         return Err(Fault::sender("the Body must hold one element: the message, or several within a tidings:Publish"));
     };
     let of = |element: Element<'_>| Publication::new(path, element.to_xml());
-    let mut publications = Vec::new();
     if !PUBLISH.is_asked_by(payload) {
         let mut publication = of(payload);
         request.action().into_iter().for_each(|action| publication.headers.push(ACTION_HEADER, action));
-        publications.push(publication);
+        Publication::gather(request, std::iter::once(Ok(publication)))
     } else if payload.children().count() > MOST_PUBLICATIONS {
-        return Err(Fault::sender(format_args!("one request may publish {MOST_PUBLICATIONS} messages")));
+        Err(Fault::sender(format_args!("one request may publish {MOST_PUBLICATIONS} messages")))
     } else {
-        publications.extend(payload.children().map(of));
+        Publication::gather(request, payload.children().map(of).map(Ok))
     }
-    Publication::complete(&mut publications, request);
-    Ok(publications)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attachment_goes_with_the_first_message_that_names_just_that() {
+        let bodies = ["<a/>", "<b href='cid:photo10'/>", "<c>cid:photo1</c>", "<d x=\"cid:p%40q\">cid:photo1</d>"];
+        let mut all = bodies.map(|body| Publication::new("t", body.to_owned()));
+        let part = |name: &str| Part { name: name.into(), content_type: "a/b".into(), bytes: Default::default() };
+        attach(&["photo1", "photo10", "p@q", "unnamed"].map(part), &mut all);
+        let names = all.each_ref().map(|it| it.attachments.attachments().map(|it| it.name).collect::<Vec<_>>());
+        assert_eq!(names, [["unnamed"], ["photo10"], ["photo1"], ["p@q"]]);
+    }
 }

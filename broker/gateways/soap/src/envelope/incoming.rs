@@ -1,6 +1,7 @@
 //! A SOAP message that has been received.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,12 +14,15 @@ use tidings_wire::{Code, Limits, Refusal};
 
 use super::package::Package;
 use super::{Blame, Fault, Label, Part, Soap};
+use crate::addressing::LONGEST_URI;
 use crate::xml::{Element, Namespace, Xml, boolean};
 
 /// How much deeper than its payload an envelope may be.
 const WRAPPING_DEPTH: usize = 8;
-/// On one element. Whatever is taken out of an envelope has to look at all that are in scope.
+/// On one element.
 const MOST_DECLARATIONS: usize = 256;
+/// With more in all, even a small message may take long to take apart.
+const QUICK_DECLARATIONS: u32 = 128;
 const MOST_HEADERS: usize = 256;
 
 const XOP: Namespace = Namespace::new("xop", "http://www.w3.org/2004/08/xop/include");
@@ -85,14 +89,10 @@ impl Envelope {
         drop(children);
         let body =
             body.ok_or_else(|| Fault::sender("an Envelope must hold a Body, after any Header, and nothing else"))?;
-        let is_crowded = |it: Element<'_>| document.declarations(it.number()).len() > MOST_DECLARATIONS;
         if header.is_some_and(|header| header.children().count() > MOST_HEADERS) {
             return Err(Fault::sender(format_args!("a message may have {MOST_HEADERS} headers")));
-        } else if document.binding_count() as usize > MOST_DECLARATIONS
-            && root.descendants().chain([root]).any(is_crowded)
-        {
-            return Err(Fault::sender(format_args!("an element may declare {MOST_DECLARATIONS} namespaces")));
         }
+        check_declarations(&document)?;
         let (header, body) = (header.map(Element::number), body.number());
         Ok(Self { document, soap, header, body, parts: Vec::new(), http_action: None })
     }
@@ -106,11 +106,12 @@ impl Envelope {
     /// Its text with the parts that MTOM has taken out put back, and taken off the list.
     fn with_inclusions(&self, parts: &mut Vec<Part>, limits: &Limits) -> Result<String, Fault> {
         let (source, mut text, mut copied, mut is_included) = (self.text(), String::new(), 0, vec![false; parts.len()]);
+        let by_name: HashMap<_, _> = parts.iter().enumerate().rev().map(|(nth, part)| (&*part.name, nth)).collect();
         for include in self.root().descendants().filter(|it| it.is(XOP, "Include")) {
             let href = include.attribute("href").unwrap_or_default();
             let name = percent_decode_str(href.strip_prefix("cid:").unwrap_or(href)).decode_utf8_lossy();
             let missing = || Fault::sender(format_args!("no MIME part has the Content-ID of `{href:.200}`"));
-            let nth = parts.iter().position(|part| part.name == name).ok_or_else(missing)?;
+            let nth = *by_name.get(&*name).ok_or_else(missing)?;
             let Range { start, end } = include.span();
             text.push_str(source.get(copied..start).ok_or_else(|| Fault::sender("an Include lies within another"))?);
             if text.len() + parts[nth].bytes.len() > Self::largest(limits) {
@@ -137,6 +138,7 @@ impl Envelope {
     /// Whether it is small enough to be worked through on an async thread.
     pub(crate) fn is_small(&self) -> bool {
         self.text().len() + self.parts.iter().map(|part| part.bytes.len()).sum::<usize>() <= Self::QUICK_BYTES
+            && self.document.binding_count() <= QUICK_DECLARATIONS
     }
 
     pub(crate) fn root(&self) -> Element<'_> {
@@ -199,6 +201,19 @@ impl Envelope {
         }
         let reason = format_args!("headers marked mustUnderstand are not understood here: {}", names.join(", "));
         Err(Fault::new(Blame::MustUnderstand, reason).with_headers(headers))
+    }
+}
+
+/// Whatever is taken out of an envelope has to look at all that are in scope, and may take each of them along.
+fn check_declarations(document: &Document) -> Result<(), Fault> {
+    let (root, count) = (Element::root(document), document.binding_count());
+    let is_crowded = |it: Element<'_>| document.declarations(it.number()).len() > MOST_DECLARATIONS;
+    if count as usize > MOST_DECLARATIONS && root.descendants().chain([root]).any(is_crowded) {
+        Err(Fault::sender(format_args!("an element may declare {MOST_DECLARATIONS} namespaces")))
+    } else if (0..count).any(|binding| document.binding_uri(binding).len() > LONGEST_URI) {
+        Err(Fault::sender(format_args!("the name of a namespace may have {LONGEST_URI} bytes")))
+    } else {
+        Ok(())
     }
 }
 

@@ -24,9 +24,7 @@ pub(crate) fn read_notify(
     if !(1..=MOST_PUBLICATIONS).contains(&messages().count()) {
         return Err(Fault::sender(format_args!("a Notify holds 1 to {MOST_PUBLICATIONS} wsnt:NotificationMessage")));
     }
-    let mut publications = messages().map(|message| read_message(message, path)).collect::<Result<Vec<_>, _>>()?;
-    Publication::complete(&mut publications, request);
-    Ok(publications)
+    Publication::gather(request, messages().map(|message| read_message(message, path)))
 }
 
 fn read_message(message: Element<'_>, path: Option<&str>) -> Result<Publication, Fault> {
