@@ -69,6 +69,12 @@ impl Fault {
         Self::new(Blame::Sender, reason)
     }
 
+    /// For a fault whose code its specification fixes, whatever the cause.
+    pub(crate) fn with_blame(mut self, blame: Blame) -> Self {
+        self.0.blame = blame;
+        self
+    }
+
     pub(crate) fn with_subcode(mut self, namespace: Namespace, name: &'static str) -> Self {
         self.0.subcodes.push((namespace, name));
         self

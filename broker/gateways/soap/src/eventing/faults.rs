@@ -82,8 +82,8 @@ impl Problem {
         let (version, wse) = (Version::V2004, Version::V2004.namespace());
         let fault = |name, reason| Fault::sender(reason).with_subcode(wse, name);
         let unable = |fault: Fault| match verb {
-            Verb::Subscribe => fault.with_subcode(wse, "EventSourceUnableToProcess"),
-            Verb::Renew => fault.with_subcode(wse, "UnableToRenew"),
+            Verb::Subscribe => fault.with_blame(Blame::Receiver).with_subcode(wse, "EventSourceUnableToProcess"),
+            Verb::Renew => fault.with_blame(Blame::Receiver).with_subcode(wse, "UnableToRenew"),
             Verb::GetStatus | Verb::Unsubscribe => fault,
         };
         match self {
@@ -103,9 +103,7 @@ impl Problem {
             }
             // This version leaves that to WS-Addressing.
             Self::UnknownSubscription(reason) if verb != Verb::Renew => request.addressing_faults().unreachable(reason),
-            Self::UnknownSubscription(reason) | Self::Unusable(_, reason) => {
-                unable(Fault::new(Blame::Receiver, reason))
-            }
+            Self::UnknownSubscription(reason) | Self::Unusable(_, reason) => unable(Fault::sender(reason)),
             Self::Refused(refusal) => unable(refusal.into()),
         }
     }
