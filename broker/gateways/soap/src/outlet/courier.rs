@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidings_push::{Backoff, SendError};
+use tidings_services::time::HOST_CLOCK;
 use tidings_wire::{Refusal, Verdict};
 use tokio::time::timeout;
 
 use super::{Ending, Outlet, Parcel, Tray};
-use crate::post::backoff;
+use crate::post::{Answer, backoff};
 
 /// How often an outlet that is not allowed to send looks again.
 pub(crate) const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -25,7 +26,7 @@ pub(super) async fn deliver(outlet: Outlet) -> Result<Option<Ending>, Refusal> {
         };
         if std::mem::take(&mut is_first) && courier.outlet.has_heard(&parcel).await? {
             courier.tray.judge(&parcel, Verdict::Done);
-        } else if let Some(ending) = courier.carry(&parcel).await? {
+        } else if let Some(ending) = courier.carry(parcel).await? {
             return Ok(Some(ending));
         }
         if courier.outlet.is_relay() {
@@ -42,14 +43,21 @@ struct Courier {
 
 impl Courier {
     /// Returns once the parcel has its verdict, or the duty is ending, or is to be ended.
-    async fn carry(&mut self, parcel: &Arc<Parcel>) -> Result<Option<Ending>, Refusal> {
-        let message = self.outlet.compose(parcel).await?.write();
-        let answer = loop {
-            let (reason, answer) = match self.outlet.post.send(&message).await {
-                Ok(answer) => match answer.failure() {
-                    Some(_) if self.outlet.is_relay() && answer.is_final() => break answer,
+    async fn carry(&mut self, mut parcel: Arc<Parcel>) -> Result<Option<Ending>, Refusal> {
+        let mut written = None;
+        loop {
+            if let Some(rest) = self.tray.weed(&parcel, HOST_CLOCK.estimate()) {
+                (parcel, written) = (Arc::new(rest), None);
+            }
+            let message = match &written {
+                _ if parcel.messages.is_empty() => return Ok(None),
+                Some(message) => message,
+                None => written.insert(self.outlet.compose(&parcel).await?.write()),
+            };
+            let (reason, answer) = match self.outlet.post.send(message).await {
+                Ok(answer) => match answer.failure().filter(|_| !(self.outlet.is_relay() && answer.is_final())) {
                     Some(reason) => (reason, Some(answer)),
-                    None => break answer,
+                    None => return self.settle(&parcel, answer).await.map(|()| None),
                 },
                 Err(SendError::NotAllowed(refusal)) => {
                     self.outlet.tally.note_failure(&refusal.message, false);
@@ -57,25 +65,30 @@ impl Courier {
                 }
                 Err(failure) => (failure.to_string(), None),
             };
-            let is_gone = answer.as_ref().is_some_and(|answer| answer.is_gone());
-            let ending = self.outlet.note_failure(&reason);
-            if ending.is_some() || (is_gone && self.outlet.patience.is_some()) {
+            // To a relay, only a final answer says anything of its call or its service.
+            let last_word = answer.as_ref().filter(|_| !self.outlet.is_relay());
+            if self.outlet.note_failure(&reason).is_some() || last_word.is_some_and(Answer::is_gone) {
                 return Ok(Some(Ending::Undeliverable(reason)));
             }
-            let complaint = answer.as_ref().and_then(|it| it.complaint());
-            let is_rejected = complaint.is_some_and(|it| it.blames_sender()) && !self.outlet.is_relay();
+            let is_rejected = last_word.and_then(Answer::complaint).is_some_and(|it| it.blames_sender());
             if is_rejected {
-                self.tray.judge(parcel, Verdict::Reject(&reason));
+                self.tray.judge(&parcel, Verdict::Reject(&reason));
             }
             // The wait outlasts a rejected message, so that a sink which refuses everything loses ever fewer.
             let wait = self.backoff.fail().max(answer.and_then(|it| it.reply.retry_after).unwrap_or_default());
             if !self.rest(wait).await || is_rejected {
                 return Ok(None);
             }
-        };
-        self.outlet.settle(&mut self.tray, parcel, Some(answer)).await?;
+        }
+    }
+
+    /// Is done with a parcel that the receiver has taken.
+    async fn settle(&mut self, parcel: &Arc<Parcel>, answer: Answer) -> Result<(), Refusal> {
+        let rejection = self.outlet.hear(parcel, Some(answer)).await?;
+        self.tray.judge(parcel, rejection.as_deref().map_or(Verdict::Done, Verdict::Reject));
+        self.outlet.note_success(parcel.messages.len());
         self.backoff.succeed();
-        Ok(None)
+        Ok(())
     }
 
     /// Says whether the duty goes on.

@@ -5,6 +5,7 @@ use tidings_filter::{Document, xml_can_hold};
 use tidings_gateway::{Loss, Message};
 use tidings_wire::{Limits, Record};
 
+use crate::addressing::LONGEST_URI;
 use crate::envelope::Part;
 use crate::publish::ACTION_HEADER;
 use crate::xml::{Element, Namespace, Xml};
@@ -32,7 +33,14 @@ impl<'a> Event<'a> {
     }
 
     pub(crate) fn action(&self) -> String {
-        self.record.headers().get(ACTION_HEADER).map_or_else(|| USUAL_ACTION.to_owned(), |action| action.to_string())
+        self.own_action().unwrap_or_else(|| USUAL_ACTION.to_owned())
+    }
+
+    /// Any publisher can set that header, and a sink would refuse for ever a request whose action is no URI.
+    fn own_action(&self) -> Option<String> {
+        let action = self.record.headers().get(ACTION_HEADER)?.to_string();
+        let is_foreign = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '"' | '\\' | '<' | '>');
+        ((1..=LONGEST_URI).contains(&action.len()) && !action.contains(is_foreign)).then_some(action)
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = Part> {
@@ -47,7 +55,9 @@ impl<'a> Event<'a> {
             xml.attribute("id", &self.record.id().to_string());
             xml.attribute("time", &self.record.time().to_string());
             self.message.author.iter().for_each(|author| xml.attribute("publisher", &author.name));
-            for (name, value) in self.record.headers().filter(|&(name, _)| name != ACTION_HEADER) {
+            for (name, value) in
+                self.record.headers().filter(|&(name, _)| name != ACTION_HEADER || self.own_action().is_none())
+            {
                 xml.element(TIDINGS, "Header", |xml| {
                     xml.attribute("name", name);
                     xml.text(&value.to_string());

@@ -1,5 +1,6 @@
 //! Groups a durable's messages into parcels, each of which travels as one SOAP message.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use tidings_core::duty::Duty;
 use tidings_filter::Content;
 use tidings_gateway::{Loss, Message, Received, Receiver, Tag};
 use tidings_push::Tally;
-use tidings_wire::{Refusal, Verdict};
+use tidings_wire::{Refusal, Timestamp, Verdict};
 use tokio::time::{Instant, timeout_at};
 
 /// A parcel takes no further message once it has so many bytes.
@@ -67,6 +68,8 @@ pub(crate) struct Tray {
     grouping: Grouping,
     tally: Arc<Tally>,
     filling: Parcel,
+    /// The names of its attachments, which become Content-IDs and so must differ.
+    attachments: HashSet<String>,
     /// When that goes, full or not.
     due: Instant,
     is_hurried: bool,
@@ -85,7 +88,15 @@ impl Tray {
         selection.consumer.iter_mut().for_each(|consumer| consumer.in_flight = in_flight);
         let (session, events) = duty.connect()?;
         let receiver = Receiver::open(session, events, selection, None).await?;
-        Ok(Self { receiver, grouping, tally, filling: Parcel::default(), due: Instant::now(), is_hurried: false })
+        Ok(Self {
+            receiver,
+            grouping,
+            tally,
+            filling: Parcel::default(),
+            attachments: HashSet::new(),
+            due: Instant::now(),
+            is_hurried: false,
+        })
     }
 
     /// While it is hurried, no message waits for others.
@@ -110,9 +121,23 @@ impl Tray {
                     Err(_) => break,
                 },
             };
+            let full = self.clashes(&received).then(|| self.close_parcel());
             self.take(received);
+            if let Some(parcel) = full {
+                return Ok(parcel);
+            }
         }
-        Ok(Arc::new(std::mem::take(&mut self.filling)))
+        Ok(self.close_parcel())
+    }
+
+    fn clashes(&self, received: &Received) -> bool {
+        let Received::Message(message) = received else { return false };
+        !self.attachments.is_empty() && message.record().attachments().any(|it| self.attachments.contains(it.name))
+    }
+
+    fn close_parcel(&mut self) -> Arc<Parcel> {
+        self.attachments.clear();
+        Arc::new(std::mem::take(&mut self.filling))
     }
 
     fn take(&mut self, received: Received) {
@@ -122,16 +147,36 @@ impl Tray {
                     self.due = Instant::now() + Duration::from_millis(self.grouping.interval_ms);
                 }
                 self.filling.bytes += message.bytes().len();
+                self.attachments.extend(message.record().attachments().map(|it| it.name.to_owned()));
                 self.filling.messages.push(message);
             }
             Received::Loss(tag, loss) => {
                 self.tally.note_loss(&loss);
                 match self.filling.losses.len() {
-                    MOST_LOSSES => self.receiver.judge(tag, Verdict::Done),
+                    MOST_LOSSES.. => self.receiver.judge(tag, Verdict::Done),
                     _ => self.filling.losses.push((tag, loss)),
                 }
             }
         }
+    }
+
+    /// If any of a parcel's messages have expired, skips those and returns the rest. Should that be none, the parcel's
+    /// losses go with the next.
+    pub(super) fn weed(&mut self, parcel: &Parcel, now: Timestamp) -> Option<Parcel> {
+        let has_expired = |message: &Message| message.record().expiry().is_some_and(|end| end <= now);
+        if !parcel.messages.iter().any(has_expired) {
+            return None;
+        }
+        let (expired, rest): (Vec<_>, Vec<_>) = parcel.messages.iter().cloned().partition(has_expired);
+        for message in expired {
+            self.receiver.judge(message.tag, Verdict::Done);
+            self.tally.note_expiry();
+        }
+        if rest.is_empty() {
+            self.filling.losses.splice(..0, parcel.losses.iter().cloned());
+            return Some(Parcel::default());
+        }
+        Some(Parcel::of(rest, parcel.losses.clone()))
     }
 
     /// Passes one verdict on all of a parcel's messages.

@@ -1,10 +1,14 @@
 //! Posts SOAP messages with the webhooks' sender, to the destinations that are allowed for those.
+//!
+//! All that the broker sends unasked goes by a [`Post`], which protects it for its destination and opens the [`Answer`].
+
+mod answer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode};
+use http::Method;
 use tidings_core::Broker;
 use tidings_push::{AllowListCache, Backoff, Reply, Roots, SendError, Sender, Target};
 use tidings_wire::Refusal;
@@ -12,9 +16,9 @@ use tidings_wire::units::show_size;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::envelope::{Blame, Complaint, Envelope, Fault, Label, Outgoing, Soap, Written};
+pub(crate) use self::answer::Answer;
+use crate::envelope::{Blame, Envelope, Fault, Label, Outgoing, Written};
 use crate::security::{Peer, Protection, Security};
-use crate::xml::Namespace;
 
 /// Of an answer that says no more than that a message has arrived, or why it has not.
 const SHORT_ANSWER: usize = 1 << 20;
@@ -97,26 +101,21 @@ pub(crate) struct Post {
     peer: Option<Arc<Peer>>,
 }
 
-/// What has come back.
-pub(crate) struct Answer {
-    pub(crate) reply: Reply,
-    /// `None` if the body is empty, or no SOAP.
-    pub(crate) envelope: Option<Envelope>,
-    /// Why the body cannot be read as SOAP, if it cannot.
-    pub(crate) defect: Option<String>,
-}
-
 impl Post {
+    pub(crate) fn target(&self) -> &Target {
+        self.sender.target()
+    }
+
     /// Takes answers as large as any message.
     pub(crate) fn expect_replies(&mut self) {
         self.largest_answer = Envelope::largest(self.broker.limits());
     }
 
     pub(crate) async fn send(&mut self, message: &Written) -> Result<Answer, SendError> {
-        let (headers, body) = match self.security.protect(message.clone(), &self.protection, self.broker.limits()).await
-        {
+        let limits = self.broker.limits();
+        let (headers, body) = match self.security.protect(message.clone(), &self.protection, limits).await {
             Ok(protected) => protected.pack(),
-            Err(fault) if fault.blame() == Blame::Sender => return Ok(self.unsent(message.soap, &fault)),
+            Err(fault) if fault.blame() == Blame::Sender => return Ok(Answer::unsent(message.soap, &fault, limits)),
             Err(fault) => return Err(SendError::Failed(fault.reason().to_owned())),
         };
         let allowed = self.allowed.of(self.broker.destinations());
@@ -130,20 +129,10 @@ impl Post {
         Ok(Answer { reply, defect: read.as_ref().err().cloned(), envelope: read.ok().flatten() })
     }
 
-    /// Stands in for the receiver in refusing what can never be protected, which would otherwise hold up all behind it.
-    fn unsent(&self, soap: Soap, cause: &Fault) -> Answer {
-        let fault = Fault::sender(format_args!("not sent, since it cannot be protected: {}", cause.reason()));
-        let mut response = Response::new(());
-        *response.status_mut() = fault.status(soap);
-        let envelope = Envelope::parse(fault.into_message(soap, None).write().text.as_bytes(), self.broker.limits());
-        Answer { reply: Reply::of(&response), envelope: envelope.ok(), defect: None }
-    }
-
     async fn read(&self, label: Label, body: Bytes) -> Result<Envelope, Fault> {
         let envelope = Envelope::receive(label, body, self.broker.limits()).await?;
         let Some(peer) = &self.peer else { return Ok(envelope) };
-        let (opened, from) =
-            (self.security.open_answer(envelope, peer, self.broker.limits()), self.sender.target().origin());
+        let (opened, from) = (self.security.open_answer(envelope, peer, self.broker.limits()), self.target().origin());
         opened.await.inspect_err(|fault| tracing::debug!(from, reason = fault.reason(), "a SOAP answer is passed over"))
     }
 
@@ -164,43 +153,5 @@ impl Post {
             }
             sleep(Backoff::jitter(backoff.fail())).await;
         }
-    }
-}
-
-/// Whether it is the fault by which another Tidings says that it cannot answer yet.
-fn is_passing_refusal(answer: &Envelope) -> bool {
-    Complaint::of(answer).is_some_and(|complaint| !complaint.blames_sender())
-        && answer.body().descendants().any(|it| it.is(Namespace::TIDINGS, "Refusal"))
-}
-
-impl Answer {
-    pub(crate) fn complaint(&self) -> Option<Complaint> {
-        Complaint::of(self.envelope.as_ref()?)
-    }
-
-    /// Why the message has not been taken, if it has not.
-    pub(crate) fn failure(&self) -> Option<String> {
-        match (self.complaint(), self.reply.status) {
-            (Some(fault), _) => {
-                Some(format!("the receiver answered with the fault {:.100}: {}", fault.codes.join("/"), fault.reason))
-            }
-            (None, status) if status.is_success() => None,
-            (None, status) => Some(format!("the receiver answered {status}")),
-        }
-    }
-
-    /// Whether it is a service's last word on a message, be that a reply or a fault, and not a sign that it is away.
-    pub(crate) fn is_final(&self) -> bool {
-        match self.reply.status.as_u16() {
-            _ if self.envelope.as_ref().is_some_and(is_passing_refusal) => false,
-            200..300 | 400 | 413 | 415 | 422 | 500 => true,
-            429 | 502..=504 => false,
-            _ => self.complaint().is_some(),
-        }
-    }
-
-    /// Whether it says that the receiver wants nothing more.
-    pub(crate) fn is_gone(&self) -> bool {
-        self.reply.status == StatusCode::GONE
     }
 }
