@@ -4,17 +4,19 @@
 import base64
 import email
 import gzip
+import json
 
 import pytest
 import requests
 import zeep
 from lxml import etree
 from manual import run_page
-from rig import ROOT
+from rig import ROOT, until
 from soap_rig import (  # noqa: F401
     HTTP,
     SOAP11,
     SOAP12,
+    TIDINGS,
     WSA2004,
     WSA2005,
     Message,
@@ -101,6 +103,8 @@ def test_what_is_no_envelope_gets_soaps_own_fault(broker):
         (envelope("<a/>").replace("</s:Body>", "</s:Body><s:Body><b/></s:Body>"), "nothing else"),
         (envelope("<a/><b/>"), "one element"),
         (envelope("<a>"), "line 1"),
+        (envelope("<a/>", prefixes={"x": "urn:" + "x" * 2045}), "2048 bytes"),
+        (envelope(f"<t:Publish>{'<x:a/>' * 9000}</t:Publish>", prefixes={"t": TIDINGS, "x": "x" * 2000}), "fewer"),
     ]:
         fault = post(url, text)
         assert (fault.status, fault.codes, words in fault.reason) == (400, [f"{{{SOAP12}}}Sender"], True), fault.reason
@@ -133,6 +137,7 @@ def test_addressing_has_its_faults_in_both_versions(broker, sink):
         (named, [required]),
         (action + reference("wsa:ReplyTo", sink.url), [required]),
         (action * 2 + named, [invalid, "InvalidCardinality"]),
+        (action + named * 2, [invalid, "InvalidCardinality"]),
         (action + named + "<wsa:ReplyTo/>", [invalid, "MissingAddressInEPR"]),
         (action + named + reference("wsa:FaultTo", sink.url, "<wsa:To>urn:x</wsa:To>"), [invalid, "InvalidEPR"]),
         (action + named + reference("wsa:ReplyTo", "http://127.0.0.1:1/"), [invalid, "InvalidAddress"]),
@@ -142,7 +147,7 @@ def test_addressing_has_its_faults_in_both_versions(broker, sink):
         assert fault.codes[1:] == [f"{{{WSA2005}}}{code}" for code in codes], headers
         assert (fault.text("Action"), fault.text("RelatesTo")) == (
             f"{WSA2005}/fault",
-            "urn:m" if named in headers else None,
+            "urn:m" if headers.count(named) == 1 else None,
         )
         fault = post(url, envelope(subscribe(sink), headers, SOAP11, WSA2004))
         assert fault.codes == [f"{{{WSA2004}}}{in_2004.get(codes[0], codes[0])}"], headers
@@ -166,6 +171,9 @@ def test_replies_and_faults_go_where_the_request_says_with_its_parameters(broker
     assert call(url, "urn:other", "<a/>", places, prefixes=ticket).status == 202
     fault = sink.next()
     assert (fault.path, Message.of(fault.body).codes[1]) == ("/faults", f"{{{WSA2005}}}ActionNotSupported")
+    assert post(url, envelope("<a/>", "<wsa:MessageID>urn:n</wsa:MessageID>" + places, prefixes=ticket)).status == 202
+    fault = sink.message()
+    assert (fault.text("RelatesTo"), fault.text("ProblemHeaderQName")) == ("urn:n", "wsa:Action")
     assert call(url, "urn:other", "<a/>", reference("wsa:FaultTo", f"{WSA2005}/none")).root is None
 
 
@@ -197,6 +205,16 @@ def test_attachments_come_and_go_as_mime_parts(broker, sink, tmp_path):
     assert attached[1].get_payload(decode=True) == b"\xfc"
 
 
+def test_events_whose_attachments_share_a_name_travel_apart(broker, sink):
+    group = f'<GroupSize xmlns="{TIDINGS}">2</GroupSize><PacingInterval xmlns="{TIDINGS}">PT1H</PacingInterval>'
+    wrap = '<e:Format Name="http://www.w3.org/2011/03/ws-evt/DeliveryFormats/Wrap"/>'
+    call(soap_url(broker, "eventing/t"), SUBSCRIBE, subscribe(sink, wrap + group)).ok()
+    for name in ("photo", "photo", "sound"):
+        send(broker, *multipart(envelope("<a/>", soap=SOAP11), "text/xml", (f"Content-ID: <{name}>", b"x"))).ok()
+    bodies = [sink.next().body for _ in range(2)]
+    assert [(it.count(b"<a/>"), it.count(b"<photo>"), it.count(b"<sound>")) for it in bodies] == [(1, 1, 0), (2, 1, 1)]
+
+
 def test_what_mtom_has_taken_out_is_put_back(broker):
     include = '<a><x:Include xmlns:x="http://www.w3.org/2004/08/xop/include" href="cid:{}"/></a>'
     xop, part = 'application/xop+xml; type="text/xml"', ("Content-ID: <p@q>", b"\0\xff")
@@ -217,6 +235,27 @@ def test_a_sink_gets_what_is_no_xml_as_data_and_its_refusal_is_a_dead_letter(bro
     assert (binary.payload.get("encoding"), binary.payload.text, expanded.payload.text) == ("base64", "AA==", "x")
     dead = broker.run("sub", "dead-letters/**", "--from", "start", "--count", "1")
     assert dead == b"</s:Body>\n"
+
+
+def test_an_event_that_expires_while_its_sink_fails_is_skipped(broker, sink):
+    sink.answer = lambda post: 503 if b"<stale/>" in post.body else 204
+    name = call(soap_url(broker, "eventing/t"), SUBSCRIBE, subscribe(sink)).text("Address").rpartition("/")[2]
+    broker.run("pub", "t", "--ttl", "500ms", stdin=b"<stale/>")
+    broker.run("pub", "t", stdin=b"<fresh/>")
+    assert Message.of(sink.next_accepted().body).payload.tag == "fresh"
+    until(lambda: json.loads(broker.run("soap", "show", name, "--json"))["lag"] == 0)
+
+
+def test_only_a_uri_is_taken_as_an_action(broker, sink):
+    call(soap_url(broker, "eventing/t"), SUBSCRIBE, subscribe(sink)).ok()
+    for text in ("", "two words", "x" * 3000):
+        broker.run("pub", "t", "-H", f"soap-action={text}", stdin=b"<a/>")
+        event = sink.message()
+        assert (event.text("Action"), event.text("Event/{*}Header")) == (f"{TIDINGS}/Event", text)
+    broker.run("pub", "t", "-H", "soap-action=urn:Zürich", stdin=b"<a/>")
+    posted = sink.next()
+    assert Message.of(posted.body).text("Action") == "urn:Zürich"
+    send(broker, posted.body, posted.headers["content-type"]).ok()
 
 
 def test_with_a_kmc_http_may_carry_the_token(start_secure):

@@ -22,6 +22,7 @@ from soap_rig import (  # noqa: F401
     call,
     envelope,
     post,
+    reference,
     sink,
     soap_url,
 )
@@ -60,6 +61,7 @@ def test_a_subscription_lives_in_every_pairing_of_versions(broker, sink):
         assert who.lease(who.ask(url, "Renew", expires("PT2H"))) == "PT7200S"
         assert 600 < float(who.lease(who.ask(url, "GetStatus"))[2:-1]) <= 7200
         assert who.lease(who.ask(url, "Renew", expires("2999-01-01T01:00:00+01:00"))) == "2999-01-01T00:00:00Z"
+        assert who.lease(who.ask(url, "Renew", expires("9999-12-31T23:59:59Z"))) == "9999-12-30T00:00:00Z"
         gone = who.ask(url, "Unsubscribe").ok()
         assert gone.text("Action") == f"{who.wse}/UnsubscribeResponse"
         assert (gone.payload is None) == (who.wse == WSE2004)
@@ -212,6 +214,7 @@ def test_the_faults_of_2004(broker, sink):
     }
     assert {it.text("Action") for it in faults.values()} == {f"{WSA2004}/fault"}
     assert faults["Renew"].codes == [RECEIVER, DEVICE.name("UnableToRenew")]
+    assert faults["pattern"].codes == [RECEIVER, DEVICE.name("EventSourceUnableToProcess")]
     assert faults["delivery"].text("SupportedDeliveryMode") == f"{WSE2004}/DeliveryModes/Push"
     assert ACTION_DIALECT in [it.text for it in faults["dialect"].all("SupportedDialect")]
     assert faults["syntax"].all("Detail/{*}Subscribe")
@@ -278,6 +281,12 @@ def test_a_subscription_outlasts_its_broker_in_a_cloud(start_cloud):
     with Sink() as sink:
         url = manager(MODERN.subscribe(cloud["b2"], sink.allowed_by(cloud["b3"]).url, where("/x:alarm[@id > 0]")))
         name = url.rpartition("/")[2]
+        with Sink() as replies:
+            reply_to = reference("wsa:ReplyTo", replies.allowed_by(cloud["b1"]).url)
+            assert (
+                MODERN.ask(soap_url(cloud["b3"], f"eventing-manager/{name}"), "GetStatus", "", reply_to).status == 202
+            )
+            assert replies.message().payload.tag == MODERN.name("GetStatusResponse")
         publish(cloud["b1"], 1)
         assert levels(sink.message()) == [1]
 
