@@ -113,6 +113,7 @@ impl<'a> Exchange<'a> {
     /// Sends the reply or the fault where the request says, and returns what HTTP answers.
     async fn answer(&self, outcome: Result<Option<Outgoing>, Fault>, is_admitted: bool) -> Response<Bytes> {
         let (soap, is_fault) = (self.request.envelope.soap(), outcome.is_err());
+        let is_refusal = outcome.as_ref().is_err_and(Fault::is_refusal);
         let (status, mut message) = match outcome {
             Ok(None) => return accepted(),
             Ok(Some(reply)) => (StatusCode::OK, reply),
@@ -121,6 +122,8 @@ impl<'a> Exchange<'a> {
         if let (Some(addressing), None) = (&self.request.addressing, &message.route) {
             let to = Some(addressing.destination(is_fault));
             let to = to.filter(|to| !is_fault || self.may_send_fault(to, addressing, is_admitted));
+            // Toolkits give every one-way message the ReplyTo `none`, and take a 202 to mean that it has arrived.
+            let to = to.filter(|to| !(is_refusal && to.is_none() && addressing.fault_to.is_none()));
             message.route = Some(addressing.answer(to.unwrap_or_else(|| Reference::anonymous(addressing.wsa))));
         }
         match message.route.as_ref().map(|route| &route.to).filter(|to| !to.is_anonymous()) {

@@ -49,12 +49,14 @@ struct Contents {
     action: Option<String>,
     /// Somebody else's, which is passed on as it is.
     relayed: Option<Outgoing>,
+    is_refusal: bool,
 }
 
 impl Fault {
     pub(crate) fn new(blame: Blame, reason: impl Display) -> Self {
-        let (subcodes, detail, headers, action, relayed) = Default::default();
-        Self(Box::new(Contents { blame, subcodes, reason: reason.to_string(), detail, headers, action, relayed }))
+        let (subcodes, detail, headers, action, relayed, is_refusal) = Default::default();
+        let reason = reason.to_string();
+        Self(Box::new(Contents { blame, subcodes, reason, detail, headers, action, relayed, is_refusal }))
     }
 
     /// For a `message` that holds somebody else's fault.
@@ -94,6 +96,16 @@ impl Fault {
     pub(crate) fn with_action(mut self, action: impl Into<String>) -> Self {
         self.0.action = Some(action.into());
         self
+    }
+
+    /// Makes it say that the broker has not taken a message that may be sound, which a 202 would hide.
+    pub(crate) fn into_refusal(mut self) -> Self {
+        self.0.is_refusal = true;
+        self
+    }
+
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.0.is_refusal
     }
 
     pub(crate) fn blame(&self) -> Blame {
@@ -174,7 +186,9 @@ impl From<Refusal> for Fault {
         let code = serde_json::to_value(refusal.code).unwrap_or_default();
         let detail =
             Xml::of(Namespace::TIDINGS, "Refusal", |xml| xml.attribute("code", code.as_str().unwrap_or_default()));
-        Self::new(if is_passing { Blame::Receiver } else { Blame::Sender }, refusal.message).with_detail(detail)
+        Self::new(if is_passing { Blame::Receiver } else { Blame::Sender }, refusal.message)
+            .with_detail(detail)
+            .into_refusal()
     }
 }
 
