@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::bail;
-use tidings_client::admin::{ArchiveOptions, DurableInfo, Mode, Protection, SchemaFile, TopicSearch};
+use tidings_client::admin::{ArchiveOptions, DurableInfo, Mode, Protection, SchemaFile, SoapInfo, TopicSearch};
 use tidings_client::{Admin, Client, Error, TopicInfo, TopicOptions};
 use tidings_wire::topic_of;
 use tidings_wire::units::{parse_size, show_duration, show_size};
@@ -38,6 +38,11 @@ pub(super) async fn make(client: &Client, manifest: Manifest, prune: bool) -> an
     steps.extend(access.changes);
     let mut duties = manifest.webhooks.plan(client, prune).await?;
     manifest.bridges.plan(client, &mut duties).await?;
+    // No file declares these, so they all stay.
+    for SoapInfo { duty, soap, .. } in admin.soap_resources().await? {
+        duties.durables.extend(duty.durable);
+        soap.pattern.iter().for_each(|pattern| duties.spare(pattern, None));
+    }
     steps.extend(duties.changes);
     durables.retain(|name, _| !duties.durables.contains(name));
     let mut in_use = BTreeSet::from_iter(duties.topics);

@@ -30,9 +30,9 @@ pub(super) struct Plan {
     pub(super) changes: Vec<Step>,
     /// For `--prune`.
     pub(super) deletions: Vec<Step>,
-    /// The topics that the webhooks and bridges which stay use, or send dead letters to.
+    /// The topics that the webhooks, bridges and SOAP resources which stay use, or send dead letters to.
     pub(super) topics: Vec<String>,
-    /// Those of all webhooks and bridges, which go only with them.
+    /// Those of all of them, which go only with them.
     pub(super) durables: Vec<String>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use tidings_client::Admin;
-use tidings_client::admin::{SoapReliability, SoapResource};
+use tidings_client::admin::{SoapInfo, SoapReliability, SoapResource, SoapRole};
 use tidings_wire::units::parse_duration;
 use tidings_wire::{build, check_path};
 
@@ -30,7 +30,8 @@ Examples:
   tidings soap proxy set billing --pause
   tidings soap proxy set billing --resume
 
-It changes only what it names, and ends a back-off. The calls that wait are kept.";
+It changes only what it names, and ends a back-off. The calls that wait are kept. One that is under way has 3 s to
+be answered, and is otherwise made again.";
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -97,6 +98,7 @@ pub(super) async fn run(action: Action, admin: &Admin, format: Format) -> anyhow
     let (verb, info) = match action {
         Action::Create { name, to, path, settings } => {
             let path = path.unwrap_or_else(|| format!("proxy.{name}"));
+            check_vacant(admin, &name, &path).await?;
             let proxy = settings.applied_to(build!(SoapResource { url: Some(to), pattern: Some(path) }))?;
             ("created", admin.create_soap_proxy(&name, proxy).await?)
         }
@@ -111,6 +113,20 @@ pub(super) async fn run(action: Action, admin: &Admin, format: Format) -> anyhow
     say(format_args!("{verb} {0}, at /soap/proxy/{0}", printable(&info.duty.name)));
     if format.json {
         format.show(&info)?;
+    }
+    Ok(())
+}
+
+/// Two proxies at one path would each pass every call on.
+async fn check_vacant(admin: &Admin, name: &str, path: &str) -> anyhow::Result<()> {
+    let is_rival = |SoapInfo { duty, soap, .. }: &SoapInfo| {
+        soap.role == SoapRole::Proxy && soap.pattern.as_deref() == Some(path) && duty.name != name
+    };
+    if let Some(rival) = admin.soap_resources().await?.into_iter().find(is_rival) {
+        let (rival, path) = (printable(&rival.duty.name), printable(path));
+        bail!(
+            "calls for the proxy `{rival}` wait at `{path}`, and both services would get them; choose another --path"
+        );
     }
     Ok(())
 }
