@@ -3,7 +3,9 @@
 # ruff: noqa: F811
 
 import json
+import ssl
 import subprocess
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from email import message_from_bytes
@@ -11,6 +13,7 @@ from email import message_from_bytes
 import pytest
 import requests
 import zeep
+from lossy_proxy import LossyProxy
 from lxml import etree
 from manual import run_page
 from rig import PATIENCE_SECONDS, until
@@ -30,6 +33,7 @@ from soap_rig import (  # noqa: F401
     sink,
     soap_url,
 )
+from soap_security import Thorough, configured, keys, openssl, secured  # noqa: F401
 from till import Till, add, note
 
 ONE_WAY = reference("wsa:ReplyTo", f"{WSA2005}/none")
@@ -92,6 +96,7 @@ def test_the_command_makes_changes_and_deletes_a_proxy_and_refuses_what_cannot_w
         assert cause in refusal(broker, *making, *flags)
 
     url = create(broker, till.url, "--timeout", "7s")
+    assert "`till`" in refusal(broker, "soap", "proxy", "create", "twin", "--to", till.url, "--path", "proxy.till")
     assert "nothing to change" in refusal(broker, "soap", "proxy", "set", "till")
     broker.run("soap", "proxy", "set", "till", "--pause")
     assert {"pattern": "proxy.till", "timeout_ms": 7000, "paused": True}.items() <= show(broker)["soap"].items()
@@ -102,7 +107,55 @@ def test_the_command_makes_changes_and_deletes_a_proxy_and_refuses_what_cannot_w
 
     broker.run("soap", "delete", "till")
     assert broker.run("soap", "list", "--json") == b""
-    assert f"{{{WSA2005}}}DestinationUnreachable" in post(url, request(add(1))).codes
+    assert f"{{{WSA2005}}}DestinationUnreachable" in post(url, request(add(1), ONE_WAY)).codes
+
+
+def test_pruning_spares_a_proxy_and_the_calls_that_wait_for_it(broker, till):
+    till.is_down = True
+    post(create(broker, till.url), request(note("kept"), ONE_WAY)).ok()
+    assert broker.run("apply", "-", "--prune", stdin=b"[topics.other]") == b"create topic other\n"
+    till.is_down = False
+    until(lambda: till.notes == ["kept"])
+
+
+def test_a_call_that_finds_the_topic_full_is_told_so_though_it_wants_no_reply(broker, till):
+    broker.run("topic", "create", "proxy.till", "--storage", "memory", "--max-size", "1MiB")
+    url, till.is_down = create(broker, till.url), True
+    answers = [post(url, request(note("x" * 300_000), ONE_WAY)) for _ in range(5)]
+    assert (answers[0].status, answers[-1].all("Refusal")[0].get("code")) == (202, "full")
+    till.is_down = False
+    until(lambda: show(broker)["lag"] == 0)
+    assert len(till.notes) == sum(it.status == 202 for it in answers)
+
+
+def test_a_caller_that_waits_gets_a_reply_that_there_is_no_room_to_retain(start_broker, till, tmp_path):
+    (tmp_path / "small.toml").write_text('[storage]\nretained_size = "1KiB"')
+    url = create(start_broker(HTTP, flags=["--config", tmp_path / "small.toml"]), till.url)
+    assert [post(url, request(add(1))).text("total") for _ in range(4)] == ["1", "2", "3", "4"]
+
+
+def test_a_different_call_with_a_used_id_is_refused_rather_than_given_the_first_ones_reply(broker, till):
+    url = create(broker, till.url)
+    first, other, repeat = (post(url, request(add(amount), message_id="urn:sale:1")) for amount in (1, 5, 1))
+    assert (first.text("total"), repeat.text("total"), till.amounts) == ("1", "1", [1])
+    assert other.codes[-1] == f"{{{WSA2005}}}DuplicateMessageID"
+
+
+def test_a_signed_call_reaches_a_service_by_tls_once_its_certificate_is_trusted(start_broker, keys, tmp_path):
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    openssl(tmp_path, f"req -x509 -noenc -newkey ed25519 -subj /CN=till {extensions} -keyout till.key -out till.pem")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "till.pem", tmp_path / "till.key")
+    broker = start_broker(HTTP, flags=configured(tmp_path, keys))
+    with Till(tls) as till, ThreadPoolExecutor() as pool:
+        url = create(broker, till.url)
+        text = secured(Thorough(keys), body=add(2), headers=addressed("urn:add", url), soap=SOAP11)
+        waiting = pool.submit(post, url, text)
+        until(lambda: "--ca" in (show(broker)["status"]["last_error"] or ""))
+        broker.run("soap", "proxy", "set", "till", "--ca", tmp_path / "till.pem")
+        assert (waiting.result().text("total"), len(waiting.result().all("Signature"))) == ("2", 1)
+        assert Message.of(till.next().body).all("Security") == []
+        assert "urn:till" in requests.get(f"{url}?wsdl", timeout=PATIENCE_SECONDS).text
 
 
 def test_zeep_calls_an_unchanged_service_by_that_services_wsdl(broker, till):
@@ -296,6 +349,28 @@ def test_two_proxies_back_to_back_make_each_call_once_and_in_order_though_both_a
             near = restart(near)
     assert post(url, envelope(add(2))).text("total") == "3"
     assert (till.amounts, till.notes) == ([1, 2], [str(nth) for nth in range(30)])
+
+
+def test_replies_cross_a_lossy_link_and_outlast_a_kill_during_the_call(start_broker, restart, till):
+    near, far = start_broker(HTTP), start_broker(HTTP)
+    with LossyProxy(create(far, till.url), seed=1, hurries=True) as link, ThreadPoolExecutor() as pool:
+        url = create(near, f"{link.url}/soap/proxy/till", "--reliability", "wsrm-1.1")
+        assert [post(url, envelope(add(1))).text("total") for _ in range(10)] == [str(it + 1) for it in range(10)]
+        assert link.counts.total() > link.counts["passed"]
+
+        has_begun, may_end = threading.Event(), threading.Event()
+
+        def slowly(call):
+            has_begun.set()
+            may_end.wait(PATIENCE_SECONDS)
+            return till.serve(call)
+
+        till.answer = slowly
+        waiting = pool.submit(persist, url, request(add(5)))
+        assert has_begun.wait(PATIENCE_SECONDS)
+        restart(near)
+        may_end.set()
+        assert (waiting.result().text("total"), till.amounts) == ("15", [1] * 10 + [5])
 
 
 def test_the_manual(broker, till, tmp_path):

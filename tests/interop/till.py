@@ -32,8 +32,8 @@ class Describing(Handler):
 class Till(Receiver):
     """`add` answers with the total so far, or with a fault for less than nothing. `note` is one-way."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self.RequestHandlerClass, self.answer = Describing, self.serve
         self.is_down, self.amounts, self.notes = False, [], []
 

@@ -17,6 +17,8 @@ use crate::xml::{Element, Xml, boolean};
 
 /// On a stored call that is to get a reply: the ticket for that.
 pub(super) const REPLY_HEADER: &str = "soap-reply";
+/// On such a call and on its reply: what tells that call from another with the same id.
+pub(super) const FINGERPRINT_HEADER: &str = "soap-fingerprint";
 /// On a stored call whose addressing is there only because reliable messaging needs it.
 pub(super) const SEQUENCED_HEADER: &str = "soap-sequenced";
 

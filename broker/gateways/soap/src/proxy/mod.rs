@@ -19,9 +19,9 @@ use tidings_wire::units::show_duration;
 use tidings_wire::{Code, DEAD_LETTERS, INBOX, Refusal, check_path, topic_of};
 
 pub(crate) use self::hop::fuzz;
-use self::hop::{Expectation, REPLY_HEADER};
+use self::hop::{Expectation, FINGERPRINT_HEADER, REPLY_HEADER};
 pub(crate) use self::relay::Relay;
-use self::replies::{Mailbox, Ticket};
+use self::replies::{Caller, Mailbox, Ticket};
 use crate::addressing::random_id;
 use crate::envelope::Fault;
 use crate::gateway::Site;
@@ -80,25 +80,32 @@ impl Proxy {
         let given_id = request.id().or(call.reliable_id.as_deref());
         let ticket = Ticket::new(call.session.identity(), duty.id(), &given_id.map_or_else(random_id, str::to_owned));
         let (address, id) = (ticket.address(&path), given_id.map(|_| ticket.to_string()));
-
-        let mut publication = request.work(move |request| Ok(hop::stored_call(&path, request))).await?;
-        publication.id = id;
+        let is_repeatable = id.is_some();
         let expectation = if self.is_one_way { Expectation::Nothing } else { Expectation::of(request) };
+        // A sequence knows its repeats by their numbers, and its source may write them out anew.
+        let is_compared = expectation != Expectation::Nothing && call.reliable_id.is_none();
+
+        let prepare = move |request: &Request| {
+            Ok((hop::stored_call(&path, request), is_compared.then(|| replies::fingerprint(request)).flatten()))
+        };
+        let (mut publication, fingerprint) = request.work(prepare).await?;
+        publication.id = id;
         if expectation == Expectation::Nothing {
             return Ok(vec![publication].into());
         }
         publication.headers.push(REPLY_HEADER, ticket.to_string().as_str());
+        fingerprint.iter().for_each(|it| publication.headers.push(FINGERPRINT_HEADER, it.as_str()));
 
         // Before anything is stored, so that no call is made whose caller may not read the reply.
         let mut mailbox = Mailbox::open(call.connect()?, &address).await?;
-        let request = request.clone();
+        let caller = Caller { request: request.clone(), fingerprint, limits };
         if let Some(reply) = mailbox.take() {
-            return Ok(Outcome { later: Some(Box::pin(reply.answer(request, limits))), ..Outcome::default() });
+            return Ok(Outcome { later: Some(Box::pin(reply.answer(caller))), ..Outcome::default() });
         } else if expectation == Expectation::Posted {
             return Ok(vec![publication].into());
         }
         let patience = Duration::from_millis(proxy.timeout_ms);
-        let later = async move { mailbox.wait(patience).await?.answer(request, limits).await };
+        let later = async move { mailbox.wait(patience, is_repeatable).await?.answer(caller).await };
         Ok(Outcome { later: Some(Box::pin(later)), ..vec![publication].into() })
     }
 
@@ -106,7 +113,7 @@ impl Proxy {
         call.broker().soap_proxy(&self.name).await.map_err(|refusal| match refusal.code {
             Code::NotFound => {
                 let reason = format_args!("there is no proxy `{:.200}`; see `tidings soap list`", self.name);
-                request.addressing_faults().unreachable(reason)
+                request.addressing_faults().unreachable(reason).into_refusal()
             }
             _ => refusal.into(),
         })

@@ -13,7 +13,7 @@ use tidings_wire::{Code, Limits, MessageId, Record, Refusal};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use super::hop::{self, Docket, Leg, SEQUENCED_HEADER};
+use super::hop::{self, Docket, FINGERPRINT_HEADER, Leg, SEQUENCED_HEADER};
 use super::replies::{self, Mailbox, Ticket};
 use crate::addressing::{Addressing, derived_id};
 use crate::envelope::{Blame, Complaint, Envelope, Fault, Outgoing, Soap};
@@ -173,7 +173,11 @@ impl Returns {
         let stored = ticket.as_ref().map(|ticket| {
             let kept = if matches!(record.id(), MessageId::Given(_)) { REPLY_KEPT } else { NAMELESS_REPLY_KEPT };
             let (id, retained_until) = (Some(format!("{ticket}/reply")), Some(HOST_CLOCK.estimate().after(kept)));
-            Publication { id, retained_until, ..replies::stored(&ticket.address(path), reply.as_ref()) }
+            let mut stored = replies::stored(&ticket.address(path), reply.as_ref());
+            if let Some(fingerprint) = record.headers().get(FINGERPRINT_HEADER) {
+                stored.headers.push(FINGERPRINT_HEADER, fingerprint);
+            }
+            Publication { id, retained_until, ..stored }
         });
         let is_waited_for = ticket.is_some() && asked.as_ref().is_none_or(|it| it.destination(false).is_anonymous());
         let is_wanted = !is_waited_for && (ticket.is_some() || failure.is_some());

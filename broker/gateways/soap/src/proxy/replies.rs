@@ -17,7 +17,7 @@ use crate::addressing::Addressing;
 use crate::envelope::{Complaint, Envelope, Fault, Outgoing, Part};
 use crate::publish::{ACTION_HEADER, Publication};
 use crate::request::Request;
-use crate::xml::{Namespace, Xml};
+use crate::xml::{Element, Namespace, Xml};
 
 /// The identity of every caller of a broker without a KMC.
 const ANYBODY: &str = "anybody";
@@ -63,20 +63,42 @@ pub(super) fn action_of(reply: &Envelope) -> Option<String> {
     Addressing::of(reply).map(|it| it.action).filter(|it| !it.is_empty()).or_else(|| reply.http_action.clone())
 }
 
-/// The record of one that has been published.
+/// A digest of what a call with an id asks for. The id is in it so that a sealed Body cannot be guessed from it.
+pub(super) fn fingerprint(request: &Request) -> Option<String> {
+    let mut hasher = blake3::Hasher::new();
+    let payloads = request.envelope.body().children().map(Element::source);
+    for text in [request.id()?, request.action().unwrap_or_default()].into_iter().chain(payloads) {
+        hasher.update(text.as_bytes()).update(&[0]);
+    }
+    Some(hasher.finalize().to_hex()[..32].to_owned())
+}
+
+/// Who is to be given a reply.
+pub(super) struct Caller {
+    pub(super) request: Arc<Request>,
+    pub(super) fingerprint: Option<String>,
+    pub(super) limits: Limits,
+}
+
+/// The record of a reply that has been published.
 pub(super) struct Reply(Bytes);
 
 impl Reply {
     /// What the caller is told.
-    pub(super) async fn answer(self, request: Arc<Request>, limits: Limits) -> Result<Option<Outgoing>, Fault> {
+    pub(super) async fn answer(self, caller: Caller) -> Result<Option<Outgoing>, Fault> {
         if self.0.len() <= Envelope::QUICK_BYTES {
-            return self.read(&request, &limits);
+            return self.read(&caller);
         }
-        tokio::task::spawn_blocking(move || self.read(&request, &limits)).await?
+        tokio::task::spawn_blocking(move || self.read(&caller)).await?
     }
 
-    fn read(&self, request: &Request, limits: &Limits) -> Result<Option<Outgoing>, Fault> {
+    fn read(&self, Caller { request, fingerprint, limits }: &Caller) -> Result<Option<Outgoing>, Fault> {
         let Ok(record) = Record::read(&self.0) else { return Ok(None) };
+        let answered = record.headers().get(hop::FINGERPRINT_HEADER);
+        if answered.zip(fingerprint.as_ref()).is_some_and(|(answered, asked)| answered.to_string() != *asked) {
+            let reason = "a different call has had this wsa:MessageID, so this one is not made; give it a new id";
+            return Err(request.addressing_faults().invalid_header("MessageID", "DuplicateMessageID", reason));
+        }
         let Ok(mut envelope) = Envelope::parse(record.body(), limits) else { return Ok(None) };
         envelope.parts = Part::all_of(&record, &self.0).collect();
         let action = record.headers().get(ACTION_HEADER).map(|it| it.to_string());
@@ -110,7 +132,7 @@ impl Mailbox {
     }
 
     /// For a call that has been stored.
-    pub(super) async fn wait(mut self, patience: Duration) -> Result<Reply, Refusal> {
+    pub(super) async fn wait(mut self, patience: Duration, is_repeatable: bool) -> Result<Reply, Refusal> {
         let arrival = async {
             loop {
                 match self.take() {
@@ -120,11 +142,12 @@ impl Mailbox {
             }
         };
         timeout(patience, arrival).await.unwrap_or_else(|_| {
-            let cause = format_args!(
-                "the service has not answered within {}. The call is stored, and will be made; repeat it with the same \
-                 wsa:MessageID to get its reply",
-                show_duration(patience)
-            );
+            let advice = match is_repeatable {
+                true => "a repeat with the same wsa:MessageID gets its reply, for up to an hour after it is made",
+                false => "it has no wsa:MessageID that counts, so to send it again would be a second call",
+            };
+            let patience = show_duration(patience);
+            let cause = format!("no reply has come within {patience}. The call is stored, and is made once; {advice}");
             Err(Refusal::new(Code::Unavailable, cause))
         })
     }
