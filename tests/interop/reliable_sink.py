@@ -18,6 +18,7 @@ class ReliableSink(socketserver.ThreadingTCPServer):
 
     `arrived` has the text of each `n` element that it has passed on, and `heard` the names of the protocol's own
     messages. `interfere` is given each message, and may return a status, headers and a body to answer instead.
+    `acknowledges` says which requests get an acknowledgement, by their actions' names, and `life` is the `Expires`.
     """
 
     daemon_threads = True
@@ -26,7 +27,7 @@ class ReliableSink(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.sequences, self.arrived, self.heard = {}, [], []
-        self.interfere, self.defers = lambda message: None, False
+        self.interfere, self.acknowledges, self.life = lambda message: None, lambda action: True, None
         self.changed = threading.Condition()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -56,8 +57,8 @@ class ReliableSink(socketserver.ThreadingTCPServer):
         if action == "CreateSequence":
             self.heard.append(action)
             self.sequences[name := uuid.uuid4().urn] = set()
-            response = f"<CreateSequenceResponse xmlns='{rm}'><Identifier>{name}</Identifier></CreateSequenceResponse>"
-            return 200, "", response
+            terms = f"<Identifier>{name}</Identifier>" + (f"<Expires>{self.life}</Expires>" if self.life else "")
+            return 200, "", f"<CreateSequenceResponse xmlns='{rm}'>{terms}</CreateSequenceResponse>"
         identifier, number = message.all("Identifier")[0], message.text("MessageNumber")
         rm, numbers = etree.QName(identifier).namespace, self.sequences.get(identifier.text)
         if numbers is None:
@@ -69,10 +70,11 @@ class ReliableSink(socketserver.ThreadingTCPServer):
             self.pass_on(message)
         if action == "TerminateSequence":
             del self.sequences[identifier.text]
-        if number and self.defers:
+        if not self.acknowledges(action):
             return 202, "", ""
         ranges = "".join(f"<AcknowledgementRange Lower='{low}' Upper='{high}'/>" for low, high in runs(numbers))
         content = f"<Identifier>{identifier.text}</Identifier>{ranges or '<None/>'}"
+        content += "<Final/>" * (action == "CloseSequence")
         return 200, f"<SequenceAcknowledgement xmlns='{rm}'>{content}</SequenceAcknowledgement>", ""
 
     def answer_group(self, message):

@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 import itertools
 import re
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from lxml import etree
 from manual import run_page
 from rig import until
 from soap_java import cxf  # noqa: F401
-from soap_rig import HTTP, SOAP11, SOAP12, WSA2004, WSA2005, broker, reference, replay, sink, soap_url  # noqa: F401
+from soap_rig import HTTP, SOAP11, SOAP12, WSA2004, WSA2005, broker, envelope, post, reference, replay, sink, soap_url  # noqa: F401
 from soap_sequences import RM10, RM11, Sequence, acknowledged, numbers, sequence_fault
 
 WSNT = "http://docs.oasis-open.org/wsn/b-2"
@@ -86,6 +87,17 @@ def test_faults_have_their_form_in_each_version_of_soap(broker):
         assert forbidden.codes[-1] == f"{{{rm}}}CreateSequenceRefused"
         assert sequence_fault(sequence.create().send(2**64)) == "MessageNumberRollover"
         assert "counts from 1" in sequence.send(0).reason
+
+
+def test_a_create_sequence_needs_a_message_id_only_if_its_reply_is_posted(broker, sink):
+    def create(headers):
+        body = f"<r:CreateSequence>{reference('r:AcksTo', f'{WSA2005}/anonymous')}</r:CreateSequence>"
+        headers += f"<wsa:Action>{RM11}/CreateSequence</wsa:Action>"
+        return post(soap_url(broker, "publish/counts"), envelope(body, headers, prefixes={"r": RM11}))
+
+    assert create("").ok().payload.tag == f"{{{RM11}}}CreateSequenceResponse"
+    create(reference("wsa:ReplyTo", sink.url))
+    assert "MessageID" in sink.message().reason
 
 
 def test_acknowledgements_go_to_acks_to(broker, sink):
@@ -189,10 +201,16 @@ def test_a_sender_may_use_any_broker_of_a_cloud_and_outlives_one(start_cloud):
 
 
 def test_cxf_publishes_and_subscribes_in_each_of_its_pairings(broker, sink, cxf):
-    output = cxf.run("ReliableSender", soap_url(broker, "").rstrip("/"), sink.url)
-    for pairing in ("default", "rm10-wsa2005", "rm11"):
-        assert numbers(broker, pairing) == list(range(1, 11))
-        assert f"{pairing}: all acknowledged" in output
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        decoupled = f"http://127.0.0.1:{free.getsockname()[1]}/back"
+    broker.run("webhook", "allow", decoupled)
+    with LossyProxy(broker.url("http"), seed=20, share=0.3) as proxy:
+        urls = (soap_url(broker, "").rstrip("/"), sink.url, decoupled, f"{proxy.url}/soap")
+        output = cxf.run("ReliableSender", *urls)
+    assert proxy.counts["dropped"] and proxy.counts["unanswered"]
+    for name in ("default", "rm10-wsa2005", "rm11", "lossy"):
+        assert numbers(broker, name) == list(range(1, 11))
+        assert f"{name}: all acknowledged" in output
     assert (output.count("SubscribeResponse"), broker.run("durable", "list").count(b"soap:")) == (6, 6)
 
 

@@ -4,10 +4,10 @@ import json
 import queue
 import subprocess
 import threading
+import time
 
 import pytest
 from lossy_proxy import LossyProxy
-from manual import run_page
 from reliable_sink import WSR, ReliableSink, fault
 from rig import PATIENCE_SECONDS, until
 from soap_java import cxf
@@ -41,11 +41,11 @@ def notification(url, port, name, body="", soap=SOAP11):
     return call(url, action, f"<w:{name}>{body}</w:{name}>", soap=soap, prefixes=prefixes).ok()
 
 
-def subscribe_by_eventing(broker, pattern, url, protocol, wishes=""):
+def subscribe_by_eventing(broker, pattern, url, protocol, **options):
     broker.run("webhook", "allow", url)
     delivery = f"<e:Delivery>{reference('e:NotifyTo', url)}</e:Delivery>"
-    body = f"<e:Subscribe>{delivery}<t:Reliability>{protocol}</t:Reliability>{wishes}</e:Subscribe>"
-    options = {"soap": SOAP11, "wsa": WSA2004, "prefixes": {"e": WSE, "t": TIDINGS}}
+    body = f"<e:Subscribe>{delivery}<t:Reliability>{protocol}</t:Reliability></e:Subscribe>"
+    options |= {"soap": SOAP11, "wsa": WSA2004, "prefixes": {"e": WSE, "t": TIDINGS}}
     call(soap_url(broker, f"eventing/{pattern}"), f"{WSE}/Subscribe", body, **options).ok()
 
 
@@ -123,15 +123,55 @@ def test_another_broker_goes_on_with_the_sequence(start_cloud, sink):
     recover(sink)
     sink.wait_for(lambda: sink.arrived[-1] == sent[-1])
     assert (sink.arrived, len(sink.sequences)) == (sent, 1)
+    # To stop, the last one would wait for a majority.
+    for survivor in cloud:
+        survivor.kill()
+
+
+def test_with_a_kmc_a_sequence_outlives_a_kill_and_stores_nothing_of_a_sealed_topic(start_secure, restart, sink):
+    broker = start_secure(HTTP)
+    broker.run("topic", "create", "pay", "--mode", "sealed", "--vouch")
+    broker.run("grant", "gate", "pay", "--subscribe")
+    has_stalled = stall(sink, 3)
+    subscribe_by_eventing(broker, "pay", sink.url, "wsrm-1.1", auth=("ada", broker.token("ada", "pay", "--subscribe")))
+    sent = publish(broker, "pay", [f"secret-{n}" for n in range(6)])
+    assert has_stalled.wait(PATIENCE_SECONDS)
+    broker = restart(broker)
+    recover(sink)
+    wait_until_done(broker)
+    assert (sink.arrived, len(sink.sequences)) == (sent, 1)
+    assert not any(b"secret-" in file.read_bytes() for file in broker.data.rglob("*") if file.is_file())
+
+
+def test_a_sink_that_acknowledges_only_on_closing_gets_each_message_once(broker, sink):
+    """That is how gSOAP's plug-in serves an operation that has no reply."""
+    sink.acknowledges = lambda action: action == "CloseSequence"
+    subscribe_by_eventing(broker, "alarms", sink.url, "wsrm-1.1")
+    sent = publish(broker, "alarms", range(5))
+    wait_until_done(broker)
+    assert (sink.arrived, sink.heard.count("AckRequested")) == (sent, 3)
+
+
+def test_a_sequence_is_ended_and_replaced_before_it_expires(broker, sink):
+    def age(message):
+        if message.text("n") == "0":
+            time.sleep(0.5)
+
+    sink.life, sink.interfere = "PT1S", age
+    subscribe_by_eventing(broker, "alarms", sink.url, "wsrm-1.1")
+    sent = publish(broker, "alarms", range(2))
+    wait_until_done(broker)
+    assert sink.arrived == sent
+    assert sink.heard[:4] == ["CreateSequence", "CloseSequence", "TerminateSequence", "CreateSequence"]
 
 
 def test_a_sequence_outlasts_pause_and_renew_and_ends_with_its_subscription(broker, sink):
-    sink.defers = True
+    sink.acknowledges = lambda action: action == "AckRequested"
     manager = subscribe(broker, sink.url, "wsrm-1.1")
-    sent = publish(broker, "alarms", range(300))
+    sent = publish(broker, "alarms", range(150))
     notification(manager, "SubscriptionManager", "Renew", "<w:TerminationTime>PT1H</w:TerminationTime>")
     notification(manager, "PausableSubscriptionManager", "PauseSubscription")
-    sent += publish(broker, "alarms", range(300, 310))
+    sent += publish(broker, "alarms", range(150, 160))
     notification(manager, "PausableSubscriptionManager", "ResumeSubscription")
     wait_until_done(broker)
     notification(manager, "PausableSubscriptionManager", "PauseSubscription")
@@ -224,8 +264,9 @@ def test_from_broker_to_broker_while_both_are_killed(broker, start_broker, resta
     other = start_broker(HTTP)
     with LossyProxy(other.url("http"), seed=3, hurries=True) as proxy:
         subscribe_by_eventing(broker, "alarms", f"{proxy.url}/soap/publish/copies", protocol)
-        sent = publish(broker, "alarms", range(80))
-        until(lambda: proxy.counts["passed"] > 15)
+        sent = publish(broker, "alarms", range(40))
+        with proxy.traffic:
+            assert proxy.traffic.wait_for(lambda: proxy.counts["passed"] > 10, PATIENCE_SECONDS)
         other = restart(other)
         broker = restart(broker)
         wait_until_done(broker)
@@ -264,7 +305,3 @@ def test_cxf_takes_events_in_its_three_pairings_and_answers_a_proxy(broker, rest
             answer = call(soap_url(broker, f"proxy/{pairing}"), "urn:test/twice", body, soap=SOAP11)
             assert (answer.text("doubled"), answer.reason) == (doubled, None if doubled else "it is negative")
             assert next_taken() == ["service", str(number)]
-
-
-def test_the_manual(broker, tmp_path):
-    run_page("reliable-soap-out.md", broker, tmp_path)

@@ -24,7 +24,10 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 impl Messaging<'_> {
     pub(super) async fn create(&mut self, create: Element<'_>) -> Answer {
-        self.request.check_repliable()?;
+        // gSOAP sends no MessageID unless it is given one, and the HTTP answer needs none to find its request.
+        if self.request.addressing.as_ref().is_some_and(|it| !it.destination(false).is_anonymous()) {
+            self.request.check_repliable()?;
+        }
         let (rm, wsrm, faults, now) = (self.rm, self.rm.namespace(), self.faults, HOST_CLOCK.estimate());
         let invalid = || faults.create_refused("wsrm:Expires is a duration, such as PT1H, or PT0S for no end");
         let life = create.child(wsrm, "Expires").map(|it| read_duration(&it.text(), now).ok_or_else(invalid));

@@ -64,13 +64,15 @@ impl Dialect {
     /// A sequence for messages like this one, and the request that the sink must first grant, if there is one.
     pub(super) fn propose(self, first: &Outgoing, has_replies: bool, now: Timestamp) -> (Sequence, Option<Outgoing>) {
         let (id, to) = (format!("urn:uuid:{}", random_id()), first.route.as_ref().map(|route| route.to.clone()));
-        let mut sequence = Sequence { id, next: 0, has_gap: false, soap: first.soap, to, term: None, offer: None };
+        let mut sequence =
+            Sequence { id, first: 0, next: 0, has_gap: false, soap: first.soap, to, term: None, offer: None };
         let Self::Messaging(rm, wsa) = self else {
             return (Sequence { term: Some(Term::lasting(GROUP_LIFE, now)), ..sequence }, None);
         };
         let wsa = wsa.or(first.route.as_ref().map(|route| route.wsa)).unwrap_or(Wsa::V2005);
         sequence.to.get_or_insert_with(|| Reference::anonymous(wsa)).wsa = wsa;
-        (sequence.next, sequence.offer) = (1, has_replies.then(|| Offer { id: sequence.id.clone(), replies: 0 }));
+        (sequence.first, sequence.next) = (1, 1);
+        sequence.offer = has_replies.then(|| Offer { id: sequence.id.clone(), replies: 0 });
         let (wsrm, anonymous) = (rm.namespace(), Reference::anonymous(wsa));
         let body = Xml::of(wsrm, "CreateSequence", |xml| {
             anonymous.write(wsrm, "AcksTo", xml);
@@ -135,6 +137,14 @@ impl Dialect {
             });
         });
         message
+    }
+
+    /// The same, by closing the sequence if the protocol can.
+    pub(super) fn last_inquiry(self, sequence: &Sequence, last: u64) -> Outgoing {
+        let Self::Messaging(rm @ Rm::V11, _) = self else { return self.inquiry(sequence, last) };
+        let mut body = Xml::default();
+        rm.write_about("CloseSequence", &sequence.id, &mut body, |_| {});
+        own_message(sequence, rm.action("CloseSequence"), body)
     }
 
     /// What acknowledges the replies when no other message goes.
@@ -210,7 +220,7 @@ fn read_messaging(rm: Rm, answer: &Envelope, sequence: &Sequence) -> Reading {
     let (wsrm, mut reading) = (rm.namespace(), Reading::default());
     for header in answer.headers() {
         if let Some(acknowledgement) = Acknowledgement::read(header).filter(|it| it.id == sequence.id) {
-            if acknowledgement.is_final {
+            if acknowledgement.is_final || answer.payload().is_some_and(|it| it.is(wsrm, "CloseSequenceResponse")) {
                 reading.objection = Some((Objection::ToSequence, "the receiver has closed the sequence".into()));
             } else if header.child(wsrm, "Nack").is_some() {
                 reading.objection = Some((Objection::Passing, "the receiver answered with a Nack".into()));
@@ -247,7 +257,7 @@ fn read_reliability(answer: &Envelope, group: &Sequence, was_inquiry: bool) -> R
     }
     let objection = fault.and_then(|code| {
         let objection = match code.as_str() {
-            "GroupAborted" | "OutOfOrderSequenceExpired" => Objection::ToSequence,
+            "GroupAborted" => Objection::ToSequence,
             _ if was_inquiry => return None,
             "InvalidMessageId" => Objection::ToSequence,
             "PermanentProcessingFailure" => Objection::ToMessage,
@@ -280,6 +290,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn only_what_is_said_of_its_own_sequence_counts(own in 1..u64::MAX, other in 1..u64::MAX) {
             let expected = Reading { received: Some(Numbers::from_iter([1..=own])), ..Reading::default() };

@@ -15,7 +15,8 @@ use super::dialect::Dialect;
 use super::link::{Link, News, tell};
 use super::lot::{Arrival, History, Mark};
 use super::note::Page;
-use super::source::{Outcome, Source, Step};
+use super::source::Source;
+use super::step::{Outcome, Step};
 use crate::outlet::{Ending, Outlet, Parcel, Tray};
 
 /// What one note numbers, unless a single parcel has more messages.
@@ -151,7 +152,12 @@ impl Driver {
                 self.owes_acknowledgement = false;
                 self.link.transmit(&front, sequence).await?
             }
-            (Step::Ask, Some(sequence), Some(last)) => self.link.ask(&front, sequence, last).await?,
+            (Step::Ask, Some(sequence), Some(last)) => {
+                self.link.ask(&self.link.dialect.inquiry(sequence, last), &front, sequence).await?
+            }
+            (Step::Close, Some(sequence), Some(last)) => {
+                self.link.ask(&self.link.dialect.last_inquiry(sequence, last), &front, sequence).await?
+            }
             (Step::Create, ..) => match self.link.create(&front).await? {
                 Ok(sequence) => {
                     self.source.created(sequence);

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::dialect::{Dialect, Objection, Reading};
 use super::note::Sequence;
-use super::source::{Outcome, Report};
+use super::step::{Outcome, Report};
 use crate::envelope::Outgoing;
 use crate::outlet::{LOOK_EVERY, Outlet, Parcel};
 use crate::post::{Answer, Post};
@@ -123,9 +123,14 @@ impl Link {
         Ok(news)
     }
 
-    /// Asks about the numbers up to `last`. The first of them stands for `front`.
-    pub(super) async fn ask(&mut self, front: &Arc<Parcel>, sequence: &Sequence, last: u64) -> Result<News, Refusal> {
-        let answer = match self.exchange(&self.dialect.inquiry(sequence, last)).await {
+    /// Asks what has arrived. The sequence's next number stands for `front`.
+    pub(super) async fn ask(
+        &mut self,
+        question: &Outgoing,
+        front: &Arc<Parcel>,
+        sequence: &Sequence,
+    ) -> Result<News, Refusal> {
+        let answer = match self.exchange(question).await {
             Ok(answer) => answer,
             Err(news) => return Ok(news),
         };
@@ -151,6 +156,8 @@ impl Link {
         news: &mut News,
     ) -> Result<(), Refusal> {
         let highest = news.report.received.as_ref().and_then(|it| it.last()).map(|range| *range.end());
+        // In a new sequence the call would be made twice.
+        let highest = highest.filter(|_| news.report.outcome != Outcome::Forgotten);
         if news.report.outcome == Outcome::Failed {
             // The call may have arrived, but its reply is yet to be had.
             news.report.received = None;

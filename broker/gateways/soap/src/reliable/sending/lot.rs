@@ -117,9 +117,9 @@ impl<M> Lot<M> {
         self.0.iter_mut().filter(|(_, it)| matches!(it, Presence::Awaited)).for_each(|(_, it)| *it = Presence::Missing);
     }
 
-    /// From now on it stands for only those that are here.
+    /// From now on it no longer stands for those that are missing.
     pub(super) fn shrink(&mut self) {
-        self.0.retain(|(_, it)| matches!(it, Presence::Here(_)));
+        self.0.retain(|(_, it)| !matches!(it, Presence::Missing));
     }
 
     pub(super) fn remove(&mut self, is_unwanted: impl Fn(&M) -> bool) -> Vec<M> {

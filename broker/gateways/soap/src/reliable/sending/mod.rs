@@ -1,16 +1,18 @@
-//! Delivery by WS-ReliableMessaging or WS-Reliability. `docs/reliable-soap-out.md` is the manual.
+//! Delivery by WS-ReliableMessaging or WS-Reliability. `docs/reliable-soap.md` is the manual.
 //!
 //! The durable keeps the messages, and a `note` says which number stands for which `lot` of them. The `source` decides
-//! what is to be done, the `dialect` words it, and the `driver` does it.
+//! each `step`, the `dialect` words it, and the `driver` does it.
 
 mod dialect;
 mod driver;
+mod inquiry;
 mod link;
 mod lot;
 mod note;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod step;
 
 use tidings_core::Session;
 use tidings_core::duty::Duty;

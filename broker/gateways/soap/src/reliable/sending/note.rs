@@ -22,6 +22,8 @@ const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Sequence {
     pub(super) id: String,
+    /// The number with which it began.
+    pub(super) first: u64,
     /// The lowest number that is not known to have arrived.
     pub(super) next: u64,
     /// Whether a lower one was passed over, so that the sink may be waiting for it.

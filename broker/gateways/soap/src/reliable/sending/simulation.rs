@@ -7,7 +7,8 @@ use tidings_wire::Timestamp;
 
 use super::lot::{Arrival, History, Mark};
 use super::note::{Ledger, Sequence};
-use super::source::{Outcome, Report, Source, Step};
+use super::source::Source;
+use super::step::{Outcome, Report, Step};
 use crate::envelope::Soap;
 
 const TOPICS: u64 = 3;
@@ -24,6 +25,12 @@ struct Weather {
     is_mute: bool,
     /// It keeps back what comes after a gap, and says nothing of it.
     waits_for_gaps: bool,
+    /// Its protocol can close a sequence.
+    closes: bool,
+    /// It acknowledges only then.
+    is_silent: bool,
+    /// The durable may give nothing for long.
+    stalls: bool,
     /// Messages expire between runs.
     expires: bool,
     /// The sink forgets its sequences.
@@ -68,6 +75,7 @@ struct Request {
     sequence: String,
     /// `None` if it only asks.
     lot: Option<(u64, Vec<Id>)>,
+    closes: bool,
 }
 
 #[derive(Default)]
@@ -78,6 +86,7 @@ struct World {
     favourite: u64,
     note: Ledger,
     sequences: BTreeMap<String, BTreeSet<u64>>,
+    closed: BTreeSet<String>,
     delayed: Vec<Request>,
     arrived: Vec<Id>,
     expired: BTreeSet<Id>,
@@ -89,7 +98,10 @@ impl World {
         let Some(numbers) = self.sequences.get_mut(&request.sequence) else {
             return Report { outcome: Outcome::Forgotten, received: None };
         };
-        if let Some((number, lot)) = &request.lot {
+        if request.closes || self.closed.contains(&request.sequence) {
+            self.closed.insert(request.sequence.clone());
+            return Report { outcome: Outcome::Forgotten, received: Some(numbers.iter().map(|&it| it..=it).collect()) };
+        } else if let Some((number, lot)) = &request.lot {
             if self.weather.waits_for_gaps && *number > numbers.len() as u64 + 1 {
                 return Report { outcome: Outcome::Overdue, received: None };
             } else if numbers.insert(*number) {
@@ -97,6 +109,7 @@ impl World {
             }
         }
         let says = if request.lot.is_some() { self.random.u8(..8) > 0 } else { !self.weather.is_mute };
+        let says = says && !self.weather.is_silent;
         Report { outcome: Outcome::Answered, received: says.then(|| numbers.iter().map(|&it| it..=it).collect()) }
     }
 
@@ -149,16 +162,18 @@ impl World {
                 let id = self.random.u64(..).to_string();
                 self.sequences.insert(id.clone(), BTreeSet::new());
                 let (to, term, offer) = Default::default();
-                source.created(Sequence { id, next: 1, has_gap: false, soap: Soap::V12, to, term, offer });
+                source.created(Sequence { id, first: 1, next: 1, has_gap: false, soap: Soap::V12, to, term, offer });
             }
-            step @ (Step::Transmit | Step::Ask) => {
+            step @ (Step::Transmit | Step::Ask | Step::Close) => {
                 let sequence = source.sequence().expect("there is a sequence");
                 let lot = (step == Step::Transmit).then(|| (sequence.next, source.front().copied().collect()));
-                let report = self.send(Request { sequence: sequence.id.clone(), lot });
+                let closes = step == Step::Close && self.weather.closes;
+                let report = self.send(Request { sequence: sequence.id.clone(), lot, closes });
                 source.handle(report);
             }
             Step::End(sequence) => drop(self.sequences.remove(&sequence.id)),
             Step::Rest(_) => {}
+            Step::Gather if self.weather.stalls && self.random.u8(..4) == 0 => source.stop_waiting(),
             Step::Gather if self.feed(source) => {}
             Step::Gather => source.stop_waiting(),
             Step::Reattach => {
@@ -220,7 +235,7 @@ fn all() -> impl Iterator<Item = Id> {
 }
 
 fn sink_of(seed: u64) -> Weather {
-    Weather { is_mute: seed & 1 != 0, waits_for_gaps: seed & 2 != 0, ..Weather::default() }
+    Weather { is_mute: seed & 1 != 0, waits_for_gaps: seed & 2 != 0, closes: seed & 4 != 0, ..Weather::default() }
 }
 
 #[test]
@@ -228,6 +243,25 @@ fn each_message_arrives_once_and_in_order_through_losses_and_crashes() {
     for seed in 0..200 {
         assert_eq!(World::after(seed, sink_of(seed)).arrived_by_topic(), Vec::from_iter(all()), "seed {seed}");
     }
+}
+
+#[test]
+fn closing_gets_an_answer_from_a_silent_sink_and_keeps_a_stalled_durable_from_repeating() {
+    for seed in 0..200 {
+        let weather = Weather { closes: true, is_silent: seed & 4 != 0, stalls: seed & 8 != 0, ..sink_of(seed) };
+        assert_eq!(World::after(seed, weather).arrived_by_topic(), Vec::from_iter(all()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_sink_that_never_acknowledges_gets_nothing_twice() {
+    let weather = Weather { is_silent: true, ..Weather::default() };
+    let mut world = World { weather, random: Rng::with_seed(1), ..World::default() };
+    world.durable.backlog = all().collect();
+    let mut source = Source::resume(Ledger::default(), BATCH);
+    assert!((0..500).all(|_| world.step(&mut source)));
+    assert_eq!(BTreeSet::from_iter(&world.arrived).len(), world.arrived.len());
+    assert_eq!((world.arrived.is_empty(), world.sequences.len()), (false, 1));
 }
 
 #[test]

@@ -13,72 +13,17 @@ use std::time::Duration;
 use tidings_push::Backoff;
 use tidings_wire::Timestamp;
 
+use super::inquiry::{Finding, Inquiry};
 use super::lot::{Arrival, History, Lot, Mark};
 use super::note::{Ledger, Sequence};
-use crate::reliable::vocabulary::Numbers;
+use super::step::{Outcome, Report, Step};
 
 /// So many failures in a row are taken for losses on the way, and cost no wait.
 const FREE_RETRIES: u32 = 2;
 const FIRST_REST: Duration = Duration::from_millis(10);
 const LONGEST_REST: Duration = Duration::from_secs(30);
-/// A sink that answers so many requests for an acknowledgement without one is taken to give none.
-const ASKS: u32 = 3;
-/// A sink that ignores a number so often is taken to wait for an earlier one, which will never come.
-const MOST_IGNORED: u32 = 4;
 /// Of the spent messages that the durable has not given again, and probably never will.
 const MOST_SPENT: usize = 4096;
-
-/// What is to be done next.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Step {
-    /// Wait until the verdicts so far are stored, store the [ledger](Source::ledger), and call [`Source::stored`].
-    Store,
-    /// Make a sequence for the front lot, and call [`Source::created`] or [`Source::handle`].
-    Create,
-    /// Send the front lot under the sequence's next number, and call [`Source::handle`].
-    Transmit,
-    /// Ask what has arrived, and call [`Source::handle`].
-    Ask,
-    /// Tell the sink that this sequence is over, whatever comes of that.
-    End(Box<Sequence>),
-    Rest(Duration),
-    /// Wait for messages that are numbered. If none comes for long, call [`Source::stop_waiting`].
-    Gather,
-    /// Attach to the durable anew, for the topics that were left.
-    Reattach,
-    /// Wait for messages.
-    Idle,
-}
-
-/// What has come of a request.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Report {
-    pub(super) outcome: Outcome,
-    /// `None` if the answer does not say.
-    pub(super) received: Option<Numbers>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    /// There is an answer, which need not mean that the message has arrived.
-    Answered,
-    Failed,
-    /// No answer came in time.
-    Overdue,
-    /// The sink does not know the sequence, or takes nothing more in it.
-    Forgotten,
-    /// The sink has refused the lot, which is not to be sent again.
-    Refused,
-}
-
-/// What asking has shown of the front lot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Finding {
-    /// It has not arrived.
-    Absent,
-    /// The sink does not say.
-    Unsaid,
-}
 
 /// The sending end of one resource's sequences. `M` is a message.
 pub(super) struct Source<M> {
@@ -98,10 +43,10 @@ pub(super) struct Source<M> {
     /// Whether nothing may be sent before the ledger is stored.
     is_changed: bool,
     has_left_topics: bool,
-    /// How often it is yet to ask about the front lot.
-    asks: u32,
-    finding: Option<Finding>,
-    ignored: u32,
+    /// About the front lot.
+    inquiry: Inquiry,
+    /// The sink has been found to acknowledge only when a sequence is closed, as gSOAP does.
+    is_sink_mute: bool,
     failures: u32,
     backoff: Backoff,
     rest: Option<Duration>,
@@ -115,15 +60,14 @@ impl<M> Source<M> {
             sequence: ledger.sequence,
             retired: None,
             doubtful: numbered.len(),
-            asks: u32::from(!numbered.is_empty()),
+            inquiry: if numbered.is_empty() { Inquiry::default() } else { Inquiry::once() },
             numbered,
             waiting: VecDeque::new(),
             delivered: Vec::new(),
             spent: ledger.spent.into(),
             is_changed: false,
             has_left_topics: false,
-            finding: None,
-            ignored: 0,
+            is_sink_mute: false,
             failures: 0,
             backoff: Backoff::new(FIRST_REST, LONGEST_REST),
             rest: None,
@@ -211,11 +155,12 @@ impl<M> Source<M> {
             return Step::End(retired);
         } else if let Some(rest) = self.rest.take() {
             return Step::Rest(rest);
+        } else if let Some(question) = self.inquiry.step() {
+            return question;
         }
         match self.numbered.front() {
             None if std::mem::take(&mut self.has_left_topics) => Step::Reattach,
             None => Step::Idle,
-            Some(_) if self.asks > 0 => Step::Ask,
             Some(front) if front.is_awaited() => Step::Gather,
             Some(_) if self.sequence.is_none() => Step::Create,
             Some(_) => {
@@ -227,7 +172,7 @@ impl<M> Source<M> {
 
     /// Sees to it that the front lot, if there is one, is whole, awaited, or to be asked about.
     fn prepare(&mut self, now: Timestamp) {
-        while self.asks == 0 && self.numbered.front().is_some_and(|it| !it.is_whole() && !it.is_awaited()) {
+        while !self.inquiry.is_open() && self.numbered.front().is_some_and(|it| !it.is_whole() && !it.is_awaited()) {
             self.mend_front();
         }
         if self.numbered.is_empty() && !self.waiting.is_empty() {
@@ -241,18 +186,18 @@ impl<M> Source<M> {
         }
     }
 
-    /// Deals with a number of whose messages some or all have gone.
+    /// Deals with a number of whose messages some or all have gone. They may only be late, so the sink's word on
+    /// it has to be final.
     fn mend_front(&mut self) {
-        if self.doubtful > 0 && self.finding.is_none() {
-            self.asks = ASKS;
-            return;
+        if self.doubtful > 0 && self.inquiry.last_word().is_none() {
+            return self.inquiry.begin(true);
         }
         self.is_changed = true;
         if let Some(front) = self.numbered.front_mut().filter(|front| !front.is_empty()) {
             return front.shrink();
         }
         self.numbered.pop_front();
-        match (&mut self.sequence, self.finding) {
+        match (&mut self.sequence, self.inquiry.last_word()) {
             // It was never sent, so the next lot can have its number.
             _ if self.doubtful == 0 => {}
             // The sink may have later numbers, and only in this sequence would it know them again.
@@ -285,6 +230,7 @@ impl<M> Source<M> {
     pub(super) fn handle(&mut self, Report { outcome, received }: Report) -> usize {
         let has = |number| received.as_ref().is_some_and(|it| it.contains(&number));
         let was_acknowledged = self.sequence.as_ref().is_some_and(|sequence| has(sequence.next));
+        self.is_sink_mute |= was_acknowledged && outcome == Outcome::Forgotten && self.inquiry.breaks_silence();
         if outcome == Outcome::Refused {
             self.advance();
             self.is_changed = true;
@@ -297,37 +243,29 @@ impl<M> Source<M> {
             // Whether the sink counts that number as used is not known.
             Outcome::Refused if !was_acknowledged => self.retire(),
             Outcome::Forgotten => self.retire(),
-            Outcome::Refused => {}
-            _ if was_acknowledged => {
-                self.succeed();
-                return arrived;
+            _ if was_acknowledged => {}
+            _ if self.inquiry.is_open() => {
+                self.inquiry.hear(outcome, received.is_some(), self.numbered.front().is_some_and(Lot::is_whole));
             }
-            _ if self.asks > 0 => self.note_finding(outcome, received.is_some()),
             Outcome::Answered => {
-                (self.asks, self.ignored) = (ASKS, self.ignored + 1);
+                self.inquiry.note_ignored();
+                self.inquiry.begin(self.is_sink_mute && received.is_none());
                 return arrived;
             }
-            Outcome::Overdue if self.sequence.as_ref().is_some_and(|it| it.has_gap) => self.ignored += 1,
-            Outcome::Overdue | Outcome::Failed => {}
+            Outcome::Overdue if self.sequence.as_ref().is_some_and(|it| it.has_gap) => self.inquiry.note_ignored(),
+            _ => {}
         }
-        if self.asks == 0 && self.ignored >= MOST_IGNORED {
+        if was_acknowledged && outcome != Outcome::Refused {
+            self.succeed();
+            return arrived;
+        }
+        // The first number waits for none, and in a new sequence it would only arrive again.
+        if self.inquiry.is_hopeless() && self.sequence.as_ref().is_some_and(|it| it.next > it.first) {
             self.retire();
         }
         self.failures = self.failures.saturating_add(1);
         self.rest = (self.failures > FREE_RETRIES).then(|| self.backoff.fail());
         arrived
-    }
-
-    fn note_finding(&mut self, outcome: Outcome, has_said: bool) {
-        if has_said {
-            (self.asks, self.ignored, self.finding) = (0, 0, Some(Finding::Absent));
-        } else if outcome == Outcome::Answered {
-            self.asks -= 1;
-            self.finding = (self.asks == 0).then_some(Finding::Unsaid);
-        } else if self.numbered.front().is_some_and(Lot::is_whole) {
-            // To send it again asks as well.
-            self.asks = 0;
-        }
     }
 
     /// Whether the last failure was one of so many that it is more than a loss on the way.
@@ -361,7 +299,7 @@ impl<M> Source<M> {
         self.spent.drain(..self.spent.len().saturating_sub(MOST_SPENT));
         self.sequence.iter_mut().for_each(|sequence| sequence.next += 1);
         self.doubtful = self.doubtful.saturating_sub(1);
-        (self.asks, self.finding, self.ignored) = (0, None, 0);
+        self.inquiry = Inquiry::default();
         count
     }
 
@@ -369,6 +307,9 @@ impl<M> Source<M> {
     fn retire(&mut self) {
         self.is_changed |= self.sequence.is_some();
         self.retired = self.sequence.take().map(Box::new).or(self.retired.take());
-        (self.doubtful, self.asks, self.finding, self.ignored) = (0, 0, None, 0);
+        (self.doubtful, self.inquiry) = Default::default();
+        // Were those that are missing to come late, they would overtake one another.
+        self.numbered.iter_mut().for_each(Lot::shrink);
+        self.numbered.retain(|lot| !lot.is_empty() || lot.is_awaited());
     }
 }
