@@ -84,6 +84,15 @@ class Encrypted:
         self.certificate, self.cipher = certificate, cipher
 
     def apply(self, root, _):
+        context, data = self._prepare(root)
+        context.encrypt_xml(data, root.find("{*}Body"))
+
+    def piece(self, plaintext):
+        """An EncryptedData of any bytes."""
+        context, data = self._prepare(etree.Element("root"))
+        return context.encrypt_binary(data, plaintext)
+
+    def _prepare(self, root):
         manager = xmlsec.KeysManager()
         manager.add_key(xmlsec.Key.from_file(self.certificate, xmlsec.KeyFormat.CERT_PEM))
         data = xmlsec.template.encrypted_data_create(root, self.cipher, type=xmlsec.EncryptionType.CONTENT, ns="xenc")
@@ -93,7 +102,7 @@ class Encrypted:
         xmlsec.template.encrypted_data_ensure_cipher_value(key)
         context = xmlsec.EncryptionContext(manager)
         context.key = xmlsec.Key.generate(xmlsec.KeyData.AES, 128, xmlsec.KeyDataType.SESSION)
-        context.encrypt_xml(data, root.find("{*}Body"))
+        return context, data
 
 
 def refusal(answer):

@@ -14,12 +14,16 @@ import xmlsec
 import zeep
 from lxml import etree
 from manual import run_page
-from soap_rig import HTTP, SOAP11, addressed, broker, post, reference, replay, soap_url  # noqa: F401
+from soap_rig import HTTP, SOAP11, addressed, broker, post, reference, replay, sink, soap_url  # noqa: F401
 from soap_security import ORDER, WSU, Encrypted, Thorough, configured, keys, openssl, refusal, secured, signer  # noqa: F401
+from soap_sequences import WSR, replies
 from zeep.wsse.signature import Signature
 from zeep.wsse.username import UsernameToken
 
 RM = "http://docs.oasis-open.org/ws-rx/wsrm/200702"
+WSE = "http://www.w3.org/2011/03/ws-evt"
+WSNT = "http://docs.oasis-open.org/wsn/b-2"
+P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 
 
 def bodies(broker, pattern="orders"):
@@ -153,6 +157,50 @@ def test_expired_messages_and_replays_are_refused_also_after_a_restart(broker, k
     assert bodies(broker) == [ORDER] * 2
 
 
+def test_another_encoding_of_a_signature_is_a_replay_too(broker, keys):
+    url, text = soap_url(broker, "publish/orders"), secured(signer(keys, "curved"))
+    post(url, text).ok()
+    written = etree.fromstring(text).findtext(".//{*}SignatureValue")
+    value = base64.b64decode(written)
+    mirrored = value[:32] + (P256_ORDER - int.from_bytes(value[32:], "big")).to_bytes(32, "big")
+    for other in (base64.b64encode(mirrored).decode(), " ".join(written)):
+        assert "replay" in post(url, text.replace(written, other)).reason
+
+
+def test_rsa_pss(broker, keys, tmp_path):
+    root = etree.fromstring(secured(signer(keys)))
+    root.find(".//{*}SignatureMethod").set("Algorithm", "http://www.w3.org/2007/05/xmldsig-more#sha256-rsa-MGF1")
+    (tmp_path / "info").write_bytes(etree.tostring(root.find(".//{*}SignedInfo"), method="c14n", exclusive=True))
+    url = soap_url(broker, "publish/orders")
+    assert refusal(post(url, etree.tostring(root).decode())) == "FailedCheck"
+    pss = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:32"
+    openssl(tmp_path, f"dgst -sha256 -sign {keys}/client.key {pss} -out value info")
+    root.find(".//{*}SignatureValue").text = base64.b64encode((tmp_path / "value").read_bytes())
+    post(url, etree.tostring(root).decode()).ok()
+
+
+def test_a_prefix_in_a_filter_or_a_topic_must_be_signed(broker, keys, sink):
+    delivery = f"<e:Delivery>{reference('e:NotifyTo', sink.url)}</e:Delivery>"
+    consumer = reference("n:ConsumerReference", sink.url)
+    by_xpath = f'<e:Subscribe>{delivery}<e:Filter xmlns:p="urn:shop">/p:order</e:Filter></e:Subscribe>'
+    # Without its own declaration the filter would take this one.
+    shadowed = by_xpath.replace("<e:Subscribe>", '<e:Subscribe xmlns:p="urn:other" p:used="">')
+    topic = '<n:TopicExpression xmlns:tns1="urn:shop">tns1:orders</n:TopicExpression>'
+    by_topic = f"<n:Subscribe>{consumer}<n:Filter>{topic}</n:Filter></n:Subscribe>"
+    for path, action, body, prefix in [
+        ("eventing/orders", f"{WSE}/Subscribe", by_xpath, "p"),
+        ("eventing/orders", f"{WSE}/Subscribe", shadowed, "p"),
+        ("notification", "http://docs.oasis-open.org/wsn/bw-2/NotificationProducer/SubscribeRequest", by_topic, "tns1"),
+    ]:
+        url = soap_url(broker, path)
+        request = {"body": body, "headers": addressed(action, url), "prefixes": {"e": WSE, "n": WSNT}}
+        answer = post(url, secured(signer(keys), **request))
+        assert refusal(answer) == "InvalidSecurity" and f"`{prefix}`" in answer.reason
+        post(url, secured(Thorough(keys, [prefix]), **request)).ok()
+    broker.run("pub", "orders", stdin=ORDER.encode())
+    assert [sink.message().text("total") for _ in range(3)] == ["100"] * 3
+
+
 def test_of_copies_that_reach_all_brokers_at_once_one_is_taken(start_cloud, keys):
     cloud = start_cloud(HTTP)
     urls = [soap_url(broker, "publish/orders") for broker in cloud] * 2
@@ -187,6 +235,22 @@ def test_a_retransmission_is_acknowledged_and_published_once(broker, keys):
     assert bodies(broker, "**") == [ORDER]
 
 
+def test_so_is_one_by_ws_reliability_if_duplicates_are_eliminated(broker, keys):
+    url = soap_url(broker, "publish/orders")
+
+    def numbered(number, demands):
+        request = f"""<r:Request><r:MessageId groupId="mid://g"><r:SequenceNum number="{number}"/></r:MessageId>
+            <r:ExpiryTime>2100-01-01T00:00:00Z</r:ExpiryTime><r:ReplyPattern><r:Value>Response</r:Value></r:ReplyPattern>
+            <r:AckRequested/>{demands}</r:Request>"""
+        return secured(Thorough(keys), headers=request, prefixes={"r": WSR})
+
+    text = numbered(0, "<r:DuplicateElimination/>")
+    assert [replies(post(url, text)) for _ in range(2)] == [[(0, 0, None)]] * 2
+    post(url, text := numbered(1, "")).ok()
+    assert "replay" in post(url, text).reason
+    assert bodies(broker) == [ORDER] * 2
+
+
 def test_username_tokens_are_the_tokens_of_the_kmc(start_secure, tmp_path):
     (passwords := tmp_path / "passwords").write_text("# none yet\n")
     broker = start_secure(HTTP, flags=["--set", f"soap.passwords={passwords}"])
@@ -200,6 +264,12 @@ def test_username_tokens_are_the_tokens_of_the_kmc(start_secure, tmp_path):
     passwords.write_text(f"shop:old\r\nshop:{token}\r\n", encoding="utf-16")
     send(use_digest=True, nonce="once").ok()
     assert refusal(send(use_digest=True, nonce="once")) == "InvalidSecurity"
+    # The digest is the same wherever the nonce ends and the time begins.
+    text = secured(UsernameToken("shop", token, use_digest=True, nonce="moved"), stamp=None)
+    created = etree.fromstring(text).findtext(".//{*}Created")
+    for cut in range(1, len(created) + 1):
+        nonce = base64.b64encode(f"moved{created[:cut]}".encode()).decode()
+        assert refusal(post(url, text.replace("bW92ZWQ=", nonce).replace(created, created[cut:])))
     assert refusal(send(use_digest=True, created=datetime.now(UTC) - timedelta(hours=1))) == "MessageExpired"
     for answer in (send(password="wrong"), send(password="wrong", use_digest=True), send(name="admin")):
         assert refusal(answer) == "FailedAuthentication"
@@ -211,13 +281,19 @@ def test_username_tokens_are_the_tokens_of_the_kmc(start_secure, tmp_path):
     assert bodies(broker, "**") == [ORDER] * 2
 
 
-def test_without_a_kmc_username_tokens_are_passed_over(broker):
+def test_without_a_kmc_any_password_is_taken_but_no_old_token(broker):
     for use_digest in (False, True):
         client = zeep.Client(
             soap_url(broker, "publish/orders?wsdl"), wsse=UsernameToken("a", "b", use_digest=use_digest)
         )
         client.service.Publish([etree.fromstring(ORDER)])
-    assert len(bodies(broker)) == 2
+    url = soap_url(broker, "publish/orders")
+    text = secured(UsernameToken("a", "b", use_digest=True, nonce="once"), stamp=None)
+    post(url, text).ok()
+    assert "replay" in post(url, text.replace("b25jZQ==", "b25j\n<!-- -->ZQ==")).reason
+    old = UsernameToken("a", "b", use_digest=True, created=datetime.now(UTC) - timedelta(hours=1))
+    assert refusal(post(url, secured(old, stamp=None))) == "MessageExpired"
+    assert len(bodies(broker)) == 3
 
 
 def test_a_registered_certificate_logs_in_until_it_is_revoked(start_secure, keys, tmp_path):
@@ -282,6 +358,13 @@ def test_every_failure_to_decrypt_has_one_fault(start_secure, keys, tmp_path):
     answers = [post(url, it, auth=auth) for it in wrong]
     # Nor does a stranger learn that a plaintext was well-formed.
     answers += [post(url, text), post(url, secured(for_broker, headers='<h s:mustUnderstand="1"/>'))]
+    # Or that it has signed the right guess at one, which no cipher prevents.
+    by_gcm = Encrypted(keys / "broker.pem", xmlsec.Transform.AES128_GCM)
+    post(url, secured(signer(keys), by_gcm), auth=auth).ok()
+    answers.append(post(url, secured(signer(keys), by_gcm)))
+    # A plaintext stays within the element that it came in.
+    data = for_broker.piece(b"</wsse:Security><wsse:Security s:role='urn:other'>")
+    answers.append(post(url, edited(secured(), lambda it: it.find(".//{*}Security").append(data)), auth=auth))
     assert refusal(answers[0]) == "FailedCheck"
     assert len({etree.tostring(answer.root) for answer in answers}) == 1
 

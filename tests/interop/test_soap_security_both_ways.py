@@ -100,7 +100,9 @@ def test_xmlsec_verifies_replies_faults_and_each_attempt(start_broker, keys, tmp
     certificate = tmp_path / f"{name}.pem"
     certificate.write_bytes((keys / f"{name}.pem").read_bytes())
     with Sink() as sink:
-        peers = f'[[soap.peers]]\nurl = "{sink.url}/signed"\nsign = true'
+        (tmp_path / "password").write_text("<sesame>\n")
+        login = f'username = "tidings"\npassword_file = "{tmp_path}/password"'
+        peers = f'[[soap.peers]]\nurl = "{sink.url}/signed"\nsign = true\n{login}'
         broker = start_broker(HTTP, flags=configured(tmp_path, tmp_path, peers, name))
         sink.allowed_by(broker)
         url = soap_url(broker, "eventing/signed")
@@ -120,6 +122,8 @@ def test_xmlsec_verifies_replies_faults_and_each_attempt(start_broker, keys, tmp
         attempts = [sink.message(), sink.message()]
         for attempt in attempts:
             verify_envelope(attempt.root, certificate, [attempt.all("To")[0].tag, attempt.all("Timestamp")[0].tag])
+            assert (attempt.text("Username"), attempt.text("Password")) == ("tidings", "<sesame>")
+            assert attempt.all("Password")[0].get("Type").endswith("#PasswordText")
         assert attempts[0].text("MessageID") == attempts[1].text("MessageID")
         assert attempts[0].text("SignatureValue") != attempts[1].text("SignatureValue")
 

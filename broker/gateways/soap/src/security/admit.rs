@@ -3,13 +3,12 @@
 use tidings_core::{Broker, Credential, Notebook};
 use tidings_wire::{Code, Octets, Refusal, Timestamp};
 
-use super::faults::{self, Veil};
 use super::freshness::SKEW;
 use super::open::Opened;
 use super::replay::{self, Mark, Sighting};
 use super::signed::check_destination;
-use super::username::read_token;
-use super::{Keyring, Protection};
+use super::username::{credential_of, mark_of};
+use super::{Keyring, Protection, faults};
 use crate::envelope::{Envelope, Fault};
 use crate::reliable::vocabulary::{Rm, WSR};
 use crate::xml::Element;
@@ -23,7 +22,7 @@ pub(crate) struct Claims {
     marks: Vec<Mark>,
     /// Of all that it asks for, if reliable messaging would know a repeat of it.
     retransmission: Option<[u8; 32]>,
-    veil: Veil,
+    was_encrypted: bool,
     /// What its reply is to have.
     pub(crate) reply: Protection,
 }
@@ -32,23 +31,24 @@ impl Claims {
     pub(super) fn of(opened: &Opened, path: &str, keyring: &Keyring, has_kmc: bool) -> Result<Self, Fault> {
         let (now, signature) = (Timestamp::now(), opened.signature.as_ref());
         signature.map_or(Ok(()), |_| check_destination(&opened.envelope, path))?;
-        let token = opened.username_token.as_ref().filter(|_| has_kmc);
-        let (username, nonce) = token.map_or(Ok(None), |it| read_token(Element::root(it), keyring, now))?.unzip();
+        let token = opened.username_token.as_ref().map(Element::root);
+        let nonce = token.map_or(Ok(None), |it| mark_of(it, keyring.max_age, now))?;
+        let username = token.filter(|_| has_kmc).map_or(Ok(None), |it| credential_of(it, keyring))?;
         let signed_until = opened.freshness.filter(|it| it.is_signed).map(|it| it.until);
         let until = signed_until.unwrap_or(now.after(keyring.max_age).after(SKEW));
         let signed = signature.map(|it| Mark { id: it.fingerprint, until });
         let reply = Protection {
             has_timestamp: opened.freshness.is_some(),
             is_signed: signature.is_some() && keyring.key.is_some(),
-            reader: signature.map(|it| it.signer.clone()).filter(|it| opened.veil != Veil::None && it.is_rsa()),
+            reader: signature.map(|it| it.signer.clone()).filter(|it| opened.was_encrypted && it.is_rsa()),
             login: None,
         };
         Ok(Self {
             certificate: signature.map(|it| (it.signer.token_digest(), signed_until.is_some())),
             username,
-            marks: signed.into_iter().chain(nonce.flatten()).collect(),
+            marks: signed.into_iter().chain(nonce).collect(),
             retransmission: is_deduplicated(&opened.envelope).then(|| fingerprint(&opened.envelope, path)),
-            veil: opened.veil,
+            was_encrypted: opened.was_encrypted,
             reply,
         })
     }
@@ -85,9 +85,11 @@ impl Claims {
         }
     }
 
-    /// What may be said of a refusal to a caller that has not been admitted.
+    /// What may be said of a refusal to a caller that has not been admitted. One who could tell that a plaintext
+    /// has passed could work it out: by altering a CBC ciphertext, or under any cipher by signing guesses at it.
+    /// Without a KMC success tells as much.
     pub(crate) fn cover(&self, fault: Fault, broker: &Broker) -> Fault {
-        self.veil.cover(fault, broker.policy().is_some())
+        faults::hide_if(self.was_encrypted && broker.policy().is_some(), fault)
     }
 }
 

@@ -28,6 +28,43 @@ const MOST_ATTRIBUTES: usize = 256;
 /// A namespace is written again for every element that uses it and has no ancestor that does.
 const LONGEST_NAMESPACE: usize = 2048;
 
+/// A step is a byte of a prefix or a namespace that is copied or compared. A usual message takes some tens for each
+/// of its own bytes, and one that is made for it a hundred thousand, before anybody knows whose it is.
+const STEPS_PER_BYTE: usize = 1024;
+const MOST_STEPS: usize = 1 << 31;
+const STEPS_PER_LOOKUP: usize = 64;
+const STEPS_PER_COPY: usize = 16;
+
+/// What the canonical forms of one message may still take.
+pub(super) struct Allowance {
+    bytes: usize,
+    steps: usize,
+}
+
+impl Allowance {
+    /// For a message of that `length`, whose forms may have so many `bytes`.
+    pub(super) fn new(length: usize, bytes: usize) -> Self {
+        Self { bytes, steps: length.saturating_mul(STEPS_PER_BYTE).min(MOST_STEPS) }
+    }
+
+    /// For an element and all within it. Each takes `usual` steps, and more for its names and its declarations.
+    fn pay_for(&mut self, element: Element<'_>, usual: usize, depth: u32) -> Result<(), Fault> {
+        let attributes = element.attribute_namespaces().len();
+        if depth > DEEPEST {
+            return Err(faults::invalid(format_args!("what is signed may be {DEEPEST} elements deep")));
+        } else if attributes > MOST_ATTRIBUTES {
+            return Err(faults::invalid(format_args!(
+                "an element that is signed may have {MOST_ATTRIBUTES} attributes"
+            )));
+        }
+        let usual = usual + element.declarations().count() * STEPS_PER_LOOKUP;
+        let names: usize = element.attribute_namespaces().chain([element.namespace()]).map(str::len).sum();
+        let costly = || faults::invalid("what is signed has too many or too long prefixes and namespaces for its size");
+        self.steps = self.steps.checked_sub(usual + names * (STEPS_PER_COPY + attributes)).ok_or_else(costly)?;
+        element.children().try_for_each(|child| self.pay_for(child, usual, depth + 1))
+    }
+}
+
 /// The prefixes that a CanonicalizationMethod or a Transform has rendered even where no name uses them.
 pub(super) fn inclusive_prefixes<'a>(method: Option<Element<'a>>) -> Result<Vec<&'a str>, Fault> {
     let algorithm = method.and_then(|method| method.attribute("Algorithm"));
@@ -42,23 +79,27 @@ pub(super) fn inclusive_prefixes<'a>(method: Option<Element<'a>>) -> Result<Vec<
     Ok(prefixes)
 }
 
-/// An element's canonical form, of `longest` bytes at most.
-pub(super) fn canonical(element: Element<'_>, inclusive: &[&str], longest: usize) -> Result<String, Fault> {
+/// An element's canonical form.
+pub(super) fn canonical(element: Element<'_>, inclusive: &[&str], allowance: &mut Allowance) -> Result<String, Fault> {
     let in_scope = element.prefixes();
     let within = element.descendants().flat_map(Element::declarations).map(|(_, uri)| uri);
-    if in_scope.values().copied().chain(within).any(|uri| uri.len() > LONGEST_NAMESPACE) {
+    let longest = in_scope.values().copied().chain(within).map(str::len).max().unwrap_or_default();
+    if longest > LONGEST_NAMESPACE {
         return Err(faults::invalid(format_args!("a namespace that is signed may have {LONGEST_NAMESPACE} bytes")));
     } else if memchr::memchr_iter(b'<', element.source().as_bytes()).count() > MOST_TAGS {
         return Err(faults::invalid(format_args!("an element that is signed may have {MOST_TAGS} tags")));
-    } else if element.descendants().chain([element]).any(|it| it.attribute_count() > MOST_ATTRIBUTES) {
-        return Err(faults::invalid(format_args!("an element that is signed may have {MOST_ATTRIBUTES} attributes")));
     }
+    let listed: usize = inclusive.iter().map(|prefix| STEPS_PER_LOOKUP + prefix.len() + longest).sum();
+    allowance.pay_for(element, listed + in_scope.len() * STEPS_PER_LOOKUP, 1)?;
     let mut text = String::from("<scope");
     for (prefix, uri) in in_scope {
         write_xml_attribute(&["xmlns", if prefix.is_empty() { "" } else { ":" }, prefix].concat(), uri, &mut text);
     }
     text.extend([">", element.source(), "</scope>"]);
-    render(&text, inclusive, longest).ok_or_else(|| faults::invalid("what is signed is too deep or too large"))
+    let form = render(&text, inclusive, allowance.bytes);
+    let form = form.ok_or_else(|| faults::invalid("what is signed is too deep or too large"))?;
+    allowance.bytes -= form.len();
+    Ok(form)
 }
 
 /// Renders the element within the root.
@@ -94,7 +135,8 @@ mod tests {
 
     fn first_child(text: &str, inclusive: &[&str], longest: usize) -> Option<String> {
         let document = Document::read(text.as_bytes(), &Limits::default()).unwrap();
-        canonical(Element::root(&document).children().next().unwrap(), inclusive, longest).ok()
+        let mut allowance = Allowance::new(text.len(), longest);
+        canonical(Element::root(&document).children().next().unwrap(), inclusive, &mut allowance).ok()
     }
 
     #[test]
@@ -107,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_namespace_that_is_repeated_cannot_swell_the_form_past_its_bound() {
-        let text = format!("<r xmlns:p='{}'><e>{}</e></r>", "u".repeat(1000), "<p:e/>".repeat(100));
+        let text = format!("<r xmlns:p='{}'><e>{}</e></r>", "u".repeat(1000), "<p:e>some text in it</p:e>".repeat(100));
         assert_eq!(first_child(&text, &[], 100_000), None);
         assert!(first_child(&text, &[], 200_000).is_some());
     }
@@ -117,6 +159,20 @@ mod tests {
         let with = |count| format!("<r><e{}/></r>", (0..count).map(|nth| format!(" a{nth}=''")).collect::<String>());
         assert!(first_child(&with(MOST_ATTRIBUTES), &[], 1 << 20).is_some());
         assert_eq!(first_child(&with(MOST_ATTRIBUTES + 1), &[], 1 << 20), None);
+    }
+
+    #[test]
+    fn work_that_is_out_of_proportion_to_the_message_is_not_begun() {
+        let with_namespace = |length| {
+            let attributes: String = (0..200).map(|nth| format!(" p:a{nth}=''")).collect();
+            format!("<r xmlns:p='{}'><e{attributes}/></r>", "u".repeat(length))
+        };
+        assert!(first_child(&with_namespace(40), &[], 1 << 20).is_some());
+        assert_eq!(first_child(&with_namespace(2000), &[], 1 << 20), None);
+
+        let many = format!("<r><e>{}</e></r>", "<e/>".repeat(100));
+        assert!(first_child(&many, &["p"; 30], 1 << 20).is_some());
+        assert_eq!(first_child(&many, &[&"p".repeat(10_000)], 1 << 20), None);
     }
 
     #[test]

@@ -10,12 +10,12 @@ use bergshamra::crypto::keytransport::{self, OaepParams};
 use tidings_wire::Limits;
 use zeroize::Zeroizing;
 
-use super::faults::{self, Veil};
-use super::{DS, WSSE, XENC, algorithm_of, binary, ids_of};
+use super::{DS, WSSE, XENC, algorithm_of, binary, faults, ids_of};
 use crate::envelope::{Envelope, Fault};
 use crate::xml::{Element, Namespace};
 
 const XENC11: Namespace = Namespace::new("xenc11", "http://www.w3.org/2009/xmlenc11#");
+const CIPHERS: [&str; 6] = [AES128_GCM, AES192_GCM, AES256_GCM, AES128_CBC, AES192_CBC, AES256_CBC];
 /// Each takes the private key some milliseconds.
 const MOST_KEYS: usize = 4;
 /// In the Body, and again in the Security header. Each has its key looked up.
@@ -30,8 +30,6 @@ pub(super) struct Decrypter<'a> {
     listed: BTreeMap<&'a str, Option<Element<'a>>>,
     /// By their ciphertexts.
     unwrapped: BTreeMap<Vec<u8>, Option<Zeroizing<Vec<u8>>>>,
-    /// Rises once the private key has been used.
-    pub(super) veil: Veil,
 }
 
 impl<'a> Decrypter<'a> {
@@ -45,7 +43,12 @@ impl<'a> Decrypter<'a> {
             let references = holder.children().filter(|it| it.is(XENC, "ReferenceList")).flat_map(Element::children);
             listed.extend(references.filter_map(referred_id).map(|id| (id, key)));
         }
-        Ok(Self { own, keys, listed, unwrapped: BTreeMap::new(), veil: Veil::None })
+        Ok(Self { own, keys, listed, unwrapped: BTreeMap::new() })
+    }
+
+    /// Whether the private key has been used.
+    pub(super) fn has_begun(&self) -> bool {
+        !self.unwrapped.is_empty()
     }
 
     /// The envelope with plaintext in one of its elements; `None` if nothing is encrypted there. An EncryptedData that
@@ -73,19 +76,22 @@ impl<'a> Decrypter<'a> {
         }
         text.push_str(&source[copied..]);
         // The parser's own words may quote the plaintext.
-        envelope.with_text(&text, limits).map(Some).map_err(|_| faults::undecryptable())
+        let clear = envelope.with_text(&text, limits).map_err(|_| faults::undecryptable())?;
+        // Plaintexts that close the element around them could put one that was intercepted wherever it is quoted.
+        let rest = |envelope: &Envelope, element: Element<'_>| envelope.text().len() - element.span().end;
+        let same = clear.root().descendants().find(|it| it.number() == within.number());
+        match same.map(|it| rest(&clear, it)) == Some(rest(envelope, within)) {
+            true => Ok(Some(clear)),
+            false => Err(faults::undecryptable()),
+        }
     }
 
     fn plaintext(&mut self, data: Element<'_>) -> Result<String, Fault> {
         let method = algorithm_of(data, XENC, "EncryptionMethod");
-        let (uri, veil) = match method {
-            Some(uri @ (AES128_GCM | AES192_GCM | AES256_GCM)) => (uri, Veil::Authenticated),
-            Some(uri @ (AES128_CBC | AES192_CBC | AES256_CBC)) => (uri, Veil::Malleable),
-            _ => return Err(faults::unsupported_algorithm(method, "AES-GCM")),
-        };
+        let uri = method.filter(|uri| CIPHERS.contains(uri));
+        let uri = uri.ok_or_else(|| faults::unsupported_algorithm(method, "AES-GCM"))?;
         let cipher = cipher::from_uri(uri).map_err(|_| faults::undecryptable())?;
         let key = self.key_of(data)?.filter(|key| key.len() == cipher.key_size());
-        self.veil = self.veil.max(veil);
         // With a wrong key the work goes on, so that its length does not tell which step has failed.
         let bytes = cipher.decrypt(key.as_ref().map_or(&[0; 32][..cipher.key_size()], |key| key), &ciphertext(data));
         let text = bytes.ok().filter(|_| key.is_some()).and_then(|bytes| String::from_utf8(bytes).ok());

@@ -43,30 +43,16 @@ pub(super) fn expired(reason: impl Display) -> Fault {
 
 /// The one answer to all that depends on a key or a plaintext, since any difference would tell of those.
 pub(super) fn undecryptable() -> Fault {
-    failed_check("the message cannot be decrypted, or what it holds is not accepted")
+    failed_check(
+        "the message cannot be decrypted, or it or its caller is not accepted; the broker's debug log says why",
+    )
 }
 
-/// How much a refusal may say of a message that has been decrypted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Veil {
-    /// Nothing was encrypted.
-    #[default]
-    None,
-    /// By GCM, under which nobody can alter a plaintext.
-    Authenticated,
-    /// By CBC. Whoever alters its ciphertext and learns whether that still gives XML can work out the plaintext.
-    Malleable,
-}
-
-impl Veil {
-    /// For a refusal that comes after the message has been opened. Without a KMC success tells as much, so it is kept.
-    pub(super) fn cover(self, fault: Fault, has_kmc: bool) -> Fault {
-        if self == Self::Malleable && has_kmc { hidden(&fault) } else { fault }
+/// Leaves the cause to the broker's operator if `is_secret`. It must not quote a plaintext.
+pub(super) fn hide_if(is_secret: bool, cause: Fault) -> Fault {
+    if !is_secret {
+        return cause;
     }
-}
-
-/// Leaves the cause to the broker's operator. It must not quote a plaintext.
-pub(super) fn hidden(cause: &Fault) -> Fault {
     tracing::debug!(reason = cause.reason(), "an encrypted SOAP message is refused");
     undecryptable()
 }

@@ -19,9 +19,14 @@ pub(super) fn fresh_until(dated: Element<'_>, max_age: Duration, now: Timestamp)
         let unreadable = || faults::invalid(format_args!("wsu:{name} must be a time such as {}", show_time(now)));
         only(dated.children(), WSU, name)?.map(|it| read_time(&it.text()).ok_or_else(unreadable)).transpose()
     };
-    let created =
-        time("Created")?.ok_or_else(|| faults::invalid(format_args!("a {} needs wsu:Created", dated.name())))?;
-    let (expires, too_old) = (time("Expires")?, created.after(max_age));
+    let expires = time("Expires")?;
+    let created = match (time("Created")?, expires) {
+        (Some(created), _) => created,
+        // It is remembered until it expires, so that has to be soon.
+        (None, Some(end)) if end <= now.after(max_age).after(SKEW) => now.after(SKEW),
+        _ => return Err(faults::invalid(format_args!("a {} needs wsu:Created", dated.name()))),
+    };
+    let too_old = created.after(max_age);
     let late = if expires.is_some_and(|end| end <= now) {
         "has expired".to_owned()
     } else if too_old <= now {
@@ -58,9 +63,15 @@ mod tests {
         assert_eq!(until("09:59:00", "10:00:01").as_deref(), Some("10:00:01"));
         assert_eq!(until("09:59:00", "23:00:00").as_deref(), Some("10:04:00"));
         assert_eq!(until("10:01:00", "").as_deref(), Some("10:06:00"));
-        for (created, expires) in
-            [("09:59:00", "10:00:00"), ("09:55:00", "23:00:00"), ("10:01:01", ""), ("", "10:01:00")]
-        {
+        assert_eq!(until("", "10:06:00").as_deref(), Some("10:06:00"));
+        for (created, expires) in [
+            ("09:59:00", "10:00:00"),
+            ("09:55:00", "23:00:00"),
+            ("10:01:01", ""),
+            ("", "10:06:01"),
+            ("", "10:00:00"),
+            ("", ""),
+        ] {
             assert_eq!(until(created, expires), None, "{created} {expires}");
         }
     }

@@ -101,8 +101,8 @@ impl Security {
         let (limits, has_kmc) = (broker.limits().clone(), broker.policy().is_some());
         let work = move || {
             let opened = open::open(&request.envelope, &keyring, &limits, Timestamp::now())?;
-            let claims =
-                Claims::of(&opened, &path, &keyring, has_kmc).map_err(|fault| opened.veil.cover(fault, has_kmc))?;
+            let claims = Claims::of(&opened, &path, &keyring, has_kmc)
+                .map_err(|fault| faults::hide_if(opened.was_encrypted && has_kmc, fault))?;
             Ok((Request::secured(opened.envelope, opened.unsigned), claims))
         };
         self.strangers.run(work).await?

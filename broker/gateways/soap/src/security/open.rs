@@ -4,11 +4,10 @@ use tidings_filter::Document;
 use tidings_wire::{Limits, Timestamp};
 
 use super::decrypt::Decrypter;
-use super::faults::{self, Veil};
 use super::freshness::fresh_until;
 use super::signed::{Unsigned, reduce};
 use super::verify::{Forms, Signature, reread, verify};
-use super::{Keyring, WSSE, WSU, XENC, only};
+use super::{Keyring, WSSE, WSU, XENC, faults, only};
 use crate::envelope::{Envelope, Fault};
 use crate::xml::Element;
 
@@ -22,7 +21,7 @@ pub(super) struct Opened {
     pub(super) signature: Option<Signature>,
     pub(super) freshness: Option<Freshness>,
     pub(super) username_token: Option<Document>,
-    pub(super) veil: Veil,
+    pub(super) was_encrypted: bool,
 }
 
 /// What a Timestamp says.
@@ -41,7 +40,7 @@ pub(super) fn open(sent: &Envelope, keyring: &Keyring, limits: &Limits, now: Tim
     }
     let decrypter = Decrypter::new(security, keyring.key.as_ref().and_then(|key| key.decrypter.as_ref()))?;
     let mut opener = Opener { keyring, limits, now, decrypter };
-    opener.open(sent).map_err(|fault| if opener.decrypter.veil == Veil::None { fault } else { faults::hidden(&fault) })
+    opener.open(sent).map_err(|fault| faults::hide_if(opener.decrypter.has_begun(), fault))
 }
 
 struct Opener<'a> {
@@ -63,13 +62,11 @@ impl Opener<'_> {
                 if let Some(clear) = self.decrypter.decrypt(&opened.envelope, opened.envelope.body(), self.limits)? {
                     opened.envelope = clear;
                 }
-                Ok(Opened { veil: self.decrypter.veil, ..opened })
+                Ok(Opened { was_encrypted: self.decrypter.has_begun(), ..opened })
             }
             Err(fault) if has_ciphertext() => {
                 let clear = self.decrypter.decrypt(envelope, envelope.body(), self.limits)?.ok_or(fault)?;
-                // A plaintext that closes the elements around it could have taken the signature away.
-                let proof = self.verify(&clear)?.ok_or_else(faults::undecryptable)?;
-                self.strip(&clear, Some(proof))
+                self.strip(&clear, self.verify(&clear)?)
             }
             Err(fault) => Err(fault),
         }
@@ -99,8 +96,8 @@ impl Opener<'_> {
                 (envelope.with_text(&text, self.limits)?, Unsigned::default())
             }
         };
-        let (freshness, veil) = (freshness.transpose()?, self.decrypter.veil);
-        Ok(Opened { envelope, unsigned, signature, freshness, username_token, veil })
+        let (freshness, was_encrypted) = (freshness.transpose()?, self.decrypter.has_begun());
+        Ok(Opened { envelope, unsigned, signature, freshness, username_token, was_encrypted })
     }
 }
 

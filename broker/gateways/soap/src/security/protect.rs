@@ -10,7 +10,7 @@ use bergshamra::crypto::digest::digest;
 use tidings_filter::write_xml_attribute;
 use tidings_wire::{Limits, Timestamp};
 
-use super::canonical::{DEFAULT_PREFIX, EC, MOST_PREFIXES, canonical};
+use super::canonical::{Allowance, DEFAULT_PREFIX, EC, MOST_PREFIXES, canonical};
 use super::certificate::X509_V3;
 use super::encrypt::{encrypt, write_key_info};
 use super::key::OwnKey;
@@ -160,15 +160,18 @@ fn with_id(element: Element<'_>) -> String {
 fn sign(envelope: &Envelope, key: &OwnKey, limits: &Limits) -> Result<Xml, Fault> {
     let tokens = envelope.header(WSSE, "Security").into_iter().flat_map(Element::children);
     let (mut references, token_id) = (Xml::default(), new_id());
+    let mut allowance = Allowance::new(envelope.text().len(), Envelope::largest(limits).saturating_mul(4));
     for element in [envelope.body()].into_iter().chain(envelope.all_headers()).chain(tokens) {
-        element.attribute_in(WSU, "Id").map_or(Ok(()), |id| write_reference(element, id, limits, &mut references))?;
+        element
+            .attribute_in(WSU, "Id")
+            .map_or(Ok(()), |id| write_reference(element, id, &mut allowance, &mut references))?;
     }
     let signed_info = Xml::of(DS, "SignedInfo", |xml| {
         xml.element(DS, "CanonicalizationMethod", |xml| xml.attribute("Algorithm", EC.uri));
         xml.element(DS, "SignatureMethod", |xml| xml.attribute("Algorithm", key.method()));
         xml.insert(&references);
     });
-    let signed_info = canonical(Element::root(&reread(signed_info.as_ref(), limits)?), &[], usize::MAX)?;
+    let signed_info = canonical(Element::root(&reread(signed_info.as_ref(), limits)?), &[], &mut allowance)?;
     let value = key.sign(signed_info.as_bytes()).ok_or_else(|| failure("signed"))?;
     let mut xml = Xml::of(WSSE, "BinarySecurityToken", |xml| {
         xml.attribute_in(WSU, "Id", &token_id);
@@ -189,13 +192,13 @@ fn sign(envelope: &Envelope, key: &OwnKey, limits: &Limits) -> Result<Xml, Fault
     Ok(xml)
 }
 
-fn write_reference(element: Element<'_>, id: &str, limits: &Limits, xml: &mut Xml) -> Result<(), Fault> {
+fn write_reference(element: Element<'_>, id: &str, allowance: &mut Allowance, xml: &mut Xml) -> Result<(), Fault> {
     // Prefixes that only values use, as those of topics and of xsi:type, are signed only if they are listed.
     let declared = element.descendants().chain([element]).flat_map(Element::declarations);
     let prefixes: BTreeSet<_> =
         declared.map(|(prefix, _)| if prefix.is_empty() { DEFAULT_PREFIX } else { prefix }).collect();
     let prefixes: Vec<_> = prefixes.into_iter().take(MOST_PREFIXES).collect();
-    let form = canonical(element, &prefixes, Envelope::largest(limits).saturating_mul(4))?;
+    let form = canonical(element, &prefixes, allowance)?;
     let value = digest(SHA256, form.as_bytes()).map_err(|_| failure("signed"))?;
     xml.element(DS, "Reference", |xml| {
         xml.attribute("URI", &format!("#{id}"));

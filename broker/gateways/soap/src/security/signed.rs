@@ -10,6 +10,9 @@ use crate::envelope::{Envelope, Fault};
 use crate::reliable::vocabulary::{Rm, WSR};
 use crate::xml::Element;
 
+/// The elements of WS-Eventing and WS-Notification whose text has prefixes.
+const EXPRESSIONS: [&str; 4] = ["Filter", "MessageContent", "Topic", "TopicExpression"];
+
 /// Which addressing headers of a signed message are not signed. They are there for its reply, and for nothing else.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Unsigned {
@@ -30,7 +33,7 @@ pub(super) fn reduce(envelope: &Envelope, forms: &Forms, limits: &Limits) -> Res
     headers.extend(envelope.all_headers().filter_map(|header| forms.get(&header.number()).map(String::as_str)));
     for header in envelope.headers().filter(|&header| !is_signed(header)) {
         match (Wsa::of(header.namespace()), header.name()) {
-            (Some(_), name @ ("Action" | "MessageID" | "RelatesTo")) => {
+            (Some(_), name @ ("Action" | "MessageID")) => {
                 unsigned.action |= name == "Action";
                 unsigned.id |= name == "MessageID";
                 headers.push_str(&header.to_xml());
@@ -47,7 +50,24 @@ pub(super) fn reduce(envelope: &Envelope, forms: &Forms, limits: &Limits) -> Res
     let header = format!("<tidings.s:Header>{headers}</tidings.s:Header>");
     let text = format!(r#"<tidings.s:Envelope xmlns:tidings.s="{soap}">{header}{body}</tidings.s:Envelope>"#);
     let unreadable = |_| faults::invalid("what is signed cannot be read as an envelope");
-    Ok((Envelope::parse(text.as_bytes(), limits).map_err(unreadable)?, unsigned))
+    let reduced = Envelope::parse(text.as_bytes(), limits).map_err(unreadable)?;
+    check_expressions(envelope.body(), reduced.body())?;
+    Ok((reduced, unsigned))
+}
+
+/// Refuses a filter or a topic that has lost a declaration, since its prefix might then mean an ancestor's namespace.
+fn check_expressions(sent: Element<'_>, signed: Element<'_>) -> Result<(), Fault> {
+    let is_expression = |it: Element<'_>| EXPRESSIONS.contains(&it.name()) && it.children().next().is_none();
+    for (sent, signed) in sent.descendants().zip(signed.descendants()).filter(|&(it, _)| is_expression(it)) {
+        let kept = signed.prefixes_in_text();
+        if let Some((prefix, _)) = sent.prefixes_in_text().iter().find(|&(prefix, uri)| kept.get(prefix) != Some(uri)) {
+            return Err(faults::invalid(format_args!(
+                "the signature does not cover the declaration of the prefix `{prefix:.100}` in {sent}; list it in the \
+                 PrefixList of the Body's InclusiveNamespaces"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Whether its sender would be misled if it were left out in silence.

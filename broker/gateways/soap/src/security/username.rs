@@ -1,7 +1,7 @@
 //! UsernameTokens, whose passwords are the KMC's tokens.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
@@ -73,18 +73,22 @@ fn logins_in(file: &[u8]) -> Result<Vec<Login>, Refusal> {
     lines_of(file).lines().zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(read).collect()
 }
 
-/// What a UsernameToken proves, and the mark of its nonce if it has one. `None` if it has no password.
-pub(super) fn read_token(
-    token: Element<'_>,
-    keyring: &Keyring,
-    now: Timestamp,
-) -> Result<Option<(Credential, Option<Mark>)>, Fault> {
+/// The mark of a UsernameToken's nonce, if it has one. Refuses a token that is not fresh.
+pub(super) fn mark_of(token: Element<'_>, max_age: Duration, now: Timestamp) -> Result<Option<Mark>, Fault> {
+    let until = token.child(WSU, "Created").map_or(Ok(now.after(max_age)), |_| fresh_until(token, max_age, now))?;
+    Ok(nonce_of(token)?.map(|nonce| Mark { id: blake3::derive_key("tidings 1 soap nonce", &nonce), until }))
+}
+
+fn nonce_of(token: Element<'_>) -> Result<Option<Vec<u8>>, Fault> {
+    let unreadable = || faults::invalid_token("a UsernameToken's Nonce must be in base 64");
+    token.child(WSSE, "Nonce").map(|nonce| binary(nonce).ok_or_else(unreadable)).transpose()
+}
+
+/// What a UsernameToken proves. `None` if it has no password.
+pub(super) fn credential_of(token: Element<'_>, keyring: &Keyring) -> Result<Option<Credential>, Fault> {
     let Some(password) = token.child(WSSE, "Password") else { return Ok(None) };
     let name = token.child(WSSE, "Username").map(Element::text).unwrap_or_default();
-    let unreadable = || faults::invalid_token("a UsernameToken's Nonce must be in base 64");
-    let nonce = token.child(WSSE, "Nonce").map(|nonce| binary(nonce).ok_or_else(unreadable)).transpose()?;
-    let created = token.child(WSU, "Created").map(Element::text);
-    let until = created.as_ref().map(|_| fresh_until(token, keyring.max_age, now)).transpose()?;
+    let (nonce, created) = (nonce_of(token)?, token.child(WSU, "Created").map(Element::text));
     let credential = match (password.attribute("Type").unwrap_or(TEXT), &nonce, &created) {
         (TEXT, ..) => token_credential(Some(&name), &password.text()),
         (DIGEST, Some(nonce), Some(created)) => {
@@ -98,9 +102,7 @@ pub(super) fn read_token(
         (DIGEST, ..) => return Err(faults::invalid_token("a PasswordDigest needs a Nonce and a wsu:Created")),
         _ => return Err(faults::unsupported_token("a Password must be of the type PasswordText or PasswordDigest")),
     };
-    let until = until.unwrap_or(now.after(keyring.max_age));
-    let mark = nonce.map(|nonce| Mark { id: blake3::derive_key("tidings 1 soap nonce", &nonce), until });
-    Ok(Some((credential, mark)))
+    Ok(Some(credential))
 }
 
 fn digest_of(nonce: &[u8], created: &str, password: &str) -> Vec<u8> {

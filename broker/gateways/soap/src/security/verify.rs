@@ -1,8 +1,10 @@
 //! Checks the signature in a Security header.
 //!
-//! bergshamra's own `verify` is not used. Its strict mode takes only a signature's ancestors and siblings, which a Body
-//! never is, and it does not give back the bytes that it has checked. The rules here are narrower: one key, and
-//! references only to the Body, to headers and to tokens.
+//! bergshamra's own `verify` is not used, so neither are its two guards. With `strict_verification` it refuses every
+//! signed Body, which is neither an ancestor nor a sibling of the signature; and it does not give back the bytes that
+//! it has checked. In place of that guard, references may only be to the envelope's Body, to headers and to tokens. In
+//! place of `trusted_keys_only`, the one key that is ever tried is that of the certificate by which the caller is then
+//! known: no KeyValue is read, and nothing is retrieved.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +13,7 @@ use bergshamra::crypto::{digest, sign};
 use tidings_filter::Document;
 use tidings_wire::Limits;
 
-use super::canonical::{canonical, inclusive_prefixes};
+use super::canonical::{Allowance, canonical, inclusive_prefixes};
 use super::{Certificate, DS, WSSE, WSU, XENC, algorithm_of, binary, faults, ids_of, only};
 use crate::envelope::{Envelope, Fault};
 use crate::xml::Element;
@@ -57,8 +59,8 @@ pub(super) fn verify(
     };
     let (written, value, key_info) = (part("SignedInfo")?, part("SignatureValue")?, part("KeyInfo")?);
     let signer = Certificate::named_by(key_info, security, known)?;
-    let text =
-        canonical(written, &inclusive_prefixes(written.child(DS, "CanonicalizationMethod"))?, LONGEST_SIGNED_INFO)?;
+    let prefixes = inclusive_prefixes(written.child(DS, "CanonicalizationMethod"))?;
+    let text = canonical(written, &prefixes, &mut Allowance::new(security.source().len(), LONGEST_SIGNED_INFO))?;
     let document = reread(&text, limits)?;
     let signed_info = Element::root(&document);
     check_value(signed_info, &text, value, &signer)?;
@@ -71,16 +73,14 @@ pub(super) fn verify(
     if references.len() > MOST_REFERENCES {
         return Err(faults::invalid(format_args!("a signature may have {MOST_REFERENCES} references")));
     }
-    let (mut forms, mut room) = (Forms::new(), Envelope::largest(limits));
+    let (mut forms, mut allowance) = (Forms::new(), Allowance::new(envelope.text().len(), Envelope::largest(limits)));
     for (reference, target) in references.iter().zip(targets(&references, envelope)?) {
         if !signable.iter().any(|it| it.number() == target.number()) || forms.contains_key(&target.number()) {
             let reason =
                 "a signature may cover the envelope's Body, its headers and its Security header's tokens, once each";
             return Err(faults::failed_check(reason));
         }
-        let form = check_digest(*reference, target, room)?;
-        room -= form.len();
-        forms.insert(target.number(), form);
+        forms.insert(target.number(), check_digest(*reference, target, &mut allowance)?);
     }
     if !forms.contains_key(&envelope.body().number()) {
         return Err(faults::failed_check("the signature must cover the envelope's Body"));
@@ -127,7 +127,7 @@ fn targets<'a>(references: &[Element<'_>], envelope: &'a Envelope) -> Result<Vec
 }
 
 /// Returns the bytes whose digest the reference gives.
-fn check_digest(reference: Element<'_>, target: Element<'_>, room: usize) -> Result<String, Fault> {
+fn check_digest(reference: Element<'_>, target: Element<'_>, allowance: &mut Allowance) -> Result<String, Fault> {
     let mut transforms = reference.child(DS, "Transforms").into_iter().flat_map(Element::children);
     let (prefixes, method) = (inclusive_prefixes(transforms.next())?, algorithm_of(reference, DS, "DigestMethod"));
     if let Some(further) = transforms.next() {
@@ -135,7 +135,7 @@ fn check_digest(reference: Element<'_>, target: Element<'_>, room: usize) -> Res
     }
     let unknown = || faults::unsupported_algorithm(method, "SHA-256");
     let method = method.filter(|uri| DIGESTS.contains(uri)).ok_or_else(unknown)?;
-    let form = canonical(target, &prefixes, room)?;
+    let form = canonical(target, &prefixes, allowance)?;
     let actual = digest::digest(method, form.as_bytes()).map_err(|_| unknown())?;
     match reference.child(DS, "DigestValue").and_then(binary) == Some(actual) {
         true => Ok(form),

@@ -69,8 +69,9 @@ impl<'a> Element<'a> {
         }
     }
 
-    pub(crate) fn attribute_count(self) -> usize {
-        self.document.attributes(self.node).len()
+    /// One for each attribute.
+    pub(crate) fn attribute_namespaces(self) -> impl ExactSizeIterator<Item = &'a str> {
+        self.document.attributes(self.node).map(move |node| self.document.namespace(node))
     }
 
     /// One without a prefix.
@@ -93,6 +94,13 @@ impl<'a> Element<'a> {
         }
         found.retain(|_, uri| !uri.is_empty());
         found
+    }
+
+    /// Those of them that its text may use.
+    pub(crate) fn prefixes_in_text(self) -> BTreeMap<&'a str, &'a str> {
+        let (text, in_scope) = (self.text(), self.prefixes());
+        let words = words_before_colons(&text).filter(|word| !word.is_empty());
+        words.filter_map(|word| in_scope.get_key_value(word)).map(|(&prefix, &uri)| (prefix, uri)).collect()
     }
 
     /// The prefixes and the namespaces that it declares itself.
