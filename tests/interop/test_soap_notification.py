@@ -135,6 +135,16 @@ def test_topics_are_written_in_the_subscribers_words_and_other_namespaces_are_ke
     assert values(current(broker, "tns:a/_x0037__x0020_up/_x0000_")) == [3]
 
 
+def test_each_message_of_a_burst_keeps_its_own_topic(broker, sink):
+    subscribe(broker, sink.url, rest=policy("<t:GroupSize>7</t:GroupSize><t:PacingInterval>PT1H</t:PacingInterval>"))
+    one, other = ' xmlns:p="urn:1"', ' xmlns:p="urn:2"'
+    sent = [(one, "p:a"), (one, "p:a"), (other, "p:a"), ("", "p:a"), ("", "a"), ("", "a/b"), (one, "a/b")]
+    message = "<n:NotificationMessage{}><n:Topic>{}</n:Topic><n:Message><v/></n:Message></n:NotificationMessage>"
+    ask(soap_url(broker, "notification"), "n:Notify", "".join(message.format(*it) for it in sent)).ok()
+    topics = [(it.nsmap.get("p"), it.text) for it in sink.message().all("Topic")]
+    assert topics == [("urn:1", "p:a")] * 2 + [("urn:2", "p:a")] + [(None, "a")] * 2 + [(None, "a/b")] * 2
+
+
 def test_a_notify_is_stored_whole_or_not_at_all(broker):
     assert notify(broker, ("tns:a/b", "<tns:v>1</tns:v>"), (None, "<v>2</v>"), soap=SOAP11).status == 202
     assert fault_of(notify(broker, ("a", "<v>3</v>"), ("a/*", "<v>4</v>"))) == "MultipleTopicsSpecifiedFault"
@@ -184,6 +194,8 @@ def test_mistakes_get_the_specifications_faults(broker, sink):
     assert resolve(try_subscribe(broker, sink.url, "<tns:Odd/>").all("UnknownFilter")[0]) == "{urn:plant}Odd"
     with Sink() as stranger:
         assert fault_of(try_subscribe(broker, stranger.url)) == "SubscribeCreationFailedFault"
+    broker.run("webhook", "allow", broker.url("http"))
+    assert "for ever" in try_subscribe(broker, soap_url(broker, "notification")).reason
     assert broker.run("durable", "list", "--json") == b""
 
 
@@ -197,6 +209,7 @@ def test_a_subscription_ends_when_its_time_is_up(broker, sink):
         return ask(manager, "n:Renew", f"<n:TerminationTime>{time}</n:TerminationTime>")
 
     assert renew("2999-01-01T01:00:00+01:00").text("TerminationTime") == "2999-01-01T00:00:00Z"
+    assert renew("PT1H").text("Action") == "http://docs.oasis-open.org/wsn/bw-2/Port/RenewResponse"
     assert fault_of(renew("-PT1S")) == "UnacceptableTerminationTimeFault"
     renew("PT0.1S").ok()
     until(lambda: len(broker.run("durable", "list", "--json").splitlines()) == 1)

@@ -8,10 +8,11 @@ from soap_rig import HTTP, Sink, broker, envelope, reference, sink, soap_url  # 
 from wsn_rig import PREFIXES, ask, fault_of, publish, subscribe, topic, values
 
 
-def register(broker, publisher=None, topics=("tns:a//.",), rest=""):
+def register(broker, publisher=None, topics=("tns:a//.",), rest="", **options):
     asked = reference("br:PublisherReference", publisher) if publisher else ""
     asked += "".join(topic(it, element="br:Topic") for it in topics)
-    return ask(soap_url(broker, "notification"), "br:RegisterPublisher", f"{asked}<br:Demand>true</br:Demand>{rest}")
+    asked += f"<br:Demand>true</br:Demand>{rest}"
+    return ask(soap_url(broker, "notification"), "br:RegisterPublisher", asked, **options)
 
 
 class Publisher(Sink):
@@ -69,6 +70,22 @@ def test_a_subscriber_of_another_protocol_at_any_broker_is_demand(start_cloud):
                 finally:
                     subscriber.terminate()
             assert publisher.asked() == ["PauseSubscription"]
+
+
+def test_with_a_kmc_anybodys_subscriber_is_demand_and_a_registration_is_its_makers(start_secure):
+    broker = start_secure(HTTP)
+    broker.run("topic", "create", "a")
+    ada = {"auth": ("ada", broker.token("ada", "a/**", "--publish"))}
+    bob = {"auth": ("bob", broker.token("bob", "a/**", "--subscribe"))}
+    with Publisher() as publisher, Sink() as sink:
+        assert register(broker, publisher.allowed_by(broker).url).codes
+        registration = register(broker, publisher.url, **ada).ok().text("Address")
+        assert publisher.asked(2) == ["Subscribe", "PauseSubscription"]
+        subscribe(broker, sink.allowed_by(broker).url, topic("tns:a/b"), **bob)
+        assert publisher.asked() == ["ResumeSubscription"]
+        assert fault_of(ask(registration, "br:DestroyRegistration", **bob)) == "ResourceUnknownFault"
+        ask(registration, "br:DestroyRegistration", **ada).ok()
+        assert publisher.asked() == ["Unsubscribe"]
 
 
 def test_a_lease_is_renewed_and_a_forgotten_subscription_is_made_again(broker):

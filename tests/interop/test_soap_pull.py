@@ -14,7 +14,7 @@ import zeep
 from lxml import etree
 from manual import run_page
 from rig import PATIENCE_SECONDS, need, until
-from soap_rig import HTTP, SOAP11, Message, broker, call, envelope, post, reference, soap_url  # noqa: F401
+from soap_rig import HTTP, SOAP11, Message, addressed, broker, call, envelope, post, reference, soap_url  # noqa: F401
 
 WSNT = "http://docs.oasis-open.org/wsn/b-2"
 TEV = "http://www.onvif.org/ver10/events/wsdl"
@@ -132,6 +132,26 @@ def test_zeep_pulls_as_onvif_does_from_the_served_wsdl(broker):
     assert durables(broker) == []
 
 
+def test_an_onvif_client_finds_out_what_there_is_and_subscribes_with_a_vendors_prefix(broker):
+    url = soap_url(broker, "notification")
+    publish(broker, "7up/door", 1)
+    notify(create(broker), 1).ok()
+    service = zeep.Client(f"{url}?wsdl").service
+    assert service.GetServiceCapabilities().WSPullPointSupport
+    properties = service.GetEventProperties()
+    assert [it.tag for it in properties.TopicSet._value_1] == ["{http://www.onvif.org/ver10/topics}_x0037_up"]
+    assert CONCRETE_SET in properties.TopicExpressionDialect
+
+    # As ONVIF's own WSDL has them.
+    action = f"{TEV}/EventPortType/GetServiceCapabilities"
+    text = envelope("<tev:GetServiceCapabilities/>", addressed(f"{action}Request", url), prefixes=PREFIXES)
+    post(url, text, headers={"content-type": f'application/soap+xml; action="{action}"'}).ok()
+
+    point = onvif_point(broker, "tns1:_x0037_up/tnsaxis:door")
+    publish(broker, "7up/door", 2)
+    assert pull(point).text("Topic") == "tns1:_x0037_up/door"
+
+
 def test_each_pull_has_all_that_was_published_before_it_and_no_more_than_it_asks_for(broker):
     point = create(broker)
     subscribe(broker, point, "a")
@@ -198,7 +218,7 @@ def test_bad_requests_get_the_specifications_faults_and_take_nothing(broker):
         assert fault(get(unknown)) == "ResourceUnknownFault"
     assert fault(try_subscribe(broker, point + "x", "a")) == "SubscribeCreationFailedFault"
     assert fault(create_onvif(broker, lease="2001-01-01T00:00:00Z")) == "UnacceptableInitialTerminationTimeFault"
-    assert fault(create_onvif(broker, topic="unbound:a")) == "InvalidTopicExpressionFault"
+    assert fault(create_onvif(broker, topic="a b")) == "InvalidTopicExpressionFault"
     assert numbers(pull(point)) == [1]
 
 
@@ -363,6 +383,9 @@ def test_with_a_kmc_it_is_its_creators_alone_and_reads_under_its_grants(start_se
         assert fault(try_subscribe(broker, point, "a", **other)) == "SubscribeCreationFailedFault"
     assert "known identities" in get(point).reason
     assert [numbers(get(point, 1, **ada)) for _ in range(3)] == [[2], [3], []]
+    broker.run("topic", "create", "secret", "--hidden")
+    [listed] = ask(soap_url(broker, "notification"), "tev:GetEventProperties", **bob).ok().all("TopicSet")
+    assert [etree.QName(it).localname for it in listed] == ["a"]
     assert "grant" in notify(point, 1, **ada).reason
     assert fault(create_onvif(broker, **bob)) == "SubscribeCreationFailedFault"
 

@@ -6,9 +6,8 @@ use tidings_filter::Document;
 use tidings_wire::Limits;
 
 use crate::envelope::{Complaint, Envelope, Label};
-use crate::eventing;
 use crate::request::Request;
-use crate::{proxy, security};
+use crate::{eventing, notification, proxy, security};
 
 /// Gives the readers a message, whose first line is its Content-Type.
 #[doc(hidden)]
@@ -26,5 +25,7 @@ pub fn fuzz(input: &[u8]) {
     eventing::fuzz(&envelope, &limits);
     crate::reliable::receiving::fuzz(&envelope);
     security::fuzz(&envelope, &limits);
-    proxy::fuzz(&Request::new(envelope));
+    let request = Request::new(envelope);
+    notification::fuzz(&request, &limits);
+    proxy::fuzz(&request);
 }

@@ -83,6 +83,11 @@ impl Request {
     pub(crate) fn reply(&self, operation: &Operation, fill: impl FnOnce(&mut Xml)) -> Outgoing {
         let (element, action) = operation.reply.map_or((None, ""), |reply| (reply.element, reply.action));
         let body = element.map(|name| Xml::of(operation.namespace, name, fill));
+        // A toolkit that knows the operation in another port type expects the reply's action in that too.
+        let foreign =
+            self.addressing.as_ref().filter(|it| it.action != operation.action && action.ends_with("Response"));
+        let stem = foreign.and_then(|it| it.action.strip_suffix("Request"));
+        let action = stem.map_or_else(|| action.to_owned(), |stem| format!("{stem}Response"));
         Outgoing::new(self.envelope.soap(), action, body.unwrap_or_default())
     }
 

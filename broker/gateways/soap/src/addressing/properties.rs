@@ -112,7 +112,8 @@ fn posted_to<'a>((header, reference): (&'static str, &'a Option<Reference>)) -> 
     reference.as_ref().filter(|it| !it.is_anonymous() && !it.is_none()).map(|it| (header, &*it.address))
 }
 
-/// An action may be an IRI, which HTTP can carry only with escapes.
+/// An action may be an IRI, which HTTP can carry only with escapes. ONVIF's WSDL leaves `Request` off a soapAction.
 fn stands_for(http_action: &str, action: &str) -> bool {
-    percent_decode_str(http_action).eq(percent_decode_str(action))
+    let is_it = |action| percent_decode_str(http_action).eq(percent_decode_str(action));
+    is_it(action) || action.strip_suffix("Request").is_some_and(is_it)
 }

@@ -13,8 +13,9 @@ use crate::xml::Element;
 
 const XPATH: &str = "http://www.w3.org/TR/1999/REC-xpath-19991116";
 /// ONVIF's subset of XPath.
-pub(crate) const ITEM_FILTER: &str = "http://www.onvif.org/ver10/tev/messageContentFilter/ItemFilter";
-/// Its clients use this prefix without declaring it.
+const ITEM_FILTER: &str = "http://www.onvif.org/ver10/tev/messageContentFilter/ItemFilter";
+pub(crate) const CONTENT_DIALECTS: [&str; 2] = [ITEM_FILTER, XPATH];
+/// ONVIF's clients use this prefix without declaring it.
 const ONVIF_SCHEMA: (&str, &str) = ("tt", "http://www.onvif.org/ver10/schema");
 
 const BAD_CONTENT: &str = "InvalidMessageContentExpressionFault";

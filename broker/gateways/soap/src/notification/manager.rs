@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::SoapRole;
 
 use super::faults::{refused, resource_unknown};
 use super::operations::{PAUSE, RESUME};
-use super::{RENEW, Terms, UNSUBSCRIBE, WSNT, broker_url, description, termination, write_termination};
+use super::{Lease, RENEW, Terms, UNSUBSCRIBE, WSNT, broker_url, description, named};
 use crate::envelope::{Fault, Outgoing};
 use crate::request::Request;
 use crate::resource::Resource;
 use crate::service::{Call, Outcome, Service};
 use crate::wsdl::{Description, Operation, Port};
-use crate::xml::time::show_time;
 
 const OPERATIONS: [&Operation; 4] = [&RENEW, &UNSUBSCRIBE, &PAUSE, &RESUME];
 
@@ -42,16 +40,12 @@ impl SubscriptionManager {
         let mut reply = request.reply(operation, |_| {});
         let was_there = match operation.name {
             "Renew" => {
-                let now = HOST_CLOCK.estimate();
-                let end = termination(payload.child(WSNT, "TerminationTime"), &call.site.shared.settings, now)?;
-                reply = request.reply(operation, |xml| {
-                    write_termination(end, xml);
-                    xml.leaf(WSNT, "CurrentTime", &show_time(now));
+                let lease = Lease::grant(named(payload, "TerminationTime"), &call.site.shared.settings)?;
+                reply = lease.reply_to(request);
+                let renewing = subscription.amend(session, |resource, terms| {
+                    (resource.expires, terms.lease_ms) = (lease.end, lease.length_ms());
                 });
-                let lease_ms = end.map(|end| end.since(now).as_millis() as u64);
-                subscription
-                    .amend(session, |resource, terms| (resource.expires, terms.lease_ms) = (end, lease_ms))
-                    .await?
+                renewing.await?
             }
             "Unsubscribe" => {
                 let deleted = subscription.delete(session).await;

@@ -2,14 +2,14 @@
 //!
 //! The broker's endpoint publishes each `message` of a Notify at the path of its topic (`topics`), makes a
 //! `subscription` of a subscriber's `interest`, finds a topic's `current` message, and takes a publisher's
-//! `registration`, which may be on `demand`.
-//! Subscriptions and registrations each have a manager, at a URL that ends with their name.
+//! `registration`, which may be on `demand`. Subscriptions and registrations each have a `lease`, and a manager at a URL
+//! that ends with their name.
 
 mod current;
 mod demand;
 mod faults;
 mod interest;
-mod lifetime;
+mod lease;
 mod manager;
 mod message;
 mod operations;
@@ -20,20 +20,25 @@ mod topics;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tidings_wire::Limits;
 
 pub(crate) use self::faults::{WSRF_R, base_fault, refused, resource_unknown};
-pub(crate) use self::interest::Interest;
-pub(crate) use self::lifetime::{termination, write_termination};
+pub(crate) use self::interest::{CONTENT_DIALECTS, Interest};
+pub(crate) use self::lease::Lease;
 use self::manager::SubscriptionManager;
-pub(crate) use self::message::{Heading, read_notify};
+pub(crate) use self::message::{Heading, read_notify, write_messages};
 use self::operations::{GET_CURRENT_MESSAGE, REGISTER_PUBLISHER, SUBSCRIBE};
 pub(crate) use self::operations::{NOTIFY, RENEW, UNSUBSCRIBE, WSNT, answered};
 use self::registration::RegistrationManager;
 pub(crate) use self::registration::{attend_to_publisher, dismiss_publisher};
 pub(crate) use self::subscription::Terms;
+pub(crate) use self::topics::write_topic_set;
+use crate::SoapSettings;
 use crate::addressing::Wsa;
 use crate::envelope::Fault;
-use crate::pull::{self, CREATE_PULL_POINT, CREATE_PULL_POINT_SUBSCRIPTION, PullPoint};
+use crate::pull::{
+    self, CREATE_PULL_POINT, CREATE_PULL_POINT_SUBSCRIPTION, GET_EVENT_PROPERTIES, GET_SERVICE_CAPABILITIES, PullPoint,
+};
 use crate::request::Request;
 use crate::service::{Call, Outcome, Service};
 use crate::wsdl::{Description, Operation, Port};
@@ -44,17 +49,20 @@ const SCHEMAS: &[&str] = &[
     Wsa::V2005.schema(),
     include_str!("../wsdl/tidings.xsd"),
     include_str!("base.xsd"),
+    include_str!("topics.xsd"),
     include_str!("brokered.xsd"),
     pull::ONVIF_SCHEMA,
 ];
 
-const OPERATIONS: [&Operation; 6] = [
+const OPERATIONS: [&Operation; 8] = [
     &NOTIFY,
     &SUBSCRIBE,
     &GET_CURRENT_MESSAGE,
     &REGISTER_PUBLISHER,
     &CREATE_PULL_POINT,
     &CREATE_PULL_POINT_SUBSCRIPTION,
+    &GET_EVENT_PROPERTIES,
+    &GET_SERVICE_CAPABILITIES,
 ];
 
 /// The service at what follows `/soap/notification/` in a URL.
@@ -83,6 +91,19 @@ pub(crate) fn payload(request: &Request) -> Element<'_> {
     request.envelope.payload().expect("its operation was told by its element")
 }
 
+/// In any namespace: clients mix up ONVIF's and WS-Notification's, and a filter must not be overlooked for that.
+pub(crate) fn named<'a>(parent: Element<'a>, name: &str) -> Option<Element<'a>> {
+    parent.children().find(|child| child.name() == name)
+}
+
+/// Gives the readers any request.
+pub(crate) fn fuzz(request: &Request, limits: &Limits) {
+    let Some(payload) = request.envelope.payload() else { return };
+    let _ = (read_notify(request, payload, None), registration::read(payload));
+    let _ = Interest::read(named(payload, "Filter"), limits);
+    let _ = Lease::grant(named(payload, "InitialTerminationTime"), &SoapSettings::default());
+}
+
 struct NotificationBroker;
 
 impl Service for NotificationBroker {
@@ -106,6 +127,8 @@ impl Service for NotificationBroker {
                 "Subscribe" => Box::pin(subscription::subscribe(call, request)).await?.into(),
                 "GetCurrentMessage" => Box::pin(current::get(call, request)).await?.into(),
                 "RegisterPublisher" => Box::pin(registration::register(call, request)).await?.into(),
+                "GetEventProperties" => Box::pin(pull::get_properties(call, request)).await?.into(),
+                "GetServiceCapabilities" => pull::get_capabilities(request).into(),
                 _ => Box::pin(pull::create(call, request)).await?.into(),
             })
         })

@@ -6,7 +6,6 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tidings_core::Broker;
 use tidings_core::duty::{Duty, SoapWork};
-use tidings_services::time::HOST_CLOCK;
 use tidings_wire::Refusal;
 use tidings_wire::admin::{SoapResource, SoapRole};
 
@@ -14,7 +13,7 @@ use super::demand::{Supplier, Turn};
 use super::faults::{base_fault, refused, resource_unknown};
 use super::operations::{DESTROY_REGISTRATION, REGISTER_PUBLISHER, WSN_BR};
 use super::topics::Topics;
-use super::{broker_url, description, payload, termination};
+use super::{Lease, broker_url, description, named, payload};
 use crate::addressing::{Reference, Wsa};
 use crate::envelope::{Fault, Outgoing};
 use crate::post::PostOffice;
@@ -36,10 +35,10 @@ struct Terms {
 
 pub(super) async fn register(call: &Call, request: &Arc<Request>) -> Result<Outgoing, Fault> {
     let (topics, demanding) = request.work(|request| read(payload(request))).await?;
-    let asked = payload(request).child(WSN_BR, "InitialTerminationTime");
+    let asked = named(payload(request), "InitialTerminationTime");
     let (name, mut resource) = (resource::new_name(SoapRole::Registration, call), SoapResource::default());
     resource.role = SoapRole::Registration;
-    resource.expires = termination(asked, &call.site.shared.settings, HOST_CLOCK.estimate())?;
+    resource.expires = Lease::grant(asked, &call.site.shared.settings)?.end;
 
     let failed = |refusal| refused(WSN_BR, FAILED, refusal);
     let consumer = Reference::new(Wsa::V2005, broker_url(&call.base));
@@ -58,10 +57,10 @@ pub(super) async fn register(call: &Call, request: &Arc<Request>) -> Result<Outg
 }
 
 /// The topics, and the publisher if it is to be asked for them.
-fn read(register: Element<'_>) -> Result<(Vec<Topics>, Option<Reference>), Fault> {
+pub(super) fn read(register: Element<'_>) -> Result<(Vec<Topics>, Option<Reference>), Fault> {
     let failed = |reason: String| base_fault(WSN_BR, FAILED, reason);
-    let named = register.children().filter(|child| child.is(WSN_BR, "Topic"));
-    let topics = named.take(MOST_TOPICS + 1).map(Topics::read).collect::<Result<Vec<_>, _>>()?;
+    let listed = register.children().filter(|child| child.is(WSN_BR, "Topic"));
+    let topics = listed.take(MOST_TOPICS + 1).map(Topics::read).collect::<Result<Vec<_>, _>>()?;
     if topics.len() > MOST_TOPICS {
         return Err(failed(format!("a registration may have {MOST_TOPICS} topic expressions")));
     }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidings_services::time::HOST_CLOCK;
 use tidings_wire::Limits;
 use tidings_wire::admin::{SoapResource, SoapRole};
 
 use super::faults::{base_fault, naming, refused};
 use super::manager::SubscriptionManager;
 use super::operations::SUBSCRIBE;
-use super::{Heading, Interest, NOTIFY, WSNT, broker_url, payload, termination, write_termination};
+use super::{Heading, Interest, Lease, NOTIFY, WSNT, broker_url, named, payload, write_messages};
 use crate::addressing::{Reference, Route, Wsa};
 use crate::envelope::{Fault, Outgoing, Soap};
 use crate::outlet::{Event, Format, Grouping};
@@ -19,7 +18,6 @@ use crate::request::Request;
 use crate::resource;
 use crate::service::Call;
 use crate::wishes::Wishes;
-use crate::xml::time::show_time;
 use crate::xml::{Element, Namespace, Xml};
 
 const FAILED: &str = "SubscribeCreationFailedFault";
@@ -55,7 +53,7 @@ impl Format for Terms {
                 let notify = Xml::of(WSNT, NOTIFY.name, |xml| {
                     xml.declare(Wsa::V2005.namespace());
                     xml.declare(Namespace::TIDINGS);
-                    events.iter().for_each(|event| self.heading.write(event, xml));
+                    write_messages(events.iter().map(|event| (&self.heading, event)), None, xml);
                     events.iter().for_each(|event| event.describe(xml));
                 });
                 Outgoing::new(self.soap, NOTIFY.action, notify)
@@ -66,11 +64,14 @@ impl Format for Terms {
 }
 
 pub(super) async fn subscribe(call: &Call, request: &Arc<Request>) -> Result<Outgoing, Fault> {
-    let (now, asked, limits) = (HOST_CLOCK.estimate(), request.clone(), call.broker().limits().clone());
+    let (asked, limits) = (request.clone(), call.broker().limits().clone());
     // Even a short filter can take long to compile.
     let read = move || Order::read(payload(&asked), &limits);
     let Order { consumer, interest, wishes, is_raw } = tokio::task::spawn_blocking(read).await??;
-    let end = termination(payload(request).child(WSNT, "InitialTerminationTime"), &call.site.shared.settings, now)?;
+    let lease = Lease::grant(named(payload(request), "InitialTerminationTime"), &call.site.shared.settings)?;
+    if consumer.address.trim_end_matches('/') == broker_url(&call.base) {
+        return Err(base_fault(WSNT, FAILED, "the consumer is this broker, which would publish each message for ever"));
+    }
 
     let mut resource = SoapResource::default();
     let name = match name_for_feeder(call, &consumer.address).await.map_err(|it| refused(WSNT, FAILED, it))? {
@@ -81,19 +82,18 @@ pub(super) async fn subscribe(call: &Call, request: &Arc<Request>) -> Result<Out
             resource::new_name(SoapRole::Notification, call)
         }
     };
-    (resource.role, resource.expires) = (SoapRole::Notification, end);
+    (resource.role, resource.expires) = (SoapRole::Notification, lease.end);
     (resource.pattern, resource.filters) = (Some(interest.pattern), interest.filters);
 
     let url = SubscriptionManager::url(&call.base, &name);
     let heading =
         Heading { subscription: Some(url.clone()), producer: Some(broker_url(&call.base)), naming: interest.naming };
-    let lease_ms = end.map(|end| end.since(now).as_millis() as u64);
+    let lease_ms = lease.length_ms();
     let terms = Terms { soap: request.envelope.soap(), consumer, is_raw, grouping: wishes.grouping, heading, lease_ms };
     resource::create(&call.session, &name, resource, &terms).await.map_err(|it| refused(WSNT, FAILED, it))?;
     Ok(request.reply(&SUBSCRIBE, |xml| {
         Reference::new(Wsa::V2005, url).write(WSNT, "SubscriptionReference", xml);
-        xml.leaf(WSNT, "CurrentTime", &show_time(now));
-        write_termination(end, xml);
+        lease.write(xml);
     }))
 }
 
@@ -113,7 +113,7 @@ impl Order {
             false => Ok(it),
         });
         let consumer = consumer.map_err(|cause| base_fault(WSNT, FAILED, format_args!("ConsumerReference {cause}")))?;
-        let interest = Interest::read(subscribe.child(WSNT, "Filter"), limits)?;
+        let interest = Interest::read(named(subscribe, "Filter"), limits)?;
 
         let mut policies = subscribe.child(WSNT, "SubscriptionPolicy").into_iter().flat_map(Element::children);
         if let Some(unknown) = policies.find(|&policy| !is_known(policy)) {

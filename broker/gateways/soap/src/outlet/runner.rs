@@ -43,9 +43,9 @@ impl Runner for Outlets {
         }))
     }
 
-    fn farewell(&self, broker: &Broker, _name: &str, work: &Work) {
+    fn farewell(&self, broker: &Broker, name: &str, work: &Work) {
         if let Ok(work) = soap_in(work) {
-            take_leave(&self.0.post_office, broker, work, Some(Ending::Cancelled));
+            take_leave(&self.0.post_office, broker, name, work, Some(Ending::Cancelled));
         }
     }
 }
@@ -83,7 +83,7 @@ impl Run<'_> {
             }
             _ => tracing::info!(duty = ?self.duty.key(), "expired"),
         }
-        take_leave(&self.shared.post_office, self.duty.broker(), self.work, ending);
+        take_leave(&self.shared.post_office, self.duty.broker(), self.duty.name(), self.work, ending);
         self.duty.ending().await;
         Ok(())
     }
@@ -111,8 +111,9 @@ impl Run<'_> {
 }
 
 /// Tells those whom it concerns that a resource is no more. One that has expired has no `ending`.
-fn take_leave(office: &PostOffice, broker: &Broker, work: &SoapWork, ending: Option<Ending>) {
+fn take_leave(office: &PostOffice, broker: &Broker, name: &str, work: &SoapWork, ending: Option<Ending>) {
     notification::dismiss_publisher(office, broker, work);
+    pull::dismiss_feeders(broker, name, work);
     if let Some(message) = ending.and_then(|ending| format_of(work).ok()??.farewell(&ending)) {
         office.send_later(broker, message);
     }

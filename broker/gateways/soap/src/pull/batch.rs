@@ -8,7 +8,7 @@ use tidings_wire::{Limits, Timestamp};
 
 use super::source::Source;
 use crate::envelope::Part;
-use crate::notification::Heading;
+use crate::notification::{Heading, write_messages};
 use crate::outlet::Event;
 use crate::xml::Xml;
 
@@ -101,15 +101,11 @@ impl Batch {
     /// This reads each message. One at the path `inbox` was posted to the point, and has the topic that it came with.
     pub(super) fn write(&self, headings: &[Heading], inbox: &str, limits: &Limits) -> Contents {
         let mut contents = Contents::default();
-        for Entry { feed, message, .. } in &self.entries {
-            let event = Event::of(message, limits);
-            match event.record.path() == inbox {
-                true => headings[*feed].write_as_sent(&event, &mut contents.messages),
-                false => headings[*feed].write(&event, &mut contents.messages),
-            }
-            event.describe(&mut contents.descriptions);
-            contents.parts.extend(event.parts());
-        }
+        let events: Vec<_> = self.entries.iter().map(|entry| Event::of(&entry.message, limits)).collect();
+        let headings = self.entries.iter().map(|entry| &headings[entry.feed]);
+        write_messages(headings.zip(&events), Some(inbox), &mut contents.messages);
+        events.iter().for_each(|event| event.describe(&mut contents.descriptions));
+        contents.parts.extend(events.iter().flat_map(Event::parts));
         contents
     }
 }

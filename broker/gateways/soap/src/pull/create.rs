@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use tidings_services::time::HOST_CLOCK;
 use tidings_wire::admin::{SoapResource, SoapRole};
 use tidings_wire::{Code, Refusal, build};
 
-use super::lease::Lease;
 use super::point::{Terms, inbox};
-use super::{CREATE_PULL_POINT, CREATE_PULL_POINT_SUBSCRIPTION, PullPoint, TEV};
+use super::{CREATE_PULL_POINT, CREATE_PULL_POINT_SUBSCRIPTION, PullPoint, TEV, lease};
 use crate::addressing::{Reference, Wsa};
 use crate::envelope::{Fault, Outgoing};
-use crate::notification::{Heading, Interest, WSNT, broker_url, payload, refused, write_termination};
+use crate::notification::{Heading, Interest, Lease, WSNT, broker_url, named, payload, refused};
 use crate::request::Request;
 use crate::resource::{self, new_name};
 use crate::service::Call;
-use crate::xml::Element;
-use crate::xml::time::show_time;
 
 /// Serves either operation that creates one.
 pub(crate) async fn create(call: &Call, request: &Arc<Request>) -> Result<Outgoing, Fault> {
@@ -29,7 +25,7 @@ pub(crate) async fn create(call: &Call, request: &Arc<Request>) -> Result<Outgoi
 }
 
 async fn create_point(call: &Call, request: &Request, name: &str, reference: Reference) -> Result<Outgoing, Fault> {
-    let lease = Lease::grant(None, &call.site.shared.settings, HOST_CLOCK.estimate())?;
+    let lease = lease::grant(None, &call.site.shared.settings)?;
     let declare = |pattern| declare(call, name, build!(SoapResource { pattern: pattern }), lease, Heading::default());
     let declared = match declare(Some(inbox(name))).await {
         // Subscriptions can feed it all the same.
@@ -46,9 +42,8 @@ async fn create_subscription(
     name: &str,
     reference: Reference,
 ) -> Result<Outgoing, Fault> {
-    let (limits, now) = (call.broker().limits().clone(), HOST_CLOCK.estimate());
-    let lease = Lease::grant(named(payload(request), "InitialTerminationTime"), &call.site.shared.settings, now)?;
-    let asked = request.clone();
+    let lease = lease::grant(named(payload(request), "InitialTerminationTime"), &call.site.shared.settings)?;
+    let (asked, limits) = (request.clone(), call.broker().limits().clone());
     let read = move || Interest::read(named(payload(&asked), "Filter"), &limits);
     let Interest { pattern, filters, naming } = tokio::task::spawn_blocking(read).await??;
 
@@ -58,14 +53,8 @@ async fn create_subscription(
     declared.map_err(|refusal| refused(WSNT, "SubscribeCreationFailedFault", refusal))?;
     Ok(request.reply(&CREATE_PULL_POINT_SUBSCRIPTION, |xml| {
         reference.write(TEV, "SubscriptionReference", xml);
-        xml.leaf(WSNT, "CurrentTime", &show_time(now));
-        write_termination(lease.end, xml);
+        lease.write(xml);
     }))
-}
-
-/// In any namespace: clients mix up ONVIF's and WS-Notification's, and a filter must not be overlooked for that.
-pub(super) fn named<'a>(parent: Element<'a>, name: &str) -> Option<Element<'a>> {
-    parent.children().find(|child| child.name() == name)
 }
 
 async fn declare(
@@ -77,6 +66,6 @@ async fn declare(
 ) -> Result<(), Refusal> {
     (resource.role, resource.expires) = (SoapRole::PullPoint, lease.end);
     let owner = call.session.identity().map(str::to_owned);
-    let terms = Terms { owner, lease_ms: lease.length_ms, heading, state_after: None };
+    let terms = Terms { owner, lease_ms: lease.length_ms(), heading, state_after: None };
     resource::create(&call.session, name, resource, &terms).await
 }

@@ -164,6 +164,9 @@ impl<'a> Pull<'a> {
     /// Unless the client has meanwhile asked to begin again.
     async fn note_state(&self, after: Option<String>) -> Result<(), Refusal> {
         let own = &self.point.own;
+        if after == own.terms.state_after {
+            return Ok(());
+        }
         let advance = |_: &mut _, terms: &mut Terms| {
             if terms.state_after == own.terms.state_after {
                 terms.state_after.clone_from(&after);

@@ -6,26 +6,17 @@ use tidings_wire::Timestamp;
 
 use crate::SoapSettings;
 use crate::envelope::Fault;
-use crate::notification::termination;
+use crate::notification::Lease;
 use crate::xml::Element;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
-/// An end, and how far off that was when it was granted. `None` is for ever.
-#[derive(Clone, Copy)]
-pub(super) struct Lease {
-    pub(super) end: Option<Timestamp>,
-    pub(super) length_ms: Option<u64>,
-}
-
-impl Lease {
-    /// A point that asks for no end gets that of a subscription whose sink takes nothing, since its durables would
-    /// otherwise keep their messages for ever once it is abandoned.
-    pub(super) fn grant(asked: Option<Element<'_>>, settings: &SoapSettings, now: Timestamp) -> Result<Self, Fault> {
-        let patience = Some(settings.give_up_after).filter(|it| !it.is_zero());
-        let end = termination(asked, settings, now)?.or_else(|| settings.grant(patience.map(|it| now.after(it)), now));
-        Ok(Self { end, length_ms: end.map(|end| end.since(now).as_millis() as u64) })
-    }
+/// A point that asks for no end gets that of a subscription whose sink takes nothing, since its durables would otherwise
+/// keep their messages for ever once it is abandoned.
+pub(super) fn grant(asked: Option<Element<'_>>, settings: &SoapSettings) -> Result<Lease, Fault> {
+    let Lease { start, end } = Lease::grant(asked, settings)?;
+    let patience = Some(settings.give_up_after).filter(|it| !it.is_zero());
+    Ok(Lease { start, end: end.or(patience.map(|it| start.after(it))) })
 }
 
 /// How long a pull may wait. What it reads cannot expire meanwhile.
@@ -71,6 +62,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn a_lease_outlasts_the_wait_and_is_neither_shortened_nor_too_long(
             [left, length, asked, longest] in [1..1000u64, 1..1000, 0..1000, 0..1000].prop_map(|it| it.map(Duration::from_secs)),

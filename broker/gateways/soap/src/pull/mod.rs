@@ -2,13 +2,14 @@
 //!
 //! A `point` holds no messages. They wait in its own durable and in those of the subscriptions that feed it, and each
 //! `fetch` consumes a `batch` from these `source`s on whichever broker is asked, and extends their `lease`s. `upkeep`
-//! ends the subscriptions of a point that is gone.
+//! ends the subscriptions of a point that is gone. ONVIF's clients first ask for the broker's `properties`.
 
 mod batch;
 mod create;
 mod fetch;
 mod lease;
 mod point;
+mod properties;
 mod service;
 mod source;
 mod state;
@@ -16,8 +17,9 @@ mod upkeep;
 
 pub(crate) use self::create::create;
 pub(crate) use self::point::name_for_feeder;
+pub(crate) use self::properties::{get_capabilities, get_properties};
 pub(crate) use self::service::PullPoint;
-pub(crate) use self::upkeep::attend;
+pub(crate) use self::upkeep::{attend, dismiss_feeders};
 use crate::notification::{NOTIFY, RENEW, UNSUBSCRIBE, WSNT, answered};
 use crate::wsdl::Operation;
 use crate::xml::Namespace;
@@ -33,6 +35,10 @@ const DESTROY_PULL_POINT: Operation = answered!(WSNT, "bw-2/PullPoint", "Destroy
 
 pub(crate) const CREATE_PULL_POINT_SUBSCRIPTION: Operation =
     answered!(TEV, "http://www.onvif.org/ver10/events/wsdl/", "EventPortType", "CreatePullPointSubscription");
+pub(crate) const GET_EVENT_PROPERTIES: Operation =
+    answered!(TEV, "http://www.onvif.org/ver10/events/wsdl/", "EventPortType", "GetEventProperties");
+pub(crate) const GET_SERVICE_CAPABILITIES: Operation =
+    answered!(TEV, "http://www.onvif.org/ver10/events/wsdl/", "EventPortType", "GetServiceCapabilities");
 const PULL_MESSAGES: Operation =
     answered!(TEV, "http://www.onvif.org/ver10/events/wsdl/", "PullPointSubscription", "PullMessages");
 const SET_SYNCHRONIZATION_POINT: Operation =

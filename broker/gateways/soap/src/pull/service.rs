@@ -10,15 +10,11 @@ use tidings_wire::admin::{self, Answer};
 use tidings_wire::{Code, Refusal, Timestamp};
 
 use super::batch::MOST_MESSAGES;
-use super::create::named;
 use super::fetch::{Fetched, Wish, fetch};
-use super::lease::Lease;
 use super::point::{INBOXES, PLACE, Point, inbox};
-use super::{DESTROY_PULL_POINT, GET_MESSAGES, OPERATIONS, PULL_MESSAGES, SET_SYNCHRONIZATION_POINT, TEV};
+use super::{DESTROY_PULL_POINT, GET_MESSAGES, OPERATIONS, PULL_MESSAGES, SET_SYNCHRONIZATION_POINT, TEV, lease};
 use crate::envelope::{Fault, Outgoing};
-use crate::notification::{
-    self, NOTIFY, RENEW, WSNT, base_fault, read_notify, refused, resource_unknown, write_termination,
-};
+use crate::notification::{self, NOTIFY, RENEW, WSNT, base_fault, named, read_notify, refused, resource_unknown};
 use crate::publish::Publication;
 use crate::request::Request;
 use crate::service::{Call, Outcome, Service};
@@ -117,16 +113,13 @@ impl PullPoint {
     }
 
     async fn renew(&self, call: &Call, request: &Request, payload: Element<'_>) -> Result<Outgoing, Fault> {
-        let (own, now) = (self.find(call).await?.own, HOST_CLOCK.estimate());
-        let lease = Lease::grant(named(payload, "TerminationTime"), &call.site.shared.settings, now)?;
+        let own = self.find(call).await?.own;
+        let lease = lease::grant(named(payload, "TerminationTime"), &call.site.shared.settings)?;
         let renewing = own.amend(&call.session, |resource, terms| {
-            (resource.expires, terms.lease_ms) = (lease.end, lease.length_ms);
+            (resource.expires, terms.lease_ms) = (lease.end, lease.length_ms());
         });
         self.check_found(renewing.await?)?;
-        Ok(request.reply(&RENEW, |xml| {
-            write_termination(lease.end, xml);
-            xml.leaf(WSNT, "CurrentTime", &show_time(now));
-        }))
+        Ok(lease.reply_to(request))
     }
 
     /// By DestroyPullPoint or by Unsubscribe.

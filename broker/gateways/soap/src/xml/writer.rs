@@ -1,5 +1,7 @@
 //! Writes XML, escaping text and declaring each namespace where it is first needed.
 
+use std::ops::Range;
+
 use tidings_filter::{write_xml_attribute, write_xml_text};
 
 use super::Namespace;
@@ -86,6 +88,20 @@ impl Xml {
             self.close_tag();
             self.text.push_str(xml.as_ref());
         }
+    }
+
+    /// Adds what `fill` does, and returns where that is.
+    pub(crate) fn span_of(&mut self, fill: impl FnOnce(&mut Self)) -> Range<usize> {
+        self.close_tag();
+        let start = self.text.len();
+        fill(self);
+        start..self.text.len()
+    }
+
+    /// Adds such a [span](Self::span_of) again. The same prefixes must be in scope.
+    pub(crate) fn repeat(&mut self, span: Range<usize>) {
+        self.close_tag();
+        self.text.extend_from_within(span);
     }
 
     pub(crate) fn is_empty(&self) -> bool {

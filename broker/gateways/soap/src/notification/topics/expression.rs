@@ -49,12 +49,12 @@ impl Expression {
         }
         let branches = text.split('|').map(|branch| Branch::parse(branch.trim_ascii()));
         let expression = Self { text: text.to_owned(), branches: branches.collect::<Result<_, _>>()? };
-        let is_concrete = expression.path().is_some() && !text.split('/').any(|step| step == ".");
+        let is_concrete = || expression.path().is_some() && !text.split('/').any(|step| step == ".");
         match dialect {
-            Dialect::Simple if !is_concrete || text.contains('/') => {
+            Dialect::Simple if !is_concrete() || text.contains('/') => {
                 Err("the Simple dialect names one root topic; use Concrete for `/`, or Full for more".into())
             }
-            Dialect::Concrete if !is_concrete => {
+            Dialect::Concrete if !is_concrete() => {
                 Err("the Concrete dialect names one topic; use Full for `*`, `//`, `.` and `|`".into())
             }
             _ => Ok(expression),

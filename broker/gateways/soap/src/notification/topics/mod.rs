@@ -7,27 +7,31 @@ mod naming;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 use tidings_wire::{Filters, HeaderBlock, Record};
 
 use self::expression::{Branch, Dialect, Expression};
+use self::names::write_name;
 pub(crate) use self::naming::Naming;
 use super::WSNT;
 use super::faults::base_fault;
 use crate::envelope::Fault;
-use crate::xml::{Element, Xml};
+use crate::xml::{Element, Namespace, Xml};
+
+const WSTOP: Namespace = Namespace::new("wstop", "http://docs.oasis-open.org/wsn/t-1");
 
 const SIMPLE: &str = "http://docs.oasis-open.org/wsn/t-1/TopicExpression/Simple";
-pub(crate) const CONCRETE: &str = "http://docs.oasis-open.org/wsn/t-1/TopicExpression/Concrete";
+const CONCRETE: &str = "http://docs.oasis-open.org/wsn/t-1/TopicExpression/Concrete";
 const FULL: &str = "http://docs.oasis-open.org/wsn/t-1/TopicExpression/Full";
-pub(crate) const CONCRETE_SET: &str = "http://www.onvif.org/ver10/tev/topicExpression/ConcreteSet";
+const CONCRETE_SET: &str = "http://www.onvif.org/ver10/tev/topicExpression/ConcreteSet";
 
 const DIALECTS: [(&str, Dialect); 4] =
     [(SIMPLE, Dialect::Simple), (CONCRETE, Dialect::Concrete), (FULL, Dialect::Full), (CONCRETE_SET, Dialect::Full)];
 
 /// ONVIF's clients use this prefix without declaring it, and cameras let them.
-const ONVIF_TOPICS: (&str, &str) = ("tns1", "http://www.onvif.org/ver10/topics");
+const ONVIF_TOPICS: Namespace = Namespace::new("tns1", "http://www.onvif.org/ver10/topics");
 /// No prefix of a topic can be bound to these.
 const RESERVED: [&str; 3] = ["", "http://www.w3.org/XML/1998/namespace", "http://www.w3.org/2000/xmlns/"];
 const LONGEST_NAMESPACE: usize = 1024;
@@ -38,7 +42,7 @@ const TOPIC_HEADER: &str = "soap-topic";
 /// The one that has its root's namespace. That of each other prefix is in this with `-PREFIX`.
 const NAMESPACE_HEADER: &str = "soap-topic-namespace";
 
-/// A topic expression, with the namespaces of its prefixes.
+/// A topic expression, with the namespaces of those of its prefixes that are bound.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Topics {
     dialect: String,
@@ -48,13 +52,20 @@ pub(super) struct Topics {
 }
 
 impl Topics {
-    /// Reads an element that has one as its text.
+    /// Reads an element that has one as its text. ONVIF's clients leave their vendors' prefixes undeclared too, so in its
+    /// dialect an unbound one stands for no namespace.
     pub(super) fn read(element: Element<'_>) -> Result<Self, Fault> {
-        Self::read_as(element, Dialect::Simple)
+        let topics = Self::read_as(element, Dialect::Simple)?;
+        let is_unbound = |prefix: &&str| topics.dialect != CONCRETE_SET && !topics.namespaces.contains_key(*prefix);
+        if let Some(prefix) = topics.expression.branches.iter().flat_map(Branch::prefixes).find(is_unbound) {
+            let cause = format_args!("the prefix `{prefix:.100}` is unbound; declare it, or leave it out");
+            return Err(invalid(&topics.expression.text, cause));
+        }
+        Ok(topics)
     }
 
     /// Reads one that must name a single topic, and gives its path too. Devices call such a topic Simple even if it is
-    /// a child, so the dialect is not insisted on.
+    /// a child, and toolkits drop the declaration of a prefix that only text has. Neither is worth losing a message for.
     pub(super) fn read_one(element: Element<'_>) -> Result<(Self, String), Fault> {
         let topics = Self::read_as(element, Dialect::Full)?;
         let Some(path) = topics.expression.path() else {
@@ -73,12 +84,10 @@ impl Topics {
         };
         let resolve = |prefix: &str| {
             let declared = element.resolve(&format!("{prefix}:")).map(|(namespace, _)| namespace);
-            declared.or((prefix == ONVIF_TOPICS.0).then_some(ONVIF_TOPICS.1)).map(String::from)
+            declared.or((prefix == ONVIF_TOPICS.prefix).then_some(ONVIF_TOPICS.uri)).map(String::from)
         };
         let topics = Expression::parse(&text, dialect.max(least)).and_then(|it| Self::bind(uri, it, resolve));
-        topics.map_err(|cause| {
-            base_fault(WSNT, "InvalidTopicExpressionFault", format_args!("bad topic expression `{text:.200}`: {cause}"))
-        })
+        topics.map_err(|cause| invalid(&text, cause))
     }
 
     fn bind(dialect: &str, expression: Expression, resolve: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
@@ -86,16 +95,17 @@ impl Topics {
         if prefixes.len() > MOST_PREFIXES {
             return Err(format!("it has more than {MOST_PREFIXES} prefixes"));
         }
-        let bind = |prefix: &str| match resolve(prefix).filter(|uri| !RESERVED.contains(&uri.as_str())) {
+        let mut namespaces = BTreeMap::new();
+        for prefix in prefixes {
+            let Some(uri) = resolve(prefix).filter(|uri| !RESERVED.contains(&uri.as_str())) else { continue };
             // It is declared on an element that has this prefix itself.
-            Some(uri) if prefix == WSNT.prefix && uri != WSNT.uri => {
-                Err(format!("choose another prefix than `{prefix}`"))
+            if prefix == WSNT.prefix && uri != WSNT.uri {
+                return Err(format!("choose another prefix than `{prefix}`"));
+            } else if uri.len() > LONGEST_NAMESPACE {
+                return Err(format!("a namespace has more than {LONGEST_NAMESPACE} bytes"));
             }
-            Some(uri) if uri.len() <= LONGEST_NAMESPACE => Ok((prefix.to_owned(), uri)),
-            Some(_) => Err(format!("a namespace has more than {LONGEST_NAMESPACE} bytes")),
-            None => Err(format!("the prefix `{prefix:.100}` is unbound; declare it, or leave it out")),
-        };
-        let namespaces = prefixes.into_iter().map(bind).collect::<Result<_, _>>()?;
+            namespaces.insert(prefix.to_owned(), uri);
+        }
         Ok(Self { dialect: dialect.to_owned(), expression, namespaces })
     }
 
@@ -142,6 +152,29 @@ impl Topics {
         let resolve = |prefix: &str| header(&header_for(&expression, prefix));
         Self::bind(CONCRETE, expression.clone(), resolve).ok().zip(expression.path())
     }
+}
+
+fn invalid(text: &str, cause: impl Display) -> Fault {
+    base_fault(WSNT, "InvalidTopicExpressionFault", format_args!("bad topic expression `{text:.200}`: {cause}"))
+}
+
+/// Whether two messages have the same path, and were published with the same prefixes and namespaces.
+pub(super) fn have_same_topic<'a>(one: &Record<'a>, other: &Record<'a>) -> bool {
+    let kept = |record: &Record<'a>| record.headers().filter(|(name, _)| name.starts_with(TOPIC_HEADER));
+    one.path() == other.path() && kept(one).eq(kept(other))
+}
+
+/// Writes a `wstop:TopicSet` of these root topics, which have to be in some namespace, and then the dialects.
+pub(crate) fn write_topic_set<'a>(roots: impl Iterator<Item = &'a str>, xml: &mut Xml) {
+    xml.element(WSTOP, "TopicSet", |xml| {
+        xml.declare(ONVIF_TOPICS);
+        for root in roots {
+            let mut name = String::new();
+            write_name(root, &mut name);
+            xml.element(ONVIF_TOPICS, &name, |xml| xml.attribute_in(WSTOP, "topic", "true"));
+        }
+    });
+    DIALECTS.iter().for_each(|(uri, _)| xml.leaf(WSNT, "TopicExpressionDialect", uri));
 }
 
 fn write_expression(name: &str, dialect: &str, namespaces: &BTreeMap<String, String>, text: &str, xml: &mut Xml) {

@@ -31,7 +31,7 @@ pub(super) fn write_name(segment: &str, name: &mut String) {
 
 /// `None` if the name stands for what no segment can hold.
 pub(super) fn segment_of(name: &str) -> Option<String> {
-    let (mut segment, mut rest) = (String::new(), if name == EMPTY { "" } else { name });
+    let (mut segment, mut rest) = (String::with_capacity(name.len()), if name == EMPTY { "" } else { name });
     while let Some(first) = rest.chars().next() {
         let (c, after) = escape_in(rest).unwrap_or((first, &rest[first.len_utf8()..]));
         if c == '/' || c.is_ascii_control() || (c == '*' && !segment.ends_with('\\')) {
