@@ -1,4 +1,4 @@
-//! The catalog of a cloud of one: a document, replaced whole, and a journal of the durables' changes since.
+//! The catalog of a cloud of one: a document, replaced whole, and a journal of the changes to durables and duties since.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tidings_store::{DataFolder, LogId, Store, StoreError};
 use tidings_wire::{Entry, EntryKind, Refusal};
 use tokio::sync::watch;
 
-use super::{Catalog, CatalogState, Change, DutyBook, Placement};
+use super::{Amendment, Catalog, CatalogState, Change, DutyBook, DutyChange, Placement};
 use crate::log::storage_failure;
 use crate::workers::blocking;
 
@@ -113,10 +113,14 @@ impl Files {
             return Ok(false);
         }
         // Logs are made and removed on the word of a topic's change, so that goes where a full disk has room for it.
-        let is_journaled =
-            matches!(change, Change::CreateDurable(..) | Change::UpdateDurables(_) | Change::DeleteDurable(_))
-                && journal.append(&self.folder, revision, &change);
-        if is_journaled {
+        let is_frequent = match &change {
+            Change::CreateDurable(..) | Change::UpdateDurables(_) | Change::DeleteDurable(_) => true,
+            Change::Duties(DutyChange(it), _) => {
+                matches!(it, Amendment::Declare(..) | Amendment::Delete(_) | Amendment::Post(_))
+            }
+            _ => false,
+        };
+        if is_frequent && journal.append(&self.folder, revision, &change) {
             Arc::make_mut(&mut self.state.lock()).apply(change);
         } else {
             let mut state = self.state.lock().clone();
@@ -172,7 +176,7 @@ fn replay(journal: &dyn Store, state: &mut CatalogState) -> Result<(), Refusal> 
                 return Ok(());
             } else if revision > state.revision + 1 {
                 let lost = revision - state.revision - 1;
-                tracing::error!(lost, "changes to durables are lost to damage; check `tidings durable list`");
+                tracing::error!(lost, "changes to durables or duties are lost to damage; check `tidings durable list`");
             }
             if revision > state.revision {
                 state.revision = revision - 1;

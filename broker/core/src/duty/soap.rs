@@ -95,6 +95,9 @@ impl Session {
 
     /// Deletes one with its durable. Unlike an operator's request, this bids nobody farewell.
     pub async fn delete_soap(&self, duty: &SoapDuty) -> Result<(), Refusal> {
+        if self.client.standing().is_some_and(|asker| !asker.oversees(duty.definition.owner.as_deref())) {
+            return Err(Kind::Soap.missing(duty.name()));
+        }
         self.directory.delete_duty(&duty.key, duty.id(), None).await
     }
 }
