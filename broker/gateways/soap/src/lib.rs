@@ -3,6 +3,9 @@
 //! A request comes in at the `gateway`. Its `exchange` reads the `envelope`, applies the rules of `addressing`, and has
 //! the `service` at its URL act on it. What must outlast the request is a `resource` in the cloud's catalog, and an
 //! `outlet` on one broker `post`s each one's messages.
+//!
+//! The services are `publish`, `eventing`, `notification` with its `pull` points, and `proxy`. `security` and `reliable`
+//! messaging wrap them all, and whatever an outlet sends.
 
 mod addressing;
 mod envelope;
