@@ -270,3 +270,10 @@ def test_with_a_kmc_http_may_carry_the_token(start_secure):
     )
     post(url, envelope("<d/>"), auth=("ada", token)).ok()
     assert bodies(gate) == ["<d/>"]
+
+
+def test_an_event_is_its_root_element_whatever_stands_around_that(broker, sink):
+    call(soap_url(broker, "eventing/t"), SUBSCRIBE, subscribe(sink)).ok()
+    for body in ("\ufeff<?xml version='1.0'?>\r\n<a  b='é'/>\r\n\r\n", "<?style x?><a  b='é'/><!--end-->"):
+        broker.run("pub", "t", "-", stdin=body.encode())
+        assert "<s:Body><a  b='é'/></s:Body>" in sink.next().body.decode()

@@ -42,6 +42,7 @@ impl Outgoing {
     pub(crate) fn write(&self) -> Written {
         let soap = self.soap.namespace();
         let envelope = Xml::of(soap, "Envelope", |xml| {
+            xml.reserve_for([&self.headers, &self.body]);
             if self.route.is_some() || !self.headers.is_empty() {
                 xml.element(soap, "Header", |xml| {
                     self.route.iter().for_each(|route| route.write(&self.action, xml));

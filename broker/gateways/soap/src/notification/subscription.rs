@@ -51,6 +51,7 @@ impl Format for Terms {
             }
             _ => {
                 let notify = Xml::of(WSNT, NOTIFY.name, |xml| {
+                    xml.reserve_for(events.iter().map(|event| &event.xml));
                     xml.declare(Wsa::V2005.namespace());
                     xml.declare(Namespace::TIDINGS);
                     write_messages(events.iter().map(|event| (&self.heading, event)), None, xml);

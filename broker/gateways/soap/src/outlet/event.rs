@@ -1,7 +1,7 @@
 //! A message of a topic, as it stands within a SOAP message.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tidings_filter::{Document, xml_can_hold};
+use tidings_filter::{Content, Document, xml_can_hold};
 use tidings_gateway::{Loss, Message};
 use tidings_wire::{Limits, Record};
 
@@ -24,11 +24,20 @@ pub(crate) struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// This reads the body, even one that was declared XML: only its publisher has checked a sealed one.
     pub(crate) fn of(message: &'a Message, limits: &'a Limits) -> Self {
+        Self::read(message, limits, &mut Content::default())
+    }
+
+    pub(crate) fn all_of(messages: impl Iterator<Item = &'a Message>, limits: &'a Limits) -> Vec<Self> {
+        let mut content = Content::default();
+        messages.map(|message| Self::read(message, limits, &mut content)).collect()
+    }
+
+    /// This reads the body, even one that was declared XML: only its publisher has checked a sealed one.
+    fn read(message: &'a Message, limits: &'a Limits, content: &mut Content) -> Self {
         let record = message.record();
-        let xml =
-            Document::read(record.body(), limits).map_or_else(|_| as_data(&record), |document| as_element(&document));
+        content.reset();
+        let xml = content.xml(record.body(), limits).map_or_else(|_| as_data(&record), as_element);
         Self { message, record, xml, limits }
     }
 
@@ -68,8 +77,10 @@ impl<'a> Event<'a> {
 }
 
 fn as_element(document: &Document) -> String {
-    let mut xml = Element::root(document).source().to_owned();
-    // It has a DOCTYPE, whose entities and defaults have to be written out.
+    // Finding the element's end takes another pass, which only the comments or instructions beside it make necessary.
+    let has_company = document.children(Document::ROOT).nth(1).is_some();
+    let mut xml = if has_company { Element::root(document).source().to_owned() } else { String::new() };
+    // It is alone, or has a DOCTYPE, whose entities and defaults have to be written out.
     if xml.is_empty() {
         document.write_xml(&mut xml);
     }

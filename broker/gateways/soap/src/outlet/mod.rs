@@ -120,7 +120,7 @@ impl Outlet {
 }
 
 fn compose(format: &dyn Format, parcel: &Parcel, limits: &Limits) -> Outgoing {
-    let events: Vec<_> = parcel.messages.iter().map(|message| Event::of(message, limits)).collect();
+    let events = Event::all_of(parcel.messages.iter(), limits);
     let mut message = format.compose(&events);
     message.parts.extend(events.iter().flat_map(Event::parts));
     parcel.losses.iter().for_each(|(_, loss)| write_loss(loss, &mut message.headers));

@@ -101,7 +101,7 @@ impl Batch {
     /// This reads each message. One at the path `inbox` was posted to the point, and has the topic that it came with.
     pub(super) fn write(&self, headings: &[Heading], inbox: &str, limits: &Limits) -> Contents {
         let mut contents = Contents::default();
-        let events: Vec<_> = self.entries.iter().map(|entry| Event::of(&entry.message, limits)).collect();
+        let events = Event::all_of(self.entries.iter().map(|entry| &entry.message), limits);
         let headings = self.entries.iter().map(|entry| &headings[entry.feed]);
         write_messages(headings.zip(&events), Some(inbox), &mut contents.messages);
         events.iter().for_each(|event| event.describe(&mut contents.descriptions));

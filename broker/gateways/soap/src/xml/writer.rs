@@ -104,6 +104,12 @@ impl Xml {
         self.text.extend_from_within(span);
     }
 
+    /// Makes room for elements that are to be inserted, and for some markup around each.
+    pub(crate) fn reserve_for(&mut self, elements: impl IntoIterator<Item: AsRef<str>>) {
+        const MARKUP_BYTES: usize = 768;
+        self.text.reserve(elements.into_iter().map(|it| it.as_ref().len() + MARKUP_BYTES).sum());
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.text.is_empty()
     }
