@@ -96,8 +96,8 @@ def test_a_create_sequence_needs_a_message_id_only_if_its_reply_is_posted(broker
         return post(soap_url(broker, "publish/counts"), envelope(body, headers, prefixes={"r": RM11}))
 
     assert create("").ok().payload.tag == f"{{{RM11}}}CreateSequenceResponse"
-    create(reference("wsa:ReplyTo", sink.url))
-    assert "MessageID" in sink.message().reason
+    # A fault that cannot name its message is not posted either.
+    assert "MessageID" in create(reference("wsa:ReplyTo", sink.url)).reason
 
 
 def test_acknowledgements_go_to_acks_to(broker, sink):

@@ -28,6 +28,11 @@ public class ReliableSender {
     static final String WSA = "http://www.w3.org/2005/08/addressing";
 
     public static void main(String[] arguments) throws Exception {
+        // Jetty's threads would keep a failed program alive.
+        Thread.currentThread().setUncaughtExceptionHandler((thread, failure) -> {
+            failure.printStackTrace();
+            System.exit(1);
+        });
         run("default", Map.of(), arguments);
         run("rm10-wsa2005", versions(RM10Constants.NAMESPACE_URI), arguments);
         run("rm11", versions(RM11Constants.NAMESPACE_URI), arguments);
@@ -84,7 +89,9 @@ public class ReliableSender {
                 + "</Filter></Subscribe>";
         for (int nth = 0; nth < 2; nth++) {
             DOMResult reply = new DOMResult();
-            TransformerFactory.newInstance().newTransformer().transform(subscriber.invoke(xml(subscribe)), reply);
+            // A plain `invoke` gives null if a decoupled reply is handled before HTTP's 202, as on a busy machine.
+            Source answer = subscriber.invokeAsync(xml(subscribe)).get();
+            TransformerFactory.newInstance().newTransformer().transform(answer, reply);
             System.out.println(name + ": " + reply.getNode().getFirstChild().getLocalName());
         }
         awaitAcknowledgements(name, bus);

@@ -26,6 +26,8 @@ const SHORT_ANSWER: usize = 1 << 20;
 /// What replies and notices may have together while they are posted. Each counts as `LEAST_WEIGHT` at least.
 const LOOSE_BYTES: usize = 64 << 20;
 const LEAST_WEIGHT: usize = 64 << 10;
+/// What HTTP's 202 gets before the reply is posted. Apache CXF loses a reply that overtakes it.
+const HEAD_START: Duration = Duration::from_millis(50);
 const LOOSE_ATTEMPTS: u32 = 5;
 const LOOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -77,7 +79,11 @@ impl PostOffice {
         let room = self.loose.clone().try_acquire_many_owned(weight);
         let mut post = self.open(broker, target, Roots::default(), LOOSE_TIMEOUT);
         post.protection = protection.clone().with(&post.protection);
+        let is_reply = message.route.is_some_and(|route| route.relates_to.is_some());
         tokio::spawn(async move {
+            if is_reply && room.is_ok() {
+                sleep(HEAD_START).await;
+            }
             let outcome = match room {
                 Ok(_room) => post.persist(&written).await,
                 Err(_) => Err("too many are under way".to_owned()),
