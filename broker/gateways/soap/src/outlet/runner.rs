@@ -61,7 +61,9 @@ impl Run<'_> {
     async fn carry_out(&self) -> Result<(), Refusal> {
         let closer = Closer::of(self.duty, &self.work.resource)?;
         let outcome = self.serve().await;
-        if let Some((closer, post)) = closer.zip(self.open_post()?) {
+        if let Some(closer) = closer
+            && let Some(post) = self.open_post()?
+        {
             closer.close(post).await?;
         }
         outcome
